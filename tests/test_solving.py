@@ -194,6 +194,32 @@ def test_a_solver_that_amplifies_rounding_gets_one_case_at_a_time():
     assert (reconstruct(solver=Touchy, batch_size=4)["image"] == 1).all()
 
 
+def test_so_does_its_validation(tmp_path):
+    touchy = """
+class Touchy(Tiny):
+    name = "touchy"
+    amplifies_rounding = True
+
+    def infer(self, sinogram, A, context):
+        assert len(sinogram) == 1
+        return super().infer(sinogram, A, context)
+"""
+    (tmp_path / "tiny.py").write_text(TINY + touchy)
+    assert train(solver="tiny.py:touchy", steps=1)["status"] == "ok"
+
+
+def test_images_record_the_solvers_axes_and_both_seeds():
+    model = train(seed=3)
+    found = reconstruct(model="model.h5", solver="tiny.py:tiny", seed=4)
+    assert [found[key] for key in ("family", "physics", "prior")] == [
+        "custom",
+        "none",
+        "supervised",
+    ]
+    assert (found["seed"], found["train_seed"], found["train_seconds"]) == (4, 3, model["seconds"])
+    assert "train_seed" not in reconstruct(solver="fbp")
+
+
 def test_running_out_of_memory_shrinks_the_batch(caplog):
     class Greedy(Solver):
         fits = param(2, "Cases that fit.")

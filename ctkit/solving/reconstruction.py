@@ -26,7 +26,13 @@ from ctkit.solving.budget import OutOfTime, enforced, parse_budget, warm_up
 from ctkit.solving.loading import SolverSource, blaming, find_solver
 from ctkit.solving.pacing import Pacer
 from ctkit.solving.restoring import check_geometry, load_weights, solver_of
-from ctkit.solving.running import case_seeds, prepare_torch, run_solver, sampled_attenuations
+from ctkit.solving.running import (
+    case_seeds,
+    cases_in_a_batch,
+    prepare_torch,
+    run_solver,
+    sampled_attenuations,
+)
 from ctkit.solving.settings import configured
 from ctkit.solving.solver import Solver
 
@@ -93,8 +99,7 @@ def reconstruct(
                 check_geometry(learned, trained, model_file.name, source.geometry, any_geometry)
                 load_weights(learned, trained, model_file.name, A.device)
                 _warn_of_unfamiliar_values(source, A, trained)
-            size = batch_size or method.cases_at_once(A)
-            size = 1 if method.amplifies_rounding else size
+            size = cases_in_a_batch(method, A, batch_size)
             count = method.parameter_count(source.geometry)
         run = {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings = {"solver": found.name, "parameters": method.settings, **run}
@@ -104,7 +109,10 @@ def reconstruct(
         )
         out.h5.attrs.update(run, name=name or found.name, solver=found.name, parameter_count=count)
         out.h5.attrs["parameters"] = json.dumps(method.settings)
+        out.h5.attrs.update(family=method.family, physics=method.physics, prior=method.prior)
+        out.h5.attrs["seed"] = seed
         if trained:
+            out.h5.attrs.update(train_seed=trained.seed, train_seconds=trained.seconds)
             write_texts(out.h5, "trained_on", trained.trained_on)
         if trained and trained.status == "dnf":
             log.warning(f"{model_file.name} has the status dnf: its training never began.")

@@ -38,6 +38,11 @@ def sampled_attenuations(scans: Scans, A: Projector, most: int) -> list[float]:
     return typical_attenuation(A.fbp(sample)).ravel().tolist()
 
 
+def cases_in_a_batch(solver: Solver, A: Projector, asked: int | None = None) -> int:
+    """The same in `reconstruct` and in validation, so that both get the same images."""
+    return 1 if solver.amplifies_rounding else asked or solver.cases_at_once(A)
+
+
 def run_solver(solver: Solver, sinogram: NDArray, context: Context) -> NDArray:
     given = context.A.asarray(sinogram.copy())  # a solver may work in place
     if solver.uses_torch:

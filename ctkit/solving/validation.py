@@ -13,7 +13,7 @@ from ctkit.evaluate.metric import MetricBatch, mean_headroom
 from ctkit.files.cases import Window
 from ctkit.seeds import derive_seed
 from ctkit.solving.learned import LearnedSolver
-from ctkit.solving.running import case_seeds, run_solver
+from ctkit.solving.running import case_seeds, cases_in_a_batch, run_solver
 from ctkit.solving.solver import Context
 from ctkit.solving.training_data import Dataset
 
@@ -63,7 +63,7 @@ class _Results:
         self.spool = spool
         self.batches = []
         for file, A in ((data.files[index], data.projectors[index]) for index in files):
-            for cases in file.index_batches(solver.cases_at_once(A)):
+            for cases in file.index_batches(cases_in_a_batch(solver, A)):
                 sinogram = file.sinograms(cases)
                 seeds = case_seeds(seed, [file.case_ids[case] for case in cases])
                 image = run_solver(solver, sinogram, Context(A=A, seeds=seeds, validating=True))
