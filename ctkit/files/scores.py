@@ -1,6 +1,7 @@
 """The `scores` kind: a row for each solver and case, and the settings that made them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import h5py
@@ -22,7 +23,23 @@ SCORE_COLUMNS: Columns = {
     "params": int | None,
     "seconds": float | None,
 }
+FIGURE_COLUMNS: Columns = dict.fromkeys(
+    ["nrmse", "ncc", "worst_rmse", "residual", "lesion_contrast"], float | None
+)
+ENTRY_COLUMNS: Columns = {
+    **dict.fromkeys(["method", "recipe", "family", "physics", "prior"], str),
+    **dict.fromkeys(["seed", "train_seed"], int | None),
+    **dict.fromkeys(["reason", "diagnosis"], str),
+    "hr_if_fixed": float | None,
+    "same_as": str,
+}
+"""What is known of an entry. Each of its rows has the same value."""
+OPTIONAL_COLUMNS: Columns = {**FIGURE_COLUMNS, **ENTRY_COLUMNS, "entry_hash": str}
+"""A file may lack these. They are then read as None, or as empty text."""
+INVALID = "invalid"
+"""The status of every row of an entry that could not be scored."""
 HASH_COLUMNS: Columns = {"measurement_hash": str, "truth_hash": str}
+_CASE_PREFIX = "per_case/"
 SETTINGS = ("metric_version", "baseline", "mask", "calibration", "window")
 """The attributes in which files must agree to share a board."""
 
@@ -49,13 +66,47 @@ class Scores(File):
         self.data_range = float(self.attribute("data_range"))
 
     def rows(self) -> list[Row]:
-        if rows := read_table(self, {**SCORE_COLUMNS, **HASH_COLUMNS}):
-            return rows
+        stored = {name: kind for name, kind in OPTIONAL_COLUMNS.items() if name in self.h5}
+        empty = empty_cells(OPTIONAL_COLUMNS)
+        if rows := read_table(self, {**SCORE_COLUMNS, **HASH_COLUMNS, **stored}):
+            return [row | {name: empty[name] for name in empty if name not in row} for row in rows]
         raise self.damaged("it has no rows")
+
+    def per_case(self) -> dict[str, dict[str, float]]:
+        """The numbers that the scans held for each case, such as `i0`: by name, then by case."""
+        names = [n for n in self.attribute("columns") if n.startswith(_CASE_PREFIX)]
+        rows = read_table(self, {"case": str, **dict.fromkeys(names, float | None)})
+        return {
+            name.removeprefix(_CASE_PREFIX): {
+                row["case"]: row[name] for row in rows if row[name] is not None
+            }
+            for name in names
+        }
+
+
+def empty_cells(columns: Columns) -> Row:
+    return {name: "" if kind is str else None for name, kind in columns.items()}
 
 
 def write_scores(
-    output: Location, step: Step, rows: Sequence[Row], settings: dict[str, Any], data_range: float
+    output: Location,
+    step: Step,
+    rows: Sequence[Row],
+    settings: dict[str, Any],
+    data_range: float,
+    per_case: Mapping[str, Mapping[str, float]] | None = None,
 ) -> None:
-    attributes = {**settings, "data_range": data_range}
-    write_table(output, "scores", step, {**SCORE_COLUMNS, **HASH_COLUMNS}, rows, attributes)
+    carried = {_CASE_PREFIX + name: values for name, values in (per_case or {}).items()}
+    columns = {
+        **SCORE_COLUMNS,
+        **HASH_COLUMNS,
+        **OPTIONAL_COLUMNS,
+        **dict.fromkeys(carried, float | None),
+    }
+    whole = [
+        empty_cells(OPTIONAL_COLUMNS)
+        | row
+        | {name: values.get(row["case"], math.nan) for name, values in carried.items()}
+        for row in rows
+    ]
+    write_table(output, "scores", step, columns, whole, {**settings, "data_range": data_range})
