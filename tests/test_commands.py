@@ -139,6 +139,11 @@ def test_every_example_in_the_help_and_the_docs_parses():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         texts += re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     lines = [words for text in texts for words in _command_lines(text) if words[0][0] != "-"]
-    assert {words[0] for words in lines} == set(group.commands)
-    for name, *words in lines:
-        group.commands[name].make_context(name, words)
+    shown = set()
+    for words in lines:
+        command, depth = group, 0
+        while hasattr(command, "commands"):
+            command, depth = command.commands[words[depth]], depth + 1
+        shown.add(name := " ".join(words[:depth]))
+        command.make_context(name, words[depth:])
+    assert shown == {declared.name for declared in declared_commands()}

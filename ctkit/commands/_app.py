@@ -15,7 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from ctkit.commands._declare import Command, Section
+from ctkit.commands._declare import GROUPS, Command, Section
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.history import command_line
 from ctkit.report.tables import printable
@@ -29,10 +29,11 @@ DESCRIPTION = (
 
 
 def declared_commands(asked: str = "") -> list[Command]:
-    """All commands or, to start sooner, only the one that is `asked` for if it exists."""
+    """All commands or, to start sooner, only the one or the group that is `asked` for."""
     files = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     names = {name.rstrip("_").replace("_", "-"): name for name in files if name[0] != "_"}
-    wanted = [names[asked]] if asked in names else names.values()
+    members = [file for file in files if asked in GROUPS and file.startswith(f"{asked}_")]
+    wanted = [names[asked]] if asked in names else members or names.values()
     modules = [importlib.import_module(f"{__package__}.{name}") for name in wanted]
     found = [item for m in modules for item in vars(m).values() if isinstance(item, Command)]
     return sorted(found, key=lambda item: (list(Section).index(item.section), item.name))
@@ -80,9 +81,14 @@ def build_app(asked: str = "") -> typer.Typer:
     ) -> None:
         pass
 
+    groups = {"": app}
     for declared in declared_commands(asked):
-        app.command(
-            declared.name,
+        group, _, name = declared.name.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(help=GROUPS[group], no_args_is_help=True)
+            app.add_typer(groups[group], name=group, rich_help_panel=declared.section.value)
+        groups[group].command(
+            name,
             cls=_with_examples(declared),
             help="\n\n".join(paragraphs(declared)),
             rich_help_panel=declared.section.value,
@@ -121,7 +127,8 @@ def main() -> None:
     words = sys.argv[1:]
     command_line.set(words)
     log = logging.getLogger("ctkit")
-    log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *words[:1]]))], False
+    name = words[: 2 if words and words[0] in GROUPS else 1]
+    log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *name]))], False
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -10,6 +10,15 @@ class Section(Enum):
     SOLVE = "Reconstruct"
     JUDGE = "Judge"
     LOOK = "Look"
+    STUDY = "Run studies"
+    LAB = "Improve a solver"
+
+
+GROUPS = {
+    "study": "Makefile studies, from a laptop to a Slurm cluster.",
+    "lab": "Improve a solver one change at a time, under a frozen metric.",
+}
+"""A command named "study init" is `init` in the group `study`, and lies in study_init.py."""
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,12 @@ def pages(solvers: list[catalogue.Entry]) -> dict[str, str]:
     bodies = {"ctkit": (SUMMARY, _overview(commands))}
     for declared in commands:
         body = _command(declared, solvers if declared.name == "solvers" else [])
-        bodies[f"ctkit-{declared.name}"] = paragraphs(declared)[0], body
+        bodies[_page_name(declared)] = paragraphs(declared)[0], body
     return {f"{name}.1": _page(name, *page) for name, page in bodies.items()}
+
+
+def _page_name(declared: Command) -> str:
+    return "-".join(["ctkit", *declared.name.split()])
 
 
 def _roff(text: str) -> str:
@@ -62,7 +66,7 @@ def _overview(commands: list[Command]) -> Iterator[str]:
     for section in Section:
         yield f".SS {section.value}"
         members = [declared for declared in commands if declared.section is section]
-        yield from _items((f"ctkit-{item.name}(1)", paragraphs(item)[0]) for item in members)
+        yield from _items((f"{_page_name(item)}(1)", paragraphs(item)[0]) for item in members)
     yield from _examples(
         {
             "From phantoms to a board": (

@@ -79,6 +79,8 @@ class File:
                 f"{FORMAT_VERSION}. Upgrade ctkit."
             )
         kind = str(self.attribute("kind"))
+        if kind == "failure" and self.expected_kind is not None:
+            raise CtkitError(f"{self.name} records a failed job: {self.attribute('reason')}")
         if self.expected_kind not in (None, kind):
             maker = _MADE_BY.get(str(self.expected_kind))
             raise CtkitError(

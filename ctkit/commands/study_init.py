@@ -1,0 +1,19 @@
+from typing import Annotated
+
+from typer import Argument
+
+from ctkit.commands._declare import Section, command
+
+
+@command("study init", Section.STUDY, {"Three boards": "ctkit study init breast my-study"})
+def study_init(
+    name: Annotated[str, Argument(metavar="NAME", help="breast, low-dose, factors or mayo.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The folder to copy it to.")],
+) -> None:
+    """Copy a Makefile study, to run or edit.
+
+    Run it with 'make -C DIR -j SCALE=smoke', or small, or paper. It ends in a report.
+    """
+    from ctkit.study.templates import init_study
+
+    init_study(name, folder)

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from ctkit.commands._declare import Section, command
+
+
+@command(
+    "study job",
+    Section.STUDY,
+    {
+        "On two cores, whatever becomes of it": (
+            "ctkit study job --threads 2 --record-failure tv.h5 -- "
+            "ctkit reconstruct test.h5 --solver tv-iterative --budget 1m -o tv.h5"
+        )
+    },
+)
+def study_job(
+    words: Annotated[list[str], Argument(metavar="COMMAND...", help="The command, after '--'.")],
+    threads: Annotated[int, Option(metavar="N", min=1, help="The cores to reserve.")] = 1,
+    record_failure: Annotated[
+        str | None,
+        Option(metavar="FILE", help="If the command fails, write the reason here, and exit 0."),
+    ] = None,
+) -> None:
+    """Run a command on cores of its own.
+
+    It waits for cores that no other job of yours holds, so budgets are fair under any 'make -j'.
+    A recorded failure takes the place of the command's output, and 'score' lists it as invalid.
+    """
+    from ctkit.study.jobs import run_job
+
+    raise Exit(run_job(words, threads=threads, record=record_failure))

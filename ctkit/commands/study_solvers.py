@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Argument
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._options import Format, print_table
+
+
+@command(
+    "study solvers", Section.STUDY, {"As a Makefile reads it": "ctkit study solvers --format csv"}
+)
+def study_solvers(
+    names: Annotated[
+        list[str] | None, Argument(metavar="NAME...", help="Solvers; by default all.")
+    ] = None,
+    style: Format = None,
+) -> None:
+    """List a study's solvers, whether each is trained, and the hash of its source.
+
+    A file solvers/NAME.py in the current folder adds a solver, or replaces an installed one.
+    """
+    from ctkit.study.roster import roster
+
+    print_table(roster(names or ()), style)

@@ -1,0 +1,30 @@
+"""Copying a study out of the package."""
+
+import logging
+import os
+from pathlib import Path
+
+from ctkit.errors import CtkitError, suggest
+from ctkit.files.streams import whole_output
+from ctkit.shipped import shipped
+
+log = logging.getLogger(__name__)
+
+
+def init_study(name: str, folder: str | os.PathLike[str]) -> None:
+    """Copy a study's Makefile, and the parts it includes, into a folder. No edit is overwritten."""
+    root = shipped("studies")
+    names = sorted(makefile.parent.name for makefile in root.glob("*/Makefile"))
+    if name not in names:
+        raise CtkitError(f"there is no study '{name}'. {suggest(name, names)}")
+    own = [path for path in (root / name).iterdir() if path.is_file()]
+    makefile = (root / name / "Makefile").read_text("utf-8")
+    included = [path for path in root.glob("*.mk") if path.name in makefile]
+    copies = {Path(folder) / path.name: path.read_bytes() for path in own + included}
+    for path, content in copies.items():
+        if path.exists() and (not path.is_file() or path.read_bytes() != content):
+            raise CtkitError(f"{path} exists, and would be lost. Choose a new folder.")
+    for path, content in copies.items():
+        with whole_output(path) as stream:
+            stream.write(content)
+    log.info(f"the top of {Path(folder) / 'Makefile'} says how to run it.")
