@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.files.history import Step
+from ctkit.files.per_case import INCIDENT_PHOTONS
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import Geometry, checked_count
@@ -53,5 +54,7 @@ def degrade(scans: Location, output: Location, *, views: int | None = None) -> N
             for batch in source.batches():
                 batch.sinogram = batch.sinogram[:, kept]
                 batch.per_case.pop("floored_rays", None)  # a count over views that are gone
+                if np.ndim(batch.per_case.get(INCIDENT_PHOTONS)) == 3:
+                    batch.per_case[INCIDENT_PHOTONS] = batch.per_case[INCIDENT_PHOTONS][:, kept]
                 out.append(batch)
                 bar.update(len(batch))

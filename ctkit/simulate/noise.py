@@ -1,64 +1,203 @@
-"""Photon noise."""
+"""Photon noise and electronic noise."""
 
 import logging
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError
-from ctkit.files.cases import Scans
+from ctkit.errors import CtkitError, UsageError
+from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
+from ctkit.files.per_case import INCIDENT_PHOTONS
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
-from ctkit.geometry import checked_number
 from ctkit.progress import progress
 from ctkit.seeds import random_for
+from ctkit.simulate.strengths import Quantity, Strength, recorded
 
 log = logging.getLogger(__name__)
 
 _MOST_PHOTONS = 1e18  # counts are drawn as 64-bit integers
+NOISE = {
+    quantity.name: quantity
+    for quantity in (
+        Quantity("i0", 1, _MOST_PHOTONS, logarithmic=True),
+        Quantity("dose_fraction", 1e-6, 1, logarithmic=True),
+        Quantity("electronic_noise", 0, 1e9),
+    )
+}
 
 
 def with_photon_noise(
-    sinogram: NDArray, i0: float, random: np.random.Generator
+    sinogram: NDArray, i0: float, random: np.random.Generator, electronic: float = 0
 ) -> tuple[NDArray, int]:
-    """N ~ Poisson(I0 exp(-p)), p' = -log(max(N, 1) / I0); and how many rays had N = 0."""
+    """N ~ Poisson(I0 exp(-p)) + Normal(0, σ²), p' = -log(max(N, 1) / I0); and how many N < 1."""
     if np.log(i0) - sinogram.min() > np.log(_MOST_PHOTONS):
         raise CtkitError(
             f"a ray would count more than {_MOST_PHOTONS:g} photons. Lower --i0, or check that "
             "the sinogram holds line integrals."
         )
-    counts = random.poisson(i0 * np.exp(-sinogram.astype(np.float64)))
-    return -np.log(np.maximum(counts, 1) / i0), int(np.count_nonzero(counts == 0))
+    counts: NDArray = random.poisson(i0 * np.exp(-sinogram.astype(np.float64)))
+    if electronic:
+        counts = counts + random.normal(0, electronic, counts.shape)
+    return -np.log(np.maximum(counts, 1) / i0), int(np.count_nonzero(counts < 1))
 
 
-def simulate_noise(scans: Location, output: Location, *, i0: float, seed: int = 0) -> None:
-    """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean."""
-    i0 = checked_number("--i0", i0)
+def at_lower_dose(
+    sinogram: NDArray,
+    i0: NDArray,
+    fraction: float,
+    random: np.random.Generator,
+    electronic: float = 0,
+) -> tuple[NDArray, int]:
+    """A noisy scan at a fraction of its dose; and how many rays fell below one photon.
+
+    A ray that counts N has the variance 1/N + σ²/N². What it lacks of the variance at the lower
+    count is added (Yu et al., J. Comput. Assist. Tomogr. 36(4), 2012).
+    """
+    if fraction == 1:
+        return sinogram, 0
+    counts = np.maximum(i0 * np.exp(-sinogram.astype(np.float64)), 1)
+    variance = (1 / fraction - 1) / counts + (1 / fraction**2 - 1) * (electronic / counts) ** 2
+    noisy = sinogram + np.sqrt(variance) * random.standard_normal(sinogram.shape)
+    one_photon = np.log(np.maximum(fraction * i0, 1))
+    return np.minimum(noisy, one_photon), int(np.count_nonzero(noisy > one_photon))
+
+
+def has_noise(scans: Scans) -> bool:
+    return bool({"i0", INCIDENT_PHOTONS} & {*scans.per_case_names})
+
+
+def simulate_noise(
+    scans: Location,
+    output: Location,
+    *,
+    i0: Strength | None = None,
+    dose_fraction: Strength | None = None,
+    electronic_noise: Strength | None = None,
+    seed: int = 0,
+) -> None:
+    """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean.
+
+    Scans that have noise already are cut to `dose_fraction` of their dose instead.
+    `electronic_noise` is the detector's standard deviation, in photons.
+    """
+    if (i0 is None) == (dose_fraction is None):
+        raise UsageError("give either --i0, for clean scans, or --dose-fraction, for noisy ones.")
+    given = {"i0": i0, "dose_fraction": dose_fraction, "electronic_noise": electronic_noise}
     with Scans(scans) as source:
-        earlier = [step for step in source.history if step.get("operation") == "simulate-noise"]
-        if "i0" in source.per_case_names:
-            log.warning(f"{source.name} has simulated noise already; the new noise adds to it.")
-        step, floored = Step("simulate-noise", [source], {"i0": i0}, seed), 0
+        # A second pass with the same seed must not repeat the first one's draws.
+        passes = sum(step.get("operation") == "simulate-noise" for step in source.history)
+        strengths = {
+            name: NOISE[name].for_cases(strength, source, seed, passes)
+            for name, strength in given.items()
+            if strength is not None
+        }
+        _check_earlier_noise(source, lowering=i0 is None)
+        step, floored = Step("simulate-noise", [source], recorded(**given), seed), 0
         with (
             write_scans(output, step, geometry=source.geometry, window=source.window) as out,
             progress("noise", len(source)) as bar,
         ):
-            for batch in source.batches():
-                counts = np.zeros(len(batch), np.int64)
-                for index, case in enumerate(batch.case_id):
-                    # A second pass with the same seed must not repeat the first one's draws.
-                    random = random_for(seed, "noise", len(earlier), case)
-                    noisy, counts[index] = with_photon_noise(batch.sinogram[index], i0, random)
-                    batch.sinogram[index] = noisy
-                # Variances add, so two doses combine like parallel resistors.
-                before = batch.per_case.get("i0")
-                dose = np.full(len(batch), i0) if before is None else 1 / (1 / before + 1 / i0)
-                batch.per_case |= {"i0": dose, "floored_rays": counts}
-                floored += int(counts.sum())
+            for indices in source.index_batches():
+                batch = source.read(indices)
+                randoms = [random_for(seed, "noise", passes, case) for case in batch.case_id]
+                drawn = {name: values[indices] for name, values in strengths.items()}
+                try:
+                    (_lower_dose if i0 is None else _count_photons)(batch, randoms, **drawn)
+                except CtkitError as error:
+                    raise CtkitError(f"{source.name}: {error}") from None
+                floored += int(batch.per_case["floored_rays"].sum())
                 out.append(batch)
                 bar.update(len(batch))
         rays = len(source) * source.geometry.views * source.geometry.bins
     log.info(
         f"{floored} of {rays} rays ({floored / rays:.3%}) saw no photon and were floored at 1."
     )
+
+
+def _check_earlier_noise(source: Scans, lowering: bool) -> None:
+    if lowering and not has_noise(source):
+        raise CtkitError(
+            f"{source.name} does not say how many photons it was measured with, which "
+            f"--dose-fraction needs: it has neither /per_case/{INCIDENT_PHOTONS} nor i0. Use --i0."
+        )
+    if not lowering and has_noise(source):
+        kind = "simulated" if "i0" in source.per_case_names else "measured"
+        log.warning(
+            f"{source.name} has {kind} noise already; the new noise adds to it. "
+            "--dose-fraction allows for what is there."
+        )
+
+
+def _count_photons(
+    batch: ScanBatch,
+    randoms: list[np.random.Generator],
+    i0: NDArray,
+    electronic_noise: NDArray | None = None,
+) -> None:
+    known, floored = batch.per_case, np.zeros(len(batch), np.int64)
+    sigma = np.zeros(len(batch)) if electronic_noise is None else electronic_noise
+    for case, random in enumerate(randoms):
+        batch.sinogram[case], floored[case] = with_photon_noise(
+            batch.sinogram[case], i0[case], random, sigma[case]
+        )
+    # Variances add, so two doses combine like parallel resistors.
+    dose = 1 / (1 / known["i0"] + 1 / i0) if "i0" in known else i0
+    if "electronic_noise" in known:
+        earlier = known["electronic_noise"] / known.get("i0", i0)
+        known["electronic_noise"] = dose * np.hypot(earlier, sigma / i0)
+    elif electronic_noise is not None:
+        known["electronic_noise"] = sigma * (dose / i0)
+    if INCIDENT_PHOTONS in known:
+        photons = _incident_photons(batch)
+        combined = (1 / (1 / photons + 1 / i0[:, None, None])).astype(np.float32)
+        known[INCIDENT_PHOTONS] = combined.reshape(known[INCIDENT_PHOTONS].shape)
+    known.pop("dose_fraction", None)
+    known |= {"i0": dose, "floored_rays": floored}
+
+
+def _lower_dose(
+    batch: ScanBatch,
+    randoms: list[np.random.Generator],
+    dose_fraction: NDArray,
+    electronic_noise: NDArray | None = None,
+) -> None:
+    known, floored = batch.per_case, np.zeros(len(batch), np.int64)
+    if electronic_noise is not None:
+        if "i0" in known and INCIDENT_PHOTONS not in known:
+            raise CtkitError(
+                "its noise is simulated, and --dose-fraction keeps the detector of that "
+                "simulation. Give --electronic-noise together with --i0."
+            )
+        known["electronic_noise"] = electronic_noise
+    sigma = known.get("electronic_noise", np.zeros(len(batch)))
+    photons = _incident_photons(batch) if INCIDENT_PHOTONS in known else known["i0"]
+    for case, random in enumerate(randoms):
+        batch.sinogram[case], floored[case] = at_lower_dose(
+            batch.sinogram[case], photons[case], dose_fraction[case], random, sigma[case]
+        )
+    if INCIDENT_PHOTONS in known:
+        lowered = (photons * dose_fraction[:, None, None]).astype(np.float32)
+        known[INCIDENT_PHOTONS] = lowered.reshape(known[INCIDENT_PHOTONS].shape)
+    if "i0" in known:
+        known["i0"] = known["i0"] * dose_fraction
+    known["dose_fraction"] = known.get("dose_fraction", 1) * dose_fraction
+    known["floored_rays"] = floored
+
+
+def _incident_photons(batch: ScanBatch) -> NDArray:
+    """As (case, view or 1, bin)."""
+    photons, (_, views, bins) = batch.per_case[INCIDENT_PHOTONS], batch.sinogram.shape
+    if photons.shape[1:] not in ((bins,), (views, bins)) or photons.dtype.kind not in "fiu":
+        raise CtkitError(
+            f"/per_case/{INCIDENT_PHOTONS} must hold {bins} or {views} x {bins} numbers a case, "
+            f"but has the shape {photons.shape[1:]}. Make the file again."
+        )
+    photons = photons.reshape(len(batch), -1, bins).astype(np.float64)
+    if not (good := (np.isfinite(photons) & (photons > 0)).all(axis=(1, 2))).all():
+        raise CtkitError(
+            f"/per_case/{INCIDENT_PHOTONS} of case {batch.case_id[int(good.argmin())]} is not "
+            "above 0 for every ray. Mend or remove it, and use --i0 if the counts are unknown."
+        )
+    return photons

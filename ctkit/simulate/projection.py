@@ -10,6 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import BATCH, Images, ScanBatch, Window
 from ctkit.files.geometry_file import GeometrySource, load_geometry
 from ctkit.files.history import Step
+from ctkit.files.per_case import still_true
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count
@@ -20,8 +21,6 @@ from ctkit.projector.requested import requested_projector
 log = logging.getLogger(__name__)
 
 _NEGLIGIBLE_SHARE = 1e-5
-# A reconstruction brings these along, but they do not describe its new scan.
-_OF_EARLIER_SCANS = ("i0", "floored_rays", "status", "seconds", "steps")
 
 
 def oversampled(A: Projector, factor: int) -> Callable[[NDArray], NDArray]:
@@ -70,6 +69,7 @@ def project(
         step.settings["backend"] = A.backend
         measure, outside = oversampled(A, oversample), ~scan.field_of_view_mask()
         unseen: list[float] = []
+        carried = still_true(source.per_case_names, same_sinogram=False)
         with (
             write_scans(output, step, geometry=scan, window=window or source.window) as out,
             progress("project", len(source)) as bar,
@@ -77,8 +77,7 @@ def project(
             for batch in source.batches(BATCH if oversample <= 2 else 4):
                 amount = np.abs(batch.image)
                 unseen += [case[outside].sum() / (case.sum() or 1) for case in amount]
-                for name in _OF_EARLIER_SCANS:
-                    batch.per_case.pop(name, None)
+                batch.per_case = {name: batch.per_case[name] for name in carried}
                 sinogram = measure(batch.image)
                 out.append(ScanBatch(sinogram=sinogram, truth=batch.image, **batch.labels()))
                 bar.update(len(batch))

@@ -1,0 +1,39 @@
+"""The values in `/per_case` that ctkit knows, and when each stops being true."""
+
+from collections.abc import Iterable
+
+INCIDENT_PHOTONS = "incident_photons"
+"""The effective I0 of each ray of a measured scan: (case, bin) or (case, view, bin)."""
+LESION_MASK = "lesion_mask"
+"""uint8 (case, row, column): 0 outside the lesions, and each lesion's own number inside."""
+
+DEGRADATIONS = (
+    "motion",
+    "detector_shift",
+    "angle_jitter",
+    "distance_error",
+    "beam_hardening",
+    "scatter",
+    "detector_blur",
+    "gain_error",
+    "dead_channels",
+)
+"""The strengths that `degrade` records, in the order in which their effects act."""
+
+_OF_THE_FILE = ("measurement_hash", "truth_hash", "status", "seconds", "steps")
+_OF_THE_NOISE = ("i0", "electronic_noise", "dose_fraction", "floored_rays", INCIDENT_PHOTONS)
+
+
+def still_true(names: Iterable[str], *, same_sinogram: bool, same_grid: bool = True) -> list[str]:
+    """The names that a new file may carry along from an old one.
+
+    Hashes and a solver's run never carry. Dose and degradations go with the sinogram that they
+    describe, so an image that is scanned again or serves as a truth loses them. A mask goes with
+    its pixels.
+    """
+    stale = {*_OF_THE_FILE}
+    if not same_sinogram:
+        stale |= {*_OF_THE_NOISE, *DEGRADATIONS}
+    if not same_grid:
+        stale.add(LESION_MASK)
+    return [name for name in names if name not in stale]
