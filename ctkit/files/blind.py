@@ -1,0 +1,67 @@
+"""Scans for entrants: the measurements, and nothing from which the truth could be made again."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from ctkit.files.cases import ScanBatch, Scans
+from ctkit.files.hashes import measurement_hash
+from ctkit.files.history import Step
+from ctkit.files.streams import Location
+from ctkit.files.writers import write_scans
+from ctkit.progress import progress
+
+log = logging.getLogger(__name__)
+
+_GUESSABLE_SEEDS = 2**32
+
+
+class _Unrecorded(Step):
+    """Even this one step would tell: its command line and its input's hash confirm a guess."""
+
+    def history(self) -> list[str]:
+        return []
+
+
+def blind_ids(case_ids: Sequence[str], hashes: Sequence[str]) -> dict[str, int]:
+    """The blind id of each case of one file, with its index there, in the blind file's order.
+
+    Ids and order follow from the measurements, which the entrant has anyway. So they tell nothing,
+    and the organiser finds them again without a key. Entries rely on them: they must never change.
+    """
+    found, copies = {}, Counter[str]()
+    for index in sorted(range(len(hashes)), key=lambda index: (hashes[index], case_ids[index])):
+        label = f"scan-{hashes[index][:12]}"
+        copies[label] += 1
+        found[label if copies[label] == 1 else f"{label}-{copies[label]:06d}"] = index
+    return found
+
+
+def write_blind(scans: Location, output: Location) -> None:
+    """Keep sinograms, geometry and window. Truth, ids, order, patients and history stay behind."""
+    with Scans(scans) as source:
+        step, geometry = _Unrecorded("export", [source]), source.geometry
+        with (
+            write_scans(output, step, geometry=geometry, window=source.window) as out,
+            progress("blind", 2 * len(source), unit="step") as bar,
+        ):
+            hashes = []
+            for indices in source.index_batches():
+                hashes += [measurement_hash(each, geometry) for each in source.sinograms(indices)]
+                bar.update(len(indices))
+            order = list(blind_ids(source.case_ids, hashes).items())
+            for places in source.index_batches():
+                ids, indices = map(list, zip(*(order[place] for place in places), strict=True))
+                out.append(ScanBatch(case_id=ids, group_id=ids, sinogram=source.sinograms(indices)))
+                bar.update(len(ids))
+        _warn_of_weak_seeds(source)
+
+
+def _warn_of_weak_seeds(source: Scans) -> None:
+    seeds = [step.get("seed") for step in source.history if step.get("operation") == "phantom"]
+    if weak := [seed for seed in seeds if isinstance(seed, int) and seed < _GUESSABLE_SEEDS]:
+        log.warning(
+            f"the phantoms of {source.name} have the seed {weak[0]}, which an entrant could find "
+            "by trying. For a contest, make the test set on its own, from a secret --seed of "
+            "15 digits."
+        )
