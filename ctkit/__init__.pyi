@@ -26,4 +26,5 @@ from ctkit.solving.scaled import ScaledProjector as ScaledProjector
 from ctkit.solving.solver import Context as Context
 from ctkit.solving.solver import Solver as Solver
 from ctkit.solving.training import train as train
+from ctkit.study.templates import init_study as init_study
 from ctkit.version import __version__ as __version__

@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from support import run
+
+from ctkit import CtkitError, Images
+from ctkit.cores import reserved_cores
+from ctkit.files.failure import failure_reason
+from ctkit.study.jobs import failures, run_job
+from ctkit.study.templates import init_study
+from ctkit.threads import available_threads
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+
+
+@pytest.fixture(autouse=True)
+def private_locks(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def test_jobs_that_overlap_in_time_never_share_a_core():
+    code = "import os, time; a = time.time(); time.sleep(0.4); "
+    code += "print(a, time.time(), *os.sched_getaffinity(0), os.environ['OMP_NUM_THREADS'])"
+    command = [sys.executable, "-m", "ctkit", "study", "job", "--", *python(code)]
+    two_cores = sorted(os.sched_getaffinity(0))[:2]
+    jobs = [
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, preexec_fn=lambda: os.sched_setaffinity(0, two_cores)
+        )
+        for _ in range(4)
+    ]
+    spans = sorted(tuple(map(float, job.communicate()[0].split())) for job in jobs)
+    for index, (_, end, core, threads) in enumerate(spans):
+        assert threads == 1
+        assert all(other != core or start >= end for start, _, other, _ in spans[index + 1 :])
+
+
+def test_cores_are_given_back_and_a_nested_job_does_not_wait_for_its_parent():
+    before = os.sched_getaffinity(0)
+    with reserved_cores(1) as cores:
+        assert os.sched_getaffinity(0) == set(cores)
+        run("study", "job", "--", *python("pass"), timeout=60)
+    assert os.sched_getaffinity(0) == before
+    with pytest.raises(CtkitError, match="fewer threads"), reserved_cores(available_threads() + 1):
+        pass
+
+
+def test_a_failure_is_recorded_passed_on_listed_and_removed(tmp_path):
+    model, images = str(tmp_path / "model.h5"), str(tmp_path / "images.h5")
+    assert run_job(python("raise SystemExit(3)")) == 3
+    assert run_job(python("raise SystemExit('ctkit train: error: no luck.')"), record=model) == 0
+    assert run_job([*python("raise SystemExit('a consequence')"), model], record=images) == 0
+    with pytest.raises(CtkitError, match="failed job: no luck"):
+        Images(images)
+    assert failures(tmp_path, remove=True) == [
+        {"file": file, "reason": "no luck."} for file in (images, model)
+    ]
+    assert not list(tmp_path.glob("*.h5"))
+
+
+@pytest.mark.parametrize(("number", "status"), [(9, 0), (11, 0), (15, 143)])
+def test_a_crash_is_a_failure_but_being_stopped_is_not(tmp_path, number, status):
+    record = str(tmp_path / "a.h5")
+    assert run_job(python(f"import os; os.kill(os.getpid(), {number})"), record=record) == status
+    assert (failure_reason(record) or "").startswith("killed by SIG") == (status == 0)
+
+
+def test_init_never_overwrites_an_edit(tmp_path):
+    init_study("breast", tmp_path / "a")
+    init_study("breast", tmp_path / "a")
+    (tmp_path / "a/boards.mk").write_text("mine")
+    with pytest.raises(CtkitError, match=r"boards\.mk exists"):
+        init_study("breast", tmp_path / "a")
+    assert (tmp_path / "a/boards.mk").read_text() == "mine"
+    with pytest.raises(CtkitError, match="Did you mean 'low-dose'"):
+        init_study("lowdose", tmp_path / "b")

@@ -1,0 +1,90 @@
+"""The shipped Makefiles, through the real make."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import ctkit
+
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
+ENVIRONMENT["PATH"] = PATH
+MINE = """
+from ctkit import Solver
+
+class Mine(Solver):
+    name = "mine"
+
+    def reconstruct(self, sinogram, context):
+        return {}
+"""
+
+
+def make(folder, *words):
+    command = ["make", "-j4", "SCALE=smoke", *words]
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def stale(folder, *words):
+    """The scans and images that make would write."""
+    return set(re.findall(r"-o smoke/((?:data|recon)\S*)\.h5", make(folder, "-n", *words)))
+
+
+def board(folder, name):
+    return {row["solver"]: row for row in ctkit.rank(folder / f"smoke/scores/{name}.h5")}
+
+
+@pytest.mark.parametrize("name", ["breast", "low-dose"])
+def test_smoke_ends_in_three_boards_of_five_and_a_report(tmp_path, name):
+    ctkit.init_study(name, tmp_path)
+    make(tmp_path)
+    for each in ("noiseless", "noisy", "retrained"):
+        rows = board(tmp_path, each)
+        assert len(rows) == 5
+        assert rows["tv-iterative"]["hr"] > 0
+        assert "invalid" not in {row["status"] for row in rows.values()}
+    assert "manduca-bilateral" in (tmp_path / "smoke/report.html").read_text("utf-8")
+    for each, noisy_training in (("noisy", False), ("retrained", True)):
+        history = ctkit.info(tmp_path / f"smoke/recon/{each}/dd-supervised.h5")["history"]
+        (training,) = [step for step in history if step.startswith("ctkit train")]
+        assert ("noisy-train" in training) == noisy_training
+        assert "test" not in training
+
+
+def test_a_study_outlives_a_kill_and_a_broken_solver_and_remakes_only_what_changed(tmp_path):
+    ctkit.init_study("breast", folder := tmp_path / "my study")
+    (folder / "solvers").mkdir()
+    (folder / "solvers/mine.py").write_text(MINE.format("1 / 0"))
+    solvers = "SOLVERS=sirt mine"
+    with subprocess.Popen(
+        ["make", "-j4", "SCALE=smoke", solvers], cwd=folder, env=ENVIRONMENT, start_new_session=True
+    ) as first:
+        while first.poll() is None and not (folder / "smoke/data/noisy-test.h5").exists():
+            time.sleep(0.05)
+        os.killpg(first.pid, signal.SIGKILL)
+    assert "data/all" not in stale(folder, solvers)
+
+    assert "ZeroDivisionError" in make(folder, solvers)
+    rows = board(folder, "noisy")
+    assert (rows["mine"]["status"], rows["sirt"]["rank"]) == ("invalid", 1)
+
+    assert stale(folder, solvers) == set()
+    assert stale(folder, solvers, "I0=500") == {
+        "data/noisy-test",
+        "recon/noisy/sirt",
+        "recon/noisy/mine",
+    }
+    assert stale(folder, solvers, "SET_sirt=--set iterations=3") == {
+        "recon/noiseless/sirt",
+        "recon/noisy/sirt",
+    }
+    (folder / "solvers/mine.py").write_text(MINE.format("context.A.fbp(sinogram)"))
+    assert stale(folder, solvers) == {"recon/noiseless/mine", "recon/noisy/mine"}
