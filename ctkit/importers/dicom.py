@@ -5,7 +5,9 @@ import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+from numpy.typing import NDArray
 
 from ctkit.errors import some
 from ctkit.files.cases import CLINICAL_WINDOW
@@ -27,20 +29,32 @@ def recognises(source: Source, head: bytes) -> bool:
 
 def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
     reading.private = True
+    frames = slices_of(sources, reading.skip)
+    if any(frame.notes is None for frame in frames):
+        reading.settings["water"] = reading.water
+    _warn_of_doubts(frames)
+    places = {_case(frame, reading.water): _place(frame) for frame in frames}
+    return without_copies(places, places.__getitem__, reading)
+
+
+def slices_of(sources: Sequence[Source], skip: Callable[[Source, str], None]) -> list[Frame]:
+    """The axial CT slices in order. `skip` is told of all else."""
     frames = []
     with progress("headers", len(sources), "file") as bar:
         for source in sources:
             for frame in frames_of(source):
                 if isinstance(frame, str):
-                    reading.skip(source, frame)
+                    skip(source, frame)
                 else:
                     frames.append(frame)
             bar.update()
-    if frames:
-        reading.settings["water"] = reading.water
-    _warn_of_doubts(frames)
-    places = {_case(frame, reading.water): _place(frame) for frame in _in_order(frames)}
-    return without_copies(places, places.__getitem__, reading)
+    return list(_in_order(frames))
+
+
+def exported_values(frame: Frame) -> NDArray:
+    """A slice from `export` in 1/mm. It has no padding, so values below air are its own."""
+    assert frame.notes is not None and frame.notes.water is not None
+    return frame.notes.water * (1 + frame.hounsfield() / 1000)
 
 
 def _pseudonym(length: int, *identifiers: object) -> str:
@@ -67,12 +81,28 @@ def _in_order(frames: Sequence[Frame]) -> Iterator[Frame]:
     """The series in the order of their paths, which the user controls, and each by position."""
     series = defaultdict(list)
     for frame in frames:
-        series[_group(frame), frame.series_uid].append(frame)
+        is_exported = frame.notes is not None  # these go back into the order of their file
+        key = frame.source.path.parent if is_exported else (_group(frame), frame.series_uid)
+        series[key].append(frame)
     for slices in series.values():
-        yield from sorted(slices, key=lambda frame: (_place(frame), frame.instance_number))
+        yield from sorted(
+            slices, key=lambda f: (f.notes.place if f.notes else 0, _place(f), f.instance_number)
+        )
 
 
 def _case(frame: Frame, water: float) -> Case:
+    if (notes := frame.notes) is not None:
+        assert notes.case_id is not None and notes.group_id is not None
+        return Case(
+            source=frame.source,
+            case_id=notes.case_id[0],
+            group_id=notes.group_id[0],
+            shape=frame.shape,
+            spacing_mm=notes.spacing_mm(frame.spacing_mm),
+            read=lambda: exported_values(frame),
+            window=notes.window or CLINICAL_WINDOW,
+            per_case=lambda: {key: values[0] for key, values in notes.per_case.items()},
+        )
     group, series_uid, along = _place(frame)
     # Not a running number, so that a slice keeps its id when only part of its series is imported.
     instance = frame.instance_uid or frame.source.sha256

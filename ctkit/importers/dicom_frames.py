@@ -1,10 +1,8 @@
 """One DICOM file: what its header says about each frame, and the frames in Hounsfield units."""
 
-import contextlib
 import math
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,10 @@ from pydicom import Dataset, uid
 from pydicom.pixels import pixel_array
 from scipy import ndimage
 
-from ctkit.errors import CtkitError
+from ctkit.importers.damage import parsing
+from ctkit.importers.isolation import isolated
+from ctkit.importers.limits import check_stack_size
+from ctkit.importers.notes import Notes, read_notes
 from ctkit.importers.source import Source
 from ctkit.importers.units import AIR_HU
 
@@ -25,6 +26,7 @@ _CT_IMAGES = {
 }
 _LEAST_AXIAL = math.cos(math.radians(31))  # gantries tilt by up to 30 degrees
 _FOCAL_ANGLE = (0x7031, 0x1001)  # marks DICOM-CT-PD
+NOTES_GROUP, NOTES_CREATOR = 0x0071, "ctkit"  # the private block that `export` writes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +48,17 @@ class Frame:
     intercept: float
     padding: int | None
     is_lossy: bool
+    is_compressed: bool = False
+    notes: Notes | None = None
 
     def hounsfield(self) -> NDArray:
-        with _parsing(self.source):
-            if self.index is None:
-                stored = pixel_array(_dataset(self.source))
+        with parsing(self.source.name):
+            if self.is_compressed:
+                stored = isolated(
+                    self.source.name, _pixels, self.source.path.absolute(), self.index
+                )
             else:
-                stored = pixel_array(self.source.path, index=self.index)
+                stored = _pixels(self.source.path, self.index)
             if stored.shape != self.shape:
                 raise ValueError(f"its pixels have the shape {stored.shape}, not {self.shape}")
         values = stored.astype(np.float64) * self.slope + self.intercept
@@ -64,6 +70,14 @@ class Frame:
         return values
 
 
+def _pixels(path: Path, index: int | None) -> NDArray:
+    if index is None:
+        return pixel_array(_dataset(path))
+    if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_deflated:
+        return pixel_array(_dataset(path), index=index)
+    return pixel_array(path, index=index)
+
+
 def _reaching_a_corner(mask: NDArray) -> NDArray:
     """Tissue may have the padding's value too; only what joins a corner is padding."""
     labels, _ = ndimage.label(mask)
@@ -72,8 +86,8 @@ def _reaching_a_corner(mask: NDArray) -> NDArray:
 
 def frames_of(source: Source) -> list[Frame | str]:
     """Each frame of a file, or in its place the reason why it is no axial CT slice."""
-    with _parsing(source):
-        header = _dataset(source, defer_size=1024)
+    with parsing(source.name):
+        header = _dataset(source.path, defer_size=1024)
         # Both places count, as the second may be cut off in the middle.
         classes = {header.file_meta.get("MediaStorageSOPClassUID"), header.get("SOPClassUID")}
         classes -= {None, ""}
@@ -86,6 +100,9 @@ def frames_of(source: Source) -> list[Frame | str]:
         if "PixelData" not in header:
             raise ValueError("it has no pixels")
         count = int(header.get("NumberOfFrames") or 1)
+        if count < 1:
+            raise ValueError(f"it states {count} frames")
+        check_stack_size(source.name, count, int(header.Rows), int(header.Columns))
         return [_frame(source, header, index, count) for index in range(count)]
 
 
@@ -136,7 +153,20 @@ def _frame(source: Source, header: Dataset, index: int, count: int) -> Frame | s
         intercept=float(intercept),
         padding=padding if isinstance(padding, int) else None,
         is_lossy=_text(header, "LossyImageCompression") == "01",
+        is_compressed=header.file_meta.TransferSyntaxUID.is_compressed,
+        notes=_notes(source, header) if count == 1 else None,
     )
+
+
+def _notes(source: Source, header: Dataset) -> Notes | None:
+    if NOTES_CREATOR not in header.private_creators(NOTES_GROUP):
+        return None
+    text = header.private_block(NOTES_GROUP, NOTES_CREATOR)[1].value
+    notes = read_notes({"ctkit": text}, source.name)
+    notes.check_count(source.name, 1)
+    if None in (notes.case_id, notes.group_id, notes.water, notes.place):
+        raise ValueError("its notes are incomplete")
+    return notes
 
 
 def _frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
@@ -154,27 +184,11 @@ def _text(header: Dataset, keyword: str) -> str:
     return str(header.get(keyword) or "").strip()
 
 
-def _dataset(source: Source, defer_size: int | None = None) -> pydicom.FileDataset:
-    dataset = pydicom.dcmread(source.path, defer_size=defer_size, force=True)
+def _dataset(path: Path, defer_size: int | None = None) -> pydicom.FileDataset:
+    dataset = pydicom.dcmread(path, defer_size=defer_size, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:  # old files begin without a file header
         is_implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = (
             uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
         )
     return dataset
-
-
-@contextlib.contextmanager
-def _parsing(source: Source) -> Iterator[None]:
-    try:
-        # pydicom warns of every breach of the standard, and real files are full of harmless ones.
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except MemoryError:
-        raise
-    except Exception as error:  # pydicom and its decoders raise many kinds
-        cause = str(error).partition("\n")[0].rstrip(".:")
-        raise CtkitError(
-            f"{source.name} is cut short, damaged or in an unknown encoding: {cause}. "
-            "Fetch it again, or move it away."
-        ) from error

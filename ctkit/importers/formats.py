@@ -5,11 +5,9 @@ without units, `bare.bare_cases` does the rest.
 """
 
 import logging
-import os
-import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +15,7 @@ from typing import Protocol
 from ctkit.errors import CtkitError
 from ctkit.files.streams import display_name, is_standard_stream, open_input
 from ctkit.importers import ctkit_file, dicom, helsinki, npy
+from ctkit.importers.paths import files_below
 from ctkit.importers.source import Case, Reading, Source, without_copies
 
 log = logging.getLogger(__name__)
@@ -88,7 +87,7 @@ def _named(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
 
 
 def _in_folder(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
-    sources = [Source(path, str(path), argument) for path in _walk(Path(argument), set())]
+    sources = [Source(path, str(path), argument) for path in files_below(Path(argument))]
     formats = [_format_of(source) if source.path.is_file() else None for source in sources]
     chosen = next((known for known in FORMATS if known in formats), None)
     kept = []
@@ -100,27 +99,6 @@ def _in_folder(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
         else:
             kept.append((known, source))
     return kept
-
-
-def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
-    """The files below a folder, with 2 before 10. Links are followed, but never in a circle."""
-    if (real := os.path.realpath(folder)) in visited:
-        return
-    visited.add(real)
-    try:
-        entries = sorted(folder.iterdir(), key=_natural_order)
-    except OSError as error:
-        raise CtkitError(f"{folder} cannot be read: {error.strerror}.") from None
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry, visited)
-        else:
-            yield entry
-
-
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", path.name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
 def _of_one_kind(cases: list[Case], reading: Reading, as_truth: bool) -> list[Case]:

@@ -1,5 +1,7 @@
 """Attenuation in other units, and values that suggest that the units are wrong."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,13 @@ AIR_HU = -1000
 
 _BEYOND_BONE_PER_MM = 0.15
 _BEYOND_DETECTION = 30  # a line integral that leaves one photon in 1e13
+
+
+def known_units(stated: str | None) -> str | None:
+    """One of UNITS, however a file spells it."""
+    word = re.sub(r"[\s^{}]", "", (stated or "").lower()).replace("⁻¹", "-1")
+    word = re.sub(r"^(?:1?/|per)([mc]m)$|^([mc]m)-1$", r"1/\1\2", word)
+    return "hu" if word.startswith("hounsfield") else word if word in UNITS else None
 
 
 def to_per_mm(values: NDArray, units: str, water: float) -> NDArray:

@@ -1,0 +1,1 @@
+"""File formats that hold plain arrays: one module a format."""

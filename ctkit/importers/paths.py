@@ -1,0 +1,43 @@
+"""From what the user typed to files, and to arrays within them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ctkit.errors import CtkitError
+
+
+def split_path(argument: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file and the array that `file.h5:/path` names. A path that exists is never split."""
+    text = os.fspath(argument)
+    if not os.path.lexists(text):
+        for colon in re.finditer(":", text):
+            if os.path.isfile(file := text[: colon.start()]):  # noqa: PTH113 - never raises
+                return Path(file), text[colon.end() :].strip("/")
+    return Path(text), None
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    return _walk(folder, set())
+
+
+def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
+    """The files below a folder, with 2 before 10. Links are followed, but never in a circle."""
+    if (real := os.path.realpath(folder)) in visited:
+        return
+    visited.add(real)
+    try:
+        entries = sorted(folder.iterdir(), key=_natural_order)
+    except OSError as error:
+        raise CtkitError(f"{folder} cannot be read: {error.strerror}.") from None
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry, visited)
+        else:
+            yield entry
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
