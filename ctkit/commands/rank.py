@@ -1,6 +1,17 @@
+from typing import Annotated
+
+from typer import Option
+
 from ctkit.commands._declare import Section, command
-from ctkit.commands._judging import ScoresInput, TableOutput, prints_table
-from ctkit.commands._options import Format, print_table
+from ctkit.commands._judging import (
+    ColumnNames,
+    Exclude,
+    ScoresInput,
+    TableOutput,
+    print_rows,
+    prints_table,
+)
+from ctkit.commands._options import Format, Seed, TableFormat
 
 
 @command(
@@ -10,18 +21,44 @@ from ctkit.commands._options import Format, print_table
         "Print the board": "ctkit rank scores.h5",
         "Add a late entry, for a paper": "ctkit rank scores.h5 late.h5 --format latex",
         "Rank a table with the columns solver, patient, hr": "ctkit rank table.csv",
+        "See who moves under noise": "ctkit rank --compare noiseless.h5 noisy.h5 --exclude 'tv-*'",
+        "Split the variance of repeated runs": "ctkit rank seed1.h5 seed2.h5 --table variance",
     },
 )
-def rank(scores: ScoresInput = None, style: Format = None, output: TableOutput = None) -> None:
+def rank(
+    scores: ScoresInput = None,
+    compare: Annotated[
+        bool, Option("--compare", help="Take each file as a board, and set them side by side.")
+    ] = False,
+    table: Annotated[
+        str | None,
+        Option(metavar="NAME", help="board or variance; with --compare, correlations or places."),
+    ] = None,
+    exclude: Exclude = None,
+    seed: Seed = 0,
+    columns: ColumnNames = None,
+    style: Format = None,
+    output: TableOutput = None,
+) -> None:
     """Rank solvers by their mean headroom over patients.
 
-    SSIM breaks ties. Solvers at the floor (hr 0) and those that did not finish are listed
-    unranked. Every solver is judged on all cases in the tables, and a patient with a missing or
-    failed case scores 0.
+    SSIM breaks ties. The board gives tiers at 5 % and 1 %, bootstrap intervals of the ranks, and
+    the Pareto fronts of headroom against parameters and time. Solvers at the floor (hr 0), those
+    that did not finish and invalid entries are listed unranked. Every solver is judged on all
+    cases in the tables, and a patient with a missing or failed case scores 0. Runs that differ
+    only in their seed are pooled.
+
+    --compare gives Spearman's and Kendall's correlations between boards, over the solvers ranked
+    on the first. A board may also be a finished table with the columns solver and hr.
     """
     from ctkit.evaluate import ranking
 
     printing = prints_table(style, output)
-    rows = ranking.rank(scores or "-", output)
+    rows, *beside = ranking.rank_tables(
+        scores or "-", output, exclude=exclude or (), seed=seed, compare=compare, table=table
+    )
     if printing:
-        print_table(rows, style)
+        if beside and not (table or columns) and style in (None, TableFormat.TABLE):
+            print_rows(beside[0], style, None)
+            print()
+        print_rows(rows, style, columns)

@@ -1,6 +1,17 @@
+from typing import Annotated
+
+from typer import Option
+
 from ctkit.commands._declare import Section, command
-from ctkit.commands._judging import ScoresInput, TableOutput, prints_table
-from ctkit.commands._options import Format, print_table
+from ctkit.commands._judging import (
+    ColumnNames,
+    Exclude,
+    ScoresInput,
+    TableOutput,
+    print_rows,
+    prints_table,
+)
+from ctkit.commands._options import Format
 
 
 @command(
@@ -8,19 +19,41 @@ from ctkit.commands._options import Format, print_table
     Section.JUDGE,
     {
         "Test the leader against the others": "ctkit stattest scores.h5",
-        "Keep every digit": "ctkit stattest scores.h5 --format csv > tests.csv",
+        "Test your solver's SSIM": "ctkit stattest scores.h5 --against mine --metric ssim",
+        "Keep every pair, in full": "ctkit stattest scores.h5 --all-pairs --format csv > tests.csv",
     },
 )
-def stattest(scores: ScoresInput = None, style: Format = None, output: TableOutput = None) -> None:
-    """Test the leader's headroom against each other solver's.
+def stattest(
+    scores: ScoresInput = None,
+    metric: Annotated[
+        str, Option(metavar="NAME", help="The score to test, such as hr, ssim, psnr or rmse.")
+    ] = "hr",
+    against: Annotated[
+        str | None, Option(metavar="NAME", help="The solver to test in place of the leader.")
+    ] = None,
+    all_pairs: Annotated[bool, Option("--all-pairs", help="Test every pair of solvers.")] = False,
+    exclude: Exclude = None,
+    columns: ColumnNames = None,
+    style: Format = None,
+    output: TableOutput = None,
+) -> None:
+    """Test the board's leader against each other solver.
 
     Scores are paired by patient. Each row gives the mean difference with its 95 % interval,
-    Cohen's dz, and two-sided p-values: the paired t-test, Wilcoxon's signed-rank test, and the
-    t-test after Holm's correction for the number of rows.
+    Cohen's dz, and two-sided p-values: the paired t-test, Wilcoxon's signed-rank test, and each
+    after Holm's correction for the number of rows. The verdict and the tiers come from the t-test
+    without correction. "Not separated" does not mean equal.
     """
     from ctkit.evaluate import significance
 
     printing = prints_table(style, output)
-    rows = significance.stattest(scores or "-", output)
+    rows = significance.stattest(
+        scores or "-",
+        output,
+        metric=metric,
+        against=against,
+        all_pairs=all_pairs,
+        exclude=exclude or (),
+    )
     if printing:
-        print_table(rows, style)
+        print_rows(rows, style, columns)

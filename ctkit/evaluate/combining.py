@@ -1,129 +1,99 @@
 """Several tables of scores as one, where their numbers can be compared."""
 
-import contextlib
-import hashlib
-import logging
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.score_csv import read_score_csv
-from ctkit.files.history import Input, OutsideInput
-from ctkit.files.scores import HASH_COLUMNS, NotHdf5Error, Scores
-from ctkit.files.streams import (
-    Location,
-    Locations,
-    as_list,
-    check_one_pipe,
-    check_output,
-    display_name,
+import numpy as np
+
+from ctkit.errors import CtkitError
+from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.notes import Note
+from ctkit.evaluate.score_files import Part
+from ctkit.evaluate.score_table import (
+    Table,
+    first_alike,
+    first_true,
+    rows_of,
+    stacked,
+    taken,
+    texts,
 )
-from ctkit.files.tables import Row
 
-log = logging.getLogger(__name__)
-
-_SAME_SCANS = "Score all entries against the same --scans."
+_SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."
 
 
-@dataclass
-class _Part:
-    source: Input
-    rows: list[Row]
-    settings: dict[str, Any] | None = None
-    data_range: float | None = None
-
-
-@dataclass
-class Combined:
-    rows: list[Row]
-    inputs: list[Input]
-    settings: dict[str, Any]
+def common_settings(parts: Sequence[Part], notes: list[Note]) -> dict[str, Any]:
     """Empty when a table does not state them."""
-
-
-@contextlib.contextmanager
-def open_scores(locations: Locations, output: Location = None) -> Iterator[Combined]:
-    """The inputs stay open in the block, for the history of `output`."""
-    files = as_list(locations)
-    if not files:
-        raise UsageError("there are no scores. Name at least one file.")
-    check_one_pipe(files)
-    if output is not None:
-        check_output(output, files)
-    with contextlib.ExitStack() as stack:
-        parts = [_read(location, stack) for location in files]
-        settings = _common_settings(parts)
-        _check_cases(parts)
-        _check_data_ranges(parts)
-        yield Combined(_merged(parts), [part.source for part in parts], settings)
-
-
-def _read(location: Location, stack: contextlib.ExitStack) -> _Part:
-    try:
-        file = stack.enter_context(Scores(location))
-    except NotHdf5Error as other:
-        name, digest = display_name(location), hashlib.sha256(other.content).hexdigest()
-        return _Part(OutsideInput(location, name, digest), read_score_csv(other.content, name))
-    return _Part(file, file.rows(), file.settings, file.data_range)
-
-
-def _common_settings(parts: Sequence[_Part]) -> dict[str, Any]:
-    stated = [(part.source.name, part.settings) for part in parts if part.settings]
-    for name, settings in stated[1:]:
-        for key, value in stated[0][1].items():
-            if settings[key] != value:
+    stated = [part for part in parts if part.settings]
+    for part in stated[1:]:
+        for key, value in stated[0].settings.items():
+            if part.settings[key] != value:
                 raise CtkitError(
-                    f"{stated[0][0]} was scored with {key} {value}, and {name} with "
-                    f"{settings[key]}. Score them again with the same settings."
+                    f"{stated[0].source.name} was scored with {key} {value}, and "
+                    f"{part.source.name} with {part.settings[key]}. Score them again with the "
+                    "same settings."
                 )
     if len(stated) == len(parts):
-        return stated[0][1]
+        return stated[0].settings
     if len(parts) > 1:
-        log.warning("a CSV table states no settings or hashes, so they cannot be compared.")
+        text = "a CSV table states no settings or hashes, so they cannot be compared."
+        notes.append(Note(text, warning=True))
     return {}
 
 
-def _check_cases(parts: Sequence[_Part]) -> None:
-    by_id: dict[str, tuple[str, Row]] = {}
-    baselines: dict[tuple[str, str], tuple[str, Row]] = {}
+def all_rows(parts: Sequence[Part]) -> Table:
+    """With the columns `file` and `data_range`."""
+    tables = []
     for part in parts:
-        name = part.source.name
-        for row in part.rows:
-            if part.settings:
-                first_name, first = by_id.setdefault(row["case"], (name, row))
-                for key in [*HASH_COLUMNS, "group"]:
-                    if row[key] != first[key]:
-                        raise CtkitError(
-                            f"{first_name} and {name} differ in the {key.removesuffix('_hash')} of "
-                            f"the case {row['case']}, so they cannot share a board. {_SAME_SCANS}"
-                        )
-            # In a table without hashes, the baseline's error is the only trace of the measurements.
-            if row["rmse_fbp"] is not None:
-                first_name, first = baselines.setdefault((row["group"], row["case"]), (name, row))
-                hashed = all(HASH_COLUMNS.keys() <= each.keys() for each in (row, first))
-                if not hashed and not math.isclose(
-                    row["rmse_fbp"], first["rmse_fbp"], rel_tol=1e-3
-                ):
-                    raise CtkitError(
-                        f"the case {row['case']} has rmse_fbp {first['rmse_fbp']:g} for "
-                        f"{first['solver']} in {first_name}, and {row['rmse_fbp']:g} for "
-                        f"{row['solver']} in {name}: the scans or settings differ. {_SAME_SCANS}"
-                    )
-    _check_whole_groups(parts)
+        count = len(part.table["solver"])
+        data_range = np.full(count, np.nan if part.data_range is None else part.data_range)
+        file = texts([part.source.name]).repeat(count)
+        tables.append(part.table | {"file": file, "data_range": data_range})
+    return stacked(tables)
 
 
-def _check_whole_groups(parts: Sequence[_Part]) -> None:
+def check_cases(table: Table) -> None:
+    hashed = table["measurement_hash"] != ""
+    _check_hashes(taken(_only(table, "measurement_hash", "truth_hash"), hashed))
+    if not hashed.all():
+        # In a table without hashes, the baseline's error is the only trace of the measurements.
+        _check_baselines(taken(_only(table, "rmse_fbp"), ~np.isnan(table["rmse_fbp"])))
+
+
+def _only(table: Table, *names: str) -> Table:
+    return {name: table[name] for name in ("file", "solver", "case", "group", *names)}
+
+
+def _check_hashes(table: Table) -> None:
+    first, file = first_alike(table["case"]), table["file"]
+    for key in ["measurement_hash", "truth_hash", "group"]:
+        if (row := first_true(table[key] != table[key][first])) is not None:
+            raise CtkitError(
+                f"{file[first[row]]} and {file[row]} differ in the {key.removesuffix('_hash')} of "
+                f"the case {table['case'][row]}, so they cannot share a board. {_SAME_SCANS}"
+            )
+
+
+def _check_baselines(table: Table) -> None:
+    first, errors = first_alike(table["group"], table["case"]), table["rmse_fbp"]
+    if (row := first_true(~np.isclose(errors, errors[first], rtol=1e-3, atol=0))) is not None:
+        a, b = (
+            f"{errors[each]:g} for {table['solver'][each]} in {table['file'][each]}"
+            for each in (first[row], row)
+        )
+        raise CtkitError(
+            f"the case {table['case'][row]} has rmse_fbp {a}, and {b}: the scans or settings "
+            f"differ. {_SAME_SCANS}"
+        )
+
+
+def check_whole_groups(parts: Sequence[Part]) -> None:
     """Calibration is fitted to a whole patient, so pieces of one do not add up to its score."""
+    calibrated = [part for part in parts if part.settings.get("calibration", "none") != "none"]
     groups: dict[str, tuple[str, set[str]]] = {}
-    for part in parts:
-        if not part.settings or part.settings["calibration"] == "none":
-            continue
-        members: dict[str, set[str]] = {}
-        for row in part.rows:
-            members.setdefault(row["group"], set()).add(row["case"])
-        for group, cases in members.items():
+    for part in calibrated if len(calibrated) > 1 else []:
+        for group, rows in rows_of(part.table["group"]).items():
+            cases = set(part.table["case"][rows])
             first_name, first = groups.setdefault(group, (part.source.name, cases))
             if cases != first:
                 raise CtkitError(
@@ -132,36 +102,41 @@ def _check_whole_groups(parts: Sequence[_Part]) -> None:
                 )
 
 
-def _check_data_ranges(parts: Sequence[_Part]) -> None:
-    ranges: dict[str, set[float]] = {}
-    for part in parts:
-        if part.data_range is not None:
-            for row in part.rows:
-                ranges.setdefault(row["case"], set()).add(part.data_range)
-    if any(len(each) > 1 for each in ranges.values()):
-        log.warning(
-            f"SSIM and PSNR are left out: one case was scored on two data ranges. {_SAME_SCANS}"
-        )
-        for part in parts:
-            part.rows = [row | {"ssim": None, "psnr": None} for row in part.rows]
-    elif len(set[float]().union(*ranges.values())) > 1:
-        log.warning(
+def on_one_data_range(table: Table, notes: list[Note]) -> Table:
+    ranges = table["data_range"][stated := ~np.isnan(table["data_range"])]
+    if (ranges == ranges[:1]).all():
+        return table
+    if (ranges == ranges[first_alike(table["case"][stated])]).all():
+        text = (
             "each file's SSIM and PSNR use its own data range. For one range, score in one run, "
             "repeating --scans."
         )
+        notes.append(Note(text, warning=True))
+        return table
+    text = (
+        "SSIM and PSNR are left out: one case was scored on two data ranges. Score all entries "
+        "against the same --scans."
+    )
+    notes.append(Note(text, warning=True))
+    return table | dict.fromkeys(["ssim", "psnr"], np.full(len(stated), np.nan))
 
 
-def _merged(parts: Sequence[_Part]) -> list[Row]:
-    """Each solver and case once. The same result may stand in two files, as `fbp` often does."""
-    found: dict[tuple[str, str, str], tuple[str, Row]] = {}
-    for part in parts:
-        for row in part.rows:
-            key = row["solver"], row["group"], row["case"]
-            first_name, first = found.setdefault(key, (part.source.name, row))
-            if any(row[c] != first[c] for c in ("hr", "rmse", "status", "finished", "seen")):
-                raise CtkitError(
-                    f"{first_name} and {part.source.name} give '{row['solver']}' different scores "
-                    f"on the case {row['case']}. Leave one out, or give each run its own name "
-                    "with 'ctkit reconstruct --name'."
-                )
-    return [row for _, row in found.values()]
+def without_doubles(table: Table) -> Table:
+    """Each run and case once. The same result may stand in two files, as `fbp` often does."""
+    first = first_alike(*(table[name] for name in ("solver", "run", "group", "case")))
+    later = np.flatnonzero(first != np.arange(len(first)))
+    for name in ["hr", "rmse", "status", "finished", "seen", *METRICS]:
+        a, b = table[name][first[later]], table[name][later]
+        differ = a != b
+        if name in METRICS:
+            # Sums of other lengths or on other threads round otherwise.
+            differ = ~np.isclose(a, b, rtol=1e-6, atol=1e-9) & ~np.isnan(a) & ~np.isnan(b)
+        if (index := first_true(differ)) is not None:
+            row = later[index]
+            files = " and ".join(dict.fromkeys(table["file"][[first[row], row]]))
+            raise CtkitError(
+                f"'{table['solver'][row]}' has two different scores on the case "
+                f"{table['case'][row]}, in {files}, and no seed tells them apart. Leave one out, "
+                "or give each its own name with 'ctkit reconstruct --name'."
+            )
+    return taken(table, first == np.arange(len(first)))

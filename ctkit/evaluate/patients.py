@@ -1,139 +1,170 @@
 """From rows of cases to the figures of each patient, the unit of boards and tests."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError, some
-from ctkit.evaluate.failures import WORST
+from ctkit.errors import CtkitError
+from ctkit.evaluate.failures import WORST, WORST_OTHERS
+from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.metric import headroom
+from ctkit.evaluate.notes import Note
+from ctkit.evaluate.score_table import Table, distinct, first_true, from_rows, numbered, rows_of
 from ctkit.files.tables import Row
 
-log = logging.getLogger(__name__)
+MOST_CELLS = 20_000_000
+_WORST = WORST | WORST_OTHERS
 
 
 @dataclass
 class Result:
-    """One solver's figures, a value for each patient, in the same order for every solver."""
+    """One solver's figures. Patients and cases have the same order for every solver."""
 
     solver: str
-    figures: dict[str, list[float | None]]
+    runs: list[str]
+    by_run: dict[str, NDArray]
+    """For each metric, an array (run, patient); NaN where it is unknown."""
+    figures: dict[str, NDArray]
+    """A value for each patient: the mean over runs."""
+    by_case: dict[str, NDArray]
     failed: list[str]
     seen: list[str]
     finished: bool
     params: int | None
+    seconds: float | None
+    diagnosis: str
+    invalid: bool
 
     def mean(self, figure: str) -> float | None:
         """None unless every patient has the figure: a mean over the others could flatter."""
-        known = [value for value in self.figures[figure] if value is not None]
-        return _mean(known) if len(known) == len(self.figures[figure]) else None
+        values = self.figures[figure]
+        if METRICS[figure].partial:
+            values = values[~np.isnan(values)]
+        if not len(values) or np.isnan(values).any():
+            return None
+        # With fsum, the same scores on other patients give the very same mean.
+        return -math.inf if -math.inf in values else math.fsum(values.tolist()) / len(values)
+
+    @property
+    def seed_sd(self) -> float | None:
+        """The SD of the runs' mean headroom."""
+        return float(self.by_run["hr"].mean(axis=1).std(ddof=1)) if len(self.runs) > 1 else None
+
+
+class Patients:
+    """The cases of a table, sorted by patient. Every solver is judged on all of them."""
+
+    def __init__(self, table: Table, notes: list[Note]) -> None:
+        self._table = table
+        numbers, first = numbered(table["group"], table["case"])
+        cases = list(zip(table["group"][first], table["case"][first], strict=True))
+        order = sorted(range(len(cases)), key=cases.__getitem__)
+        self.cases: list[tuple[str, str]] = [cases[index] for index in order]
+        self._place = np.argsort(order)[numbers]
+        groups = table["group"][first][order]
+        self._starts = np.flatnonzero(np.append(True, groups[1:] != groups[:-1]))
+        self._groups = groups[self._starts]
+        self.ids: list[str] = self._groups.tolist()
+        self._sizes = np.diff(self._starts, append=len(cases))
+        self._sound = table["status"] == "ok"
+        self.metrics = [name for name in METRICS if not np.isnan(table[name]).all()] or ["hr"]
+        # Where a figure is undefined for every solver, failing costs nothing in it.
+        self._defined = {
+            name: np.bincount(self._place, ~np.isnan(table[name])) > 0
+            for name in self.metrics
+            if METRICS[name].partial
+        }
+        self._pools_headroom = "hr" in self.metrics and self._check_pooling(notes)
+        if (runs := len(numbered(table["solver"], table["run"])[1])) * len(cases) > MOST_CELLS:
+            raise CtkitError(
+                f"there are {runs} solvers or runs and {len(cases)} cases, and the limit is "
+                f"{MOST_CELLS:,} scores. Check the columns solver and case, or rank fewer at once."
+            )
+
+    def _check_pooling(self, notes: list[Note]) -> bool:
+        table = self._table
+        shared = self._sound & (np.repeat(self._sizes, self._sizes) > 1)[self._place]
+        lacking = shared & (np.isnan(table["rmse"]) | np.isnan(table["rmse_fbp"]))
+        if (row := first_true(lacking)) is None:
+            return True
+        if lacking.sum() < shared.sum():
+            raise CtkitError(
+                f"{table['solver'][row]} lacks rmse or rmse_fbp on the case {table['case'][row]}, "
+                "and a patient's headroom is made from them. Give both on every line, or on none."
+            )
+        text = (
+            "without the columns rmse and rmse_fbp, a patient's headroom is the mean over its "
+            "cases, which differs from the pooled headroom of 'ctkit score'."
+        )
+        notes.append(Note(text, warning=True))
+        return False
+
+    def results(self) -> list[Result]:
+        with np.errstate(invalid="ignore"):  # NaN stands for unknown, and is handed on
+            return [self._result(*each) for each in rows_of(self._table["solver"]).items()]
+
+    def _result(self, solver: str, rows: NDArray) -> Result:
+        table = self._table
+        runs, run = np.unique(table["run"][rows], return_inverse=True)
+
+        def grid(column: NDArray, empty: float | bool) -> NDArray:
+            values = np.full((len(runs), len(self.cases)), empty)
+            values[run, self._place[rows]] = column[rows]
+            return values
+
+        sound = grid(self._sound, False)
+        whole = np.logical_and.reduceat(sound, self._starts, axis=1)
+        cases = {name: grid(table[name], np.nan) for name in self.metrics}
+        for name, values in cases.items():
+            values[~sound & self._defined.get(name, True)] = _WORST[name]
+        by_run = self._pooled(cases, grid(table["rmse_fbp"], np.nan), whole)
+        if "hr" in cases:
+            cases["hr"], by_run["hr"] = np.maximum(cases["hr"], 0), np.maximum(by_run["hr"], 0)
+        seen = np.logical_or.reduceat(grid(table["seen"], False).any(axis=0), self._starts)
+        params, seconds = table["params"][rows], table["seconds"][rows]
+        seconds = seconds[~np.isnan(seconds)]
+        by_run = _or_unknown(by_run, whole.shape)
+        return Result(
+            solver,
+            runs.tolist(),
+            by_run,
+            figures={name: values.mean(axis=0) for name, values in by_run.items()},
+            by_case=_or_unknown({k: v.mean(axis=0) for k, v in cases.items()}, sound.shape[1:]),
+            failed=self._groups[~whole.all(axis=0)].tolist(),
+            seen=self._groups[seen].tolist(),
+            finished=bool(table["finished"][rows].all() and "dnf" not in table["status"][rows]),
+            params=None if np.isnan(params).all() else int(np.nanmax(params)),
+            seconds=math.fsum(seconds.tolist()) / len(seconds) if len(seconds) else None,
+            diagnosis=next(filter(None, distinct(table["diagnosis"][rows])), ""),
+            invalid="invalid" in table["status"][rows],
+        )
+
+    def _pooled(self, cases: Table, baseline: NDArray, whole: NDArray) -> Table:
+        """`whole` says which patients of which runs have all their cases."""
+        starts, sizes, pooled = self._starts, self._sizes, {}
+        for name, values in cases.items():
+            own = np.where(sizes == 1, values[:, starts], METRICS[name].pool(values, starts))
+            defined = name not in self._defined or np.add.reduceat(self._defined[name], starts) > 0
+            pooled[name] = np.where(~whole & defined, _WORST[name], own)
+        if self._pools_headroom and (shared := whole & (sizes > 1)).any():
+            errors, baselines = cases["rmse"].tolist(), baseline.tolist()
+            runs, patients = np.nonzero(shared)
+            spans = map(slice, starts[patients].tolist(), (starts + sizes)[patients].tolist())
+            pooled["hr"][shared] = [
+                headroom(errors[run][span], baselines[run][span])
+                for run, span in zip(runs.tolist(), spans, strict=True)
+            ]
+            pooled.setdefault("hr_raw", np.full(whole.shape, np.nan))[shared] = pooled["hr"][shared]
+        return pooled
+
+
+def _or_unknown(values: Table, shape: tuple[int, ...]) -> Table:
+    return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in METRICS}
 
 
 def by_patient(rows: Sequence[Row]) -> list[Result]:
-    """Every solver is judged on all cases that any solver has."""
-    groups: dict[str, set[str]] = {}
-    solvers: dict[str, dict[tuple[str, str], Row]] = {}
-    for row in rows:
-        groups.setdefault(row["group"], set()).add(row["case"])
-        solvers.setdefault(row["solver"], {})[row["group"], row["case"]] = row
-    members = {group: sorted(groups[group]) for group in sorted(groups)}
-    sound = [row for row in rows if row["status"] == "ok"]
-    _check_pooling([row for row in sound if len(members[row["group"]]) > 1])
-    stated = {figure for figure in WORST if any(row[figure] is not None for row in rows)}
-    worst = {name: value if name in {*stated, "hr"} else None for name, value in WORST.items()}
-    return [_result(solver, own, members, worst) for solver, own in solvers.items()]
-
-
-def _result(
-    solver: str, own: dict[tuple[str, str], Row], members: dict[str, list[str]], worst: Row
-) -> Result:
-    patients, failed = [], []
-    for group, cases in members.items():
-        rows = [own.get((group, case)) for case in cases]
-        if len(sound := [row for row in rows if row and row["status"] == "ok"]) == len(cases):
-            patients.append(_pooled(sound))
-        else:
-            patients.append(worst)
-            failed.append(group)
-    return Result(
-        solver,
-        {figure: [patient[figure] for patient in patients] for figure in WORST},
-        failed,
-        seen=sorted({row["group"] for row in own.values() if row["seen"]}),
-        finished=all(row["finished"] and row["status"] != "dnf" for row in own.values()),
-        params=max((r["params"] for r in own.values() if r["params"] is not None), default=None),
-    )
-
-
-def _can_pool(row: Row) -> bool:
-    return row["rmse"] is not None and row["rmse_fbp"] is not None
-
-
-def _check_pooling(rows: Sequence[Row]) -> None:
-    if not (lacking := [row for row in rows if not _can_pool(row)]):
-        return
-    if len(lacking) < len(rows):
-        raise CtkitError(
-            f"{lacking[0]['solver']} lacks rmse or rmse_fbp on the case {lacking[0]['case']}, and "
-            "a patient's headroom is made from them. Give both on every line, or on none."
-        )
-    log.warning(
-        "without the columns rmse and rmse_fbp, a patient's headroom is the mean over its cases, "
-        "which differs from the pooled headroom of 'ctkit score'."
-    )
-
-
-def _pooled(rows: Sequence[Row]) -> Row:
-    columns = {name: [row[name] for row in rows] for name in [*WORST, "rmse_fbp"]}
-    pooled: Row = {
-        name: None if None in columns[name] else combine(columns[name])
-        for name, combine in _COMBINE.items()
-    }
-    if len(rows) > 1 and all(map(_can_pool, rows)):
-        pooled["hr"] = pooled["hr_raw"] = headroom(columns["rmse"], columns["rmse_fbp"])
-    return pooled | {"hr": max(0.0, pooled["hr"])}
-
-
-def _mean(values: Sequence[float]) -> float:
-    # fsum makes the result independent of the order of the rows.
-    return -math.inf if -math.inf in values else math.fsum(values) / len(values)
-
-
-def _root_mean_square(values: Sequence[float]) -> float:
-    return math.hypot(*values) / math.sqrt(len(values))
-
-
-def _pooled_psnr(values: Sequence[float]) -> float:
-    """The PSNR of the mean squared error, for which the data range need not be known."""
-    if len(values) == 1:
-        return values[0]
-    scale = -10 / math.log(10)
-    return float(scale * (logsumexp(np.array(values) / scale) - math.log(len(values))))
-
-
-_COMBINE = {
-    "hr": _mean,
-    "hr_raw": _mean,
-    "rmse": _root_mean_square,
-    "ssim": _mean,
-    "psnr": _pooled_psnr,
-}
-
-
-def warn_of_flaws(results: Sequence[Result]) -> None:
-    for result in results:
-        count = len(result.figures["hr"])
-        if result.failed:
-            log.warning(
-                f"{result.solver} has missing or failed cases in {len(result.failed)} of {count} "
-                f"patients, which score 0: {some(result.failed)}."
-            )
-        if result.seen:
-            log.warning(
-                f"{result.solver} saw cases of {len(result.seen)} of {count} patients in training "
-                f"or validation, so its score is too good: {some(result.seen)}."
-            )
+    """From the rows of one call of `score`, each entry on its own."""
+    return Patients(from_rows(rows), []).results()

@@ -1,55 +1,109 @@
-"""`rank`: the board."""
+"""`rank`: the board, or several side by side."""
 
-import math
-import statistics
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from ctkit.evaluate.combining import open_scores
-from ctkit.evaluate.patients import Result, by_patient, warn_of_flaws
+from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.evaluate.boards import Board, make_board, separate_boards
+from ctkit.evaluate.comparing import Comparison, make_comparison
+from ctkit.evaluate.contest import Exclusion, make_contest
+from ctkit.evaluate.notes import Note, tell
+from ctkit.evaluate.resampling import RESAMPLES
+from ctkit.evaluate.score_files import read_parts
+from ctkit.evaluate.standings import board
 from ctkit.files.history import Step
-from ctkit.files.streams import Location, Locations
-from ctkit.files.tables import BOARD_COLUMNS, Row, write_table
+from ctkit.files.streams import Location, Locations, as_list
+from ctkit.files.tables import (
+    BOARD_COLUMNS,
+    COMPARISON_COLUMNS,
+    VARIANCE_COLUMNS,
+    Columns,
+    Row,
+    write_table,
+)
 
-_STATUSES = ["ranked", "below_floor", "dnf"]
+__all__ = ["METHODS", "Board", "board", "make_board", "rank", "rank_tables"]
+
+METHODS = (
+    "Solvers are ordered by mean headroom, and then by SSIM. The best solver not yet in a tier "
+    "heads the next one, which takes every solver that a two-sided paired t-test without "
+    "correction does not separate from it, at 5 % and at 1 %. Rank intervals hold the central 95 % "
+    f"of {RESAMPLES} bootstrap resamples of the patients, or of the cases where there are none."
+)
 
 
-def rank(scores: Locations, output: Location = None) -> list[Row]:
-    """A row for each solver, best first. A `board` file is written only if `output` is given."""
-    with open_scores(scores, output) as combined:
-        results = by_patient(combined.rows)
-        warn_of_flaws(results)
-        rows = board(results)
+def rank(
+    scores: Locations,
+    output: Location = None,
+    *,
+    exclude: Iterable[str] = (),
+    seed: int = 0,
+    compare: bool = False,
+    table: str | None = None,
+) -> list[Row]:
+    """A row for each solver, best first; with `compare`, a row for each pair of boards.
+
+    `table` picks another table: "variance", or with `compare` "places". A file is written only if
+    `output` is given.
+    """
+    tables = rank_tables(scores, output, exclude=exclude, seed=seed, compare=compare, table=table)
+    return tables[0]
+
+
+def rank_tables(
+    scores: Locations,
+    output: Location,
+    *,
+    exclude: Iterable[str],
+    seed: int,
+    compare: bool,
+    table: str | None,
+) -> list[list[Row]]:
+    """The table asked for, and after the correlations the boards side by side."""
+    choices = ["correlations", "places"] if compare else ["board", "variance"]
+    if (kind := table or choices[0]) not in choices:
+        mode = "with" if compare else "without"
+        raise UsageError(f"there is no table '{table}' {mode} --compare. {suggest(kind, choices)}")
+    with contextlib.ExitStack() as stack:
+        parts, exclusion = read_parts(scores, output, stack), Exclusion(exclude)
+        if compare or len(as_list(scores)) == 1:
+            boards = separate_boards(parts, exclusion, seed)
+        else:
+            boards = [make_board(make_contest(parts, exclusion), seed)]
+        exclusion.check_all_used()
+        attributes: dict[str, Any] = {}
+        if compare:
+            comparison = make_comparison(boards)
+            tell(comparison.notes)
+            columns, tables = _comparison_tables(comparison, kind)
+        else:
+            columns, tables = _board_tables(boards, kind)
+            attributes = boards[0].contest.settings if boards[0].contest else {}
         if output is not None:
-            step = Step("rank", combined.inputs)
-            write_table(output, "board", step, BOARD_COLUMNS, rows, combined.settings)
-    return rows
+            inputs = list({id(part.source): part.source for part in parts}.values())
+            step = Step("rank", inputs, {"exclude": exclusion.patterns, "table": kind}, seed)
+            write_table(output, kind, step, columns, tables[0], attributes)
+    return tables
 
 
-def board(results: Sequence[Result]) -> list[Row]:
-    rows = sorted(map(_row, results), key=lambda row: (_merit(row), row["solver"]))
-    merits = list(map(_merit, rows))
-    for row, merit in zip(rows, merits, strict=True):
-        if row["status"] == "ranked":
-            row["rank"] = merits.index(merit) + 1  # equals share a rank: a name is no merit
-    return rows
+def _board_tables(boards: Sequence[Board], kind: str) -> tuple[Columns, list[list[Row]]]:
+    several, rows = len(boards) > 1, []
+    for each in boards:
+        tell(Note(f"{each.name}: " * several + note.text, note.warning) for note in each.notes)
+        own = each.rows if kind == "board" else each.variance or []
+        rows += [row | {"board": each.name} for row in own] if several else own
+    if not rows:
+        raise CtkitError(
+            f"no ranked solver in {boards[0].inputs[0].name} has repeated runs, so there is no "
+            "variance to split. Add runs with other seeds."
+        )
+    columns = BOARD_COLUMNS if kind == "board" else VARIANCE_COLUMNS
+    return {**columns, **({"board": str} if several else {})}, [rows]
 
 
-def _row(result: Result) -> Row:
-    hr = [value or 0.0 for value in result.figures["hr"]]
-    row = {
-        **{figure: result.mean(figure) for figure in result.figures},
-        "rank": None,
-        "solver": result.solver,
-        "hr_sd": statistics.stdev(hr) if len(hr) > 1 else None,
-        "params": result.params,
-        "status": "dnf" if not result.finished else "ranked" if any(hr) else "below_floor",
-        "n": len(hr),
-        "failed": len(result.failed),
-        "seen": len(result.seen),
-    }
-    return {name: row[name] for name in BOARD_COLUMNS}
-
-
-def _merit(row: Row) -> tuple[int, float, float]:
-    ssim = -math.inf if row["ssim"] is None else row["ssim"]
-    return _STATUSES.index(row["status"]), -row["hr"], -ssim
+def _comparison_tables(comparison: Comparison, kind: str) -> tuple[Columns, list[list[Row]]]:
+    places = comparison.side_by_side()
+    if kind == "correlations":
+        return COMPARISON_COLUMNS, [comparison.rows, places]
+    return dict.fromkeys(places[0], float | None) | {"solver": str, "note": str}, [places]

@@ -1,12 +1,15 @@
 """Files that hold a table, one dataset a column: `board`, `tests`, and the rows of `scores`."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ctkit.files.container import File, create_file, write_texts
+from ctkit.errors import CtkitError
+from ctkit.files.container import File, create_file, plain, write_texts
 from ctkit.files.history import Step
 from ctkit.files.streams import Location
 
@@ -17,7 +20,7 @@ Columns = Mapping[str, Any]
 BOARD_COLUMNS: Columns = {
     "rank": int | None,
     "solver": str,
-    "hr": float,
+    "hr": float | None,
     "hr_sd": float | None,
     "ssim": float | None,
     "rmse": float | None,
@@ -25,18 +28,39 @@ BOARD_COLUMNS: Columns = {
     "status": str,
     "hr_raw": float | None,
     "psnr": float | None,
+    **dict.fromkeys(["n", "failed", "seen"], int | None),
+    **dict.fromkeys(["tier", "tier_1pct", "rank_low", "rank_high"], int | None),
+    "seconds": float | None,
+    **dict.fromkeys(["pareto", "pareto_seconds"], bool | None),
+    "runs": int | None,
+    "seed_sd": float | None,
+    "note": str,
+}
+VARIANCE_COLUMNS: Columns = {
+    "source": str,
+    **dict.fromkeys(["variance", "sd", "share"], float | None),
+}
+COMPARISON_COLUMNS: Columns = {
+    "a": str,
+    "b": str,
     "n": int,
-    "failed": int,
-    "seen": int,
+    **dict.fromkeys(["spearman", "kendall", "p_spearman", "p_kendall"], float | None),
+    "moved": str,
+    "note": str,
 }
 TESTS_COLUMNS: Columns = {
     "a": str,
     "b": str,
     "n": int,
-    "mean_diff": float,
+    "mean_diff": float | None,
     **dict.fromkeys(["ci_low", "ci_high", "dz", "p_t", "p_wilcoxon", "p_holm"], float | None),
     "note": str,
+    "verdict": str,
+    "p_wilcoxon_holm": float | None,
+    **dict.fromkeys(["tier", "tier_1pct"], int | None),
 }
+MOST_ROWS = 20_000_000
+_BLOCK_ROWS = 1 << 16
 # HDF5 has no boolean that MATLAB and Julia both read.
 _STORED_AS = {bool: np.uint8, int: np.int64}
 
@@ -59,18 +83,44 @@ def write_table(
                 h5[name] = np.array(values, dtype=_STORED_AS.get(of_type, np.float64))
 
 
+def read_columns(file: File, columns: Columns) -> dict[str, NDArray]:
+    """Text as objects, `bool` as itself, and other numbers as floats, with NaN for None."""
+    with file.reading():
+        if (length := len(file.dataset(next(iter(columns)), [None]))) > MOST_ROWS:
+            raise CtkitError(
+                f"{file.name} has {length:,} rows, and the limit is {MOST_ROWS:,}. Score fewer "
+                "entries in one file."
+            )
+        return {name: _column(file, name, of_type, length) for name, of_type in columns.items()}
+
+
 def read_table(file: File, columns: Columns) -> list[Row]:
     with file.reading():
-        length = len(file.dataset(next(iter(columns)), [None]))
-        values = [_column(file, name, of_type, length) for name, of_type in columns.items()]
+        stored = read_columns(file, columns)
+        values = [_cells(stored[name].tolist(), of_type) for name, of_type in columns.items()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
-def _column(file: File, name: str, of_type: Any, length: int) -> list[Any]:
+def _column(file: File, name: str, of_type: Any, length: int) -> NDArray:
+    dataset = file.dataset(name, [length])
     if of_type is str:
-        return file.texts(name, length)
-    convert, *optional = get_args(of_type) or [of_type]
-    values = file.dataset(name, [length])[()].tolist()
-    if not optional and any(map(math.isnan, values)):
+        texts = np.empty(length, dtype=object)
+        for start in range(0, length, _BLOCK_ROWS):
+            # Names and hashes repeat on many rows, and are kept once.
+            block = dataset[start : start + _BLOCK_ROWS].tolist()
+            decoded = {item: sys.intern(str(plain(item))) for item in set(block)}
+            texts[start : start + _BLOCK_ROWS] = list(map(decoded.__getitem__, block))
+        return texts
+    if dataset.dtype.kind not in "biuf":
+        raise file.damaged(f"/{name} holds no numbers")
+    values = dataset[()].astype(np.float64)
+    if not get_args(of_type) and np.isnan(values).any():
         raise file.damaged(f"/{name} holds NaN")
+    return values.astype(bool) if of_type is bool else values
+
+
+def _cells(values: list[Any], of_type: Any) -> list[Any]:
+    if of_type is str:
+        return values
+    convert = (get_args(of_type) or [of_type])[0]
     return [None if math.isnan(value) else convert(value) for value in values]

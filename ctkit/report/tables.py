@@ -21,8 +21,10 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
+    "`": r"\textasciigrave{}",
 }
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# With Unicode's line breaks, and the marks that would turn the rest of a line around.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def format_table(rows: Sequence[Row], style: str = "table") -> str:
@@ -86,9 +88,8 @@ def _markdown(columns: list[str], cells: list[list[Any]]) -> str:
 
 def _latex(columns: list[str], cells: list[list[Any]]) -> str:
     def line(row: Sequence[Any]) -> str:
-        return (
-            " & ".join(_rounded(value).translate(str.maketrans(_LATEX)) for value in row) + r" \\"
-        )
+        text = " & ".join(_rounded(value).translate(str.maketrans(_LATEX)) for value in row)
+        return re.sub("-(?=-)", "-{}", text) + r" \\"  # two hyphens would be set as a dash
 
     sides = "".join("r" if right else "l" for right in _numeric(columns, cells))
     head = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", line(columns), r"\hline"]
