@@ -11,6 +11,7 @@ class Kind(StrEnum):
     BREAST = "breast"
     ELLIPSES = "ellipses"
     SHEPP_LOGAN = "shepp-logan"
+    TORSO = "torso"
 
 
 @command(
@@ -24,7 +25,7 @@ class Kind(StrEnum):
     },
 )
 def phantom(
-    kind: Annotated[Kind, Argument(metavar="KIND", help="breast, ellipses or shepp-logan.")],
+    kind: Annotated[Kind, Argument(metavar="KIND", help="breast, ellipses, shepp-logan or torso.")],
     count: Annotated[int, Option("-n", "--count", metavar="N", min=1, help="How many.")] = 1,
     size: Annotated[int, Option(metavar="S", min=4, max=8192, help="Pixels a side.")] = 512,
     seed: Seed = 0,
@@ -35,7 +36,9 @@ def phantom(
 
     breast follows the DL-Sparse-View challenge: fat, glandular tissue, skin and specks, in a field
     of 180 mm. ellipses is a body with random inserts. shepp-logan is the same head every time.
-    These two have no size of their own, and fill the field of the geometry they are projected on.
+    torso is a chest with bone, lung and a few faint lesions, whose mask the file holds. These three
+    have no size of their own, and fill the field of the geometry they are projected on: the torso
+    is life-size on mayo.
     """
     from ctkit.simulate.phantoms import phantom
 

@@ -13,7 +13,7 @@ from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.progress import progress
 from ctkit.seeds import random_for
-from ctkit.simulate.strengths import Quantity, Strength, recorded
+from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def simulate_noise(
     given = {"i0": i0, "dose_fraction": dose_fraction, "electronic_noise": electronic_noise}
     with Scans(scans) as source:
         # A second pass with the same seed must not repeat the first one's draws.
-        passes = sum(step.get("operation") == "simulate-noise" for step in source.history)
+        passes = earlier_passes(source, "simulate-noise")
         strengths = {
             name: NOISE[name].for_cases(strength, source, seed, passes)
             for name, strength in given.items()

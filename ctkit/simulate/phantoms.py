@@ -1,7 +1,6 @@
 """Made-up objects, in 1/mm."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +14,13 @@ from ctkit.files.writers import write_images
 from ctkit.geometry import checked_count
 from ctkit.progress import progress
 from ctkit.seeds import random_for
+from ctkit.simulate.lesions import add_lesions
+from ctkit.simulate.shapes import Ellipse, grid
+from ctkit.simulate.torso import TORSO_FIELD_MM, torso
 
 FIELD_MM = 180.0
 _ADIPOSE, _GLANDULAR = 0.0194, 0.0233
 _SIGMA_OF_ONE_PIXEL_FWHM = 0.4247
-
-
-class Ellipse(NamedTuple):
-    """Lengths are in half-widths of the image."""
-
-    value: float
-    a: float
-    b: float
-    x: float
-    y: float
-    tilt_deg: float
 
 
 # Shepp and Logan (IEEE Trans. Nucl. Sci. 21(3), 1974), with Toft's higher contrast.
@@ -47,23 +38,8 @@ _SHEPP_LOGAN = (
 )
 
 
-def _grid(size: int) -> tuple[NDArray, NDArray]:
-    steps = (np.arange(size) - (size - 1) / 2) * 2 / size
-    return steps[None, :], -steps[:, None]
-
-
 def _draw(ellipses: Iterable[Ellipse], size: int) -> NDArray:
-    """A pixel on an edge gets the share that lies inside, judged by its distance to the edge."""
-    x, y = _grid(size)
-    image = np.zeros((size, size))
-    for e in ellipses:
-        cos, sin = np.cos(np.deg2rad(e.tilt_deg)), np.sin(np.deg2rad(e.tilt_deg))
-        u = ((x - e.x) * cos + (y - e.y) * sin) / e.a
-        v = ((y - e.y) * cos - (x - e.x) * sin) / e.b
-        radius = np.sqrt(u * u + v * v) + 1e-12
-        slope = np.sqrt((u / e.a) ** 2 + (v / e.b) ** 2) / radius + 1e-12
-        image += e.value * np.clip(0.5 + (1 - radius) / slope * size / 2, 0, 1)
-    return np.maximum(image, 0)
+    return np.maximum(sum(ellipse.value * ellipse.shares(size) for ellipse in ellipses), 0)
 
 
 def shepp_logan(size: int, _random: np.random.Generator) -> NDArray:
@@ -88,7 +64,7 @@ def breast(size: int, random: np.random.Generator) -> NDArray:
 
     Its texture's parameters and skin thickness are unpublished; those used here are stand-ins.
     """
-    radius_mm = np.hypot(*_grid(size)) * FIELD_MM / 2
+    radius_mm = np.hypot(*grid(size)) * FIELD_MM / 2
     frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size))
     frequency[0, 0] = np.inf
     spectrum = np.fft.rfft2(random.standard_normal((size, size))) * frequency**-1.5
@@ -106,7 +82,17 @@ PHANTOMS: dict[str, Callable[[int, np.random.Generator], NDArray]] = {
     "breast": breast,
     "ellipses": ellipses,
     "shepp-logan": shepp_logan,
+    "torso": torso,
 }
+
+
+def _add_faint_lesions(batch: ImageBatch, pixel_mm: float, seed: int) -> None:
+    """Two to four in each case, of 8 to 20 mm, 20 to 60 HU lighter or denser than the tissue."""
+    randoms = [random_for(seed, "phantom lesions", case) for case in batch.case_id]
+    drawn = [
+        (r.integers(2, 5), r.choice([-1, 1]) * r.uniform(20, 60), r.uniform(8, 20)) for r in randoms
+    ]
+    add_lesions(batch, pixel_mm, randoms, *np.array(drawn).T)
 
 
 def phantom(
@@ -123,15 +109,17 @@ def phantom(
         raise CtkitError(f"there is no phantom '{kind}'. {suggest(kind, PHANTOMS)}")
     count, size = checked_count("count", count), checked_count("size", size)
     step = Step("phantom", settings={"kind": kind, "count": count, "size": size}, seed=seed)
+    pixel_mm = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
     with (
-        write_images(
-            output, step, pixel_mm=FIELD_MM / size, window=window or DEFAULT_WINDOW
-        ) as out,
+        write_images(output, step, pixel_mm=pixel_mm, window=window or DEFAULT_WINDOW) as out,
         progress("phantom", count) as bar,
     ):
         out.h5.attrs["free_scale"] = int(kind != "breast")
         for first in range(0, count, BATCH):
             ids = [f"{kind}{size}-s{seed}-{i:05d}" for i in range(first, min(first + BATCH, count))]
             images = [PHANTOMS[kind](size, random_for(seed, "phantom", case)) for case in ids]
-            out.append(ImageBatch(case_id=ids, group_id=ids, image=np.array(images)))
+            batch = ImageBatch(case_id=ids, group_id=ids, image=np.array(images))
+            if kind == "torso":
+                _add_faint_lesions(batch, pixel_mm, seed)
+            out.append(batch)
             bar.update(len(ids))

@@ -24,25 +24,36 @@ class Quantity:
     most: float
     logarithmic: bool = False
     whole: bool = False
+    step: float = 0  # a range then holds only LOW, LOW + step, ...
 
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
-    def for_cases(self, strength: Strength, source: CaseFile, *seed: int) -> NDArray:
-        """One value for each case of the file. A draw depends on `seed` and the case's id alone."""
+    def for_cases(
+        self, strength: Strength, source: CaseFile, seed: int, passes: int = 0
+    ) -> NDArray:
+        """One value for each case of the file. A draw depends on the seed and the case's id alone.
+
+        `passes` counts the earlier runs of the same command, whose draws must not be repeated.
+        """
         if isinstance(strength, str) and strength.startswith("@"):
             return self._stored(strength[1:], source)
         low, high = self._ends(strength)
         if low == high:
             return np.full(len(source), low)
-        shares = [random_for(seed[0], self.name, *seed[1:], id).random() for id in source.case_ids]
+        shares = [random_for(seed, self.name, passes, case).random() for case in source.case_ids]
         return self.spread(low, high, np.array(shares))
+
+    def check(self, strength: Strength) -> None:
+        """What can be judged without a file."""
+        if not str(strength).startswith("@"):
+            self._ends(strength)
 
     def spread(self, low: float, high: float, shares: NDArray) -> NDArray:
         """Shares in [0, 1) laid evenly over a range."""
-        if self.whole:
-            return np.floor(low + shares * (high + 1 - low))
+        if step := self.step or self.whole:
+            return low + step * np.floor(shares * ((high - low) // step + 1))
         return low * (high / low) ** shares if self.logarithmic else low + shares * (high - low)
 
     def _ends(self, strength: Strength) -> tuple[float, float]:
@@ -91,3 +102,7 @@ def recorded(**strengths: Strength | None) -> dict[str, Strength]:
         name: value if np.ndim(value) or {":", "@"} & set(str(value)) else float(value)  # type: ignore[arg-type]
         for name, value in given.items()
     }
+
+
+def earlier_passes(source: CaseFile, operation: str) -> int:
+    return sum(step.get("operation") == operation for step in source.history)

@@ -1,0 +1,42 @@
+from typing import Annotated
+
+from typer import Option
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._options import ImagesInput, Output, Seed
+
+
+@command(
+    "insert-lesions",
+    Section.DATA,
+    {
+        "Three faint lesions in each slice": "ctkit insert-lesions slices.h5 -o diseased.h5",
+        "Lesions that differ from case to case, scanned": (
+            "ctkit insert-lesions slices.h5 --count 1:4 --contrast 20:80 --diameter 5:15"
+            " | ctkit project --geometry mayo --oversample 2 -o scans.h5"
+        ),
+    },
+)
+def insert_lesions(
+    images: ImagesInput = None,
+    count: Annotated[
+        str, Option("-n", "--count", metavar="N", help="Lesions in each image.")
+    ] = "3",
+    contrast: Annotated[
+        str, Option(metavar="HU", help="What a lesion adds; 1000 HU are 0.02 /mm.")
+    ] = "-40",
+    diameter: Annotated[str, Option(metavar="MM", help="A lesion's diameter.")] = "10",
+    seed: Seed = 0,
+    output: Output = None,
+) -> None:
+    """Put round lesions into images.
+
+    They go to random places in the soft tissue, clear of air, lung, bone and one another. The file
+    holds their mask, from which score tells how much of their contrast each solver keeps.
+
+    Each value may be a range LOW:HIGH, drawn for each case from the seed and its id, or @NAME for
+    the values in /per_case/NAME.
+    """
+    from ctkit.simulate.lesions import insert_lesions
+
+    insert_lesions(images, output, count=count, contrast=contrast, diameter=diameter, seed=seed)

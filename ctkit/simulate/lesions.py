@@ -1,0 +1,141 @@
+"""Round lesions of low contrast, put into the soft tissue of any image."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ctkit.errors import CtkitError
+from ctkit.files.cases import ImageBatch, Images
+from ctkit.files.history import Step
+from ctkit.files.per_case import LESION_MASK, still_true
+from ctkit.files.streams import Location
+from ctkit.files.writers import write_images
+from ctkit.importers.units import WATER_PER_MM
+from ctkit.progress import progress
+from ctkit.seeds import random_for
+from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
+
+log = logging.getLogger(__name__)
+
+_MOST_LESIONS = 255  # the mask is of uint8
+_TISSUE_SPREAD = 0.25  # takes in fat and glands, and leaves out lung and compact bone
+_CLEARANCE = 3  # pixels of tissue around a lesion, against which its contrast is measured
+_SAMPLES = 8  # a side, in each pixel
+_QUANTITIES = (
+    Quantity("count", 0, _MOST_LESIONS, whole=True),
+    Quantity("contrast", -1000, 3000),
+    Quantity("diameter", 1e-6, 1e3),
+)
+
+
+def soft_tissue(image: NDArray) -> NDArray:
+    """The pixels near the image's commonest matter: the median value, weighted by attenuation."""
+    smooth = ndimage.median_filter(image, 3)
+    matter = np.sort(smooth[smooth > 0], axis=None).astype(np.float64)
+    if not matter.size:
+        return np.zeros(image.shape, bool)
+    usual = matter[np.searchsorted(matter.cumsum(), matter.sum() / 2)]
+    return np.abs(smooth - usual) <= _TISSUE_SPREAD * usual
+
+
+def add_lesions(
+    batch: ImageBatch,
+    pixel_mm: float,
+    randoms: Sequence[np.random.Generator],
+    count: NDArray,
+    contrast_hu: NDArray,
+    diameter_mm: NDArray,
+) -> NDArray:
+    """Put lesions into a batch, beside those that it has. Returns how many fitted in each case."""
+    masks = batch.per_case.get(LESION_MASK, np.zeros(batch.image.shape)).astype(np.uint8)
+    if masks.shape != batch.image.shape:
+        raise CtkitError(f"/per_case/{LESION_MASK} does not have the images' shape. Remove it.")
+    added = np.zeros(len(batch), np.int64)
+    for case, (image, mask, random) in enumerate(zip(batch.image, masks, randoms, strict=True)):
+        radius, tissue = diameter_mm[case] / pixel_mm / 2, soft_tissue(image)
+        for _ in range(min(int(count[case]), _MOST_LESIONS - int(mask.max()))):
+            room = ndimage.distance_transform_edt(np.pad(tissue & (mask == 0), 1))[1:-1, 1:-1]
+            if not len(places := np.argwhere(room > radius + _CLEARANCE)):
+                break
+            near, shares = _disc(random.choice(places), radius, random)
+            change = shares * contrast_hu[case] / 1000 * WATER_PER_MM
+            image[near] += np.maximum(change, -np.maximum(image[near], 0))  # not below vacuum
+            mask[near][shares >= min(0.5, shares.max())] = mask.max() + 1
+            added[case] += 1
+    batch.per_case |= {
+        LESION_MASK: masks,
+        "lesion_count": np.array([np.count_nonzero(np.unique(mask)) for mask in masks]),
+        "lesion_hu": contrast_hu,
+        "lesion_mm": diameter_mm,
+    }
+    return added
+
+
+def _disc(pixel: NDArray, radius: float, random: np.random.Generator) -> tuple[tuple, NDArray]:
+    """A patch around the pixel, and the share of each of its pixels that the disc covers."""
+    reach = int(radius) + 1
+    side = 2 * reach + 1
+    steps = (np.arange(side * _SAMPLES) + 0.5) / _SAMPLES - side / 2
+    down, right = random.uniform(-0.5, 0.5, 2)
+    inside = np.clip(
+        0.5 + (radius - np.hypot(steps[:, None] - down, steps - right)) * _SAMPLES, 0, 1
+    )
+    shares = inside.reshape(side, _SAMPLES, side, _SAMPLES).mean(axis=(1, 3))
+    if radius < 1:  # too few samples fall inside to add up to its area
+        shares *= np.pi * radius**2 / max(shares.sum(), 1e-30)
+    return tuple(slice(middle - reach, middle + reach + 1) for middle in pixel), shares
+
+
+def insert_lesions(
+    images: Location,
+    output: Location,
+    *,
+    count: Strength = 3,
+    contrast: Strength = -40,
+    diameter: Strength = 10,
+    seed: int = 0,
+) -> None:
+    """Write the images with `count` lesions each, of `contrast` HU and `diameter` mm."""
+    given = {"count": count, "contrast": contrast, "diameter": diameter}
+    with Images(images) as source:
+        passes = earlier_passes(source, "insert-lesions")
+        wanted = np.array([q.for_cases(given[q.name], source, seed, passes) for q in _QUANTITIES])
+        if (smallest := wanted[2].min()) < source.pixel_mm:
+            log.warning(
+                f"lesions of {smallest:.3g} mm are smaller than a pixel of {source.name} "
+                f"({source.pixel_mm:.3g} mm), so they show less than their contrast."
+            )
+        step = Step("insert-lesions", [source], recorded(**given), seed)
+        carried = still_true(source.per_case_names, same_sinogram=False)
+        added = np.zeros(len(source), np.int64)
+        with (
+            write_images(output, step, pixel_mm=source.pixel_mm, window=source.window) as out,
+            progress("lesions", len(source)) as bar,
+        ):
+            out.h5.attrs["free_scale"] = int(source.free_scale)
+            for indices in source.index_batches():
+                batch = source.read(indices)
+                batch.per_case = {name: batch.per_case[name] for name in carried}
+                randoms = [random_for(seed, "lesions", passes, case) for case in batch.case_id]
+                try:
+                    added[indices] = add_lesions(
+                        batch, source.pixel_mm, randoms, *wanted[:, indices]
+                    )
+                except CtkitError as error:
+                    raise CtkitError(f"{source.name}: {error}") from None
+                out.append(batch)
+                bar.update(len(batch))
+            if wanted[0].any() and not added.any():
+                raise CtkitError(
+                    f"no image of {source.name} has room for such a lesion in its soft tissue. "
+                    f"They are {source.size * source.pixel_mm:.4g} mm wide. Give a smaller "
+                    "--diameter."
+                )
+    if short := int((added < wanted[0]).sum()):
+        log.warning(
+            f"{short} of {len(added)} images had room for fewer lesions than asked: see "
+            "/per_case/lesion_count."
+        )
