@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
 from ctkit.files.cases import CaseFile, Scans, Window, checked_window
 from ctkit.files.hashes import measurement_hash
+from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     id: str
     group: str
@@ -26,6 +28,15 @@ class Case:
 
     def sinogram(self) -> NDArray:
         return self.scans.sinograms([self.index])[0]
+
+    def lesions(self) -> NDArray | None:
+        """The labels of the lesions in the field of view, where the scans have any."""
+        if LESION_MASK not in self.scans.per_case_names:
+            return None
+        labels = self.scans.per_case(LESION_MASK, [self.index])[0]
+        if labels.shape != self.mask.shape:
+            raise self.scans.damaged(f"/per_case/{LESION_MASK} is not of the images' size")
+        return np.where(self.mask, labels, 0)
 
     @cached_property
     def measurement_hash(self) -> str:
@@ -66,3 +77,15 @@ def common_window(files: Sequence[CaseFile], override: Window | None) -> Window:
                 f"{list(other.window)}. Choose one with --window."
             )
     return first.window
+
+
+def scalar_values(files: Sequence[Scans]) -> dict[str, dict[str, float]]:
+    """What the scans hold as one number a case, such as the dose: by name, then by case."""
+    found: dict[str, dict[str, float]] = {}
+    for scans in files:
+        for name in scans.per_case_names:
+            dataset = scans.dataset(f"per_case/{name}")
+            if dataset.ndim == 1 and dataset.dtype.kind in "fiub":
+                values = scans.per_case(name).astype(float).tolist()
+                found.setdefault(name, {}).update(zip(scans.case_ids, values, strict=True))
+    return found

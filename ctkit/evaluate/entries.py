@@ -1,62 +1,99 @@
 """An entry: the reconstructions that go by one name, joined to the cases of the scans."""
 
+import contextlib
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.cases import Case
-from ctkit.evaluate.sources import Slot, Source
+from ctkit.evaluate.sources import ImagesSource, open_sources
+from ctkit.evaluate.submission import Slot, Source, reason_of, stem_of, storable
+from ctkit.files.history import Input
+from ctkit.files.streams import Location, display_name
 
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Invalid:
+    """An entry that cannot be scored."""
+
+    name: str
+    path: str
+    reason: str
+    inputs: list[Input] = field(default_factory=list)
+
+
 class Entry:
-    def __init__(self, name: str, sources: Sequence[Source], cases: Sequence[Case]) -> None:
-        self.name = name
-        runs = [source.run for source in sources]
-        self.finished = all(run.finished for run in runs)
-        self.params = max((run.params for run in runs if run.params is not None), default=None)
-        self.trained_on = frozenset[str]().union(*(run.trained_on for run in runs))
-        self._held: dict[str, tuple[Source, Slot]] = {}
-        for source in sources:
-            self._add(source, cases)
-        if len({str(run.recipe) for run in runs}) > 1:
-            log.warning(
-                f"{some([source.name for source in sources])} count as one entry, '{name}', "
-                "though their solvers or parameters differ. 'ctkit reconstruct --name' parts them."
+    def __init__(self, source: Source, cases: Sequence[Case], order: str = "auto") -> None:
+        self.cases, self.sources, self.run = cases, [source], source.run
+        self.name, self.path = storable(source.run.name), source.name
+        self.inputs: list[Input] = []
+        slots, self.joined = source.join(cases, order)
+        self._held = {case: (source, slot) for case, slot in slots.items()}
+        _check_fit(source, slots, [case for case in cases if case.id in slots])
+        if all(slot.measurement_hash is None for slot in slots.values()):
+            how = self.joined if self.joined.endswith("id") else f"{self.joined}, as it has no ids"
+            log.info(
+                f"{source.name} is an outside entry, joined {how}. Its measurements cannot be "
+                "verified."
             )
 
-    def _add(self, source: Source, cases: Sequence[Case]) -> None:
-        slots = source.join(cases)
-        held = [case for case in cases if case.id in slots]
-        _check_fit(source, slots, held)
-        if clash := [case.id for case in held if case.id in self._held]:
-            raise CtkitError(
-                f"{self._held[clash[0]][0].name} and {source.name} are both named '{self.name}' "
-                f"and both hold {some(clash, 3)}. Give each its own name with "
-                "'ctkit reconstruct --name'; an outside file is named by its stem."
+    def can_take(self, other: "Entry") -> bool:
+        """Whether the two could be shards of one run."""
+        own = all(isinstance(source, ImagesSource) for source in (*self.sources, *other.sources))
+        return own and self.name == other.name and self._held.keys().isdisjoint(other._held)
+
+    def take(self, other: "Entry") -> None:
+        first, second = self.run, other.run
+        if first.recipe != second.recipe:
+            log.warning(
+                f"{self.path} and {other.path} count as one entry, '{self.name}', though their "
+                "solvers or parameters differ. 'ctkit reconstruct --name' parts them."
             )
-        self._held |= {case: (source, slot) for case, slot in slots.items()}
+        self.run = replace(
+            first,
+            finished=first.finished and second.finished,
+            params=max((r.params for r in (first, second) if r.params is not None), default=None),
+            trained_on=first.trained_on | second.trained_on,
+        )
+        self._held |= other._held
+        self.sources += other.sources
+        self.inputs += other.inputs
+
+    def in_file_order(self) -> list[Case]:
+        """The cases that it holds, in the order in which a compressed file is quickest to read."""
+        held = [case for case in self.cases if case.id in self._held]
+        return sorted(held, key=lambda case: self._held[case.id][1].index)
 
     def slot(self, case: Case) -> Slot | None:
         return self._held[case.id][1] if case.id in self._held else None
 
     def image(self, case: Case) -> NDArray:
         source, slot = self._held[case.id]
+        source.check_size(slot.index, case)
         return source.image(slot.index)
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
 
 
 def _check_fit(source: Source, slots: dict[str, Slot], cases: Sequence[Case]) -> None:
+    faults = []
     for case in cases:
-        if source.shape != case.mask.shape:
-            raise CtkitError(
-                f"{source.name} has images of {source.shape} pixels, and {case.scans.name} of "
-                f"{case.mask.shape}. Reconstruct on the grid of the scans."
-            )
-    stated = [(case, slots[case.id].measurement_hash) for case in cases]
-    if other := [case for case, known in stated if known not in (None, case.measurement_hash)]:
+        try:
+            source.check_size(slots[case.id].index, case)
+        except CtkitError as error:
+            faults.append(str(error))
+    if len(faults) == len(cases):
+        raise CtkitError(faults[0])
+    stated = [(case, known) for case in cases if (known := slots[case.id].measurement_hash)]
+    if other := [case for case, known in stated if known != case.measurement_hash]:
         raise CtkitError(
             f"{source.name} was made from other measurements than those in {other[0].scans.name}: "
             f"{some([case.id for case in other], 3)}. Give --scans the very file that the solver "
@@ -65,7 +102,89 @@ def _check_fit(source: Source, slots: dict[str, Slot], cases: Sequence[Case]) ->
 
 
 def gather_entries(sources: Sequence[Source], cases: Sequence[Case]) -> list[Entry]:
-    by_name: dict[str, list[Source]] = {}
-    for source in sources:
-        by_name.setdefault(source.run.name, []).append(source)
-    return [Entry(name, parts, cases) for name, parts in by_name.items()]
+    """A source that cannot be joined is an error here."""
+    entries = _with_shards_joined([Entry(source, cases) for source in sources])
+    _tell_apart(entries, [])
+    return entries
+
+
+def open_entries(
+    locations: Sequence[Location],
+    cases: Sequence[Case],
+    stack: contextlib.ExitStack,
+    order: str = "auto",
+) -> tuple[list[Entry], list[Invalid]]:
+    """Whatever is wrong with one file or folder makes only that one invalid."""
+    entries, invalid = [], []
+    for location in {display_name(each): each for each in locations}.values():
+        path, inputs = display_name(location), list[Input]()
+        try:
+            with contextlib.ExitStack() as own:
+                sources = open_sources(location, own)
+                inputs = [source.record() for source in sources]
+                entry = _one_entry(path, [Entry(source, cases, order) for source in sources])
+                entry.path, entry.inputs = path, inputs
+                entries.append(entry)
+                stack.push(own.pop_all())
+        except UsageError:
+            raise
+        except Exception as error:  # a stranger's file may break its reader in any way
+            name = storable(stem_of(location))
+            invalid.append(Invalid(name, path, reason_of(error, path), inputs))
+    entries = _with_shards_joined(entries)
+    _tell_apart(entries, invalid)
+    return entries, invalid
+
+
+def _one_entry(folder: str, parts: Sequence[Entry]) -> Entry:
+    entry, *others = parts
+    for other in others:
+        if not entry.can_take(other):
+            raise CtkitError(
+                f"{other.path} repeats cases of another file in {folder}, and a folder is one "
+                f"entry. To score each file as its own, name them: {folder.rstrip('/')}/*"
+            )
+        entry.take(other)
+    return entry
+
+
+def _run_key(entry: Entry) -> tuple[str, int | None, int | None]:
+    return entry.run.recipe, entry.run.seed, entry.run.train_seed
+
+
+def _with_shards_joined(entries: list[Entry]) -> list[Entry]:
+    """Shards of one run first, so that those of two runs with one name are not mixed."""
+    for same_run in (True, False):
+        kept: list[Entry] = []
+        for entry in entries:
+            hosts = (e for e in kept if not same_run or _run_key(e) == _run_key(entry))
+            if host := next((host for host in hosts if host.can_take(entry)), None):
+                host.take(entry)
+            else:
+                kept.append(entry)
+        entries = kept
+    return entries
+
+
+def _tell_apart(entries: Sequence[Entry], invalid: Sequence[Invalid]) -> None:
+    """Only runs of one solver with different seeds keep one name. Others go by their files."""
+    by_name: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_name[entry.name].append(entry)
+    renamed: list[Entry | Invalid] = []
+    for name, namesakes in by_name.items():
+        recipes, runs = {e.run.recipe for e in namesakes}, set(map(_run_key, namesakes))
+        if len(namesakes) > 1 and (len(recipes) > 1 or len(runs) < len(namesakes)):
+            renamed += namesakes
+            log.warning(
+                f"{some([entry.path for entry in namesakes])} are all named '{name}', so each "
+                "goes by its file. 'ctkit reconstruct --name' gives a run its own name."
+            )
+    taken = {*by_name}
+    stems = Counter(stem_of(each.path) for each in (*renamed, *invalid))
+    for each in (*renamed, *invalid):
+        stem = each.name if isinstance(each, Invalid) else storable(stem_of(each.path))
+        each.name = stem if stems[stem] <= 1 and stem not in taken else storable(each.path)
+        while each.name in taken:
+            each.name += "'"
+        taken.add(each.name)

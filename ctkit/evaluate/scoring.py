@@ -1,39 +1,42 @@
-"""`score`: every entry against the truth and the baseline, one case in memory at a time."""
+"""`score`: every entry against the truth and the baseline, a few cases in memory at a time."""
 
-import contextlib
 import logging
 import math
-import tempfile
+from collections.abc import Sequence
 
-from ctkit.errors import UsageError, some, suggest
-from ctkit.evaluate.cases import Case, common_window, list_cases, open_scans
-from ctkit.evaluate.entries import Entry, gather_entries
-from ctkit.evaluate.failures import FAILURES, GROUP_FAILED, WORST
-from ctkit.evaluate.metric import (
-    METRIC_VERSION,
-    Calibration,
-    Calibrator,
-    calibrated_pair,
-    headroom,
-    is_finite,
-    pixels,
-    rmse,
-)
+from ctkit.errors import CtkitError, UsageError, some, suggest
+from ctkit.evaluate.batch import Batch, UnmetError, open_batch
+from ctkit.evaluate.cases import Case, scalar_values
+from ctkit.evaluate.diagnosis import diagnose
+from ctkit.evaluate.entries import Entry, Invalid
+from ctkit.evaluate.figures import failed_figures, sound_figures
+from ctkit.evaluate.metric import METRIC_VERSION
+from ctkit.evaluate.receiving import Received
 from ctkit.evaluate.reference import Reference
-from ctkit.evaluate.similarity import psnr, ssim
-from ctkit.evaluate.sources import open_source
+from ctkit.evaluate.requirements import parse_requirement, shortfalls
+from ctkit.evaluate.spool import Spool
 from ctkit.files.cases import Window
+from ctkit.files.container import check_hdf5_name
 from ctkit.files.hashes import group_hash
 from ctkit.files.history import Step
-from ctkit.files.scores import SCORE_COLUMNS, write_scores
-from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
+from ctkit.files.scores import (
+    ENTRY_COLUMNS,
+    FIGURE_COLUMNS,
+    INVALID,
+    OPTIONAL_COLUMNS,
+    SCORE_COLUMNS,
+    empty_cells,
+    write_scores,
+)
+from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import Row
 from ctkit.progress import progress
 
 log = logging.getLogger(__name__)
 
 CALIBRATIONS = ("group", "none")
-_FAILED = {**WORST, "gain": None, "offset": None, "rmse_uncalibrated": math.inf}
+_PRINTED = [*SCORE_COLUMNS, *FIGURE_COLUMNS, *ENTRY_COLUMNS]
+_OF_THE_RUN = ("method", "recipe", "family", "physics", "prior", "seed", "train_seed", "params")
 
 
 def score(
@@ -43,117 +46,139 @@ def score(
     scans: Locations,
     calibration: str = "group",
     window: Window | None = None,
+    order: str = "auto",
+    residual: bool = True,
+    strict: bool = False,
+    require: str | Sequence[str] = (),
     threads: int | None = None,
 ) -> list[Row]:
-    """A row for each entry and case. A `scores` file is written only if `output` is given."""
-    recon_files, scan_files = as_list(reconstructions), as_list(scans)
+    """A row for each entry and case. A `scores` file is written only if `output` is given.
+
+    An entry that cannot be scored has the status `invalid`, and is an error only if all are. What
+    `strict` and `require` find is raised as UnmetError, once the file is written.
+    """
     if calibration not in CALIBRATIONS:
         raise UsageError(f"no calibration '{calibration}'. {suggest(calibration, CALIBRATIONS)}")
-    if not recon_files or not scan_files:
-        raise UsageError("score needs at least one reconstruction and one file of scans.")
-    check_one_pipe([*scan_files, *recon_files])
+    requirements = list(map(parse_requirement, [require] if isinstance(require, str) else require))
     if output is not None:
-        check_output(output, [*scan_files, *recon_files])
+        check_hdf5_name(output)
+        check_output(output, [*as_list(scans), *as_list(reconstructions)])
 
-    with contextlib.ExitStack() as stack:
-        files = open_scans(scan_files, stack)
-        for file in files:
-            file.require_truth("scoring")
-        cases, window = list_cases(files), common_window(files, window)
-        sources = [open_source(location, stack) for location in recon_files]
-        entries = gather_entries(sources, cases)
-        scratch = stack.enter_context(tempfile.TemporaryFile())
-        reference = Reference(cases, window, calibration != "none", scratch, threads)
-        rows = [row for entry in entries for row in score_entry(entry, reference)]
+    with (
+        open_batch(reconstructions, scans, window, order, need_truth=True) as batch,
+        Spool() as kept,
+    ):
+        if not batch.entries:
+            raise _nothing_scored(batch.invalid)
+        reference = Reference(batch.cases, batch.window, calibration != "none", kept, threads)
+        rows = _score_batch(batch, reference, residual)
         if output is not None:
             settings = {
                 "metric_version": METRIC_VERSION,
                 "baseline": "fbp-hann",
                 "mask": "field-of-view",
                 "calibration": calibration,
-                "window": window,
+                "window": batch.window,
             }
-            step = Step("score", [*files, *(source.record() for source in sources)], settings)
-            write_scores(output, step, rows, settings, reference.data_range)
-    return [{name: row[name] for name in SCORE_COLUMNS} for row in rows]
+            everyone: list[Entry | Invalid] = [*batch.entries, *batch.invalid]
+            inputs = [file for each in everyone for file in each.inputs]
+            step = Step("score", [*batch.files, *inputs], settings)
+            per_case = scalar_values(batch.files)
+            write_scores(output, step, rows, settings, reference.data_range, per_case)
+    rows = [{name: row[name] for name in _PRINTED} for row in rows]
+    if unmet := shortfalls(rows, requirements, strict):
+        raise UnmetError(f"{'; '.join(unmet)}.", rows)
+    return rows
 
 
-def score_entry(entry: Entry, reference: Reference) -> list[Row]:
-    """The rows of one entry, with the cases' hashes. They depend on no other entry."""
-    cases, fits = reference.cases, Calibrator(reference.window)
-    rows = []
-    with progress("score", 2 * len(cases), unit="step") as bar:
-        statuses = []
-        for case in cases:
-            statuses.append(_inspect(entry, case, fits))
-            bar.update()
-        # The others of the group fail too: calibrated without the hard case, they could gain.
-        broken = {case.group for case, ok in zip(cases, statuses, strict=True) if ok != "ok"}
-        for case, status in zip(cases, statuses, strict=True):
-            if case.group in broken:
-                figures = {**_FAILED, "status": GROUP_FAILED if status == "ok" else status}
-            else:
-                fit = fits.fit(case.group) if reference.calibrate else Calibration()
-                figures = {**_figures(entry, case, fit, reference), "status": status}
-            rows.append(_labels(entry, case, reference) | figures)
-            bar.update()
-    finished = entry.finished and "dnf" not in statuses
-    _report(entry.name, rows)
-    return [row | {"finished": finished} for row in rows]
+def _score_batch(batch: Batch, reference: Reference, residual: bool) -> list[Row]:
+    rows: list[Row] = []
+    first_with: dict[str, str] = {}
+    with progress("score", len(batch.entries) * len(batch.cases)) as bar:
+        for received in batch.received():
+            figures = {}
+            for case, own in sound_figures(received, reference, residual):
+                figures[case] = own
+                bar.update()
+            bar.update(len(batch.cases) - len(figures))
+            facts = _facts(received, reference, first_with)
+            own_rows = [
+                _case_labels(case, reference)
+                | facts
+                | _slot_labels(received, case, reference)
+                | (figures.get(case) or failed_figures(case, reference, residual))
+                for case in batch.cases
+            ]
+            _warn_if_seen(received.entry.name, own_rows)
+            rows += own_rows
+    if not rows:
+        raise _nothing_scored(batch.invalid)
+    failed = [
+        _case_labels(case, reference) | failed_figures(case, reference, residual)
+        for case in (batch.cases if batch.invalid else ())
+    ]
+    for each in batch.invalid:
+        log.warning(f"{each.name} is invalid: {each.reason}")
+        facts = {"solver": each.name, "status": INVALID, "reason": each.reason, "finished": True}
+        unknown = {"verified": False, "seen": False, "params": None, "seconds": None}
+        rows += [row | facts | unknown for row in failed]
+    return rows
 
 
-def _inspect(entry: Entry, case: Case, fits: Calibrator) -> str:
-    """The status of a case. A sound one is added to the calibration."""
-    if (slot := entry.slot(case)) is None:
-        return "missing"
-    if not slot.finished:
-        return "dnf"
-    if not is_finite(image := entry.image(case), case.mask):
-        return "non_finite"
-    fits.add(case.group, pixels(image, case.mask), pixels(case.truth(), case.mask))
-    return "ok"
+def _nothing_scored(invalid: Sequence[Invalid]) -> CtkitError:
+    if len(invalid) == 1:
+        return CtkitError(invalid[0].reason)
+    return CtkitError(f"no entry can be scored. {' '.join(each.reason for each in invalid)}")
 
 
-def _figures(entry: Entry, case: Case, fit: Calibration, reference: Reference) -> Row:
-    raw, true = pixels(entry.image(case), case.mask), pixels(case.truth(), case.mask)
-    values, _ = calibrated_pair(raw, fit, *reference.baseline(case))
-    error = rmse(values, true)
-    hr_raw = headroom([error], [reference.rmse_fbp[case.id]])
+def _facts(received: Received, reference: Reference, first_with: dict[str, str]) -> Row:
+    """What holds for the whole entry. `first_with` gathers the first name of each content."""
+    name, run, content = received.entry.name, received.entry.run, received.content_hash
+    if same_as := first_with.get(content, ""):
+        log.warning(f"{name} is identical to {same_as}: the images are the same.")
+    elif content:
+        first_with[content] = name
+    words, hr_if_fixed = diagnose(received, reference)
+    if words:
+        log.warning(
+            f"{name}: its images are likely {words}. With that undone, its hr would be "
+            f"{hr_if_fixed:.4f}. It is scored as it is."
+        )
     return {
-        "hr": max(0.0, hr_raw),
-        "hr_raw": hr_raw,
-        "rmse": error,
-        "ssim": ssim(values, true, case.mask, reference.data_range),
-        "psnr": psnr(error, reference.data_range),
-        "gain": fit.gain,
-        "offset": fit.offset,
-        "rmse_uncalibrated": rmse(raw, true),
+        **{key: getattr(run, key) for key in _OF_THE_RUN},
+        "solver": name,
+        "finished": run.finished and "dnf" not in received.status.values(),
+        "diagnosis": words,
+        "hr_if_fixed": hr_if_fixed,
+        "same_as": same_as,
+        "entry_hash": content,
     }
 
 
-def _labels(entry: Entry, case: Case, reference: Reference) -> Row:
-    slot, truth_hash = entry.slot(case), reference.truth_hash[case.id]
-    timed = slot is not None and slot.seconds is not None and math.isfinite(slot.seconds)
-    return {
-        "solver": entry.name,
+def _case_labels(case: Case, reference: Reference) -> Row:
+    return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
         "group": case.group,
         "rmse_fbp": reference.rmse_fbp[case.id],
-        "verified": slot is not None and slot.measurement_hash is not None,
-        "seen": not entry.trained_on.isdisjoint(
-            [truth_hash, case.measurement_hash, group_hash(case.group)]
-        ),
-        "params": entry.params,
-        "seconds": slot.seconds if slot and timed else None,
         "measurement_hash": case.measurement_hash,
-        "truth_hash": truth_hash,
+        "truth_hash": reference.truth_hash[case.id],
     }
 
 
-def _report(name: str, rows: list[Row]) -> None:
-    for status, cause in FAILURES.items():
-        if failed := [row["case"] for row in rows if row["status"] == status]:
-            log.warning(f"{name}: {cause}: {some(failed, 10)}. These and their patients score 0.")
+def _slot_labels(received: Received, case: Case, reference: Reference) -> Row:
+    slot, trained_on = received.entry.slot(case), received.entry.run.trained_on
+    timed = slot is not None and slot.seconds is not None and 0 <= slot.seconds < math.inf
+    return {
+        "status": received.status[case.id],
+        "verified": slot is not None and bool(slot.measurement_hash),
+        "seen": not trained_on.isdisjoint(
+            [reference.truth_hash[case.id], case.measurement_hash, group_hash(case.group)]
+        ),
+        "seconds": slot.seconds if slot and timed else None,
+    }
+
+
+def _warn_if_seen(name: str, rows: list[Row]) -> None:
     if seen := [row["case"] for row in rows if row["seen"]]:
         log.warning(
             f"{name} saw {len(seen)} of these cases, or their patients, in training or validation: "

@@ -1,69 +1,116 @@
-"""The files that reconstructions come in. Each format is a `Source`."""
+"""Opening a path as a `Source`, and the source that a ctkit file of images is."""
 
 import contextlib
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
+import h5py
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.cases import Case
+from ctkit.evaluate.joining import by_id
+from ctkit.evaluate.outside import OutsideSource
+from ctkit.evaluate.submission import (
+    Run,
+    Slot,
+    check_shape,
+    no_common_case,
+    stem_of,
+    storable,
+    warn_of_pixels,
+)
+from ctkit.evaluate.submission import Source as Source
 from ctkit.files.cases import Images
+from ctkit.files.contained import check_self_contained
+from ctkit.files.container import File, plain
 from ctkit.files.history import Input, OutsideInput
-from ctkit.files.streams import Location, is_standard_stream, open_input, sha256_of
+from ctkit.files.streams import Location, is_standard_stream
+from ctkit.importers.limits import MOST_CASES, MOST_LABEL_BYTES
+from ctkit.importers.paths import files_below, split_path
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Run:
-    """What a file says of how it was made. Outside files give a name only."""
-
-    name: str
-    recipe: tuple[str, str] | None = None
-    params: int | None = None
-    finished: bool = True
-    trained_on: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Where one case lies in a file, and what the file says of it."""
-
-    index: int
-    measurement_hash: str | None = None
-    finished: bool = True
-    seconds: float | None = None
-
-
-class Source(Protocol):
-    name: str
-    run: Run
-    shape: tuple[int, ...]
-
-    def join(self, cases: Sequence[Case]) -> dict[str, Slot]:
-        """The slot of each case that the file holds, by case id."""
-
-    def image(self, index: int) -> NDArray:
-        """One image as float32; it may hold NaN."""
-
-    def record(self) -> Input:
-        """The file as the history names it."""
+_READ_WHOLE = ("case_id", "group_id", "history", "trained_on")
+_PER_CASE = ("measurement_hash", "status", "seconds")
+_MOST_CHUNK_BYTES = 1 << 30
 
 
 def is_outside_file(location: Location) -> bool:
-    return not is_standard_stream(location) and Path(str(location)).suffix.lower() == ".npy"
+    """Pipes, missing files and broken HDF5 are left to the reader of ctkit files."""
+    if is_standard_stream(location):
+        return False
+    path, key = split_path(str(location))
+    if key is not None or path.is_dir():
+        return True
+    try:
+        if not path.is_file() or not h5py.is_hdf5(path):
+            return path.is_file()
+        with path.open("rb") as stream, h5py.File(stream) as h5:
+            return plain(h5.attrs.get("format")) != "ctkit"
+    except (OSError, ValueError, TypeError, OverflowError):
+        return False
 
 
 def open_source(location: Location, stack: contextlib.ExitStack) -> Source:
-    if is_outside_file(location):
-        return NpySource(Path(str(location)))
-    return ImagesSource(stack.enter_context(Images(location)))
+    if not is_outside_file(location):
+        return _open_images(location, stack)
+    folder = Path(str(location))
+    source = OutsideSource(str(location), _files_in(folder) if folder.is_dir() else None)
+    return stack.enter_context(contextlib.closing(source))
+
+
+def open_sources(location: Location, stack: contextlib.ExitStack) -> list[Source]:
+    """A folder of ctkit files, such as shards, keeps what they say of their measurements."""
+    if is_standard_stream(location) or not (folder := Path(str(location))).is_dir():
+        return [open_source(location, stack)]
+    own = [_open_images(file, stack) for file in _files_in(folder) if _is_ctkit_file(file)]
+    for source in own:
+        source.run = replace(source.run, name=stem_of(folder))
+    return [*own] or [open_source(location, stack)]
+
+
+def _is_ctkit_file(path: Path) -> bool:
+    with contextlib.suppress(CtkitError), File(path):
+        return True
+    return False
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files, top = [], folder.resolve()
+    for file in files_below(folder):
+        if not file.resolve().is_relative_to(top):
+            raise CtkitError(
+                f"{file} is a link that leads out of {folder}, and is never followed. Put the "
+                "file itself in the folder."
+            )
+        hidden = any(p.startswith((".", "__MACOSX")) for p in file.relative_to(folder).parts)
+        if file.is_file() and not hidden:
+            files.append(file)
+    return files
+
+
+def _open_images(location: Location, stack: contextlib.ExitStack) -> "ImagesSource":
+    file = stack.enter_context(File(location))
+    with file.reading():
+        check_self_contained(file.h5, file.name)
+        _check_sizes(file)
+    return ImagesSource(Images(file))
+
+
+def _check_sizes(file: File) -> None:
+    """A small file can claim any size. Images are checked later, against the scans."""
+    for name in ("image", *_READ_WHOLE, *(f"per_case/{key}" for key in _PER_CASE)):
+        if not isinstance(found := file.h5.get(name), h5py.Dataset):
+            continue
+        is_large = (found.size or 0) > MOST_CASES or found.nbytes > MOST_LABEL_BYTES
+        chunk = math.prod(found.chunks or ()) * found.dtype.itemsize
+        if (is_large and name != "image") or chunk > _MOST_CHUNK_BYTES:
+            raise file.damaged(f"/{name} or its chunks are too large, at the shape {found.shape}")
 
 
 class ImagesSource:
@@ -71,43 +118,48 @@ class ImagesSource:
 
     def __init__(self, images: Images) -> None:
         self.images, self.name = images, images.name
-        self.shape: tuple[int, ...] = (images.size, images.size)
-        stem = "stdin" if is_standard_stream(images.location) else Path(images.name).stem
+
+        def text(name: str) -> str:
+            return storable(str(images.attribute(name, "")))
+
+        def number(name: str) -> int | None:
+            if (value := images.attribute(name, None)) is not None and not 0 <= value < 2**64:
+                raise images.damaged(f"its {name} is {value}")
+            return None if value is None else int(value)
+
         with images.reading():
-            count = images.attribute("parameter_count", None)
+            recipe = hashlib.sha256(f"{text('solver')} {text('parameters')}".encode()).hexdigest()
             self.run = Run(
-                name=str(images.attribute("name", "")) or stem,
-                recipe=(images.attribute("solver", ""), images.attribute("parameters", "")),
-                params=None if count is None else int(count),
+                name=text("name") or stem_of(images.location),
+                method=text("solver"),
+                recipe=recipe[:12] if text("solver") else "",
+                family=text("family"),
+                physics=text("physics"),
+                prior=text("prior"),
+                seed=number("seed"),
+                train_seed=number("train_seed"),
+                params=number("parameter_count"),
                 finished=images.attribute("status", "ok") == "ok",
                 trained_on=frozenset(
                     images.texts("trained_on") if "trained_on" in images.h5 else ()
                 ),
             )
 
-    def join(self, cases: Sequence[Case]) -> dict[str, Slot]:
-        wanted = {case.id: case for case in cases}
-        held = {case: index for index, case in enumerate(self.images.case_ids) if case in wanted}
+    def join(self, cases: Sequence[Case], order: str) -> tuple[dict[str, Slot], str]:
+        ids = self.images.case_ids
+        held, how = by_id(cases, lambda known: {c: at for at, c in enumerate(ids) if c in known})
         if not held:
-            raise CtkitError(
-                f"{self.name} holds none of the scans' cases: its ids are "
-                f"{some(self.images.case_ids, 2)}, and theirs {some(list(wanted), 2)}. Give the "
-                "scans it was made from, or a .npy stack, which is joined by order."
-            )
-        if extra := [case for case in self.images.case_ids if case not in held]:
-            log.warning(f"{self.name}: not in the scans, and so left out: {some(extra)}.")
-        hashes, statuses = self._column("measurement_hash", str), self._column("status", str)
-        seconds = self._column("seconds", float)
-        if hashes[0] is None:
-            log.info(
-                f"{self.name} is an outside entry, joined by id. Its measurements cannot be "
-                "verified."
-            )
-            self._check_pixels({wanted[case].scans.geometry.pixel_mm for case in held})
+            raise no_common_case(self.name, ids, cases)
+        if extra := sorted(set(range(len(ids))) - set(held.values())):
+            left = some([ids[index] for index in extra])
+            log.warning(f"{self.name}: not in the scans, and so left out: {left}.")
+        hashes, statuses, seconds = map(self._column, _PER_CASE, (str, str, float))
+        if hashes[0] is None and not self.images.free_scale:
+            warn_of_pixels(self.name, self.images.pixel_mm, (c for c in cases if c.id in held))
         return {
             case: Slot(index, hashes[index], statuses[index] != "dnf", seconds[index])
             for case, index in held.items()
-        }
+        }, how
 
     def _column(self, name: str, convert: type) -> list:
         if name not in self.images.per_case_names:
@@ -115,63 +167,17 @@ class ImagesSource:
         with self.images.reading():
             return list(map(convert, self.images.per_case(name).tolist()))
 
-    def _check_pixels(self, sizes: set[float]) -> None:
-        own = self.images.pixel_mm
-        odd = [size for size in sizes if not math.isclose(size, own, rel_tol=1e-3)]
-        if odd and not self.images.free_scale:
-            log.warning(
-                f"{self.name} has pixels of {own:.5g} mm, and the scans of {min(odd):.5g} mm. "
-                "Nothing is resampled: images are compared pixel by pixel."
-            )
+    def check_size(self, index: int, case: Case) -> None:
+        check_shape(self.name, (self.images.size, self.images.size), case)
 
     def image(self, index: int) -> NDArray:
         return self.images.images([index], finite=False)[0]
 
-    def record(self) -> Input:
-        return self.images
-
-
-class NpySource:
-    """A NumPy stack (case, row, column) in 1/mm, joined by order."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.name, self.run = path, str(path), Run(path.stem)
-        with open_input(path) as stream:
-            self._sha256 = sha256_of(stream)
-        self._count, *shape = self._stack().shape
-        self.shape = tuple(shape)
-
-    def _stack(self) -> NDArray:
-        """Mapped anew for each image, so that the pages already read do not stay in memory."""
-        try:
-            array = np.lib.format.open_memmap(self.path, mode="r")  # which never unpickles
-        except (ValueError, OSError, OverflowError) as error:
-            raise CtkitError(
-                f"{self.name} is not a whole array of numbers ({str(error).rstrip('.')}). Save "
-                "one array (case, row, column) with numpy.save."
-            ) from None
-        if array.dtype.kind not in "fiu" or array.ndim not in (2, 3):
-            raise CtkitError(
-                f"{self.name} holds {array.dtype} in the shape {array.shape}. Save real numbers "
-                "in the shape (case, row, column)."
-            )
-        return array[None] if array.ndim == 2 else array
-
-    def join(self, cases: Sequence[Case]) -> dict[str, Slot]:
-        if self._count != len(cases):
-            raise CtkitError(
-                f"{self.name} holds {self._count} images, and the scans {len(cases)} cases. A "
-                "stack has no ids, so give one image for each case, in order; NaN marks a gap."
-            )
-        log.info(
-            f"{self.name} is an outside entry without ids, joined by order. Its measurements "
-            "cannot be verified."
-        )
-        return {case.id: Slot(index) for index, case in enumerate(cases)}
-
-    def image(self, index: int) -> NDArray:
-        with np.errstate(over="ignore"):
-            return np.array(self._stack()[index], dtype=np.float32)
+    def close(self) -> None:
+        """The file stays open: it may be a pipe."""
 
     def record(self) -> Input:
-        return OutsideInput(self.path, self.name, self._sha256)
+        images = self.images
+        if not all(isinstance(step, dict) for step in images.history):
+            raise images.damaged("its history is not a list of steps")
+        return OutsideInput(images.location, images.name, images.sha256, images.history)

@@ -236,7 +236,7 @@ def test_outside_entries_are_joined_by_id_or_by_order(study, caplog):
         (np.zeros((5, 24, 24)), "5 images, and the scans 6"),
         (np.zeros((6, 24, 25)), r"\(24, 25\) pixels"),
         (np.zeros((6, 24, 24), complex), "real numbers"),
-        (np.array([{}] * 6), "not a whole array of numbers"),
+        (np.array([{}] * 6), "pickled Python objects"),
     ],
 )
 def test_bad_stacks_are_refused(study, array, message):
@@ -247,8 +247,6 @@ def test_bad_stacks_are_refused(study, array, message):
 
 def test_inputs_that_do_not_go_together_are_refused(study):
     file = study.save("x", study.truth)
-    with pytest.raises(CtkitError, match="reconstruct --name"):
-        score([file, study.save("y", study.fbp, [2], {"name": "x"})], scans=study.scans)
     with pytest.raises(CtkitError, match="none of the scans' cases"):
         score(save_images(study.folder / "z.h5", study.truth), scans=study.scans)
     with pytest.raises(CtkitError, match="both hold a1"):

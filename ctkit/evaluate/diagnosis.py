@@ -1,0 +1,132 @@
+"""The likely convention error of an entry, and what it would score without it. Nothing is mended."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ctkit.evaluate.cases import Case
+from ctkit.evaluate.conventions import (
+    Repair,
+    edge_meeting,
+    guess_order,
+    guess_orientation,
+    guess_units,
+    misfit,
+    peak_of,
+)
+from ctkit.evaluate.likeness import ORIENTATIONS, pattern_of, spread_over, thumbnail
+from ctkit.evaluate.metric import headroom, pixels
+from ctkit.evaluate.receiving import Received
+from ctkit.evaluate.reference import ImageOf, Reference, as_image
+
+_SAMPLES = 3
+_MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all
+_MOST_ERROR_LEFT = 0.98
+_LEAST_SHARE_BETTER = 0.75
+
+Errors = dict[Case, float]
+
+
+class Diagnosis(NamedTuple):
+    words: str = ""
+    hr_if_fixed: float | None = None
+
+
+def diagnose(received: Received, reference: Reference) -> Diagnosis:
+    """Guesses are cheap. Only an entry that raises one is scored again, with and without each."""
+    repair = _guess(received, reference)
+    if repair == Repair():
+        return Diagnosis()
+    errors = _errors(received, reference, repair)
+    for part in ("shift", "orientation", "order"):
+        without = replace(repair, **{part: getattr(Repair(), part)})
+        if without != repair:
+            others = _errors(received, reference, without)
+            if not _helps(others, errors, list(repair.order if part == "order" else errors)):
+                repair, errors = without, others
+    if repair == Repair():
+        return Diagnosis()
+    if reference.blind:
+        return Diagnosis(repair.words())
+    shared = _shared_with_baseline(received.sound, reference, repair)
+    note = " (as the FBP is, so check the truth and the geometry of the scans)" if shared else ""
+    return Diagnosis(repair.words() + note, _board_headroom(errors, reference))
+
+
+def _guess(received: Received, reference: Reference) -> Repair:
+    cases, own, true = received.sound, received.thumbnails, reference.thumbnails
+    if not cases:
+        return Repair()
+    order: dict[Case, Case] = {}
+    for grid in dict.fromkeys(map(_grid, cases)):
+        alike = [case for case in cases if _grid(case) == grid]
+        patterns = (np.array([side[case.id].pattern for case in alike]) for side in (own, true))
+        order |= guess_order(alike, *patterns)
+    placed = _placement(cases, reference, lambda case: received.image(order.get(case, case)))
+    mine = [own[order.get(case, case).id] for case in cases]
+    theirs = [true[case.id] for case in cases]
+    left = misfit([a.pattern for a in mine], [b.pattern for b in theirs], placed.orientation)
+    if left > _MOST_MISFIT:
+        return Repair()
+    return replace(placed, order=order, units=guess_units(mine, theirs))
+
+
+def _grid(case: Case) -> tuple[int, float]:
+    """Only cases with one mask can stand in for each other."""
+    geometry = case.scans.geometry
+    return geometry.image_size, geometry.field_of_view_mm / geometry.pixel_mm
+
+
+def _placement(cases: Sequence[Case], reference: Reference, image_of: ImageOf) -> Repair:
+    """Orientation and shift are the same for all cases, so a few tell."""
+    sample = spread_over(cases, _SAMPLES)
+    own = [pattern_of(image_of(case), case.mask) for case in sample]
+    true = [pattern_of(as_image(reference.truth(case), case.mask), case.mask) for case in sample]
+    small = (
+        [thumbnail(image, case.mask).pattern for image, case in zip(own, sample, strict=True)],
+        [reference.thumbnails[case.id].pattern for case in sample],
+    )
+    orientation = guess_orientation(small, (own, true))
+    upright = map(ORIENTATIONS[orientation], own)
+    meetings = list(map(edge_meeting, upright, true, [case.mask for case in sample]))
+    return Repair(orientation=orientation, shift=peak_of(np.sum(meetings, axis=0)))
+
+
+def _shared_with_baseline(cases: Sequence[Case], reference: Reference, repair: Repair) -> bool:
+    placed = Repair(orientation=repair.orientation, shift=repair.shift)
+    return placed != Repair() and placed == _placement(
+        cases, reference, lambda case: as_image(reference.baseline(case)[0], case.mask)
+    )
+
+
+def _errors(received: Received, reference: Reference, repair: Repair) -> Errors:
+    def mended(case: Case) -> np.ndarray:
+        return repair.undo(received.image(repair.order.get(case, case)))
+
+    fits = reference.calibrations(received.sound, mended)
+    return {
+        case: reference.calibrated(
+            case, pixels(mended(case), case.mask), fits[case.group], reference.truth(case)
+        )[1]
+        for case in received.sound
+    }
+
+
+def _helps(before: Errors, after: Errors, cases: Sequence[Case]) -> bool:
+    old, new = ([errors[case] for case in cases] for errors in (before, after))
+    share_better = np.less(new, old).mean()
+    return share_better >= _LEAST_SHARE_BETTER and (
+        math.hypot(*new) < _MOST_ERROR_LEFT * math.hypot(*old)
+    )
+
+
+def _board_headroom(errors: Errors, reference: Reference) -> float:
+    """The mean over all patients, in which those that failed still count as 0."""
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    for case, error in errors.items():
+        pairs.setdefault(case.group, []).append((error, reference.rmse_fbp[case.id]))
+    scores = [max(0.0, headroom(*zip(*group, strict=True))) for group in pairs.values()]
+    return math.fsum(scores) / len({case.group for case in reference.cases})

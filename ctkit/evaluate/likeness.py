@@ -1,0 +1,88 @@
+"""Quick comparisons of images that ignore gain and offset: for joining and diagnosis, not scores."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Item = TypeVar("Item")
+
+_SIDE = 16
+
+UPRIGHT = ""
+ORIENTATIONS: dict[str, Callable[[NDArray], NDArray]] = {
+    UPRIGHT: lambda x: x,
+    "flipped upside down": lambda x: x[..., ::-1, :],
+    "flipped left to right": lambda x: x[..., ::-1],
+    "transposed": lambda x: x.swapaxes(-1, -2),
+    "transposed about the other diagonal": lambda x: x[..., ::-1, ::-1].swapaxes(-1, -2),
+    "rotated by 180 degrees": lambda x: x[..., ::-1, ::-1],
+    "rotated by 90 degrees clockwise": lambda x: np.rot90(x, 1, (-2, -1)),
+    "rotated by 90 degrees counter-clockwise": lambda x: np.rot90(x, -1, (-2, -1)),
+}
+"""Each fault, and what undoes it. A mask is a centred disc, which none of them changes."""
+
+
+class Thumbnail(NamedTuple):
+    """16 x 16 block means, in which noise and streaks have averaged out."""
+
+    pattern: NDArray
+    """Less the image's mean, and of unit norm: the sum of a product of two is their correlation."""
+    mean: float
+    spread: float
+
+
+def thumbnail(image: NDArray, mask: NDArray) -> Thumbnail:
+    centred, mean = _centred(image, mask)
+    shares = _block_shares(len(mask))
+    with np.errstate(all="ignore"):
+        pattern, spread = _unit(shares @ centred @ shares.T)
+    return Thumbnail(pattern, mean, spread)
+
+
+def pattern_of(image: NDArray, mask: NDArray) -> NDArray:
+    """As a thumbnail's pattern, but at full size."""
+    return _unit(_centred(image, mask)[0])[0]
+
+
+def correlations(patterns: NDArray, others: NDArray) -> NDArray:
+    """Of every pattern in one stack with every pattern in another."""
+    return patterns.reshape(len(patterns), -1) @ others.reshape(len(others), -1).T
+
+
+def best_orientation(patterns: NDArray, others: NDArray) -> str:
+    """The orientation in which each pattern is most like any of the others."""
+
+    def likeness(fault: str) -> float:
+        return correlations(ORIENTATIONS[fault](patterns), others).max(axis=1).sum()
+
+    return max(ORIENTATIONS, key=likeness)
+
+
+def spread_over(items: Sequence[Item], most: int) -> list[Item]:
+    count = min(most, len(items))
+    return [items[(2 * step + 1) * len(items) // (2 * count)] for step in range(count)]
+
+
+def _centred(image: NDArray, mask: NDArray) -> tuple[NDArray, float]:
+    centred = np.zeros(mask.shape, np.float32)
+    with np.errstate(all="ignore"):
+        mean = image[mask].mean()
+        np.subtract(image, mean, out=centred, where=mask)
+    return centred, float(mean)
+
+
+def _unit(array: NDArray) -> tuple[NDArray, float]:
+    """A flat image, or one that overflows, becomes 0 and so is like nothing."""
+    with np.errstate(all="ignore"):
+        norm = float(np.linalg.norm(array))
+    return (array / norm, norm) if 0 < norm < np.inf else (np.zeros_like(array), 0.0)
+
+
+@cache
+def _block_shares(size: int) -> NDArray:
+    """The part of each pixel that lies in each block. Blocks mirror exactly, at any size."""
+    edges = np.linspace(0, size, _SIDE + 1)[:, None]
+    return np.diff(np.clip(edges - np.arange(size), 0, 1), axis=0).astype(np.float32)

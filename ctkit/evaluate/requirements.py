@@ -1,0 +1,65 @@
+"""`--require` and `--strict`: the verdict for CI and Make."""
+
+import math
+import operator
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ctkit.errors import UsageError, some, suggest
+from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.summary import entry_lines
+from ctkit.files.scores import INVALID
+from ctkit.files.tables import Row
+
+_FIGURES = (*METRICS, "rmse_uncalibrated", "gain", "offset", "failed", "seen", "params", "seconds")
+_SIGNS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+_FORM = re.compile(rf"\s*([\w-]+)\s*({'|'.join(_SIGNS)})\s*(\S+)\s*")
+_FAULTS = ("missing", "misshapen", "non_finite")
+
+
+class Requirement(NamedTuple):
+    figure: str
+    sign: str
+    bound: float
+
+    def shortfall(self, line: Row) -> str | None:
+        value, asked = line[self.figure], f"{self.figure}{self.sign}{self.bound:g}"
+        if line["status"] in (INVALID, "dnf"):
+            return f"{line['solver']} fails {asked}, as its status is {line['status']}"
+        if value is None:
+            return f"{line['solver']} fails {asked}, as it has no {self.figure}"
+        met = _SIGNS[self.sign](value, self.bound)
+        return None if met else f"{line['solver']} fails {asked} with {value:.6g}"
+
+
+def parse_requirement(text: str) -> Requirement:
+    try:
+        figure, sign, number = match.groups() if (match := _FORM.fullmatch(text)) else ("",) * 3
+        if not math.isfinite(bound := float(number)):
+            raise ValueError(number)
+    except ValueError:
+        raise UsageError(
+            f"--require cannot be '{text}'. Give a figure, one of {' '.join(_SIGNS)}, and a "
+            "number, in quotes for the shell: --require 'hr>=0.5'."
+        ) from None
+    if (name := figure.lower().replace("-", "_")) not in _FIGURES:
+        raise UsageError(f"--require knows no figure '{figure}'. {suggest(figure, _FIGURES)}")
+    return Requirement(name, sign, bound)
+
+
+def shortfalls(rows: Sequence[Row], requirements: Sequence[Requirement], strict: bool) -> list[str]:
+    """Every entry must meet every requirement. An unfinished run is a result, even if `strict`."""
+    lines = entry_lines(rows) if requirements else []
+    found = [text for line in lines for each in requirements if (text := each.shortfall(line))]
+    for statuses, fault in (((INVALID,), "that is invalid"), (_FAULTS, "with failed cases")):
+        names = list(dict.fromkeys(row["solver"] for row in rows if row["status"] in statuses))
+        if strict and names:
+            found.append(f"--strict allows no entry {fault}: {some(names)}")
+    return found
