@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TextIO
 
 from typer import Argument, Option
 
@@ -59,6 +59,5 @@ Window = Annotated[
 ]
 
 
-def print_table(rows: Sequence[Row], style: TableFormat | None) -> None:
-    sys.stdout.write(format_table(rows, style or TableFormat.TABLE))
-    sys.stdout.flush()
+def print_table(rows: Sequence[Row], style: TableFormat | None, to: TextIO | None = None) -> None:
+    print(format_table(rows, style or TableFormat.TABLE), end="", file=to, flush=True)

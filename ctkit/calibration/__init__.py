@@ -1,0 +1,1 @@
+"""Fitting a scan's geometry to its measurements. See docs/calibrate.md."""

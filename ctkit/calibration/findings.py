@@ -1,0 +1,60 @@
+"""The parameters that can be fitted, and what a fit says about each."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from ctkit.geometry import Geometry
+
+OFFSET, SENSE, ANGLE = "bin_offset", "rotation_sense", "first_angle_deg"
+CENTER, DETECTOR, PITCH = "source_to_center_mm", "source_to_detector_mm", "bin_mm"
+PARAMETERS = (OFFSET, SENSE, ANGLE, CENTER, DETECTOR, PITCH)
+"""Where several would explain the data equally well, the earliest is the one that changes."""
+
+
+class Verdict(StrEnum):
+    FITTED = "fitted"
+    CONFIRMED = "confirmed"
+    UNKNOWN = "cannot be told"
+    KEPT = "kept"
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    uncertainty: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Fit:
+    geometry: Geometry
+    findings: dict[str, Finding]
+    residuals: tuple[float, float]
+    """Of the old geometry and the new, as shares of the signal; NaN if there is no measure."""
+    compared: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Where one condition puts the axis, for one sense of rotation. The defaults say nothing."""
+
+    offset: float = math.nan
+    uncertainty: float = math.inf
+
+
+def values_of(geometry: Geometry) -> dict[str, float]:
+    """The sense is 1 for counter-clockwise, and -1 for clockwise."""
+    turned = np.sin(np.diff(geometry.angles)).sum()
+    values = geometry.settings() | {
+        SENSE: -1 if turned < -1e-9 else 1,
+        ANGLE: math.degrees(geometry.angles[0]),
+    }
+    return {name: values[name] for name in PARAMETERS if name in values}
+
+
+def turning_back(geometry: Geometry) -> Geometry:
+    """The other sense of rotation, from the same first angle."""
+    return geometry.replace(angles=2 * geometry.angles[0] - geometry.angles)
