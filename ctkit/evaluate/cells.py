@@ -16,12 +16,13 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.score_table import first_true
 from ctkit.evaluate.sheets import Sheet, spelled
+from ctkit.files.tables import BOARD_COLUMNS
 
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"}
 _BLOCK_CELLS = 100_000
 _RANGES = {name: (measure.low, measure.high) for name, measure in METRICS.items()}
-_COUNTS = ("params", "rank", "n", "failed", "seen", "runs")
+_COUNTS = [name for name, of_type in BOARD_COLUMNS.items() if of_type == int | None]
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*")
 
 
@@ -104,7 +105,9 @@ def _filled_lines(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
     width = len(sheet.header)
     last = max(index for index, column in enumerate(sheet.header) if column)
     for number, cells in sheet.lines:
-        if not "".join(cells).strip() or (cells[0].startswith("#") and not any(cells[1:])):
+        if not "".join(cells).strip().strip(" -:") or (
+            cells[0].startswith("#") and not any(cells[1:])
+        ):
             continue
         if len(cells) != width:
             if "".join(cells[width:]).strip() or (len(cells) <= last and not sheet.ragged):
@@ -124,7 +127,7 @@ def _filled_lines(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
 def _number(cell: str, title: str, figure: str, mark: str) -> float:
     if cell.lower() in NO_VALUE:
         return math.nan
-    text, scale = cell.replace("−", "-"), 1.0
+    text, scale = cell.replace("−", "-").partition("±")[0].strip(), 1.0
     if text.endswith("%"):
         text, scale = text[:-1].strip(), 0.01
     elif figure == "params" and (match := re.fullmatch(r"([\d.,]+)\s*([kKMG])", text)):

@@ -88,7 +88,7 @@ def rank_tables(
 
 
 def _board_tables(boards: Sequence[Board], kind: str) -> tuple[Columns, list[list[Row]]]:
-    several, rows = len(boards) > 1, []
+    several, rows = len(boards) > 1, list[Row]()
     for each in boards:
         tell(Note(f"{each.name}: " * several + note.text, note.warning) for note in each.notes)
         own = each.rows if kind == "board" else each.variance or []

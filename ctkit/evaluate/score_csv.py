@@ -7,10 +7,9 @@ import unicodedata
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError
 from ctkit.evaluate.cells import NO_VALUE, TRUTH, Block, blocks, check_header
 from ctkit.evaluate.failures import FAILURES, GROUP_FAILED
-from ctkit.evaluate.notes import Note
 from ctkit.evaluate.score_table import (
     DEFAULTS,
     FLAGS,
@@ -27,7 +26,7 @@ from ctkit.evaluate.score_table import (
     taken,
 )
 from ctkit.evaluate.sheets import EXPECTED, Sheet
-from ctkit.evaluate.wide_tables import UNITS, is_summary, melted, pivoted, value_columns
+from ctkit.evaluate.wide_tables import UNITS, melted, pivoted, summaries, value_columns
 
 _STATUSES = {
     **dict.fromkeys(["", "ok", "ranked", "below_floor"], "ok"),
@@ -50,7 +49,7 @@ def read_score_sheet(sheet: Sheet, metric: str = "hr") -> dict[str, Table]:
         labels = _labels(block)
         pieces.append(melted(block, labels, values) if values else labels)
     columns = stacked(pieces)
-    columns["group"] = columns.get("patient", columns.get("group", columns.get("case")))
+    columns["group"] = next(columns[key] for key in ("patient", "group", "case") if key in columns)
     columns.setdefault("case", columns["group"])
     columns = _without_summaries(columns, sheet)
     identity = [name for name in _IDENTITY if name in columns]
@@ -96,10 +95,9 @@ def _run_label(cell: str) -> str:
 def _without_summaries(columns: Table, sheet: Sheet) -> Table:
     """A line of means, counted as one more patient, would make every test too sure."""
     keep = np.ones(len(columns["case"]), dtype=bool)
-    for name in ["case", "group", *(label for label in RUN_LABELS if label in columns)]:
-        if found := list(filter(is_summary, distinct(columns[name]))):
+    for name in [key for key in _IDENTITY if key in columns and key != "board"]:
+        if found := summaries(distinct(columns[name]), name, sheet):
             keep &= ~np.isin(columns[name], found)
-            sheet.notes.append(Note(f"{sheet.name}: left out as a summary: {some(found)}."))
     if not keep.any():
         raise CtkitError(f"{sheet.name} holds summaries only. {EXPECTED}")
     return taken(columns, keep)

@@ -25,7 +25,7 @@ from ctkit.files.streams import (
     check_output,
     is_standard_stream,
 )
-from ctkit.files.tables import BOARD_COLUMNS, Row, read_columns, read_table
+from ctkit.files.tables import BOARD_COLUMNS, Row, board_row, read_columns, read_table
 
 
 @dataclass
@@ -103,7 +103,7 @@ def _stored_boards(part: Part, file: File) -> list[Part]:
     boards: dict[str, list[Row]] = {}
     for row in read_table(file, {"solver": str, "hr": float | None, "status": str} | later):
         name = row.pop("board", "")
-        boards.setdefault(name, []).append(dict.fromkeys(BOARD_COLUMNS) | {"note": ""} | row)
+        boards.setdefault(name, []).append(board_row(row))
     if not boards:
         raise file.damaged("it has no rows")
     return [_named(part, board, finished=rows) for board, rows in boards.items()]

@@ -55,12 +55,12 @@ def read_sheet(content: bytes, name: str) -> Sheet:
     reading = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     if reading is None or "\0" in (text := str(reading)):
         raise CtkitError(f"{name} is neither HDF5, .xlsx nor text. {EXPECTED} Save it as UTF-8.")
-    for delimiter in ",;\t| ":
-        if sheet := _from_header(_lines(text, delimiter, name), name, strict=delimiter == " "):
-            if reading.encoding == "cp1252":
-                sheet.notes.append(Note(f"{name} is not Unicode, and is read as Windows-1252."))
-            return sheet
-    raise _headless(name)
+    tried = [_from_header(_lines(text, mark, name), name, strict=mark == " ") for mark in ",;\t| "]
+    if not (sheet := max(filter(None, tried), key=lambda each: _fit(each.header), default=None)):
+        raise _headless(name)
+    if reading.encoding == "cp1252":
+        sheet.notes.append(Note(f"{name} is not Unicode, and is read as Windows-1252."))
+    return sheet
 
 
 def _headless(name: str) -> CtkitError:
@@ -89,21 +89,24 @@ def _names(titles: Iterable[str]) -> list[str]:
     return header
 
 
+def _fit(header: list[str]) -> tuple[int, int]:
+    """How much a line looks like the header. A title above it may name a key column too."""
+    words = set(header) - {""}
+    keys = len({"solver", "case", "patient", "group"} & words) if len(words) > 1 else 0
+    return keys and keys + ("hr" in words), len(words)
+
+
 def _from_header(lines: Lines, name: str, strict: bool = False) -> Sheet | None:
-    """The header is the line that names the most key columns, since a title may name one too."""
+    """`strict` is for cells parted by spaces, where any sentence would pass for a header."""
     top = list(itertools.islice(lines, _MOST_TITLE_LINES))
-
-    def keys(index: int) -> int:
-        header = set(_names(top[index][1])) - {""}
-        if len(header) < 2 or (strict and not {"solver", "hr"} <= header):
-            return 0
-        count = len({"solver", "case", "patient", "group"} & header)
-        return count and count + ("hr" in header)
-
-    if not top or not keys(best := max(range(len(top)), key=keys)):
+    headers = [_names(cells) for _, cells in top]
+    best = max(range(len(top)), key=lambda index: _fit(headers[index]), default=None)
+    if best is None or not _fit(header := headers[best])[0]:
+        return None
+    if strict and (header[0] != "solver" or "hr" not in header):
         return None
     titles = [cell.strip() for cell in top[best][1]]
-    return Sheet(name, titles, _names(titles), itertools.chain(top[best + 1 :], lines))
+    return Sheet(name, titles, header, itertools.chain(top[best + 1 :], lines))
 
 
 def _read_workbook(content: bytes, name: str) -> Sheet:

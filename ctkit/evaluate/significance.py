@@ -130,7 +130,7 @@ class _Sample:
         results = self.contest.results[a], self.contest.results[b]
         caveats = [text for result in results for text in _caveats(result, self.metric)]
         if gaps := [text for solver in (a, b) for text in self._gaps(solver)]:
-            row = dict.fromkeys(FIGURES) | {"n": self.n, "verdict": "no test"}
+            row: Row = dict.fromkeys(FIGURES) | {"n": self.n, "verdict": "no test"}
             return row | {"a": a, "b": b, "note": joined([*gaps, *caveats])}
         row = paired_test(self.values[a], self.values[b], self.contest.unit)
         remarks = [row["note"], *self._remarks(row, self.values[a], self.values[b]), *caveats]

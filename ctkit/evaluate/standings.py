@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ctkit.evaluate.patients import Result
-from ctkit.files.tables import BOARD_COLUMNS, Row
+from ctkit.files.tables import BOARD_COLUMNS, Row, board_row
 
 STATUSES = ["ranked", "below_floor", "dnf", "invalid"]
 
@@ -31,7 +31,7 @@ def in_order(rows: Sequence[Row], key: Callable[[Row], Any]) -> list[Row]:
 
 
 def invalid_row(solver: str, reason: str) -> Row:
-    return dict.fromkeys(BOARD_COLUMNS) | {"solver": solver, "status": "invalid", "note": reason}
+    return board_row({"solver": solver, "status": "invalid", "note": reason})
 
 
 def _row(result: Result) -> Row:

@@ -1,7 +1,7 @@
 """Tables with a column for each solver or for each case, or with a line for each metric."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +33,14 @@ class Values(NamedTuple):
     labels: dict[str, str]
 
 
-def is_summary(word: str) -> bool:
-    return bool(_SUMMARY.fullmatch(spelled(word).rstrip(".:")))
+def summaries(words: Iterable[str], column: str, sheet: Sheet) -> list[str]:
+    """The labels that mark a mean or a total, with a note that they are left out."""
+    found = [word for word in words if _SUMMARY.fullmatch(spelled(word).rstrip(".:"))]
+    # A solver may well be a median filter.
+    found = [word for word in found if (column, spelled(word)) != ("solver", "median")]
+    if found:
+        sheet.notes.append(Note(f"{sheet.name}: left out as a summary: {some(found)}.", True))
+    return found
 
 
 def value_columns(sheet: Sheet, metric: str) -> list[Values]:
@@ -46,9 +52,8 @@ def value_columns(sheet: Sheet, metric: str) -> list[Values]:
         return [Values(sheet.header.index("value"), {})]
     across = "case" if "solver" in header else "solver"
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
-    if summaries := [sheet.titles[index] for index in own if is_summary(sheet.titles[index])]:
-        sheet.notes.append(Note(f"{sheet.name}: left out as a summary: {some(summaries)}."))
-    titles = {i: plain_text(sheet.titles[i]) for i in own if sheet.titles[i] not in summaries}
+    left_out = summaries([sheet.titles[index] for index in own], across, sheet)
+    titles = {i: plain_text(sheet.titles[i]) for i in own if sheet.titles[i] not in left_out}
     if not titles or header & {*METRICS, "value", "score"}:
         raise unclear
     if "metric" in header:
@@ -60,8 +65,13 @@ def value_columns(sheet: Sheet, metric: str) -> list[Values]:
                 Values(index, {across: match["name"], "metric": match["metric"].lower()})
                 for index, match in found.items()
             ]
-    if any(re.search(rf"(^|[\W_])({_ANY_METRIC})([\W_]*$)", t.lower()) for t in titles.values()):
-        raise unclear  # some titles name a metric, so the others cannot be taken for this one
+    for title in titles.values():
+        if re.search(rf"(^|[\W_])({_ANY_METRIC})([\W_]*$|\s*[(\[])", title, re.IGNORECASE):
+            raise CtkitError(
+                f"{sheet.name} has the column '{title}', which may hold a metric or a {across}. "
+                "Name a metric's column by the metric alone, such as hr. In a wide table, end "
+                "every title in its metric, as in unet_hr, or none."
+            )
     layout = f"a column for each {across}: {some(list(titles.values()))}"
     sheet.notes.append(Note(f"{sheet.name} is read as {metric}, with {layout}."))
     return [Values(index, {across: title, "metric": metric}) for index, title in titles.items()]

@@ -65,6 +65,11 @@ _BLOCK_ROWS = 1 << 16
 _STORED_AS = {bool: np.uint8, int: np.int64}
 
 
+def board_row(cells: Row) -> Row:
+    """With every column of a board, in order."""
+    return dict.fromkeys(BOARD_COLUMNS) | {"note": ""} | cells
+
+
 def write_table(
     output: Location,
     kind: str,

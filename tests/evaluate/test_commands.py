@@ -36,3 +36,15 @@ def test_a_terminal_gets_a_summary_and_torch_stays_out(study):
     assert "gain" in printed and "2.0000" in printed and printed.count("half") == 1
     assert rank(out)[0]["hr"] == 1
     assert "| torch" not in " ".join(done.stderr.split())
+
+
+def test_boards_side_by_side_keep_names_as_text(tmp_path):
+    name = "[red]=a_b--c\x1b[2J"
+    for stem, scores in {"clean": (0.5, 0.4), "noisy": (0, 0.3)}.items():
+        (tmp_path / f"{stem}.csv").write_text("solver,hr\n{},{}\ntv,{}\n".format(name, *scores))
+    words = ["rank", "--compare", tmp_path / "clean.csv", tmp_path / "noisy.csv"]
+    printed = run(*words).stdout.decode()
+    assert "noisy move" in printed and "spearman" in printed and "\x1b" not in printed
+    assert r"[red]=a_b--c\x1b[2J: below_floor on noisy" in printed
+    latex = run(*words, "--table", "places", "--columns", "solver", "--format", "latex").stdout
+    assert rb"{[}red]=a\_b-{}-c\textbackslash{}x1b{[}2J \\" in latex

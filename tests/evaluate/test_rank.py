@@ -2,6 +2,7 @@ import csv
 
 import h5py
 import numpy as np
+import openpyxl
 import pytest
 from support import SHARED, needs_shared
 
@@ -72,6 +73,16 @@ def test_slices_count_by_patient(ranked, caplog):
         "\ufeff" + PLAIN.replace("\n", "\r\n"),
         PLAIN.replace(",", ";").replace(".", ","),
         PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace(",", "   ").replace("\n", "\r"),
+        "Größe\n".encode("cp1252") + PLAIN.encode(),
+        "sep=;\nBy solver, patient\n" + PLAIN.replace(",", ";"),
+        'Method,Case ID,Headroom\na,1,"0,5"\na,2,"0,7"\nb,1,"2,5E-1"\nb,2,"12,5 %"\n# checked',
+        PLAIN + "a,Mean,0.6\nb,Mean,0.1875\n",
+        "case,a,b\n1,0.5,0.25\n2,0.7,0.125\nAverage,0.6,0.1875\n",
+        ",patient,a,b,notes\n0,1,0.5,0.25,\n1,2,0.7,0.125,noisy\n",
+        "solver;1;2;mean\na;0,5;0,7;0,6\nb;0,25;0,125;0,1875\nTotal;0,75;0,825;\n",
+        "solver,case,metric,value\na,1,HR,0.5\na,2,hr,0.7\nb,1,hr,0.25\nb,2,hr,0.125\nb,2,x,9\n",
         "Results, final\n\n" + PLAIN.replace("solver,case,hr", "Solver, Patient , HR") + ",,\n",
         PLAIN.replace("0.5", "50%").replace("b,1", "solver,case,hr\nb,1"),
     ],
@@ -92,19 +103,70 @@ def test_tables_as_people_save_them(ranked, text):
         (PLAIN + "c,1,0,5\n", "4 cells"),
         (PLAIN + "c,0.5\n", "2 cells"),
         (PLAIN + ",1,0.5\n", "solver is empty"),
-        ("solver,hr\na,0.5\n", "has the columns solver, hr"),
+        ("solver,case,ssim\na,1,0.5\n", "has the columns solver, case, ssim"),
         ("solver,case,hr,hr\na,1,0.5,0.6\n", "hr twice"),
         ("solver,case,hr,status\na,1,0.5,crashed\n", "status is 'crashed'"),
         ("solver,case,hr,rmse_fbp\na,1,0.5,1\nb,1,0.5,2\n", "scans or settings differ"),
         ("solver,group,case,hr,rmse,rmse_fbp\na,p,1,0.5,1,2\na,p,2,0,,2\n", "lacks rmse"),
         ("solver,case,hr\n", "no scores"),
+        ("case,hr,ssim\n1,0.5,0.9\n", "has the columns case, hr, ssim"),
+        ("solver,hr (%),x\na,0.5,0.9\n", "may hold a metric or a case"),
+        ("case,a,b,b_ssim\n1,0.5,0.4,0.9\n", "may hold a metric or a solver"),
+        ("case,a,a\n1,0.5,0.4\n", "a has the case 1 a second time"),
+        ("case,a,b\n1,50,40\n", "line 2: a is 50"),
+        ("case,metric,a\n1,hr,0.5\n1,ssim,98\n", "line 3: ssim cannot be 98"),
+        ("solver;case;hr;seconds\na;1;0,5;1.234\n", "decimal mark is ','"),
+        ("solver,case,hr,params\na,1,0.5,0.47\n", "whole number"),
+        ("solver,hr\na,0.5\na,0.6\n", "line 3: a stands on the board a second time"),
+        ("solver,hr,rank\na,0.5,1\nb,0.4,\n", "b a headroom and no rank"),
+        (b"PK\x03\x04 cut short", "not a whole .xlsx"),
         ("", "is empty"),
-        (PLAIN.encode("utf-16"), "UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither HDF5, .xlsx nor text"),
     ],
 )
 def test_doubtful_tables_are_refused(ranked, text, message):
     with pytest.raises(CtkitError, match=message):
         ranked(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "case,a_hr,a_ssim,b hr,b (SSIM)\n1,0.5,0.9,0.2,0.7\n2,0.7,0.8,0.1,0.6\n",
+        "case,hr.a,hr.b,ssim.a,ssim.b\n1,0.5,0.2,0.9,0.7\n2,0.7,0.1,0.8,0.6\n",
+        "case,metric,a,b\n1,hr,0.5,0.2\n2,hr,0.7,0.1\n1,ssim,0.9,0.7\n2,ssim,0.8,0.6\n",
+    ],
+)
+def test_wide_tables_of_several_metrics(ranked, text):
+    figures = [(row["solver"], round(row["hr"], 9), round(row["ssim"], 9)) for row in ranked(text)]
+    assert figures == [("a", 0.6, 0.85), ("b", 0.15, 0.65)]
+
+
+@pytest.mark.parametrize("cell", ["466000", "466,000", "466.000", "466 000", "4.66e5", "0.466 M"])
+def test_counts_as_people_write_them(ranked, cell):
+    (row,) = ranked(f"solver;case;hr;params;seconds\na;1;0.5;{cell};1,234.5\n")
+    assert (row["params"], row["seconds"]) == (466000, 1234.5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "Müller–naïve", "Ã"])
+def test_names_survive_every_encoding(ranked, encoding, name):
+    assert ranked(f"solver,case,hr\n{name},1,0.5\n".encode(encoding))[0]["solver"] == name
+
+
+def test_a_workbook(ranked, tmp_path, caplog):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me", "first"])
+    for title in ("Scores", "Old"):
+        page = book.create_sheet(title)
+        page.append(["Results"])
+        page.append([])
+        page.append([None, "Solver", "Case", "HR", "Comment"])
+        for solver, case, hr in [("a", 1, 0.5), ("a", 2, "0,7"), ("b", 1, 0.25), ("b", 2, 0.125)]:
+            page.append([None, solver, case, hr])
+    book.save(tmp_path / "t.xlsx")
+    assert rank(tmp_path / "t.xlsx") == ranked(PLAIN)
+    assert "only the sheet 'Scores' is read, not 'Old'" in caplog.text
 
 
 def test_printed_rows_give_the_same_board_and_tests_as_the_file(study):
