@@ -1,0 +1,21 @@
+"""What the lab commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Folder = Annotated[str, Argument(metavar="DIR", help="The workspace.")]
+Folders = Annotated[list[str], Argument(metavar="DIR...", help="One or more workspaces.")]
+By = Annotated[str, Option(metavar="NAME", help="Who proposes it, for the record.")]
+
+
+def print_result(folder: str, iteration: int) -> None:
+    from ctkit.lab.advice import plateau_text
+    from ctkit.lab.wording import aftermath, result_text
+    from ctkit.lab.workspace import Workspace
+
+    workspace = Workspace(folder)
+    record = workspace.record(iteration)
+    print(result_text(workspace, record) + aftermath(workspace, record), end="")
+    if plateau := plateau_text(workspace):
+        print(f"\n{plateau}")

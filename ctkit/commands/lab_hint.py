@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Argument
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import By, Folder
+
+
+@command(
+    "lab hint",
+    Section.LAB,
+    {
+        "Where the search stands": "ctkit lab hint search",
+        "Steer it, even while it runs": "ctkit lab hint search 'Filter the sinogram first.'",
+    },
+)
+def lab_hint(
+    folder: Folder,
+    text: Annotated[
+        str | None, Argument(metavar="TEXT", help="A hint for all later proposers.")
+    ] = None,
+    by: By = "unnamed",
+) -> None:
+    """Add a hint to the ledger, or print what a proposer should know.
+
+    Without TEXT it prints the best and the last result, the settings, what was tried, the hints,
+    and advice on a plateau.
+    """
+    from ctkit.lab.advice import lab_hint
+
+    state = lab_hint(folder, text, by=by)
+    print(state if text is None else "The hint is recorded.\n", end="")

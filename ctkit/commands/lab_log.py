@@ -1,0 +1,27 @@
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import Folders
+from ctkit.commands._options import Format, TableFormat, print_table
+
+_ONLY_IN_FULL = {"gain", "ssim", "steps", "tokens", "failure", "hypothesis", "time", "hash"}
+
+
+@command(
+    "lab log",
+    Section.LAB,
+    {
+        "The search so far": "ctkit lab log search",
+        "Every column, of two workspaces": "ctkit lab log search compact --format csv",
+    },
+)
+def lab_log(folders: Folders, style: Format = None) -> None:
+    """Print a row for each iteration.
+
+    hr_raw is the unfloored headroom on the worst validation file. CSV and JSON have more columns,
+    among them each failure and hypothesis.
+    """
+    from ctkit.lab.listing import lab_log
+
+    rows = lab_log(folders)
+    if style not in (TableFormat.CSV, TableFormat.JSON):
+        rows = [{key: row[key] for key in row if key not in _ONLY_IN_FULL} for row in rows]
+    print_table(rows, style)

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Option
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import Folder
+
+
+@command("lab seeds", Section.LAB, {"Three more seeds of the best": "ctkit lab seeds search -n 3"})
+def lab_seeds(
+    folder: Folder,
+    count: Annotated[int, Option("-n", "--count", metavar="N", min=1, help="How many seeds.")] = 2,
+) -> None:
+    """Measure seed noise, by running the best again with other seeds.
+
+    The runs are recorded, but can never be kept. Later gains are judged against their spread.
+    """
+    from ctkit.lab.trying import lab_seeds
+    from ctkit.lab.wording import noise_text
+
+    noise = lab_seeds(folder, count=count)
+    print(
+        noise_text(noise) if noise else f"No other seed finished. Their logs are in {folder}/seeds."
+    )

@@ -1,0 +1,40 @@
+from typing import Annotated
+
+from typer import Option
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import Folder
+from ctkit.errors import CtkitError
+from ctkit.report.tables import printable
+
+
+@command(
+    "lab verify",
+    Section.LAB,
+    {
+        "Check a workspace": "ctkit lab verify search",
+        "And that it still has a head noted earlier": (
+            "ctkit lab verify search --head 3f9a61c07be2d845"
+        ),
+    },
+)
+def lab_verify(
+    folder: Folder,
+    head: Annotated[
+        str | None, Option(metavar="HASH", help="A ledger head that was noted elsewhere.")
+    ] = None,
+) -> None:
+    """Find any edit, gap or changed metric in a workspace.
+
+    It checks the hash chain and every recorded file, scores every reconstruction again, and checks
+    each decision. It prints each fault, and exits with 1 if there is one. No solver code runs.
+    """
+    from ctkit.lab.verifying import lab_verify
+    from ctkit.lab.workspace import Workspace
+
+    if faults := lab_verify(folder, head=head):
+        print("\n".join(map(printable, faults)), flush=True)
+        more = f", and {len(faults) - 1} more" if faults[1:] else ""
+        raise CtkitError(f"{folder} does not verify: {faults[0]}{more}. Restore it from a copy.")
+    workspace = Workspace(folder)
+    print(f"{len(workspace.records)} iterations verify. Ledger head: {workspace.head}")

@@ -1,0 +1,1 @@
+"""The autoresearch loop and its ledger. See docs/lab.md."""

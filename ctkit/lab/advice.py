@@ -1,0 +1,94 @@
+"""`lab hint`: hints from people, and all that a proposer should know before its turn."""
+
+from ctkit.errors import UsageError
+from ctkit.lab.noise import seed_noise
+from ctkit.lab.records import KEEP, Record, declared
+from ctkit.lab.wording import headline, noise_text, result_text
+from ctkit.lab.workspace import Folder, Workspace
+from ctkit.report.tables import printable
+
+PATIENCE = 4
+_RECENT = 12
+
+
+def lab_hint(folder: Folder, text: str | None = None, *, by: str = "unnamed") -> str:
+    """Record a hint for all later proposers, if one is given. Returns what they are told."""
+    workspace = Workspace(folder)
+    if text is not None:
+        if not text.strip():
+            raise UsageError("the hint is empty. Write one, or leave it out to read the state.")
+        with workspace.ledger.at_rest():
+            workspace.reload()
+            workspace.require_open()
+            workspace.append("hint", {"text": text.strip(), "by": by})
+    return state_text(workspace)
+
+
+def stalled(workspace: Workspace) -> list[Record]:
+    """The iterations since the last one that was kept."""
+    return workspace.records[workspace.base.iteration + 1 :]
+
+
+def runner_up(workspace: Workspace, rank: int = 0) -> Record | None:
+    """A good iteration to branch from: those with fewer children first, among the five best."""
+    others = [r for r in workspace.records if r.headroom is not None and r is not workspace.best]
+    good = sorted(others, key=lambda record: -(record.headroom or 0))[:5]
+    good.sort(
+        key=lambda record: sum(other.parent == record.iteration for other in workspace.records)
+    )
+    return good[rank % len(good)] if good else None
+
+
+def plateau_text(workspace: Workspace, patience: int = PATIENCE) -> str:
+    if len(recent := stalled(workspace)) < patience:
+        return ""
+    keys = sorted({key for record in recent for key in record.changed})
+    if not any(record.edited for record in recent[-patience:]):
+        wanted = f"Settings ({', '.join(keys)}) have stopped paying: change the code."
+    elif not any(record.changed for record in recent[-patience:]):
+        wanted = "Edits have stopped paying: change a setting, or another part of the solver."
+    else:
+        wanted = "Add or remove a whole block, change the loss, or work in the other domain."
+    other = runner_up(workspace)
+    branch = f" Or branch from iteration {other.iteration} ({other.headroom:.4f})." if other else ""
+    return (
+        f"The last {len(recent)} iterations were not kept. Make a different kind of change. "
+        f"{wanted}{branch}"
+    )
+
+
+def state_text(workspace: Workspace, parent: Record | None = None, patience: int = PATIENCE) -> str:
+    parent, last = parent or workspace.base, workspace.records[-1]
+    parts = ["## The solver to change", result_text(workspace, parent)]
+    if last is not parent:
+        parts += ["## The last result", result_text(workspace, last)]
+    parts += [
+        "## Settings",
+        "".join(f"{printable(line)}\n" for line in _settings(parent)) or "None.\n",
+    ]
+    if tried := workspace.records[1:]:
+        shown = [r for r in tried[:-_RECENT] if r.status == KEEP] + tried[-_RECENT:]
+        lines = [f"- {headline(r)[:400]} Hypothesis: {r.hypothesis[:300]}" for r in shown]
+        parts += ["## Tried so far", "".join(f"{printable(line)}\n" for line in lines)]
+    if noise := seed_noise(workspace.records, workspace.seed_runs):
+        parts += ["## Seed noise", f"{noise_text(noise)}\n"]
+    if hints := workspace.of_kind("hint"):
+        parts += ["## Hints", "".join(f"- {printable(hint.data['text'])}\n" for hint in hints)]
+    if workspace.of_kind("seal"):
+        parts += ["## Sealed", "The workspace has seen test data, and takes no more changes.\n"]
+    elif plateau := plateau_text(workspace, patience):
+        parts += ["## Plateau", f"{plateau}\n"]
+    return "\n".join(parts)
+
+
+def _settings(record: Record) -> list[str]:
+    lines = []
+    for name, parameter in declared(record.solver).items():
+        span = (
+            f" Worth trying: {parameter.search[0]:g} to {parameter.search[1]:g}."
+            if parameter.search
+            else ""
+        )
+        choices = f" One of: {', '.join(map(str, parameter.choices))}." if parameter.choices else ""
+        lines.append(f"- {name} = {record.settings[name]}. {parameter.help}{span}{choices}")
+    return lines

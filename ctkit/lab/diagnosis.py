@@ -1,0 +1,89 @@
+"""Where a reconstruction's error lies, in numbers: agents read CT pictures badly."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ctkit.evaluate.metric import FOREGROUND_LEVEL
+from ctkit.files.cases import Images, Scans
+from ctkit.files.tables import Row
+from ctkit.projector import Projector
+
+BANDS = ("band_low", "band_mid", "band_high", "band_top")
+RINGS = ("ring_inner", "ring_middle", "ring_outer")
+REGIONS = ("edges", "flat", "background")
+_BAND_LIMITS = (0, 1 / 8, 1 / 4, 1 / 2, math.inf)  # of the Nyquist frequency
+_EDGE_QUANTILE = 0.75
+_STREAK_PIXELS = 4.0
+
+
+def diagnose(recon: Path, scans: Path, rows: Sequence[Row]) -> dict[str, float | None]:
+    """Each part is an RMS over the whole field of view, so a family's squares add up to `error`².
+
+    The error is that of the calibrated image. The bias and the residual are of the image as it is.
+    """
+    sums: dict[str, float] = defaultdict(float)
+    fits = {row["case"]: (row["gain"], row["offset"]) for row in rows}
+    with Scans(scans) as source, Images(recon) as result:
+        A, mask = Projector(source.geometry, threads=1), source.geometry.field_of_view_mask()
+        threshold = source.window[0] + FOREGROUND_LEVEL * (source.window[1] - source.window[0])
+        for cases in source.index_batches():
+            batch, images = source.read(cases), result.images(cases).astype(np.float64)
+            truths = source.truths(cases).astype(np.float64)
+            sums["measured"] += np.square(batch.sinogram, dtype=np.float64).sum()
+            sums["residual"] += np.square(A(images) - batch.sinogram).sum()
+            sums["residual_of_truth"] += np.square(A(truths) - batch.sinogram).sum()
+            for case, image, truth in zip(batch.case_id, images, truths, strict=True):
+                gain, offset = fits[case]
+                calibrated = np.maximum(gain * np.maximum(image, 0) + offset, 0)
+                error, inside = (calibrated - np.maximum(truth, 0)) * mask, truth > threshold
+                for name, energy in error_energies(error, truth, inside, mask):
+                    sums[name] += energy
+                sums["excess"] += (image - truth)[inside & mask].sum()
+                sums["tissue"] += truth[inside & mask].sum()
+        pixels = len(source) * int(mask.sum())
+    parts = ("error", *BANDS, *RINGS, *REGIONS, "streaks")
+    found: dict[str, float | None] = {name: math.sqrt(sums[name] / pixels) for name in parts}
+    for name in ("residual", "residual_of_truth"):
+        found[name] = math.sqrt(sums[name] / sums["measured"]) if sums["measured"] else None
+    return found | {"bias": float(sums["excess"] / sums["tissue"]) if sums["tissue"] else None}
+
+
+def error_energies(
+    error: NDArray, truth: NDArray, inside: NDArray, mask: NDArray
+) -> Iterator[tuple[str, float]]:
+    """Sums of squares of one case's error, which is 0 outside the mask."""
+    square, size = error**2, len(error)
+    yield "error", square.sum()
+
+    frequency = 2 * np.hypot(*np.meshgrid(*[np.fft.fftfreq(size)] * 2))
+    power = np.abs(np.fft.fft2(error, norm="ortho")) ** 2
+    for name, (low, high) in zip(BANDS, pairwise(_BAND_LIMITS), strict=True):
+        yield name, power[(low <= frequency) & (frequency < high)].sum()
+
+    radius = np.hypot(*np.meshgrid(*[np.arange(size) - (size - 1) / 2] * 2))
+    ring = np.minimum(3 * radius // max(min(radius[mask].max(), size / 2), 1), 2)
+    for index, name in enumerate(RINGS):
+        yield name, square[ring == index].sum()
+
+    # Edges are the steepest quarter of the object, and whatever is as steep around it.
+    slope = np.hypot(ndimage.sobel(truth, 0), ndimage.sobel(truth, 1))
+    edges = slope > (np.quantile(slope[inside], _EDGE_QUANTILE) if inside.any() else 0) + 1e-9
+    for name, region in zip(REGIONS, (edges, ~edges & inside, ~edges & ~inside), strict=True):
+        yield name, square[region].sum()
+
+    away = np.where(edges, 0, error)  # an edge's own error has a direction too
+    yield "streaks", (_coherence(away) * away**2).sum()
+
+
+def _coherence(image: NDArray) -> NDArray:
+    """From the structure tensor: 1 among parallel lines, and near 0 in noise (Weickert 1999)."""
+    dy, dx = ndimage.sobel(image, 0), ndimage.sobel(image, 1)
+    xx, yy, xy = (ndimage.gaussian_filter(p, _STREAK_PIXELS) for p in (dx * dx, dy * dy, dx * dy))
+    return ((xx - yy) ** 2 + 4 * xy**2) / np.maximum((xx + yy) ** 2, np.finfo(float).tiny)
