@@ -16,6 +16,16 @@ from ctkit.commands._options import Output, Window
         "Import a Helsinki 2022 scan, with the publisher's reconstruction as truth": (
             "ctkit import htc2022_ta_full.mat --truth htc2022_ta_full_recon_fbp.mat -o ta.h5"
         ),
+        "Import the DL-Sparse-View challenge's folder, as scans with truth": (
+            "ctkit import challenge/ -o breast.h5"
+        ),
+        "Import raw counts from one array of an HDF5 file": (
+            "ctkit import scan.h5:/raw/counts --geometry rig.toml --flat flat.tif --dark 100 "
+            "-o scans.h5"
+        ),
+        "Import a MATLAB stack whose cases come last": (
+            "ctkit import recon.mat --axes row,column,case -o images.h5"
+        ),
         "Import NumPy images in Hounsfield units": (
             "ctkit import volume.npy --units hu --pixel-mm 0.7 -o images.h5"
         ),
@@ -28,7 +38,7 @@ from ctkit.commands._options import Output, Window
 def import_(
     paths: Annotated[
         list[str] | None,
-        Argument(metavar="PATH", help="Files or folders; left out or '-' is standard input."),
+        Argument(metavar="PATH", help="Files, folders or FILE:/ARRAY; or else standard input."),
     ] = None,
     output: Output = None,
     geometry: Annotated[
@@ -52,8 +62,41 @@ def import_(
     ] = None,
     water: Annotated[float, Option(metavar="MU", help="The attenuation of 0 HU, in 1/mm.")] = 0.02,
     window: Window = None,
+    axes: Annotated[
+        str | None,
+        Option(
+            "--axes",
+            metavar="AXES",
+            help="The axes of bare arrays in order, such as row,column,case or bin,view.",
+        ),
+    ] = None,
+    truth_axes: Annotated[
+        str | None, Option(metavar="AXES", help="The same for the arrays of --truth.")
+    ] = None,
+    flat: Annotated[
+        str | None, Option(metavar="PATH", help="The counts without an object: a file or a number.")
+    ] = None,
+    dark: Annotated[
+        str | None, Option(metavar="PATH", help="The counts without a beam: a file or a number.")
+    ] = None,
+    air: Annotated[
+        int | None,
+        Option(metavar="BINS", min=1, help="Divide each view by this many bins at both its ends."),
+    ] = None,
+    rows: Annotated[
+        str | None,
+        Option(metavar="A:B", help="The detector rows of a Data Exchange file; by default, all."),
+    ] = None,
+    bin_offset: Annotated[
+        float | None,
+        Option(metavar="BINS", help="The detector's offset, in place of the geometry's."),
+    ] = None,
 ) -> None:
-    """Convert DICOM, Helsinki 2022 or NumPy data to images or scans.
+    """Convert DICOM, public data sets or bare arrays to images or scans.
+
+    The data sets are Helsinki 2022, the FIPS walnut, the DL-Sparse-View challenge, LoDoPaB-CT,
+    2DeteCT and any Data Exchange file. Bare arrays come in NumPy, MATLAB, HDF5, TIFF or NIfTI
+    files. What 'ctkit export' wrote needs no flag.
 
     Formats are recognised by content, and folders are searched to any depth. Stray files,
     localisers, copies and slices that are not axial or not in HU are skipped with a message.
@@ -64,8 +107,10 @@ def import_(
     --size and --pixel-mm resample the images to one centred grid. Either alone keeps the largest
     field among the inputs.
 
+    --flat, --dark and --air turn raw counts into line integrals.
+
     --truth takes images in any of these formats, or a ctkit file. They are joined to the sinograms
-    by id, by Helsinki file name, or else by order.
+    by id, by the publisher's file name, or else by order.
     """
     from ctkit.importers.importing import import_data
 
@@ -79,4 +124,11 @@ def import_(
         units=units,
         water=water,
         window=window,
+        axes=axes,
+        truth_axes=truth_axes,
+        flat=flat,
+        dark=dark,
+        air=air,
+        rows=rows,
+        bin_offset=bin_offset,
     )

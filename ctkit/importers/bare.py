@@ -1,67 +1,152 @@
-"""Arrays that come without units or geometry, whatever file holds them."""
+"""Arrays whose units and geometry come from the flags, or from the notes that `export` left."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
 from ctkit.files.cases import CLINICAL_WINDOW, DEFAULT_WINDOW
+from ctkit.importers.counts import flagged_correction
+from ctkit.importers.pool import stack_of
 from ctkit.importers.source import Case, Reading, Source
+from ctkit.importers.stacks import Stack
 from ctkit.importers.units import image_doubt, sinogram_doubt, to_per_mm
 
 log = logging.getLogger(__name__)
 
 
-def bare_cases(source: Source, open_array: Callable[[], NDArray], reading: Reading) -> list[Case]:
-    """The cases in an array. `open_array` is called for each, and should not read the data."""
-    array = open_array()
-    _check_layout(source, array)
-    is_stack, is_sinogram = array.ndim == 3, reading.bare_are_sinograms
-    units = reading.units or "1/mm"
-    if not is_sinogram:
-        reading.settings["units"] = units
-        if units == "hu":
-            reading.settings["water"] = reading.water
-    warned = False
+class BareFormat:
+    def __init__(self, container: Any) -> None:
+        self.container, self.NAME = container, container.NAME
+
+    def recognises(self, source: Source, head: bytes) -> bool:
+        if source.container is not self.container:
+            return False
+        return source.key is not None or not source.contents.is_ctkit
+
+    def read(self, sources: Sequence[Source], reading: Reading) -> list[Case]:
+        if reading.axes is not None:
+            reading.settings["truth_axes" if reading.as_truth else "axes"] = reading.axes
+        return [case for source in sources for case in _cases(source, reading)]
+
+
+def _cases(source: Source, reading: Reading) -> list[Case]:
+    opened = partial(stack_of, source, reading, source.key, reading.axes, reading.sinogram_shape)
+    notes = opened().notes
+    if doubt := opened().doubt:
+        log.warning("%s: %s", source.name, doubt)
+    if notes.geometry is None and reading.sinogram_shape is None:
+        return image_cases(source, opened, reading)
+    truths = []
+    if notes.has_truth and notes.geometry is not None:
+        truths = image_cases(source, partial(stack_of, source, reading, "truth"), reading)
+        if reading.as_truth:
+            return truths
+    correct = flagged_correction(source, reading, opened().shape)
+    scans = sinogram_cases(source, opened, correct, geometry=notes.geometry)
+    if notes.geometry is not None and scans[0].shape != notes.geometry.sinogram_shape:
+        raise CtkitError(
+            f"{source.name} holds sinograms of {scans[0].shape}, which its geometry does not fit. "
+            "Save the array alone, and give --geometry."
+        )
+    for scan, truth in zip(scans, truths, strict=False):
+        scan.truth = truth
+    return scans
+
+
+def image_cases(
+    source: Source,
+    opened: Callable[[], Stack],
+    reading: Reading,
+    usual_units: str = "1/mm",
+    **fields: Any,
+) -> list[Case]:
+    """The images of a stack. `fields` are those of a `Case` that the caller knows better."""
+    stack = opened()
+    units = reading.settings["units"] = reading.units or stack.units or usual_units
+    if units == "hu":
+        reading.settings["water"] = reading.water
+    if stack.units not in (None, units):
+        log.warning("%s says that it is in %s, but --units counts.", source.name, stack.units)
+    doubt = _once(source, stack, partial(image_doubt, units=units))
 
     def read(index: int) -> NDArray:
-        nonlocal warned
-        values = np.array(open_array()[index] if is_stack else open_array(), dtype=np.float64)
+        values = opened().read(index).astype(np.float64)
         if not np.isfinite(values).all():
             return values  # to be refused; clipping to air would hide a negative infinity
-        if not warned:
-            doubt = sinogram_doubt(values) if is_sinogram else image_doubt(values, units)
-            if warned := doubt is not None:
-                log.warning("%s: %s", source.name, doubt)
-        return values if is_sinogram else to_per_mm(values, units, reading.water)
+        doubt(values)
+        return to_per_mm(values, units, reading.water)
 
+    window = stack.notes.window or (CLINICAL_WINDOW if units == "hu" else DEFAULT_WINDOW)
+    return stack_cases(
+        source, stack, read, **{"spacing_mm": stack.spacing_mm, "window": window} | fields
+    )
+
+
+def sinogram_cases(
+    source: Source,
+    opened: Callable[[], Stack],
+    correct: Callable[[NDArray, int], NDArray] | None,
+    **fields: Any,
+) -> list[Case]:
+    """The sinograms of a stack. `correct` makes line integrals of a case's values."""
+    stack = opened()
+    doubt = _once(source, stack, sinogram_doubt)
+
+    def read(index: int) -> NDArray:
+        values = opened().read(index)
+        if np.isfinite(values).all():
+            doubt(values := values if correct is None else correct(values, index))
+        return values
+
+    fields = {"is_sinogram": True, "window": stack.notes.window or DEFAULT_WINDOW} | fields
+    return stack_cases(source, stack, read, **fields)
+
+
+def stack_cases(
+    source: Source, stack: Stack, read: Callable[[int], NDArray], **fields: Any
+) -> list[Case]:
+    notes = stack.notes
     # The hash tells apart different files of one name.
-    label = f"{source.path.stem}-{source.sha256[:8]}"
-    ids = [f"{label}-{index:04d}" for index in range(len(array))] if is_stack else [label]
+    label = "-".join(filter(None, [source.stem, source.key, source.sha256[:8]]))
+    ids = notes.case_id or (
+        [f"{label}-{index:04d}" for index in range(stack.shape[0])]
+        if stack.has_case_axis
+        else [label]
+    )
+    groups = notes.group_id or ([label] * len(ids) if stack.is_volume else ids)
+
+    def per_case(index: int) -> dict[str, Any]:
+        return {key: values[index] for key, values in notes.per_case.items()}
+
     return [
         Case(
             source=source,
             case_id=case_id,
-            group_id=case_id,
-            shape=(array.shape[-2], array.shape[-1]),
+            group_id=groups[index],
+            shape=stack.shape[1:],
             read=partial(read, index),
-            is_sinogram=is_sinogram,
-            window=CLINICAL_WINDOW if units == "hu" and not is_sinogram else DEFAULT_WINDOW,
+            **{"per_case": partial(per_case, index)} | fields,
         )
         for index, case_id in enumerate(ids)
     ]
 
 
-def _check_layout(source: Source, array: NDArray) -> None:
-    if array.dtype.kind not in "fiu":
-        raise CtkitError(
-            f"{source.name} holds {array.dtype.name} values, not real numbers. Save it as float32."
-        )
-    if array.ndim not in (2, 3) or array.size == 0:
-        raise CtkitError(
-            f"{source.name} has the shape {array.shape}. Save one 2-D image or sinogram, or a "
-            "3-D stack of them with the cases first."
-        )
+def _once(
+    source: Source, stack: Stack, doubt: Callable[[NDArray], str | None]
+) -> Callable[[NDArray], None]:
+    """What warns of a file's first implausible case. ctkit's own numbers are beyond doubt."""
+    is_silent = stack.notes.is_exported
+
+    def check(values: NDArray) -> None:
+        nonlocal is_silent
+        step = max(1, min(values.shape) // 128)  # percentiles of a sample are as telling
+        if not is_silent and (reason := doubt(values[::step, ::step])):
+            is_silent = True
+            log.warning("%s: %s", source.name, reason)
+
+    return check

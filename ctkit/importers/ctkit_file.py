@@ -4,29 +4,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import h5py
-
 from ctkit.errors import CtkitError
 from ctkit.files.cases import Images, Scans
-from ctkit.files.container import File, plain
+from ctkit.files.container import File
+from ctkit.files.per_case import still_true
+from ctkit.importers.containers import hdf5
 from ctkit.importers.helsinki import subject_of
 from ctkit.importers.source import Case, Reading, Source
 
 NAME = "ctkit"
 
-# These describe the arrays, or the run that made them, and would be stale in the new file.
-_NOT_CARRIED = {"measurement_hash", "truth_hash", "status", "seconds"}
-
 
 def recognises(source: Source, head: bytes) -> bool:
     # In a folder, a ctkit file is most likely the output of an earlier import.
-    if not (source.was_named and head.startswith(b"\x89HDF")):
-        return False
-    try:
-        with h5py.File(source.path, "r", locking=False) as h5:
-            return plain(h5.attrs.get("format")) == "ctkit"
-    except OSError:
-        raise CtkitError(f"{source.name} is cut short or damaged. Make it again.") from None
+    is_whole_file = source.was_named and source.key is None
+    return is_whole_file and source.container is hdf5 and source.contents.is_ctkit
 
 
 def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
@@ -50,7 +42,7 @@ def _cases(source: Source, reading: Reading) -> list[Case]:
     else:
         rows, spacing = file.images, None if file.free_scale else (file.pixel_mm, file.pixel_mm)
         layout = {"shape": (file.size, file.size), "spacing_mm": spacing}
-    carried = [name for name in file.per_case_names if name not in _NOT_CARRIED]
+    carried = still_true(file.per_case_names, same_sinogram=isinstance(file, Scans))
 
     def values(index: int) -> Any:
         return rows([index])[0]

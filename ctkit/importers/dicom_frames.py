@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.pixels import pixel_array
 from scipy import ndimage
 
 from ctkit.importers.damage import parsing
+from ctkit.importers.dicom_pixels import check_deflated, read_dataset, stored_pixels
 from ctkit.importers.isolation import isolated
 from ctkit.importers.limits import check_stack_size
 from ctkit.importers.notes import Notes, read_notes
@@ -55,10 +53,10 @@ class Frame:
         with parsing(self.source.name):
             if self.is_compressed:
                 stored = isolated(
-                    self.source.name, _pixels, self.source.path.absolute(), self.index
+                    self.source.name, stored_pixels, self.source.path.absolute(), self.index
                 )
             else:
-                stored = _pixels(self.source.path, self.index)
+                stored = stored_pixels(self.source.path, self.index)
             if stored.shape != self.shape:
                 raise ValueError(f"its pixels have the shape {stored.shape}, not {self.shape}")
         values = stored.astype(np.float64) * self.slope + self.intercept
@@ -70,14 +68,6 @@ class Frame:
         return values
 
 
-def _pixels(path: Path, index: int | None) -> NDArray:
-    if index is None:
-        return pixel_array(_dataset(path))
-    if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_deflated:
-        return pixel_array(_dataset(path), index=index)
-    return pixel_array(path, index=index)
-
-
 def _reaching_a_corner(mask: NDArray) -> NDArray:
     """Tissue may have the padding's value too; only what joins a corner is padding."""
     labels, _ = ndimage.label(mask)
@@ -87,7 +77,8 @@ def _reaching_a_corner(mask: NDArray) -> NDArray:
 def frames_of(source: Source) -> list[Frame | str]:
     """Each frame of a file, or in its place the reason why it is no axial CT slice."""
     with parsing(source.name):
-        header = _dataset(source.path, defer_size=1024)
+        check_deflated(source.path, source.name)
+        header = read_dataset(source.path, defer_size=1024)
         # Both places count, as the second may be cut off in the middle.
         classes = {header.file_meta.get("MediaStorageSOPClassUID"), header.get("SOPClassUID")}
         classes -= {None, ""}
@@ -182,13 +173,3 @@ def _frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
 
 def _text(header: Dataset, keyword: str) -> str:
     return str(header.get(keyword) or "").strip()
-
-
-def _dataset(path: Path, defer_size: int | None = None) -> pydicom.FileDataset:
-    dataset = pydicom.dcmread(path, defer_size=defer_size, force=True)
-    if "TransferSyntaxUID" not in dataset.file_meta:  # old files begin without a file header
-        is_implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = (
-            uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
-        )
-    return dataset

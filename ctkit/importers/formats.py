@@ -14,13 +14,14 @@ from typing import Protocol
 
 from ctkit.errors import CtkitError
 from ctkit.files.streams import display_name, is_standard_stream, open_input
-from ctkit.importers import ctkit_file, dicom, helsinki, npy
-from ctkit.importers.paths import files_below
+from ctkit.importers import ctkit_file, dicom, helsinki
+from ctkit.importers.bare import BareFormat
+from ctkit.importers.containers.opening import CONTAINERS, head_of
+from ctkit.importers.data_sets import data_exchange, detect2, lodopab, sparse_view, walnut
+from ctkit.importers.paths import files_below, split_path
 from ctkit.importers.source import Case, Reading, Source, without_copies
 
 log = logging.getLogger(__name__)
-
-_HEAD_BYTES = 1024
 
 
 class Format(Protocol):
@@ -31,12 +32,22 @@ class Format(Protocol):
 
 
 # A folder is read in the first format that it holds: masks saved beside DICOM slices are strays.
-FORMATS: list[Format] = [dicom, helsinki, npy, ctkit_file]
+FORMATS: list[Format] = [
+    dicom,
+    helsinki,
+    walnut,
+    sparse_view,
+    lodopab,
+    detect2,
+    data_exchange,
+    *map(BareFormat, CONTAINERS),
+    ctkit_file,
+]
 
 
-def find_cases(arguments: Sequence[str], reading: Reading, *, as_truth: bool = False) -> list[Case]:
+def find_cases(arguments: Sequence[str], reading: Reading) -> list[Case]:
     """The cases under these paths: all images, or all sinograms."""
-    found = []
+    found, as_truth = [], reading.as_truth
     for argument in dict.fromkeys(arguments):
         is_folder = not is_standard_stream(argument) and Path(argument).is_dir()
         found += (_in_folder if is_folder else _named)(argument, reading)
@@ -63,19 +74,18 @@ def _names() -> str:
 
 
 def _format_of(source: Source) -> Format | None:
-    with open_input(source.path) as stream:
-        head = stream.read(_HEAD_BYTES)
+    head = head_of(source.path)
     return next((known for known in FORMATS if known.recognises(source, head)), None)
 
 
 def _named(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
-    path = Path(argument)
+    path, key = split_path(argument)
     if is_standard_stream(argument) or not path.is_file():
         # Readers open a file more than once, which a pipe does not allow.
         path = Path(reading.open_files.enter_context(tempfile.TemporaryDirectory())) / "stdin"
         with open_input(argument) as pipe, path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
-    source = Source(path, display_name(argument), argument)
+    source = Source(path, display_name(argument), argument, key=key)
     if not path.stat().st_size:
         raise CtkitError(f"{source.name} is empty. Did the command or download that makes it fail?")
     if (known := _format_of(source)) is None:
@@ -83,21 +93,34 @@ def _named(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
             f"{source.name} is in none of the known formats: {_names()}. Convert it to .npy, "
             "or leave it out; in a folder, such files are skipped."
         )
+    if key is not None and (source.container is None or "" in source.contents.shapes):
+        raise CtkitError(f"{path} holds no named arrays. Leave out ':/{key}'.")
     return [(known, source)]
 
 
 def _in_folder(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
     sources = [Source(path, str(path), argument) for path in files_below(Path(argument))]
-    formats = [_format_of(source) if source.path.is_file() else None for source in sources]
-    chosen = next((known for known in FORMATS if known in formats), None)
-    kept = []
-    for known, source in zip(formats, sources, strict=True):
-        if known is None or chosen is None:
+    formats: dict[Source, Format | None] = dict.fromkeys(sources)
+    faults: dict[Source, CtkitError] = {}
+    for source in sources:
+        try:
+            formats[source] = _format_of(source) if source.path.is_file() else None
+        except CtkitError as error:
+            faults[source] = error
+    present = set(formats.values())
+    chosen = next((known for known in FORMATS if known in present), None)
+    kept = [(known, source) for source, known in formats.items() if known and known is chosen]
+    # A damaged file may be one of the data, unless it is in quite another format.
+    containers = {source.container for _, source in kept}
+    for source, known in formats.items():
+        if source in faults:
+            if not kept or source.container in containers:
+                raise faults[source]
+            reading.skip(source, "damaged, and in another format")
+        elif known is None or chosen is None:
             reading.skip(source, "no data in a known format")
         elif known is not chosen:
             reading.skip(source, f"{known.NAME} amid {chosen.NAME}")
-        else:
-            kept.append((known, source))
     return kept
 
 

@@ -42,8 +42,8 @@ def choose_grid(
         if size is None and case.shape[0] != case.shape[1]:
             raise CtkitError(
                 f"{case.source.name} holds arrays of {case.shape[0]} x {case.shape[1]}, which is "
-                "not square. Give --geometry if they are sinograms, or --size to pad them. A stack "
-                "must have its cases first."
+                "not square. Give --geometry if they are sinograms, or --size to pad them. If the "
+                "cases do not come first, give --axes."
             )
     if bare and pixel_mm is None and len(bare) < len(images):
         raise CtkitError(
@@ -132,11 +132,20 @@ class Regridder:
     _losses: dict[str, float] = field(default_factory=dict)
 
     def __call__(self, case: Case) -> NDArray:
-        spacing = _spacing(case, self.bare_mm or self.pixel_mm * (self.size / max(case.shape)))
-        image, lost = resample(case.values(), spacing, self.size, self.pixel_mm)
+        if self.keeps(case):
+            return case.values()
+        image, lost = resample(case.values(), self._spacing(case), self.size, self.pixel_mm)
         if lost > _NOTABLE_LOSS:
             self._losses[f"{case.case_id} in {case.source.name}"] = lost
         return image
+
+    def keeps(self, case: Case) -> bool:
+        """Whether an image is on the grid already."""
+        same_pixels = all(same_length(step, self.pixel_mm) for step in self._spacing(case))
+        return same_pixels and case.shape == (self.size, self.size)
+
+    def _spacing(self, case: Case) -> tuple[float, float]:
+        return _spacing(case, self.bare_mm or self.pixel_mm * (self.size / max(case.shape)))
 
     def warn_of_losses(self) -> None:
         if self._losses:

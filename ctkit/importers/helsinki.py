@@ -1,15 +1,14 @@
 """The MATLAB files of the Helsinki Tomography Challenge 2022 (doi:10.5281/zenodo.8041800)."""
 
-import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.io
 
-from ctkit.errors import CtkitError
-from ctkit.geometry import Geometry
+from ctkit.importers.containers import matlab
+from ctkit.importers.damage import parsing
+from ctkit.importers.scan_geometry import stated_geometry
 from ctkit.importers.source import Case, Reading, Source
 from ctkit.presets import preset
 
@@ -23,7 +22,7 @@ _ROLE_IN_NAME = re.compile(r"(_full|_limited|_recon_fbp)+$")
 
 
 def recognises(source: Source, head: bytes) -> bool:
-    return head.startswith(b"MATLAB 5.0") and _variable(source) is not None
+    return source.container is matlab and source.key is None and _variable(source) is not None
 
 
 def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
@@ -33,7 +32,7 @@ def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
         if variable in _SEGMENTATIONS:
             reading.skip(source, "a segmentation, not attenuation; use the recon_fbp file")
             continue
-        with _parsing(source):
+        with parsing(source.name):
             cases.append((_scan if variable in _SCANS else _image)(source, variable))
     return cases
 
@@ -46,7 +45,8 @@ def subject_of(name: str) -> str | None:
 def _scan(source: Source, variable: str) -> Case:
     scan = _load(source, variable)
     parameters = scan["parameters"]
-    geometry = Geometry(
+    geometry = stated_geometry(
+        source,
         angles=np.deg2rad(np.atleast_1d(parameters["angles"]).astype(np.float64)),
         bins=parameters["numDetectorsPost"],
         bin_mm=parameters["pixelSizePost"],
@@ -89,26 +89,9 @@ def _check_array(array: Any, shape: tuple[int, int]) -> None:
 
 
 def _variable(source: Source) -> str | None:
-    with _parsing(source):
-        names = [name for name, _, _ in scipy.io.whosmat(str(source.path), appendmat=False)]
+    names = [*source.contents.shapes, *source.contents.others]
     return next((name for name in _SCANS + _IMAGES + _SEGMENTATIONS if name in names), None)
 
 
 def _load(source: Source, variable: str) -> Any:
-    return scipy.io.loadmat(
-        str(source.path), appendmat=False, variable_names=[variable], simplify_cells=True
-    )[variable]
-
-
-@contextlib.contextmanager
-def _parsing(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # SciPy and zlib raise many kinds
-        cause = f"it has no field {error}" if isinstance(error, KeyError) else str(error)
-        raise CtkitError(
-            f"{source.name} is cut short, damaged or altered: {cause.rstrip('.')}. "
-            "Fetch it again, or move it away."
-        ) from error
+    return matlab.whole_variables(source.path, source.name, [variable])[variable]

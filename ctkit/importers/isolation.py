@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ctkit.errors import CtkitError
@@ -20,6 +21,7 @@ from ctkit.importers.damage import damaged, parsing
 
 MOST_SECONDS = 60.0
 MOST_BYTES = 2 << 30
+_SLOW_BYTES_A_SECOND = 5_000_000  # one call may have to pass through the whole file
 
 T = TypeVar("T")
 
@@ -30,16 +32,18 @@ _children: dict[int, subprocess.Popen] = {}  # by parent, since a fork must not 
 
 def isolated(name: str, function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, which reads the file called `name`. Paths must be absolute."""
+    sizes = [path.stat().st_size for path in arguments if isinstance(path, Path)]
+    seconds = MOST_SECONDS + sum(sizes) // _SLOW_BYTES_A_SECOND
     with _lock:
         child = _child()
         assert child.stdin is not None and child.stdout is not None
         try:
-            pickle.dump((name, MOST_SECONDS, function, arguments), child.stdin)
+            pickle.dump((name, seconds, function, arguments), child.stdin)
             child.stdin.flush()
             result = pickle.load(child.stdout)  # made by `serve`, never taken from the file
         except (EOFError, OSError, pickle.UnpicklingError):
             _stop()
-            raise damaged(name, f"its decoder crashed or took over {MOST_SECONDS:g} s") from None
+            raise damaged(name, f"its decoder crashed or took over {seconds:g} s") from None
         except BaseException:
             _stop()  # or the next call would get this one's answer
             raise

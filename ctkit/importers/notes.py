@@ -118,8 +118,9 @@ def _texts(value: Any) -> list[str]:
 
 
 def _length(value: Any) -> float:
-    if not 0 < (number := float(np.ravel(value)[0])) < math.inf:
-        raise ValueError(f"it states a size of {number}")
+    number, *others = map(float, np.unique(value))
+    if others or not 0 < number < math.inf:
+        raise ValueError(f"it states the size {value}, which is not one positive number")
     return number
 
 

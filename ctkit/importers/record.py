@@ -21,7 +21,7 @@ def record_by_hash(
     """One hash for each path given, and no path at all: any of them may hold a patient's name."""
     under: dict[str, list[Source]] = {argument: [] for argument in arguments}
     for source in sources:
-        under[source.argument].append(source)
+        under.setdefault(source.argument, []).append(source)
     step.inputs = [_hidden(step, item.location, item.sha256, item.history) for item in step.inputs]
     for argument, files in under.items():
         if not files:

@@ -1,14 +1,18 @@
 """The one geometry of the imported sinograms."""
 
+import contextlib
 import math
 from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.geometry_file import GeometrySource, load_geometry
 from ctkit.files.history import Input
 from ctkit.geometry import Geometry, same_length
 from ctkit.importers.grid import keeping_field
-from ctkit.importers.source import Case
+from ctkit.importers.source import Case, Source
 from ctkit.presets import PRESETS
 
 
@@ -23,7 +27,7 @@ def scan_geometry(
     if given is None:
         return _on_grid(_own(scans), size, pixel_mm)
     for case in scans:
-        if case.geometry is not None:
+        if case.geometry is not None and not case.is_published:
             raise UsageError(f"{case.source.name} has its own geometry. Leave out --geometry.")
     is_preset = not isinstance(given, Geometry) and str(given).lower() in PRESETS
     if not is_preset:
@@ -37,8 +41,34 @@ def scan_geometry(
     return geometry
 
 
+def given_shape(given: GeometrySource | None, size: int | None) -> tuple[int, int] | None:
+    """The sinogram's shape as far as it is known before the truth is, to tell axes apart."""
+    if given is None:
+        return None
+    if isinstance(given, Geometry):
+        return given.sinogram_shape
+    if str(given).lower() in PRESETS:
+        return load_geometry(given, size).sinogram_shape
+    if Path(given).is_file():  # a pipe can be read only once
+        for grid in product((None, 1), (None, 1e-6)):  # a file may leave either to the images
+            with contextlib.suppress(CtkitError):
+                return load_geometry(given, *grid).sinogram_shape
+    return 0, 0
+
+
+def stated_geometry(source: Source, **values: Any) -> Geometry:
+    """A geometry from a file's numbers, whose faults are the file's."""
+    try:
+        return Geometry(**values)
+    except CtkitError as error:
+        raise CtkitError(f"{source.name}: {error}") from None
+
+
 def _own(scans: Sequence[Case]) -> Geometry:
     first = scans[0]
+    for case in scans:
+        if case.geometry is None:
+            raise UsageError(f"{case.source.name} states no geometry. Give --geometry.")
     assert first.geometry is not None
     for case in scans:
         assert case.geometry is not None
@@ -75,11 +105,11 @@ def _check_shape(case: Case, geometry: Geometry, is_preset: bool) -> None:
     if case.shape == geometry.sinogram_shape:
         return
     if case.shape[::-1] == geometry.sinogram_shape:
-        way_out = "It looks transposed: save it as (view, bin)."
+        way_out = "It looks transposed: give --axes bin,view, or case,bin,view for a stack."
     elif is_preset:
         way_out = "Give the --size that the preset was scaled to, or a geometry file."
     else:
-        way_out = "Correct the geometry, or save the array as (case, view, bin)."
+        way_out = "Correct the geometry, or name the order of the axes with --axes."
     raise CtkitError(
         f"{case.source.name} holds sinograms of {case.shape[0]} x {case.shape[1]}, but the "
         f"geometry has {geometry.views} views x {geometry.bins} bins. {way_out} "

@@ -1,7 +1,7 @@
 """What a format's reader is given, and what it hands back."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,16 +16,47 @@ from ctkit.files.cases import DEFAULT_WINDOW, Window
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import open_input, sha256_of
 from ctkit.geometry import Geometry
+from ctkit.importers.containers.opening import container_format, head_of, open_container
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The shapes of a file's arrays, and the names of what else it holds."""
+
+    shapes: dict[str, tuple[int, ...]]
+    others: list[str]
+    is_exported: bool
+    is_ctkit: bool
 
 
 @dataclass(eq=False)
 class Source:
-    """One file. `argument` is the path that the user gave: the file's own, or a folder above it."""
+    """One file. `argument` is the path that the user gave: the file's own, or a folder above it.
+
+    `key` is the array that `file.h5:/key` names.
+    """
 
     path: Path
     name: str
     argument: str
     history: Sequence[dict[str, Any]] = ()
+    key: str | None = None
+
+    @property
+    def stem(self) -> str:
+        return Path(self.path.name.removesuffix(".gz")).stem
+
+    @cached_property
+    def container(self) -> Any:
+        """The module that reads this format of plain arrays, if it is one."""
+        return container_format(head_of(self.path))
+
+    @cached_property
+    def contents(self) -> "Contents":
+        """It tells the data sets apart. Only ask it of a file that has a `container`."""
+        with open_container(self.path, self.name) as found:
+            shapes = {key: array.shape for key, array in found.arrays.items()}
+            return Contents(shapes, found.others, "ctkit" in found.labels, found.is_ctkit)
 
     @property
     def was_named(self) -> bool:
@@ -44,6 +75,10 @@ class Case:
     `read` gives an image in 1/mm or line integrals as (view, bin). `spacing_mm` is the distance
     between an image's rows and between its columns; like `geometry`, it is None if the file does
     not say. `subject` names the scanned object, where that tells which truth belongs to a scan.
+
+    `truth` is the image that comes with a scan. `misfit` is how far that image's projection may
+    be from the scan, as a share of its RMS; where it is set, this is checked. A geometry that
+    `is_published`, and not stored in the file, gives way to --geometry.
     """
 
     source: Source
@@ -57,6 +92,9 @@ class Case:
     subject: str | None = None
     window: Window = DEFAULT_WINDOW
     per_case: Callable[[], dict[str, Any]] = dict
+    truth: "Case | None" = None
+    misfit: float | None = None
+    is_published: bool = False
 
     def values(self) -> NDArray:
         with np.errstate(over="ignore"):
@@ -78,12 +116,25 @@ class Case:
 class Reading:
     """The flags that readers need, and what they report back."""
 
-    bare_are_sinograms: bool
+    sinogram_shape: tuple[int, int] | None
+    """That of --geometry, which says that bare arrays are sinograms."""
     units: str | None
     water: float
     open_files: contextlib.ExitStack
     settings: dict[str, Any]
     """What the history records: a reader adds each conversion that it applies."""
+    pixel_mm: float | None = None
+    axes: str | None = None
+    flat: str | None = None
+    dark: str | None = None
+    air: int | None = None
+    rows: range | None = None
+    has_truth_flag: bool = False
+    as_truth: bool = False
+    open_stacks: OrderedDict = field(default_factory=OrderedDict)
+    other_sources: list[Source] = field(default_factory=list)
+    """Files that were read but hold no case, such as flat fields."""
+    floored: Counter[str] = field(default_factory=Counter)
     private: bool = False
     """Set by a reader whose paths may hold a patient's name."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
@@ -93,8 +144,17 @@ class Reading:
         if source.name not in names[-1:]:  # once for all frames of a file
             names.append(source.name)
 
+    def use(self, source: Source) -> Source:
+        self.other_sources.append(source)
+        return source
+
     def skip_notes(self) -> list[str]:
-        return [f"{some(names, 3)} ({reason})" for reason, names in self.skipped.items()]
+        used = {source.path.absolute() for source in self.other_sources}
+        unused = {
+            reason: [name for name in names if Path(name).absolute() not in used]
+            for reason, names in self.skipped.items()
+        }
+        return [f"{some(names, 3)} ({reason})" for reason, names in unused.items() if names]
 
 
 def without_copies(

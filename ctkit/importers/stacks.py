@@ -46,6 +46,7 @@ class Stack:
     spacing_mm: tuple[float, float] | None = None
     notes: Notes = field(default_factory=Notes)
     has_case_axis: bool = True
+    is_volume: bool = False
     doubt: str | None = None
 
     @property
@@ -66,7 +67,7 @@ def open_stack(path: str | os.PathLike[str], *, axes: str | None = None) -> Iter
         return
     with open_container(file, name) as container:
         stack = stack_in(container, file, name, key, axes)
-        if stack.notes.geometry is not None and key != "truth":
+        if stack.notes.geometry is not None:
             raise CtkitError(f"{name} holds scans, not images. Give their reconstructions.")
         if stack.doubt:
             log.warning("%s: %s", name, stack.doubt)
@@ -83,7 +84,9 @@ def stack_in(
 ) -> Stack:
     """The array called `key`, or else the only one that holds images or sinograms."""
     notes = read_notes(container.labels, name)
-    array = container.arrays[_chosen(container, name, key, notes)]
+    array = container.arrays[key := chosen_array(container, name, key, notes)]
+    if key not in ("", "sinogram"):
+        notes.geometry = None
     if not array.is_real:
         raise CtkitError(
             f"{name} holds {array.dtype.name} values, not real numbers. Save it as float32."
@@ -94,7 +97,8 @@ def stack_in(
     if words := axes or array.axes or ("row,column,case" if is_own_matlab else None):
         order = named_axes(name, array.shape, words)
     else:
-        order = usual_axes(name, array.shape, container.is_matlab, sinogram_shape)
+        expected = sinogram_shape if notes.geometry is None else notes.geometry.sinogram_shape
+        order = usual_axes(name, array.shape, container.is_matlab, expected)
     count = 1 if order.case is None else array.shape[order.case]
     shape = count, array.shape[order.row], array.shape[order.column]
     check_stack_size(name, *shape)
@@ -111,19 +115,22 @@ def stack_in(
         spacing_mm=notes.spacing_mm(_spacing(name, array, order)),
         notes=notes,
         has_case_axis=order.case is not None,
+        is_volume=bool(
+            order.case is not None and array.spacing_mm and array.spacing_mm[order.case]
+        ),
         doubt=doubt if array.doubt and not axes else None,
     )
 
 
-def _chosen(container: Container, name: str, key: str | None, notes: Notes) -> str:
+def chosen_array(container: Container, name: str, key: str | None, notes: Notes) -> str:
     arrays = container.arrays
     if key is not None:
         if key not in arrays:
             way_out = "Leave the name out." if "" in arrays else suggest(key, list(arrays)[:50])
             raise CtkitError(f"{name}: there is no array '{key}'. {way_out}")
         return key
-    own = "sinogram" if notes.geometry is not None else "image"
-    if (notes.is_exported or "format" in container.labels) and "" not in arrays:
+    own = "image" if notes.geometry is None or "image" in arrays else "sinogram"
+    if (notes.is_exported or container.is_ctkit) and "" not in arrays:
         if own not in arrays:
             raise CtkitError(f"{name} has no array '{own}'. Name the one to read, as {name}:/NAME.")
         return own

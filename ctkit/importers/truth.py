@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ctkit.errors import CtkitError, some
-from ctkit.importers.source import Case
+from ctkit.importers.source import Case, Reading
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,28 @@ def join_truth(scans: Sequence[Case], images: Sequence[Case]) -> tuple[list[Case
         images[0].case_id,
     )
     return list(images), "order"
+
+
+def attach_truth(scans: Sequence[Case], images: Sequence[Case], reading: Reading) -> list[Case]:
+    """What a data set gives that may come with both: its scans with their truth, or its images."""
+    if images and (reading.as_truth or not scans):
+        return list(images)
+    if images and not reading.has_truth_flag:
+        truths, reading.settings["truth_joined_by"] = join_truth(scans, images)
+        for scan, truth in zip(scans, truths, strict=True):
+            scan.truth = truth
+    return list(scans)
+
+
+def own_truths(scans: Sequence[Case]) -> list[Case]:
+    """The images that came with the scans: one for each, or none."""
+    truths = [scan.truth for scan in scans if scan.truth is not None]
+    if truths and (without := [scan.source.name for scan in scans if scan.truth is None]):
+        raise CtkitError(
+            f"{some(list(dict.fromkeys(without)))}: no truth, unlike the other scans. "
+            "Import them separately, or give --truth for all."
+        )
+    return truths
 
 
 def _only(candidates: Sequence[Case], scan: Case) -> Case:

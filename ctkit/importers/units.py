@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 UNITS = ("1/mm", "1/cm", "hu")
 WATER_PER_MM = 0.02
 AIR_HU = -1000
+MM_IN = {"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "nm": 1e-6} | dict.fromkeys(
+    ("um", "µm", "μm", "\\u00b5m", "micron", "microns"), 1e-3
+)
 
 _BEYOND_BONE_PER_MM = 0.15
 _BEYOND_DETECTION = 30  # a line integral that leaves one photon in 1e13
@@ -52,4 +55,7 @@ def sinogram_doubt(values: NDArray) -> str | None:
         fault = "it is higher at the detector's edges than in the middle, like an intensity"
     else:
         return None
-    return f"{fault}. A sinogram must hold line integrals, -log(I/I0)."
+    return (
+        f"{fault}. A sinogram must hold line integrals, -log(I/I0); for raw counts give --flat "
+        "or --air."
+    )

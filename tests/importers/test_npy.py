@@ -76,7 +76,7 @@ def test_files_of_one_name_have_different_ids(tmp_path):
     [
         (np.array([{}]), {}, "pickled"),
         (IMAGES.astype(complex), {}, "complex128 values"),
-        (IMAGES[:, None], {}, r"shape \(2, 1, 4, 4\)"),
+        (np.stack([IMAGES] * 3), {}, r"shape \(3, 2, 4, 4\)"),
         (IMAGES[:0], {}, r"shape \(0, 4, 4\)"),
         (SINOGRAMS, {}, "not square. Give --geometry"),
         (IMAGES * [[[1]], [[np.nan]]], {}, "-0001 holds NaN"),

@@ -35,7 +35,8 @@ def _describe(path: Path, name: str) -> Container:
     with h5py.File(path, "r", locking=False) as h5:
         check_self_contained(h5, name, inner_links=True)
         found = Container({}, is_matlab=is_matlab)
-        found.labels = {key: h5.attrs[key] for key in (*LABELS, "format") if key in h5.attrs}
+        found.labels = {key: plain(h5.attrs[key]) for key in LABELS if key in h5.attrs}
+        found.is_ctkit = plain(h5.attrs.get("format")) == "ctkit"
         if h5.attrs.get("free_scale"):
             found.labels.pop("pixel_mm", None)
 
@@ -44,7 +45,7 @@ def _describe(path: Path, name: str) -> Container:
                 return
             if key in LABELS:
                 found.labels[key] = _label(item)
-            elif item.shape and plain(item.attrs.get("MATLAB_class")) not in ("char", "logical"):
+            elif plain(item.attrs.get("MATLAB_class")) not in ("char", "logical"):
                 found.arrays[key] = _array(path, name, item, is_matlab)
 
         h5.visititems(add)
@@ -53,13 +54,14 @@ def _describe(path: Path, name: str) -> Container:
 
 def _array(path: Path, name: str, item: h5py.Dataset, is_matlab: bool) -> StoredArray:
     order = slice(None, None, -1 if is_matlab else 1)
-    units = plain(item.attrs.get("units"))
+    units, axes = (plain(item.attrs.get(key)) for key in ("units", "axes"))
     return StoredArray(
-        shape=item.shape[order],
+        shape=item.shape[order] or (1,),
         dtype=np.dtype(item.dtype.str),
         read=partial(isolated, name, _read, path, item.name, is_matlab),
         runs=(item.chunks or (1, *item.shape[1:]))[order],
         units=units if isinstance(units, str) else None,
+        stated_axes=axes if isinstance(axes, str) else None,
     )
 
 
@@ -68,6 +70,8 @@ def _read(path: Path, key: str, is_matlab: bool, axis: int, start: int, stop: in
         item = h5[key]
         if not item.id.get_storage_size():
             raise ValueError(f"no values were written to {key}")
+        if not item.shape:
+            return np.atleast_1d(item[()])
         if is_matlab:
             return item[along(item.ndim - 1 - axis, start, stop)].T
         return item[along(axis, start, stop)]

@@ -18,7 +18,7 @@ from ctkit.importers.isolation import isolated
 
 NAME = "MATLAB"
 
-MATRIX, _COMPRESSED = 14, 15
+_MATRIX, _COMPRESSED = 14, 15
 _TYPES = {
     1: "i1",
     2: "u1",
@@ -66,6 +66,8 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
             found.arrays[key] = packed_array(opener, end, closing, fortran=True, **layout)
             if flags & _COMPLEX:
                 found.arrays[key].dtype = np.result_type(dtype, np.complex64)
+        else:
+            found.others.append(key)
     if labels:
         found.labels = whole_variables(path, name, labels)
     return found
@@ -79,6 +81,11 @@ def whole_variables(path: Path, name: str, keys: list[str]) -> dict[str, Any]:
 def _loadmat(path: Path, keys: list[str]) -> dict[str, Any]:
     import scipy.io
 
+    for _, opener, _, end in _variables(path):
+        if end is None:  # SciPy stops short of the checksum
+            with opener() as stream:
+                while stream.read(1 << 20):
+                    pass
     values = scipy.io.loadmat(str(path), appendmat=False, variable_names=keys, simplify_cells=True)
     return {key: _unpadded(values[key]) for key in keys}
 
@@ -96,9 +103,9 @@ def _variables(path: Path) -> Iterator[tuple[str, Opener, int, int | None]]:
         while tag := stream.read(8):
             kind, count = struct.unpack(order + "II", tag)
             start, end = stream.tell(), stream.seek(count, io.SEEK_CUR)
-            if end > path.stat().st_size or kind not in (MATRIX, _COMPRESSED):
+            if end > path.stat().st_size or kind not in (_MATRIX, _COMPRESSED):
                 raise ValueError("a variable is incomplete")
-            if kind == MATRIX:
+            if kind == _MATRIX:
                 yield order, partial(path.open, "rb"), start - 8, end
             else:
                 yield order, partial(_inflating, path, start), 0, None

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ctkit.importers.containers.packed import file_opener, packed_array
 from ctkit.importers.containers.stored import Container, StoredArray
 from ctkit.importers.limits import MOST_LABEL_BYTES
+from ctkit.importers.units import MM_IN
 
 NAME = "NIfTI"
 
-_MM = {"meter": 1000, "micron": 1e-3}
 # Like a DICOM slice: columns run to the patient's left, and rows to the back.
 _AXES = {"L": "column", "R": "-column", "P": "row", "A": "-row", "S": "case", "I": "case"}
 
@@ -62,7 +62,7 @@ def _orient(array: StoredArray, header: Any) -> None:
     shape = (*array.shape, 1, 1)[:3]
     is_placeholder = unit == "unknown" and np.array_equal(affine, np.eye(4))
     if not is_placeholder:
-        lengths = np.linalg.norm(affine[:3, :3], axis=0) * _MM.get(unit, 1)
+        lengths = np.linalg.norm(affine[:3, :3], axis=0) * MM_IN.get(unit, 1)
         array.spacing_mm = (*map(float, lengths), *[None] * len(array.shape))[: len(array.shape)]
     if is_placeholder or not (header["sform_code"] or header["qform_code"]):
         is_numpy_order = shape[0] != shape[1] == shape[2]

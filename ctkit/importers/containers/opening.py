@@ -27,12 +27,14 @@ def head_of(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-def container_format(head: bytes, name: str) -> Any:
+def container_format(head: bytes) -> Any:
     """The module that reads a file which starts with these bytes, or None."""
     candidates = CONTAINERS
     if head.startswith(GZIP):
-        with parsing(name):
+        try:
             head = zlib.decompressobj(wbits=31).decompress(head, 512)
+        except zlib.error:
+            return numpy_files  # which will report the damage
         candidates = [nifti] if head.startswith(b"PK") else [numpy_files, nifti]
     return next((known for known in candidates if known.recognises(head)), None)
 
@@ -41,7 +43,7 @@ def container_format(head: bytes, name: str) -> Any:
 def open_container(path: Path, name: str) -> Iterator[Container]:
     if not (head := head_of(path)):
         raise CtkitError(f"{name} is empty. Did the command or download that makes it fail?")
-    if (known := container_format(head, name)) is None:
+    if (known := container_format(head)) is None:
         raise CtkitError(
             f"{name} is in none of the known formats: {NAMES}, DICOM. Convert it to .npy."
         )

@@ -28,6 +28,7 @@ class StoredArray:
     doubt: str | None = None
     spacing_mm: tuple[float | None, ...] | None = None
     units: str | None = None
+    stated_axes: str | None = None  # HDF5's attribute "axes", in the file's own words
 
     @property
     def is_real(self) -> bool:
@@ -44,6 +45,8 @@ class Container:
     arrays: dict[str, StoredArray]
     labels: dict[str, Any] = field(default_factory=dict)
     is_matlab: bool = False
+    is_ctkit: bool = False
+    others: list[str] = field(default_factory=list)
 
 
 def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:

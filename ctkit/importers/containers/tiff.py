@@ -19,10 +19,10 @@ from ctkit.importers.containers.packed import file_opener, packed_array
 from ctkit.importers.containers.stored import Container, StoredArray, along
 from ctkit.importers.isolation import isolated
 from ctkit.importers.limits import check_stack_size
+from ctkit.importers.units import MM_IN
 
 NAME = "TIFF"
 
-_MM = {"mm": 1, "cm": 10, "um": 1e-3, "micron": 1e-3, "\\u00b5m": 1e-3, "nm": 1e-6}
 _CENTIMETRE = 3
 _ORIENTATIONS = {
     2: "row,-column",
@@ -146,5 +146,5 @@ def _pixel_mm(tiff: Any, page: Any) -> tuple[float, float] | None:
     """Dots per inch describe a print, and are ignored."""
     unit = "cm" if page.resolutionunit == _CENTIMETRE else (tiff.imagej_metadata or {}).get("unit")
     across, down = page.resolution
-    scale = _MM.get(str(unit).lower())
+    scale = MM_IN.get(str(unit).lower())
     return (scale / down, scale / across) if scale and across and down else None

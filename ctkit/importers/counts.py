@@ -1,0 +1,151 @@
+"""From raw counts to line integrals: -log((counts - dark) / (flat - dark))."""
+
+import logging
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.errors import CtkitError, UsageError, some
+from ctkit.importers.axes import parse_axes
+from ctkit.importers.containers.opening import open_container
+from ctkit.importers.limits import MOST_VALUES_IN_A_CASE
+from ctkit.importers.notes import Notes
+from ctkit.importers.paths import split_path
+from ctkit.importers.source import Reading, Source
+from ctkit.importers.stacks import chosen_array
+
+log = logging.getLogger(__name__)
+
+LEAST_TRANSMISSION = 1e-6
+_SURELY_COUNTS = 100  # an open beam below this is taken for a normalised intensity
+
+Field = Callable[[int], NDArray | float]
+"""A flat or dark field for each case: one number, or one for each bin."""
+
+
+def line_integrals(
+    counts: NDArray,
+    source: Source,
+    reading: Reading,
+    *,
+    flat: NDArray | float | None = None,
+    dark: NDArray | float = 0.0,
+    air: int | None = None,
+    least: float | None = None,
+) -> NDArray:
+    """With `air`, each view is also divided by its mean over that many bins at both ends.
+
+    A ray counts at least one photon, as in `simulate-noise`, unless `least` sets a transmission.
+    """
+    signal = counts.astype(np.float64) - dark
+    beam = np.broadcast_to(1.0 if flat is None else np.subtract(flat, dark), signal.shape[1:])
+    if not (np.isfinite(beam).all() and np.isfinite(signal).all()):
+        raise CtkitError(f"{source.name}: the counts, flat or dark field hold NaN or infinity.")
+    alive = beam > 0
+    if alive.mean() < 0.5:
+        raise CtkitError(
+            f"{source.name}: the flat field is not above the dark field. Are they swapped?"
+        )
+    beam = np.where(alive, beam, 1.0)
+    if air is not None:
+        if 2 * air >= len(beam):
+            raise UsageError(f"--air {air} leaves none of the {len(beam)} bins. Give fewer.")
+        ends = np.r_[:air, -air:0]
+        level = (signal[:, ends] * alive[ends] / beam[ends]).sum(1, keepdims=True)
+        if not (level > 0).all():
+            raise CtkitError(
+                f"{source.name} has views with no counts at the detector's ends, so they are not "
+                "raw counts with air there. Give --flat in place of --air, or neither."
+            )
+        beam = beam * level / alive[ends].sum()
+    if least is None:
+        least = 1 / beam if np.median(beam) >= _SURELY_COUNTS else LEAST_TRANSMISSION
+    transmission = signal / beam
+    values = -np.log(np.maximum(transmission, least))
+    if not alive.all():
+        bins = np.arange(len(alive))
+        values = np.array([np.interp(bins, bins[alive], view[alive]) for view in values])
+    if mended := np.count_nonzero((transmission < least) | ~alive):
+        reading.floored[source.name] += mended
+    return values
+
+
+def warn_of_floors(reading: Reading) -> None:
+    if reading.floored:
+        log.warning(
+            f"{some(list(reading.floored), 3)}: {reading.floored.total():,} rays had no counts "
+            "above the dark level. They got the least transmission, or in a dead bin the values "
+            "beside it, and may show as streaks."
+        )
+
+
+def flagged_correction(
+    source: Source,
+    reading: Reading,
+    shape: tuple[int, int, int],
+    *,
+    flat: Field | None = None,
+    dark: Field | None = None,
+    air: int | None = None,
+) -> Callable[[NDArray, int], NDArray] | None:
+    """What --flat, --dark and --air ask for, in place of a format's own; None if nothing."""
+    if reading.flat is not None:
+        flat, air = _field("flat", reading.flat, reading, shape), None
+    if reading.dark is not None:
+        dark = _field("dark", reading.dark, reading, shape)
+    if (air := reading.air or air) is not None:
+        reading.settings["air"] = air
+    if flat is None and air is None:
+        if reading.dark is not None:
+            raise UsageError("--dark needs the open beam too. Give --flat or --air.")
+        return None
+
+    def correct(counts: NDArray, index: int) -> NDArray:
+        levels = {key: field(index) for key, field in (("flat", flat), ("dark", dark)) if field}
+        return line_integrals(counts, source, reading, air=air, least=None, **levels)
+
+    return correct
+
+
+def _field(flag: str, argument: str, reading: Reading, shape: tuple[int, int, int]) -> Field:
+    """Frames are averaged. An array with the data's three axes has frames for each case."""
+    path, key = split_path(argument)
+    if not path.exists() and (number := _number(argument)) is not None:
+        reading.settings[flag] = number
+        return lambda index: number
+    if not any(other.argument == argument for other in reading.other_sources):
+        reading.use(Source(path, argument, argument, key=key))
+    reading.settings[flag] = "file"
+    with open_container(path, argument) as container:
+        array = container.arrays[chosen_array(container, argument, key, Notes())]
+        lengths = [length for length in array.shape if length != 1]
+        if not array.is_real or not 0 < math.prod(lengths) <= MOST_VALUES_IN_A_CASE:
+            raise CtkitError(f"{argument} is no array of counts of a sane size. Check --{flag}.")
+        frames = array.whole().astype(np.float64).reshape(lengths)
+    roles = [role for role, _ in parse_axes(reading.axes or "case,view,bin")]
+    if frames.ndim == 3 == len(roles):
+        frames = frames.transpose(np.argsort(roles))
+    elif frames.ndim == 2 and (frames.shape[1] != shape[2] or _bins_first(frames, roles, shape)):
+        frames = frames.T
+    if frames.ndim == 0:
+        return lambda index: float(frames)
+    if frames.shape[-1] != shape[2] or frames.shape[:-2] not in ((), shape[:1]):
+        raise CtkitError(
+            f"{argument} has the shape {array.shape}, and the counts {shape[0]} cases of "
+            f"{shape[2]} bins. Give --{flag} as (bin), (frame, bin) or (case, frame, bin)."
+        )
+    means = frames if frames.ndim == 1 else frames.mean(axis=-2)
+    return np.broadcast_to(means, (shape[0], shape[2])).__getitem__
+
+
+def _bins_first(frames: NDArray, roles: list[int], shape: tuple[int, int, int]) -> bool:
+    return len(frames) == shape[2] and roles.index(2) < roles.index(1)
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

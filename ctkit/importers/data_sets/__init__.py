@@ -1,0 +1,1 @@
+"""Published data sets, whose units and geometry are known: one module each."""

@@ -1,0 +1,91 @@
+"""Checking the flags of an import, by themselves and against what the files turn out to hold."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+
+from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.files.geometry_file import GeometrySource
+from ctkit.files.history import Step
+from ctkit.files.streams import Locations, as_list
+from ctkit.geometry import checked_count, checked_number
+from ctkit.importers.source import Case
+from ctkit.importers.units import UNITS, WATER_PER_MM
+
+log = logging.getLogger(__name__)
+
+_ROWS = re.compile(r"(\d{1,9})(?::(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+
+
+def path_words(paths: Locations) -> list[str]:
+    listed = [] if paths is None else as_list(paths)
+    words = ["-" if path is None else os.fspath(path) for path in listed]
+    if "" in words:  # an unset shell variable, which would mean the current folder
+        raise UsageError("one of the paths is empty. Name a file or a folder.")
+    return words
+
+
+def checked_flags(
+    size: int | None, pixel_mm: float | None, units: str | None, water: float
+) -> tuple[int | None, float | None, str | None, float]:
+    try:
+        size = None if size is None else checked_count("--size", size)
+        pixel_mm = None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
+        water = checked_number("--water", water)
+    except CtkitError as error:
+        raise UsageError(str(error)) from None
+    if units is not None and (units := units.lower()) not in UNITS:
+        raise UsageError(f"--units cannot be '{units}'. {suggest(units, UNITS)}")
+    if not 0.005 < water < 0.1:
+        log.warning("--water is in 1/mm, and %g is far from the usual %g.", water, WATER_PER_MM)
+    return size, pixel_mm, units, water
+
+
+def check_flags_fit(first: Case, geometry: GeometrySource | None, truth: Sequence[str]) -> None:
+    if first.is_sinogram:
+        return
+    if geometry is not None:
+        raise UsageError(
+            f"{first.source.name} holds images, and --geometry is for sinograms. Leave it out, "
+            "and give it to 'ctkit project'."
+        )
+    if truth:
+        raise UsageError(
+            f"{first.source.name} was read as images, and --truth is for sinograms. Leave it out, "
+            "or give --geometry to say that a bare array is a sinogram."
+        )
+
+
+def check_flags_served(
+    first: Case, step: Step, flags: dict[str, object], bin_offset: float | None
+) -> None:
+    """Left unused, these would let numbers pass as corrected."""
+    unused = [key for key, value in flags.items() if value is not None and key not in step.settings]
+    if bin_offset is not None and not first.is_sinogram:
+        unused.append("bin-offset")
+    if unused:
+        purpose = {"rows": "Data Exchange files", "bin-offset": "sinograms"}
+        raise UsageError(
+            f"--{unused[0]} is for {purpose.get(unused[0], 'raw counts')}, and does not apply to "
+            f"{first.source.name}. Leave it out"
+            + ("." if first.is_sinogram else ", or give --geometry if it holds sinograms.")
+        )
+
+
+def row_range(text: str) -> range:
+    if not (
+        found := re.fullmatch(r"(\d{1,9})(?::(\d{1,9})(?::([1-9]\d{0,8}))?)?", str(text).strip())
+    ):
+        raise UsageError(f"--rows cannot be '{text}'. Give a row from 0, or START:STOP[:STEP].")
+    start = int(found[1])
+    if not (rows := range(start, int(found[2] or start + 1), int(found[3] or 1))):
+        raise UsageError(f"--rows {text} holds no row. STOP is the first row left out.")
+    return rows
+
+
+def warn_of_idle_flags(step: Step, **flags: str | None) -> None:
+    for key, value in flags.items():
+        if value is not None and key not in step.settings:
+            purpose = "images in bare arrays" if key == "units" else "bare arrays"
+            log.warning("--%s changes nothing here: it is for %s.", key.replace("_", "-"), purpose)

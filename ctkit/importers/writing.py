@@ -1,0 +1,100 @@
+"""Writing the imported cases, one at a time."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from ctkit.files.cases import ImageBatch, ScanBatch, Window
+from ctkit.files.history import Step
+from ctkit.files.per_case import still_true
+from ctkit.files.streams import Location
+from ctkit.files.writers import write_images, write_scans
+from ctkit.geometry import Geometry
+from ctkit.importers.grid import Regridder
+from ctkit.importers.reprojection import Reprojection
+from ctkit.importers.source import Case
+from ctkit.progress import progress
+
+log = logging.getLogger(__name__)
+
+
+def save_images(
+    output: Location,
+    step: Step,
+    cases: Sequence[Case],
+    on_grid: Regridder,
+    window: Window,
+    free_scale: bool,
+) -> None:
+    with write_images(output, step, pixel_mm=on_grid.pixel_mm, window=window) as writer:
+        if free_scale:
+            writer.h5.attrs["free_scale"] = True
+        for case, _, labels in _labelled(cases, [], all(map(on_grid.keeps, cases))):
+            writer.append(ImageBatch(image=on_grid(case)[None], **labels))
+    scale = (
+        "; without --pixel-mm they take the field of the geometry they are projected with"
+        if free_scale
+        else f" of {on_grid.pixel_mm:.5g} mm"
+    )
+    log.info("%s: %d x %d pixels%s", _count(cases, "image"), on_grid.size, on_grid.size, scale)
+
+
+def save_scans(
+    output: Location,
+    step: Step,
+    cases: Sequence[Case],
+    truths: Sequence[Case],
+    on_grid: Regridder,
+    window: Window,
+    geometry: Geometry,
+) -> None:
+    check = Reprojection(geometry, step.settings)
+    with write_scans(output, step, geometry=geometry, window=window) as writer:
+        for case, truth, labels in _labelled(cases, truths, all(map(on_grid.keeps, truths))):
+            sinogram, image = case.values()[None], None if truth is None else on_grid(truth)[None]
+            if truth is not None and on_grid.keeps(truth):
+                check(case, truth, sinogram, image)
+            writer.append(ScanBatch(sinogram=sinogram, truth=image, **labels))
+    check.report()
+    log.info("%s: %s", _count(cases, "scan"), geometry)
+
+
+def _labelled(
+    cases: Sequence[Case], truths: Sequence[Case], same_grid: bool
+) -> Iterator[tuple[Case, Case | None, dict[str, Any]]]:
+    """Each case with its truth, and the labels of a batch that holds it alone."""
+    names = _shared_names(cases) | _shared_names(truths)
+    names = set(still_true(names, same_sinogram=True, same_grid=same_grid))
+    with progress("import", len(cases)) as bar:
+        for case, truth in zip_longest(cases, truths):
+            group, values = case.group_id, case.per_case()
+            if truth is not None:
+                values = truth.per_case() | values
+                if group == case.case_id and truth.group_id != truth.case_id:
+                    group = truth.group_id  # only the truth knows the patient
+            per_case = {name: np.asarray(values[name])[None] for name in sorted(names)}
+            yield (
+                case,
+                truth,
+                {"case_id": [case.case_id], "group_id": [group], "per_case": per_case},
+            )
+            bar.update()
+
+
+def _shared_names(cases: Sequence[Case]) -> set[str]:
+    """The per-case values that all of the files have."""
+    names = [set(case.per_case()) for case in {case.source: case for case in cases}.values()]
+    shared = set.intersection(*names) if names else set()
+    if dropped := set().union(*names) - shared:
+        log.warning("left out %s, which only some inputs have.", ", ".join(sorted(dropped)))
+    return shared
+
+
+def _count(cases: Sequence[Case], noun: str) -> str:
+    groups = len({case.group_id for case in cases})
+    text = f"{len(cases)} {noun}{'s' * (len(cases) != 1)}"
+    has_patients = any(case.group_id != case.case_id for case in cases)
+    return f"{text} of {groups} patient{'s' * (groups != 1)}" if has_patients else text
