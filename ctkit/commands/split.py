@@ -7,11 +7,13 @@ from ctkit.commands._options import ScansInput, Seed
 from ctkit.errors import UsageError
 
 
-def _size(text: str) -> float:
+def _size(text: str) -> float | list[str]:
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        raise UsageError(f"'{text}' is no count or fraction. Write it like 40 or 0.1.") from None
+        if names := [name.strip() for name in text.split(",") if name.strip()]:
+            return names
+        raise UsageError(f"'{text}' is no count, fraction or name. Write 40, 0.1 or A,B.") from None
 
 
 @command(
@@ -20,12 +22,13 @@ def _size(text: str) -> float:
     {
         "By counts of patients": "ctkit split scans.h5 --train 6 --val 1 --test 3 -o data",
         "By fractions": "ctkit split scans.h5 --train 0.8 --val 0.1 --test 0.1 --seed 1 -o data",
+        "By name": "ctkit split scans.h5 --train L145,L186 --val L277 --test L014,L056 -o data",
     },
 )
 def split(
-    train: Annotated[str, Option(metavar="A", help="Groups to train on, or their fraction.")],
-    val: Annotated[str, Option(metavar="B", help="Groups to validate on, or their fraction.")],
-    test: Annotated[str, Option(metavar="C", help="Groups to test on, or their fraction.")],
+    train: Annotated[str, Option(metavar="A", help="Groups to train on: count, fraction, names.")],
+    val: Annotated[str, Option(metavar="B", help="Groups to validate on, likewise.")],
+    test: Annotated[str, Option(metavar="C", help="Groups to test on, likewise.")],
     output: Annotated[
         str, Option("-o", "--output", metavar="DIR", help="Where train.h5, val.h5 and test.h5 go.")
     ],
@@ -36,6 +39,9 @@ def split(
 
     Whole numbers count groups: patients, or cases where there is no patient. The split is refused
     if one image would fall into two sets. A set of size 0 gets no file.
+
+    Names of groups are separated by commas; a single name that looks like a number needs one at
+    its end. Counts and fractions then draw on the groups that are not named.
     """
     from ctkit.files.splitting import split
 

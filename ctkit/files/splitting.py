@@ -3,9 +3,11 @@
 import contextlib
 import logging
 import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ctkit.errors import CtkitError, UsageError
+from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.history import Step
@@ -14,6 +16,9 @@ from ctkit.files.writers import write_scans
 from ctkit.seeds import derive_seed
 
 log = logging.getLogger(__name__)
+
+Part = float | str | Sequence[str]
+"""A count of groups, a fraction of them, or the names of one or more."""
 
 
 def group_counts(sizes: dict[str, float], groups: int) -> dict[str, int]:
@@ -38,34 +43,65 @@ def group_counts(sizes: dict[str, float], groups: int) -> dict[str, int]:
     return counts
 
 
+def _assign(sizes: dict[str, Part], groups: list[str]) -> dict[str, str]:
+    """The part of each group that is used. Counts are filled in the order of `groups`."""
+    part_of: dict[str, str] = {}
+    numbers, known = {}, set(groups)
+    for part, size in sizes.items():
+        if not isinstance(size, Iterable):
+            numbers[part] = size
+            continue
+        for name in size:
+            if name not in known:
+                raise CtkitError(
+                    f"--{part} names the group '{name}', but it has {some(sorted(groups), 10)}. "
+                    "Name some of those, or give a count or fraction like 40 or 0.1."
+                )
+            if part_of.setdefault(name, part) != part:
+                raise UsageError(f"{name} is named in --{part_of[name]} and --{part}. Choose one.")
+    if part_of and not any(numbers.values()):
+        return part_of
+    others = [group for group in groups if group not in part_of]
+    try:
+        counts = group_counts(numbers, len(others))
+    except CtkitError as error:
+        raise type(error)(f"besides those named, {error}") if part_of else error from None
+    parts = [part for part, count in counts.items() for _ in range(count)]
+    return part_of | dict(zip(others, parts, strict=False))
+
+
 def split(
     scans: Location,
     output: str | os.PathLike[str],
     *,
-    train: float,
-    val: float,
-    test: float,
+    train: Part,
+    val: Part,
+    test: Part,
     seed: int = 0,
 ) -> None:
-    """Write train.h5, val.h5 and test.h5 into the folder `output`. A part of size 0 has no file."""
+    """Write train.h5, val.h5 and test.h5 into the folder `output`. A part of size 0 has no file.
+
+    Counts and fractions are of the groups that no part names.
+    """
     if is_standard_stream(output):
         raise UsageError("split writes three files. Give -o a folder.")
     sizes = {"train": train, "val": val, "test": test}
+    sizes = {part: [size] if isinstance(size, str) else size for part, size in sizes.items()}
     paths = {part: Path(output) / f"{part}.h5" for part in sizes}
     with Scans(scans) as source, contextlib.ExitStack() as outputs:
         groups = sorted(set(source.group_ids), key=lambda group: derive_seed(seed, "split", group))
         try:
-            counts = group_counts(sizes, len(groups))
+            part_of = _assign(sizes, groups)
         except CtkitError as error:
             raise type(error)(f"cannot split {source.name}: {error}") from None
+        held = Counter(part_of.values())
+        counts = {part: held[part] for part in sizes if held[part]}
         for part in sizes.keys() - counts:
             if paths[part].exists():
                 raise CtkitError(
                     f"{paths[part]} is left from another split, and could share patients with "
                     "this one. Remove it, or choose another folder."
                 )
-        parts = [part for part, count in counts.items() for _ in range(count)]
-        part_of = dict(zip(groups, parts, strict=False))
         _refuse_shared_images(source, part_of)
         summary = []
         for part, count in counts.items():
@@ -77,7 +113,8 @@ def split(
             for first in range(0, len(cases), BATCH):
                 out.append(source.read(cases[first : first + BATCH]))
             summary.append(f"{part}: {len(cases)} cases in {count} groups")
-    unused = f"; {len(groups) - len(parts)} groups left out" if len(groups) > len(parts) else ""
+    left_out = len(groups) - len(part_of)
+    unused = f"; {left_out} groups left out" if left_out else ""
     log.info(f"{'; '.join(summary)}{unused}.")
 
 
