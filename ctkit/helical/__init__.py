@@ -1,0 +1,1 @@
+"""Helical scans in DICOM-CT-PD, and their rebinning to fan beams. See docs/helical.md."""

@@ -1,0 +1,167 @@
+"""`rebin`: from a helical DICOM-CT-PD series to fan-beam scans."""
+
+import logging
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.errors import CtkitError, UsageError
+from ctkit.files.cases import CLINICAL_WINDOW, ScanBatch, Window, checked_window
+from ctkit.files.container import check_hdf5_name
+from ctkit.files.history import Step
+from ctkit.files.per_case import INCIDENT_PHOTONS
+from ctkit.files.streams import Location, check_output
+from ctkit.files.writers import write_scans
+from ctkit.geometry import checked_count, checked_number
+from ctkit.helical.helix import fit_helix
+from ctkit.helical.layout import Layout, choose_layout
+from ctkit.helical.match import PROBES, check_match
+from ctkit.helical.orientation import POSITIONS
+from ctkit.helical.series import Series
+from ctkit.helical.slicer import Slicer
+from ctkit.helical.vendor_images import read_vendor_images
+from ctkit.importers.dicom import _pseudonym
+from ctkit.importers.grid import resample
+from ctkit.importers.record import record_by_hash
+from ctkit.importers.source import Source
+from ctkit.importers.units import WATER_PER_MM, to_per_mm
+from ctkit.progress import progress
+
+log = logging.getLogger(__name__)
+
+_THINNEST_MM = 0.1
+
+
+def rebin(
+    projections: str | os.PathLike[str],
+    output: Location,
+    *,
+    truth: str | os.PathLike[str] | None = None,
+    slice_mm: float | None = None,
+    step_mm: float | None = None,
+    detector: str = "flat",
+    extrapolate: bool = False,
+    size: int | None = None,
+    pixel_mm: float | None = None,
+    patient: str | None = None,
+    position: str | None = None,
+    shift_mm: tuple[float, float, float] = (0, 0, 0),
+    water: float | None = None,
+    photons: bool = True,
+    window: Window | None = None,
+) -> None:
+    """Write one fan-beam scan for each slice of the helix in the folder `projections`.
+
+    With `truth`, a folder of the scanner's images, the slices and the grid are theirs.
+    """
+    for flag, length in (("--slice-mm", slice_mm), ("--step-mm", step_mm)):
+        if length is not None and not _THINNEST_MM <= length < math.inf:
+            raise UsageError(f"{flag} must be at least {_THINNEST_MM} mm, not {length:g}.")
+    if truth is not None and step_mm is not None:
+        raise UsageError("with --truth the slices lie where the images do. Leave out --step-mm.")
+    if detector not in ("flat", "arc"):
+        raise UsageError(f"--detector is flat or arc, not '{detector}'.")
+    if position is not None and position.upper() not in POSITIONS:
+        raise UsageError(f"--position cannot be '{position}'. Choose from: {', '.join(POSITIONS)}.")
+    if patient is not None and not (patient.strip() and patient.isprintable()):
+        raise UsageError("--patient needs a name, such as L014.")
+    for length in shift_mm:
+        checked_number("--shift-mm", length, positive=False)
+    size = None if size is None else checked_count("--size", size)
+    pixel_mm = None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
+    water = None if water is None else checked_number("--water", water)
+    window = checked_window(window or CLINICAL_WINDOW)
+    check_hdf5_name(output)
+    check_output(output)
+
+    images = None if truth is None else read_vendor_images(truth)
+    series = Series(projections, photons=photons)
+    frames = images.frames if images else []
+    if frames and len({frames[0].patient_id, series.patient_id} - {""}) > 1:
+        raise CtkitError(
+            f"{frames[0].source.name} is of another patient than {series.paths[0]}. Give --truth "
+            "the images of this scan."
+        )
+    check_output(output, [*series.paths, *(frame.source.path for frame in frames)])
+    helix = fit_helix(series)
+    layout = choose_layout(
+        series,
+        helix,
+        images,
+        position=position,
+        slice_mm=slice_mm,
+        step_mm=step_mm,
+        size=size,
+        pixel_mm=pixel_mm,
+        shift_mm=shift_mm,
+    )
+    if images and water is None and series.water <= 0:
+        log.info(f"the projections state no attenuation of water, so 0 HU is {WATER_PER_MM} /mm.")
+    water = water or (series.water if series.water > 0 else WATER_PER_MM)
+    slicer = Slicer(series, helix, layout, detector, water, extrapolate)
+    settings = {
+        "slice_mm": layout.slice_mm,
+        "position": layout.position,
+        "shift_mm": list(shift_mm),
+        "feed_mm": helix.feed_mm,
+        "focal_spots": len(helix.spots),
+        "extrapolate": extrapolate,
+        "water": water,
+    }
+    step = Step("rebin", [], settings)
+
+    def truth_of(index: int) -> NDArray:
+        frame = layout.frames[index]
+        image = to_per_mm(frame.hounsfield(), "hu", water)
+        return resample(image, frame.spacing_mm, layout.size, layout.pixel_mm)[0].astype("f4")
+
+    group, case_ids = _names(series, layout, patient)
+    probes = {int((k + 0.5) * len(case_ids) / PROBES) for k in range(PROBES)}
+    probed = {}
+    with write_scans(output, step, geometry=slicer.geometry, window=window) as out:
+        with progress("slices", len(case_ids), "slice") as bar:
+            for index, case in enumerate(case_ids):
+                sinogram, incident = slicer.at(layout.scanner_z[index])
+                per_case = {"position_mm": np.array([layout.positions_mm[index]])}
+                if incident is not None:
+                    per_case[INCIDENT_PHOTONS] = incident[None]
+                out.append(
+                    ScanBatch(
+                        case_id=[case],
+                        group_id=[group],
+                        sinogram=sinogram[None],
+                        truth=truth_of(index)[None] if images else None,
+                        per_case=per_case,
+                    )
+                )
+                if images and index in probes:
+                    probed[index] = sinogram
+                bar.update()
+        slicer.warn_of_truncation()
+        if images:
+            step.settings["match"] = check_match(
+                probed, truth_of, layout, slicer.geometry, shift_mm
+            )
+        whole = Source(Path(projections), series.name, series.name)
+        whole.sha256 = series.sha256
+        sources = [whole, *dict.fromkeys(frame.source for frame in layout.frames)]
+        record_by_hash(step, sources, [source.argument for source in sources], output)
+    log.info(f"{len(case_ids)} slices of {layout.slice_mm:g} mm, group {group}: {slicer.geometry}.")
+
+
+def _names(series: Series, layout: Layout, patient: str | None) -> tuple[str, list[str]]:
+    """The group, which by default is the pseudonym that `import` gives too, and the case ids."""
+    known_by = ("patient", series.patient_id)
+    if not series.patient_id:
+        known_by = (
+            "study",
+            series.study_uid or series.series_uid or series.views["z"].tobytes().hex(),
+        )
+        if patient is None:
+            log.warning(f"{series.name} has no PatientID. Give --patient, to keep a split sound.")
+    group = patient or "p" + _pseudonym(12, *known_by)
+    scan = _pseudonym(6, "rebinned", series.series_uid, layout.slice_mm)
+    return group, [f"{group}-{scan}-z{round(z, 2) + 0:+.2f}" for z in layout.positions_mm]

@@ -1,0 +1,1 @@
+"""Writes DICOM-CT-PD. It is the check on `rebin`, so the two share no code."""

@@ -1,0 +1,74 @@
+"""The steps from views to one slice's sinogram: along z, past the edges, and onto the fan."""
+
+import logging
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.geometry import Geometry
+from ctkit.helical import truncation
+from ctkit.helical.fan import Resampler, fan_geometry
+from ctkit.helical.helix import Helix
+from ctkit.helical.layout import Layout
+from ctkit.helical.noise_gain import noise_gain
+from ctkit.helical.series import Series
+from ctkit.helical.slabs import Slabs
+
+log = logging.getLogger(__name__)
+
+_EXTRAPOLATED_MM = 100.0  # a field of 250 mm then reaches the wall of a usual bore
+_NOTABLE_SHARE = 0.01
+
+
+class Slicer:
+    def __init__(
+        self,
+        series: Series,
+        helix: Helix,
+        layout: Layout,
+        shape: str,
+        water: float,
+        extrapolate: bool,
+    ) -> None:
+        self._series, self._water, self._extrapolate = series, water, extrapolate
+        self._truncated: list[float] = []
+        self.geometry: Geometry = fan_geometry(
+            series.detector,
+            helix,
+            layout.orientation,
+            shape=shape,
+            beyond_mm=math.hypot(*layout.axis_mm) + extrapolate * _EXTRAPOLATED_MM,
+            size=layout.size,
+            pixel_mm=layout.pixel_mm,
+        )
+        self._slabs = Slabs(series, helix, layout.slice_mm)
+        self._resample = Resampler(
+            series.detector, helix, layout.orientation, layout.axis_mm, self.geometry
+        )
+        if series.has_photons:
+            self._noise_gain = noise_gain(self._resample.matrix, self.geometry)
+
+    def at(self, z: float) -> tuple[NDArray, NDArray | None]:
+        """The sinogram at the scanner's z, and each ray's effective incident photons."""
+        margin, detector = self._resample.margin, self._series.detector
+        rays, variance = self._slabs.at(z, margin)
+        self._truncated.append(truncation.truncated_share(rays, margin, self._water))
+        if self._extrapolate:
+            reach = detector.radius_mm * math.sin(detector.half_fans()[0]) + _EXTRAPOLATED_MM
+            truncation.extrapolate(rays, margin, detector, self._water, reach)
+        else:
+            truncation.hold_edges(rays, margin)
+        if not self._series.has_photons:
+            return self._resample(rays), None
+        truncation.hold_edges(variance, margin, margin)
+        return self._resample(rays), 1 / self._resample(variance.ravel() * self._noise_gain)
+
+    def warn_of_truncation(self) -> None:
+        slices = np.count_nonzero(np.array(self._truncated) > _NOTABLE_SHARE)
+        if slices and not self._extrapolate:
+            log.warning(
+                f"the patient reaches past the detector in {slices} slices, in up to "
+                f"{max(self._truncated):.0%} of the views. FBP shows a bright rim there; "
+                "--extrapolate lessens it."
+            )

@@ -1,0 +1,219 @@
+"""Series as they come, bad ones, and what must not reach the output."""
+
+import shutil
+import struct
+from types import SimpleNamespace
+
+import numpy as np
+import pydicom
+import pytest
+from support import run
+
+from ctkit.errors import CtkitError, UsageError
+from ctkit.files.cases import Images
+from ctkit.helical.rebinning import rebin
+from ctkit.importers.importing import import_data
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, simulate):
+    folder = tmp_path_factory.mktemp("helical") / "p"
+    simulate(folder, patient="Secret Name", shuffle=False, length_mm=23)
+    return folder
+
+
+@pytest.fixture
+def scan(original, tmp_path):
+    folder = shutil.copytree(original, tmp_path / "Secret Name")
+    full, images = folder / "Full dose projections", folder / "Full dose images"
+    return SimpleNamespace(full=full, images=images, view=full / "1-000040.dcm")
+
+
+def edit(paths, change):
+    for path in paths:
+        dataset = pydicom.dcmread(path)
+        change(dataset)
+        dataset.save_as(path)
+
+
+def setting(tag, value):
+    def change(dataset):
+        dataset[tag].value = value
+
+    return change
+
+
+def test_nothing_personal_reaches_the_output(scan, tmp_path):
+    output = tmp_path / "Secret.h5"
+    run("rebin", scan.full, f"--truth={scan.images}", "-o", output)
+    header, content = pydicom.dcmread(scan.view), output.read_bytes()
+    for secret in ("Secret", header.StudyInstanceUID, header.SeriesInstanceUID, tmp_path.name):
+        assert secret.encode() not in content
+
+
+def test_the_group_is_that_of_import_unless_it_is_named(scan, tmp_path, rebinned):
+    import_data([scan.images], tmp_path / "images.h5", water=0.0192)
+    result = rebinned(scan.full, truth=scan.images)
+    with Images(tmp_path / "images.h5") as file:
+        assert result.group_id == file.group_ids
+        assert result.truth == pytest.approx(file.images(range(len(file))))
+    assert set(rebinned(scan.full, patient="L014", size=8).group_id) == {"L014"}
+
+
+def test_harmless_differences_change_nothing(scan, rebinned, caplog):
+    before = rebinned(scan.full, size=8)
+
+    def resave(dataset):
+        # Explicit VR with unknown private types, behind a long header.
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+        dataset.add_new(0x00091001, "OB", bytes(40_000))
+        dataset.ReferencedImageSequence = [pydicom.Dataset()]
+        dataset["ReferencedImageSequence"].is_undefined_length = True
+        del dataset[0x70411001]
+
+    def strip_file_header(path):
+        content = path.read_bytes()
+        path.write_bytes(content[144 + struct.unpack_from("<I", content, 140)[0] :])
+
+    views = sorted(scan.full.iterdir())
+    edit(views[5:30], resave)
+    strip_file_header(views[50])
+    views[60].rename(scan.full / "no suffix")
+    (scan.full / "LICENSE").write_text("text")
+    (scan.full / "._1-000001.dcm").write_bytes(b"\0\5")
+    after = rebinned(scan.full, size=8)
+    assert np.array_equal(before.sinogram, after.sinogram)
+    assert "LICENSE" in caplog.text
+
+
+def test_a_series_without_photon_counts_is_still_rebinned(scan, rebinned, caplog):
+    edit([scan.view], lambda dataset: dataset.pop(0x70331065))
+    assert "incident_photons" not in rebinned(scan.full, size=8).per_case
+    assert "1-000040.dcm has no photon count" in caplog.text
+
+
+@pytest.mark.parametrize("length", [0, 100, 140, 400, 700, 1300, 2000, -2])
+def test_a_file_that_is_cut_short_is_named(scan, tmp_path, length):
+    scan.view.write_bytes(scan.view.read_bytes()[:length])
+    with pytest.raises(CtkitError, match=r"1-000040\.dcm is cut short"):
+        rebin(scan.full, tmp_path / "out.h5")
+
+
+def changed(tag, value):
+    return lambda scan: edit([scan.view], setting(tag, value))
+
+
+def first_changed(tag, value):
+    return lambda scan: edit([scan.full / "1-000001.dcm"], setting(tag, value))
+
+
+def keep_a_part(scan):
+    for path in sorted(scan.full.iterdir())[90:]:
+        path.unlink()
+
+
+FAULTS = {
+    r"view 40 is missing, between .*39\.dcm and .*41\.dcm": lambda scan: scan.view.unlink(),
+    r"40\.dcm and .*copy are both view 40": lambda s: shutil.copy(s.view, s.full / "copy"),
+    r"40\.dcm is from another series": changed("SeriesInstanceUID", "1.2.3"),
+    r"40\.dcm is from another series .* spectrum": changed(0x70331063, b"\2\0"),
+    r"1-001\.dcm is an image": lambda s: shutil.copy(s.images / "1-001.dcm", s.full),
+    r"40\.dcm is a projection": lambda s: shutil.copy(s.view, s.images),
+    r"40\.dcm lacks the focal centre's z \(7031,1002\)": changed(0x70311002, b""),
+    r"40\.dcm is damaged": changed(0x70311001, struct.pack("<f", np.nan)),
+    r"angle jumps between .*40\.dcm": changed(0x70311001, struct.pack("<f", 0)),
+    r"40\.dcm lies .* off the helix": changed(0x70311002, struct.pack("<f", 0)),
+    r"40\.dcm: the focal spot does not repeat": changed(0x7033100D, struct.pack("<f", 9)),
+    r"40\.dcm has photon counts": changed(0x70331065, bytes(4 * 92)),
+    r"01\.dcm: the detector's shape .* is FLAT": first_changed(0x7029100B, b"FLAT"),
+    r"01\.dcm: the log flag .* is NO": first_changed(0x70391009, b"NO"),
+    r"01\.dcm describes no possible scanner": first_changed(0x70291002, bytes(4)),
+    r"covers 0\.9\d turns": keep_a_part,
+    r"of another patient": lambda s: edit(s.images.iterdir(), setting("PatientID", "other")),
+    r"Try --position FFS": lambda s: edit(s.images.iterdir(), setting("PatientPosition", "HFS")),
+    r"1-002\.dcm differs from": lambda s: edit(
+        [s.images / "1-002.dcm"], setting("SliceThickness", 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_is_named_and_leaves_no_output(scan, tmp_path, message):
+    FAULTS[message](scan)
+    with pytest.raises(CtkitError, match=message):
+        rebin(scan.full, tmp_path / "out" / "scans.h5", truth=scan.images)
+    assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize(
+    "flags", [{"slice_mm": 0}, {"step_mm": 1}, {"detector": "curved"}, {"position": "up"}]
+)
+def test_wrong_flags(flags, tmp_path):
+    with pytest.raises(UsageError, match=next(iter(flags)).replace("_", "-")):
+        rebin("projections", tmp_path / "out.h5", truth="images", **flags)
+
+
+def test_an_input_is_never_overwritten(scan):
+    view = scan.view.rename(scan.full / "view")
+    with pytest.raises(CtkitError, match="also an input"):
+        rebin(scan.full, view)
+
+
+def mirror(dataset):
+    dataset.PixelData = dataset.pixel_array[:, ::-1].tobytes()
+
+
+def moved(right, towards_head):
+    def change(dataset):
+        x, y, z = dataset.ImagePositionPatient
+        dataset.ImagePositionPatient = [x, y, z + towards_head]
+        dataset.PixelData = np.roll(dataset.pixel_array, right, axis=1).tobytes()
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "advice", "flags"),
+    [
+        (setting("PatientPosition", "FFP"), "--position FFS fits", {"position": "ffs"}),
+        (setting("PatientPosition", "FFDL"), "--position FFS fits", {"position": "FFS"}),
+        (mirror, "--position HFS fits", None),
+        (moved(2, 0), "--shift-mm 12.", {"shift_mm": (12.5, 0, 0)}),
+        (moved(0, 6), "--shift-mm 0 0 6 fits", {"shift_mm": (0, 0, 6)}),
+    ],
+)
+def test_a_poor_match_is_told_with_its_remedy(
+    tmp_path, simulate, rebinned, caplog, change, advice, flags
+):
+    scan = simulate(tmp_path / "p", length_mm=35)
+    edit(scan.images.iterdir(), change)
+    assert rebinned(scan.full, truth=scan.images).settings["match"]["poor"]
+    assert "poor match" in caplog.text
+    assert advice in caplog.text
+    if flags:
+        assert not rebinned(scan.full, truth=scan.images, **flags).settings["match"]["poor"]
+
+
+def test_images_that_are_stored_turned_are_followed(scan, rebinned):
+    def transpose(dataset):
+        dataset.ImageOrientationPatient = [0, 1, 0, 1, 0, 0]
+        dataset.PixelData = dataset.pixel_array.T.tobytes()
+
+    upright = rebinned(scan.full, truth=scan.images)
+    edit(scan.images.iterdir(), transpose)
+    turned = rebinned(scan.full, truth=scan.images)
+    assert turned.fbp == pytest.approx(upright.fbp.swapaxes(1, 2), abs=1e-5)
+
+
+def test_a_high_pitch_is_told(tmp_path, simulate, rebinned, caplog):
+    rebinned(simulate(tmp_path / "p", pitch=1.375).full, size=8)
+    assert "beyond the detector's rows" in caplog.text
+
+
+def test_the_simulator_keeps_what_is_in_its_way(tmp_path):
+    run("simulate-helical", "--coarse", 8, "--scanner", "ge", "--length-mm", 5, "-o", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "Full dose projections",
+        "Full dose images",
+    }
+    assert "exists already" in run("simulate-helical", "-o", tmp_path, expect=1).stderr
