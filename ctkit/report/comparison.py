@@ -24,7 +24,7 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.files.tables import Row
-from ctkit.report.panels import Line, Panel, Scale, draw
+from ctkit.report.panels import DIFFERENCE_COLORS, Line, Panel, Scale, draw
 
 DEFAULT_CASES = 4
 _ENTRIES_IN_A_LINE = 3
@@ -150,5 +150,5 @@ def _result(entry: Entry, case: Case, truth: NDArray | None, scale: Scale) -> It
     if truth is not None:
         reach = _DIFFERENCE_SHARE * (scale.high - scale.low)
         difference = None if image is None else np.where(case.mask, image - truth, 0)
-        signed = Scale("difference (1/mm)", -reach, reach, "RdBu_r")
+        signed = Scale("difference (1/mm)", -reach, reach, DIFFERENCE_COLORS)
         yield Panel(f"{entry.name} − truth", difference, signed)

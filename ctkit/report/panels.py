@@ -2,12 +2,11 @@
 
 import math
 import textwrap
-import warnings
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-import matplotlib.style
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -16,12 +15,15 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ctkit.report.layout import add_axes
+from ctkit.report.style import ORANGE, styled, warn_of_missing_glyphs
 from ctkit.report.tables import printable
 
 # Lengths in inches. The layout is fixed, so that no name can squeeze the images.
 _SIDE, _GAP, _TITLE, _LABEL, _BARS = 2.0, 0.06, 0.38, 0.45, 0.75
 _LINE = 28
-_NOT_FINITE = "#e69f00"
+_NOT_FINITE = ORANGE
+DIFFERENCE_COLORS = "RdBu_r"
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,10 @@ Line = tuple[str, Sequence[Panel | None]]
 
 
 def draw(lines: Sequence[Line], stream: IO[bytes]) -> None:
-    # A user's own style could turn on TeX or flip images, and names must stay text.
-    with matplotlib.style.context(["default", {"text.parse_math": False, "font.size": 8}]):
-        figure = _figure(lines)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(stream, format="png")
+    with styled():
+        _figure(lines).savefig(stream, format="png")
+    titles = [panel.title for _, panels in lines for panel in panels if panel]
+    warn_of_missing_glyphs([*(label for label, _ in lines), *titles])
 
 
 def _figure(lines: Sequence[Line]) -> Figure:
@@ -66,19 +66,17 @@ def _figure(lines: Sequence[Line]) -> Figure:
     dpi = min(np.clip(side, 256, 512) / _SIDE, math.sqrt(1e8 / (width * height)), 6e4 / height)
     figure = Figure(figsize=(width, height), dpi=dpi)
 
-    def axes(left: float, bottom: float, wide: float, high: float) -> Axes:
-        return figure.add_axes((left / width, bottom / height, wide / width, high / height))
-
     for row, (label, panels) in enumerate(lines):
         bottom = height - (row + 1) * (_SIDE + _TITLE)
         middle = (_LABEL / 2 / width, (bottom + _SIDE / 2) / height)
         figure.text(*middle, _fitted(label), rotation=90, ha="center", va="center")
         for column, panel in enumerate(panels):
             if panel:
-                _draw_panel(axes(_LABEL + column * (_SIDE + _GAP), bottom, _SIDE, _SIDE), panel)
+                left = _LABEL + column * (_SIDE + _GAP)
+                _draw_panel(add_axes(figure, left, bottom, _SIDE, _SIDE), panel)
     for index, scale in enumerate(scales):
         room = min((width - _LABEL) / len(scales), 2 * (_SIDE + _GAP))
-        bar = axes(_LABEL + index * room + 0.2, _BARS - 0.25, room - 0.5, 0.1)
+        bar = add_axes(figure, _LABEL + index * room + 0.2, _BARS - 0.25, room - 0.5, 0.1)
         ticks = [scale.low, (scale.low + scale.high) / 2, scale.high]
         figure.colorbar(
             scale.mappable(),
@@ -94,6 +92,7 @@ def _figure(lines: Sequence[Line]) -> Figure:
 def _draw_panel(axes: Axes, panel: Panel) -> None:
     axes.set_title(_fitted(panel.title), fontsize=8, pad=3)
     axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(True)
     if panel.image is None:
         axes.text(0.5, 0.5, "missing", ha="center", va="center")
         return
@@ -104,6 +103,8 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
 def _fitted(text: str) -> str:
     """At most two lines. A long name loses its middle, since ids often differ at the end."""
     text = printable(text)
-    if len(lines := textwrap.wrap(text, _LINE)) <= 2:
+    wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    room = _LINE // 2 if wide else _LINE
+    if len(lines := textwrap.wrap(text, room)) <= 2:
         return "\n".join(lines)
-    return f"{text[: _LINE - 1]}…\n{text[-_LINE:]}"
+    return f"{text[: room - 1]}…\n{text[-room:]}"

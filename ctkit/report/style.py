@@ -4,8 +4,10 @@ import contextlib
 import functools
 import io
 import itertools
+import logging
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import matplotlib.style
@@ -14,7 +16,10 @@ from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.rcsetup import cycler
 from matplotlib.textpath import text_to_path
 
+from ctkit.errors import some
 from ctkit.report.tables import printable
+
+log = logging.getLogger(__name__)
 
 # Okabe and Ito, "Color Universal Design" (2008), without their yellow, which is faint on white.
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
@@ -63,16 +68,33 @@ def _families() -> list[str]:
 def styled() -> Iterator[None]:
     """Build figures in here: a user's own style could turn on TeX, and names must stay text."""
     settings = _SETTINGS | {"font.family": _families()}
+    # It would complain of each weight that a fallback font lacks.
+    fonts = logging.getLogger("matplotlib.font_manager")
+    level = fonts.level
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+        fonts.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            fonts.setLevel(level)
 
 
-def has_glyphs(text: str) -> bool:
-    """Whether the installed fonts can draw `text`. An SVG leaves that to its viewer."""
+def warn_of_missing_glyphs(texts: Iterable[str]) -> None:
+    """For PNG and PDF. An SVG leaves the choice of fonts to its viewer."""
+    if boxed := [text for text in dict.fromkeys(map(printable, texts)) if not _has_glyphs(text)]:
+        log.warning(
+            f"no installed font has all letters of {some(boxed, 3)}, so some are drawn as boxes. "
+            f"Install one, such as Noto Sans CJK, and delete {matplotlib.get_cachedir()}/fontlist*."
+        )
+
+
+def _has_glyphs(text: str) -> bool:
+    if text.isascii():
+        return True
     with styled(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        text_to_path.get_text_width_height_descent(printable(text), FontProperties(), False)
+        text_to_path.get_text_width_height_descent(text, FontProperties(), False)
     return not any("Glyph" in str(warning.message) for warning in caught)
 
 
@@ -90,10 +112,21 @@ def text_width(text: str) -> float:
 
 def label(text: str, most: float = LONGEST_LABEL) -> str:
     """One line of at most `most` inches. A long name loses its middle: ends tend to differ."""
-    text = printable(text)
+    text = printable(text).encode(errors="replace").decode()
     cuts = range(min(len(text) // 2, 40), 0, -1)
     shorter = (f"{text[:kept]}…{text[-kept:]}" for kept in cuts)
     return next((t for t in itertools.chain([text], shorter) if text_width(t) <= most), "…")
+
+
+def distinct_labels(names: Sequence[str]) -> list[str]:
+    """Names that would be cut to the same label keep the part where they begin to differ."""
+    short = [label(name) for name in names]
+    labels = []
+    for name, own in zip(names, short, strict=True):
+        alike = [other for other, text in zip(names, short, strict=True) if text == own]
+        start = len(os.path.commonprefix(alike)) - 4
+        labels.append(label(f"{name[:6]}…{name[start:]}") if len(alike) > 1 and start > 6 else own)
+    return labels
 
 
 def figure_bytes(figure: Figure, kind: str, name: str = "figure") -> bytes:

@@ -1,0 +1,91 @@
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._judging import Exclude
+from ctkit.commands._options import Output, Seed
+from ctkit.errors import UsageError
+
+
+class FigureFormat(StrEnum):
+    SVG = "svg"
+    PDF = "pdf"
+
+
+@command(
+    "report",
+    Section.LOOK,
+    {
+        "Write the page": "ctkit report scores.h5 -o report.html",
+        "Add pictures of cases": "ctkit report scores.h5 --scans test.h5 --recon recon -o a.html",
+        "Save the figures for a paper": (
+            "ctkit report scores.h5 --figures figures --figure-format pdf -o report.html"
+        ),
+        "Set boards side by side": "ctkit report --compare noiseless.h5 noisy.h5 -o report.html",
+    },
+)
+def report(
+    scores: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="SCORES",
+            help="Scores, tables of scores or finished boards; left out or '-' is standard input.",
+        ),
+    ] = None,
+    compare: Annotated[
+        bool, Option("--compare", help="Each file is a board of its own, named by its stem.")
+    ] = False,
+    scans: Annotated[
+        list[str] | None,
+        Option("--scans", metavar="FILE", help="Scans that were scored on; may be repeated."),
+    ] = None,
+    recon: Annotated[
+        list[str] | None,
+        Option(
+            "--recon",
+            metavar="PATH",
+            help="An entry that was scored, or a folder of entries; may be repeated.",
+        ),
+    ] = None,
+    exclude: Exclude = None,
+    figures: Annotated[
+        str | None, Option(metavar="DIR", help="Also write each figure to this folder.")
+    ] = None,
+    figure_format: Annotated[
+        FigureFormat | None, Option(help="The format of those figures; by default, svg.")
+    ] = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
+    notes: Annotated[
+        list[str] | None,
+        Option("--note", metavar="TEXT", help="A remark under the title; may be repeated."),
+    ] = None,
+    seed: Seed = 0,
+    output: Output = None,
+) -> None:
+    """Write boards, tests and figures as one web page.
+
+    The page needs no other file. It holds sortable boards with tiers, a forest plot, a
+    significance matrix, headroom against parameters and time, the spread over cases, provenance
+    and a methods paragraph; with --compare, also the rank flow and correlations. --scans and
+    --recon add the best, median and worst cases. Those files are matched to boards and entries by
+    their hashes, so their order does not matter.
+    """
+    from ctkit.report.page import write_report
+
+    if figure_format and not figures:
+        raise UsageError("--figure-format is for the files of --figures. Add --figures DIR.")
+    write_report(
+        scores or "-",
+        "-" if output is None else output,
+        compare=compare,
+        scans=scans or (),
+        recon=recon or (),
+        exclude=exclude or (),
+        figures=figures,
+        figure_format=figure_format or "svg",
+        title=title,
+        notes=notes or (),
+        seed=seed,
+    )
