@@ -88,4 +88,5 @@ def _label(item: h5py.Dataset) -> Any:
 
 def _matlab_texts(item: h5py.Dataset) -> list[str]:
     rows = item[()].T.astype("<u2")
-    return [row.tobytes().decode("utf-16-le").rstrip(" ") for row in rows]
+    padding = " " if len(rows) > 1 else ""
+    return [row.tobytes().decode("utf-16-le").rstrip(padding) for row in rows]

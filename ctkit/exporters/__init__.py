@@ -1,0 +1,1 @@
+"""Writing images and scans in outside formats: one module a format."""
