@@ -7,7 +7,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.cells import TRUTH, Block, blocks, check_header
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.sheets import Sheet
-from ctkit.evaluate.wide_tables import UNITS, summaries
+from ctkit.evaluate.wide_tables import UNITS
 from ctkit.files.tables import BOARD_COLUMNS, Row, board_row
 
 _STATUSES = {
@@ -29,8 +29,6 @@ def read_board_sheet(sheet: Sheet) -> dict[str, list[Row]]:
         known = [name for name in sheet.header if name in {*BOARD_COLUMNS, "board"}]
         for index, cells in enumerate(zip(*(_column(block, name) for name in known), strict=True)):
             row = board_row(dict(zip(known, cells, strict=True)))
-            if summaries([row["solver"]], "solver", sheet):
-                continue
             board = boards.setdefault(row.pop("board", ""), {})
             if board.setdefault(row["solver"], row) is not row:
                 raise block.error(
@@ -49,8 +47,6 @@ def read_board_sheet(sheet: Sheet) -> dict[str, list[Row]]:
                 f"{sheet.name} gives {lacking[0]['solver']} a headroom and no rank. Give every "
                 "ranked solver one, or remove the column."
             )
-    if not boards:
-        raise CtkitError(f"{sheet.name} holds summaries only. Add a line for each solver.")
     return {name: list(board.values()) for name, board in boards.items()}
 
 

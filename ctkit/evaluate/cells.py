@@ -6,24 +6,30 @@ import math
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, some
 from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.notes import Note
+from ctkit.evaluate.numerals import decimal_mark, read_count, read_number
 from ctkit.evaluate.score_table import first_true
 from ctkit.evaluate.sheets import Sheet, spelled
 from ctkit.files.tables import BOARD_COLUMNS
 
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"}
 _BLOCK_CELLS = 100_000
 _RANGES = {name: (measure.low, measure.high) for name, measure in METRICS.items()}
 _COUNTS = [name for name, of_type in BOARD_COLUMNS.items() if of_type == int | None]
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*")
+_SUMMARY = re.compile(
+    r"(((grand|overall) )?(mean|average|avg|median|total)|overall|sum|sd|std( ?dev)?|stdev|min|max)"
+    r"[.:]?",
+    re.IGNORECASE,
+)
+_LABELS = {"solver", "case", "patient", "group", "run", "seed"}
 
 
 class Block:
@@ -72,7 +78,8 @@ class Block:
             with contextlib.suppress(ValueError):
                 values = np.array(cells, dtype=float)
         if values is None:
-            values = self.converted(column, lambda c: _number(c, title, figure, self.mark), float)
+            read = read_count if figure in _COUNTS else read_number
+            values = self.converted(column, lambda cell: read(cell, title, self.mark), float)
         low, high = _RANGES.get(figure, (-math.inf if figure == "value" else 0, math.inf))
         slack = 1e-6 if high == 1 else 0  # single precision can put a perfect SSIM just above 1
         if (row := first_true((values < low) | (values > high + slack))) is not None:
@@ -90,15 +97,29 @@ def plain_text(cell: str) -> str:
 
 
 def blocks(sheet: Sheet) -> Iterator[Block]:
-    """The lines that hold something. The first block settles the decimal mark."""
+    """The lines that hold scores. The first block settles the decimal mark."""
     lines, mark = _filled_lines(sheet), None
     while block := list(itertools.islice(lines, max(1, _BLOCK_CELLS // len(sheet.header)))):
-        if mark is None:
-            fractions = re.findall(r"\b0([.,])\d", " ".join(c for _, cs in block for c in cs))
-            mark = max(".,", key=fractions.count)
-        yield Block(sheet, block, mark)
+        # A line of means, counted as one more patient, would make every test too sure.
+        for index in (index for index, name in enumerate(sheet.header) if name in _LABELS):
+            labels = dict.fromkeys(cells[index] for _, cells in block)
+            if found := summaries(labels, sheet.header[index], sheet):
+                block = [line for line in block if line[1][index] not in found]
+        if block:
+            mark = mark or decimal_mark(cell for _, cells in block for cell in cells)
+            yield Block(sheet, block, mark)
     if mark is None:
         raise CtkitError(f"{sheet.name} has a header and no scores. Add a line for each solver.")
+
+
+def summaries(words: Iterable[str], column: str, sheet: Sheet) -> list[str]:
+    """The labels that mark a mean or a total, with a note that they are left out."""
+    found = [word for word in words if _SUMMARY.fullmatch(word.strip())]
+    # A solver may well be a median filter.
+    found = [word for word in found if (column, spelled(word)) != ("solver", "median")]
+    if found:
+        sheet.notes.append(Note(f"{sheet.name}: left out as a summary: {some(found)}.", True))
+    return found
 
 
 def _filled_lines(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
@@ -122,38 +143,6 @@ def _filled_lines(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
             spelled(cell) != spelled(title) for cell, title in zip(cells, sheet.titles, strict=True)
         ):
             yield number, cells
-
-
-def _number(cell: str, title: str, figure: str, mark: str) -> float:
-    if cell.lower() in NO_VALUE:
-        return math.nan
-    text, scale = cell.replace("−", "-").partition("±")[0].strip(), 1.0
-    if text.endswith("%"):
-        text, scale = text[:-1].strip(), 0.01
-    elif figure == "params" and (match := re.fullmatch(r"([\d.,]+)\s*([kKMG])", text)):
-        text, scale = match[1], {"K": 1e3, "M": 1e6, "G": 1e9}[match[2].upper()]
-    elif figure == "rank":
-        text = text.strip("=#.")
-    grouped = _GROUPED.match(text)
-    if grouped and grouped[0] == text and figure in _COUNTS and scale == 1:
-        text = re.sub(r"[^\d+-]", "", text)  # a count has no decimals, so these part thousands
-    elif grouped and re.fullmatch(r"[^.,]+[.,]\d{3}", text) and grouped[1] in ".,":
-        if grouped[1] != mark:
-            raise CtkitError(
-                f"{title} is '{cell}', in a table whose decimal mark is '{mark}'. Write all "
-                "numbers with one mark, and without separators of thousands."
-            )
-    elif grouped:
-        text = text.replace(grouped[1], "")
-    try:
-        value = float(text.replace(",", ".") + ("e-2" if scale < 1 else "")) * max(scale, 1)
-    except ValueError:
-        raise CtkitError(f"{title} is '{cell}'. Write a plain number, such as 0.25.") from None
-    if figure in _COUNTS:
-        if not (abs(value) < 2**53 and abs(value - round(value)) < 1e-3):
-            raise CtkitError(f"{title} is {cell}. Give the count as a whole number.")
-        return round(value)
-    return value
 
 
 def check_header(sheet: Sheet, known: Sequence[str]) -> None:

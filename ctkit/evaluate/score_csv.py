@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.cells import NO_VALUE, TRUTH, Block, blocks, check_header
+from ctkit.evaluate.cells import TRUTH, Block, blocks, check_header
 from ctkit.evaluate.failures import FAILURES, GROUP_FAILED
+from ctkit.evaluate.numerals import NO_VALUE
 from ctkit.evaluate.score_table import (
     DEFAULTS,
     FLAGS,
@@ -26,7 +27,7 @@ from ctkit.evaluate.score_table import (
     taken,
 )
 from ctkit.evaluate.sheets import EXPECTED, Sheet
-from ctkit.evaluate.wide_tables import UNITS, melted, pivoted, summaries, value_columns
+from ctkit.evaluate.wide_tables import UNITS, melted, pivoted, value_columns
 
 _STATUSES = {
     **dict.fromkeys(["", "ok", "ranked", "below_floor"], "ok"),
@@ -51,7 +52,6 @@ def read_score_sheet(sheet: Sheet, metric: str = "hr") -> dict[str, Table]:
     columns = stacked(pieces)
     columns["group"] = next(columns[key] for key in ("patient", "group", "case") if key in columns)
     columns.setdefault("case", columns["group"])
-    columns = _without_summaries(columns, sheet)
     identity = [name for name in _IDENTITY if name in columns]
     _check_once(columns, [*identity, *(["metric"] if values else [])], sheet.name)
     if values:
@@ -90,17 +90,6 @@ def _labels(block: Block) -> Table:
 def _run_label(cell: str) -> str:
     """pandas writes the seed 1 as 1.0 once its column has a gap."""
     return "" if cell.lower() in NO_VALUE else re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
-
-
-def _without_summaries(columns: Table, sheet: Sheet) -> Table:
-    """A line of means, counted as one more patient, would make every test too sure."""
-    keep = np.ones(len(columns["case"]), dtype=bool)
-    for name in [key for key in _IDENTITY if key in columns and key != "board"]:
-        if found := summaries(distinct(columns[name]), name, sheet):
-            keep &= ~np.isin(columns[name], found)
-    if not keep.any():
-        raise CtkitError(f"{sheet.name} holds summaries only. {EXPECTED}")
-    return taken(columns, keep)
 
 
 def _check_once(columns: Table, identity: list[str], name: str) -> None:

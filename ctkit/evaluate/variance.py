@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.patients import Result
 from ctkit.files.tables import Row
@@ -66,7 +67,7 @@ def _interaction(values: NDArray) -> float:
 
 def seed_spread(a: Result, b: Result, metric: str = "hr") -> float | None:
     """The SD of the gap between one run of each, if it exceeds the gap between their means."""
-    runs = [each.by_run[metric] for each in (a, b)]
+    runs = [METRICS[metric].compared(each.by_run[metric]) for each in (a, b)]
     known = np.isfinite(np.concatenate(runs)).all(axis=0)
     if not known.any() or len(a.runs) == len(b.runs) == 1:
         return None

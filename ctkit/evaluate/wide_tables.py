@@ -1,22 +1,19 @@
 """Tables with a column for each solver or for each case, or with a line for each metric."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.cells import Block, plain_text
+from ctkit.evaluate.cells import Block, plain_text, summaries
 from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.score_table import DEFAULTS, Table, first_true, numbered, stacked, texts
 from ctkit.evaluate.sheets import EXPECTED, Sheet, spelled
 
 UNITS = {"case", "patient", "group"}
-_SUMMARY = re.compile(
-    r"(grand_|overall_)?(mean|average|avg|median|total)|overall|sum|sd|std|stdev|std_dev|min|max"
-)
 _NOT_SCORES = {*DEFAULTS, *UNITS, "board", "metric", "rank", "n", "", "index", "id", "unnamed:_0"}
 _NOT_SCORES |= {"note", "notes", "comment", "comments", "remark", "remarks"}
 _ANY_METRIC = "|".join(sorted(METRICS, key=len, reverse=True))
@@ -31,16 +28,6 @@ class Values(NamedTuple):
 
     column: int
     labels: dict[str, str]
-
-
-def summaries(words: Iterable[str], column: str, sheet: Sheet) -> list[str]:
-    """The labels that mark a mean or a total, with a note that they are left out."""
-    found = [word for word in words if _SUMMARY.fullmatch(spelled(word).rstrip(".:"))]
-    # A solver may well be a median filter.
-    found = [word for word in found if (column, spelled(word)) != ("solver", "median")]
-    if found:
-        sheet.notes.append(Note(f"{sheet.name}: left out as a summary: {some(found)}.", True))
-    return found
 
 
 def value_columns(sheet: Sheet, metric: str) -> list[Values]:

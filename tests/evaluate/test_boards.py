@@ -14,6 +14,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.contest import open_contest
 from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.resampling import rank_intervals
+from ctkit.evaluate.scoring import score
 from ctkit.evaluate.significance import stattest
 from ctkit.evaluate.standings import mark_fronts
 from ctkit.evaluate.variance import components
@@ -201,6 +202,22 @@ def test_runs_in_ctkits_files(stored):
         assert names(*apart) == [(name, 1) for name, *_ in apart]
     with pytest.raises(CtkitError, match="not pooled"):
         names(entry("u", 1), entry("u", 2, "other"))
+
+
+def test_runs_scored_together_from_their_images(study):
+    entries = [
+        study.save(f"run{seed}", study.noisy(0.001, seed), attributes=run | {"seed": seed})
+        for run in [{"name": "u", "solver": "tv", "parameters": "{}"}]
+        for seed in (1, 2)
+    ]
+    rows = score(entries, file := study.folder / "scores.h5", scans=study.scans)
+    (table := study.folder / "scores.csv").write_text(format_table(rows, "csv"))
+    alone = []
+    for entry in entries:
+        score(entry, study.folder / "one.h5", scans=study.scans)
+        alone.append(rank(study.folder / "one.h5")[0]["hr"])
+    assert rank(table) == rank(file)
+    assert cells(rank(file), "runs", "hr") == [(2, pytest.approx(np.mean(alone)))]
 
 
 def test_invalid_entries_are_listed_and_never_ranked(stored, caplog):

@@ -4,9 +4,12 @@ import h5py
 import numpy as np
 import openpyxl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import SHARED, needs_shared
 
 from ctkit.errors import CtkitError
+from ctkit.evaluate.numerals import read_number
 from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.scoring import score
 from ctkit.evaluate.significance import stattest
@@ -78,10 +81,10 @@ def test_slices_count_by_patient(ranked, caplog):
         "Größe\n".encode("cp1252") + PLAIN.encode(),
         "sep=;\nBy solver, patient\n" + PLAIN.replace(",", ";"),
         'Method,Case ID,Headroom\na,1,"0,5"\na,2,"0,7"\nb,1,"2,5E-1"\nb,2,"12,5 %"\n# checked',
-        PLAIN + "a,Mean,0.6\nb,Mean,0.1875\n",
+        PLAIN + "a,Mean,0.6\nb,Mean,0.1875\nTotal,,1.575\n",
         "case,a,b\n1,0.5,0.25\n2,0.7,0.125\nAverage,0.6,0.1875\n",
         ",patient,a,b,notes\n0,1,0.5,0.25,\n1,2,0.7,0.125,noisy\n",
-        "solver;1;2;mean\na;0,5;0,7;0,6\nb;0,25;0,125;0,1875\nTotal;0,75;0,825;\n",
+        "solver;1;2;mean\na;0,5;0,7;0,6\nb;0,25;0,125;0,1875\nTotal;0,75;1,825;\n",
         "solver,case,metric,value\na,1,HR,0.5\na,2,hr,0.7\nb,1,hr,0.25\nb,2,hr,0.125\nb,2,x,9\n",
         "Results, final\n\n" + PLAIN.replace("solver,case,hr", "Solver, Patient , HR") + ",,\n",
         PLAIN.replace("0.5", "50%").replace("b,1", "solver,case,hr\nb,1"),
@@ -116,6 +119,7 @@ def test_tables_as_people_save_them(ranked, text):
         ("case,a,b\n1,50,40\n", "line 2: a is 50"),
         ("case,metric,a\n1,hr,0.5\n1,ssim,98\n", "line 3: ssim cannot be 98"),
         ("solver;case;hr;seconds\na;1;0,5;1.234\n", "decimal mark is ','"),
+        ("solver,case,hr,params\na,1,0.5,195.000\n", "decimal mark is '.'"),
         ("solver,case,hr,params\na,1,0.5,0.47\n", "whole number"),
         ("solver,hr\na,0.5\na,0.6\n", "line 3: a stands on the board a second time"),
         ("solver,hr,rank\na,0.5,1\nb,0.4,\n", "b a headroom and no rank"),
@@ -142,10 +146,21 @@ def test_wide_tables_of_several_metrics(ranked, text):
     assert figures == [("a", 0.6, 0.85), ("b", 0.15, 0.65)]
 
 
-@pytest.mark.parametrize("cell", ["466000", "466,000", "466.000", "466 000", "4.66e5", "0.466 M"])
+@pytest.mark.parametrize("cell", ["466000", "466,000", "4.660E+05", "466 000", "4.66e5", "0.466 M"])
 def test_counts_as_people_write_them(ranked, cell):
     (row,) = ranked(f"solver;case;hr;params;seconds\na;1;0.5;{cell};1,234.5\n")
     assert (row["params"], row["seconds"]) == (466000, 1234.5)
+
+
+@given(
+    st.floats(-1e7, 1e7),
+    st.sampled_from([".3E", ".6e", ".3f", ".4f", "g", ",.2f", ",.3f"]),
+    st.sampled_from([".,", ",.", ", ", ".'"]),
+)
+def test_numbers_in_any_locale(value, style, marks):
+    text = format(value, style)
+    local = text.translate(str.maketrans(".,", marks))
+    assert read_number(local, "x", marks[0]) == float(text.replace(",", ""))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
