@@ -118,13 +118,14 @@ def _field(flag: str, argument: str, reading: Reading, shape: tuple[int, int, in
     if not any(other.argument == argument for other in reading.other_sources):
         reading.use(Source(path, argument, argument, key=key))
     reading.settings[flag] = "file"
+    roles = [role for role, _ in parse_axes(reading.axes or "case,view,bin")]
     with open_container(path, argument) as container:
         array = container.arrays[chosen_array(container, argument, key, Notes())]
-        lengths = [length for length in array.shape if length != 1]
+        is_stack = len(array.shape) == 3 == len(roles) and array.shape[roles.index(0)] > 1
+        lengths = [length for length in array.shape if is_stack or length != 1]
         if not array.is_real or not 0 < math.prod(lengths) <= MOST_VALUES_IN_A_CASE:
             raise CtkitError(f"{argument} is no array of counts of a sane size. Check --{flag}.")
         frames = array.whole().astype(np.float64).reshape(lengths)
-    roles = [role for role, _ in parse_axes(reading.axes or "case,view,bin")]
     if frames.ndim == 3 == len(roles):
         frames = frames.transpose(np.argsort(roles))
     elif frames.ndim == 2 and (frames.shape[1] != shape[2] or _bins_first(frames, roles, shape)):

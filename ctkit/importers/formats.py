@@ -12,7 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, some
 from ctkit.files.streams import display_name, is_standard_stream, open_input
 from ctkit.importers import ctkit_file, dicom, helsinki
 from ctkit.importers.bare import BareFormat
@@ -111,16 +111,25 @@ def _in_folder(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
     chosen = next((known for known in FORMATS if known in present), None)
     kept = [(known, source) for source, known in formats.items() if known and known is chosen]
     # A damaged file may be one of the data, unless it is in quite another format.
-    containers = {source.container for _, source in kept}
+    containers = {source.container for _, source in kept} - {None}
+    endings = {source.path.suffix for _, source in kept} - {""}
+    lookalikes = []
     for source, known in formats.items():
         if source in faults:
-            if not kept or source.container in containers:
+            if not kept or source.container in containers or source.path.suffix in endings:
                 raise faults[source]
             reading.skip(source, "damaged, and in another format")
         elif known is None or chosen is None:
             reading.skip(source, "no data in a known format")
+            if source.path.suffix in endings and not source.path.name.startswith("."):
+                lookalikes.append(source.name)
         elif known is not chosen:
             reading.skip(source, f"{known.NAME} amid {chosen.NAME}")
+    if lookalikes:
+        log.warning(
+            "%s: named like the data, but in no known format. Did a download fail?",
+            some(lookalikes, 3),
+        )
     return kept
 
 

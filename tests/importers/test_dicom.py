@@ -2,11 +2,13 @@ import hashlib
 import logging
 import shutil
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
+from pydicom.encaps import encapsulate
 from support import SHARED, needs_shared, run
 
 from ctkit.errors import CtkitError, UsageError
@@ -170,6 +172,53 @@ def test_a_file_without_preamble_is_read(tmp_path):
     del ds.file_meta
     pydicom.dcmwrite(tmp_path / "old", ds, implicit_vr=True, little_endian=True)
     assert np.allclose(imported(tmp_path / "old", tmp_path).image, 0.03)
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    ["DeflatedExplicitVRLittleEndian", "ExplicitVRBigEndian", "HTJ2KLossless", "JPEGExtended12Bit"],
+)
+@pytest.mark.parametrize("frames", [1, 2])
+def test_rarer_encodings(tmp_path, syntax, frames):
+    is_lossy = syntax == "JPEGExtended12Bit"
+    stored = np.arange(frames * 64).reshape(frames, 8, 8) * 9 + (24 if is_lossy else -500)
+    stored = stored.astype("u2" if is_lossy else "i2")
+    ds = dataset(stored.squeeze(), RescaleIntercept=0)
+    ds.file_meta.TransferSyntaxUID = getattr(uid, syntax)
+    if syntax == "ExplicitVRBigEndian":
+        ds.PixelData = stored.astype(">i2").tobytes()
+    elif is_lossy:
+        ds.BitsStored, ds.HighBit = 12, 11
+        ds.PixelData = encapsulate(
+            [imagecodecs.jpeg8_encode(f, 100, bitspersample=12) for f in stored]
+        )
+    elif syntax == "HTJ2KLossless":
+        ds.PixelData = encapsulate(
+            [imagecodecs.htj2k_encode(f.view("u2"), reversible=True, resolutions=1) for f in stored]
+        )
+    pydicom.dcmwrite(tmp_path / "a", ds, enforce_file_format=True)
+    hounsfield = imported(tmp_path / "a", tmp_path).image * 50000 - 1000
+    assert np.allclose(hounsfield, stored, atol=2 if is_lossy else 1e-3)
+
+
+def test_slices_are_found_amid_what_a_disc_holds(tmp_path, caplog):
+    disc = tmp_path / "disc"
+    save(disc / "IMAGES" / "A1")
+    for name, kind in {
+        "DICOMDIR": uid.MediaStorageDirectoryStorage,
+        "DOSE": uid.XRayRadiationDoseSRStorage,
+    }.items():
+        save(disc / name, z=9, SOPClassUID=kind)
+    strays = {"._A1": b"\0\5\x16\7", "empty": b"", "logo.tif": b"II*\0", "x.gz": b"\x1f\x8b..."}
+    for name, content in strays.items():
+        (disc / name).write_bytes(content)
+    (disc / "gone").symlink_to("nowhere")
+    assert len(imported(disc, tmp_path)) == 1
+    assert "WARNING" not in caplog.text
+    save(disc / "2.dcm", z=2)
+    (disc / "3.dcm").touch()
+    assert len(imported(disc, tmp_path)) == 2
+    assert "3.dcm: named like the data" in caplog.text
 
 
 def test_multi_frame_files_have_values_for_each_frame(tmp_path):

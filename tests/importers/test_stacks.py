@@ -9,80 +9,12 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
-import scipy.io
 import tifffile
+from outside_files import IDS, LAST, LPS, STACK, WRITERS, hdf5, mat, mat73, nifti, npy, npz
 
 from ctkit.errors import CtkitError
 from ctkit.importers import isolation, stacks
 from ctkit.importers.stacks import open_stack
-
-STACK = np.random.default_rng(0).uniform(0, 0.04, (5, 6, 6)).astype(np.float32)
-LAST = STACK.transpose(1, 2, 0)
-IDS = ["a", "bb", "ç 三", "d", "e"]
-
-
-def npy(path, array, opener=open):
-    with opener(path, "wb") as stream:
-        np.save(stream, array)
-
-
-def npz(path, save=np.savez, **arrays):
-    with path.open("wb") as stream:
-        save(stream, **arrays)
-
-
-def mat(path, compress=False, **arrays):
-    scipy.io.savemat(str(path), arrays, appendmat=False, do_compression=compress)
-
-
-def hdf5(path, arrays, **options):
-    with h5py.File(path, "w") as h5:
-        for key, array in arrays.items():
-            h5.create_dataset(key, data=array, **options)
-
-
-def mat73(path, array, ids=None):
-    with h5py.File(path, "w", userblock_size=512) as h5:
-        h5.create_dataset("x", data=array.T, compression="gzip").attrs["MATLAB_class"] = b"single"
-        for text in ids or ():
-            h5[f"#refs#/{text}"] = np.frombuffer(text.encode("utf-16-le"), "<u2")[:, None]
-        if ids:
-            h5["case_id"] = np.array([[h5[f"#refs#/{i}"].ref for i in ids]], h5py.ref_dtype)
-    with path.open("r+b") as stream:
-        stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
-
-
-def nifti(path, array, affine, kind=nibabel.Nifti1Image, pack=bytes):
-    path.write_bytes(pack(kind(array, affine).to_bytes()))
-
-
-def pages(path, images, **options):
-    with tifffile.TiffWriter(path) as tiff:
-        for image in images:
-            tiff.write(image, **options)
-
-
-LPS = np.diag([-0.5, -0.5, 2, 1])
-WRITERS = {
-    "npy": lambda p: npy(p, STACK),
-    "npy, Fortran order": lambda p: npy(p, np.asfortranarray(STACK.astype(">f8"))),
-    "npy with a channel": lambda p: npy(p, STACK[:, None]),
-    "npy.gz": lambda p: npy(p, STACK, gzip.open),
-    "npz": lambda p: npz(p, x=STACK, angles=np.arange(4)),
-    "npz, compressed": lambda p: npz(p, np.savez_compressed, x=STACK),
-    "mat, cases first": lambda p: mat(p, x=STACK, n=5, note="text"),
-    "mat, cases last": lambda p: mat(p, True, a_long_name=LAST),
-    "mat v7.3": lambda p: mat73(p, LAST),
-    "hdf5": lambda p: hdf5(p, {"a/b": STACK}),
-    "hdf5, chunked": lambda p: hdf5(p, {"x": STACK}, chunks=(2, 3, 3), compression="gzip"),
-    "tiff": lambda p: tifffile.imwrite(p, STACK),
-    "tiff, ImageJ": lambda p: tifffile.imwrite(p, STACK, imagej=True, byteorder=">"),
-    "tiff, LZW": lambda p: tifffile.imwrite(p, STACK, compression="lzw", metadata=None),
-    "tiff, a series a page": lambda p: pages(p, STACK, compression="zlib"),
-    "nifti, LPS": lambda p: nifti(p, STACK.T, LPS),
-    "nifti, RAS": lambda p: nifti(p, STACK.T[::-1, ::-1], np.abs(LPS), pack=gzip.compress),
-    "nifti-2, SPL": lambda p: nifti(p, STACK, LPS[:, [2, 1, 0, 3]], nibabel.Nifti2Image),
-}
 
 
 @pytest.fixture

@@ -77,7 +77,9 @@ def _cases(source: Source, reading: Reading) -> list[Case]:
 def _field(
     source: Source, array: StoredArray | None, key: str, by_row: bool, reading: Reading
 ) -> Field | None:
-    if array is None or 0 in array.shape:
+    if array is None or array.shape[0] == 0:
+        if key == _DARK and reading.dark is None:
+            log.warning(f"{source.name} has no /{_DARK}, so the dark level is 0. --dark sets it.")
         return None
     stated = array.stated_axes
     by_row = by_row if stated is None else stated.startswith("y:")

@@ -10,6 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.importers.bare import image_cases, sinogram_cases
 from ctkit.importers.containers import numpy_files
 from ctkit.importers.containers.packed import GZIP
+from ctkit.importers.damage import damaged
 from ctkit.importers.pool import stack_of
 from ctkit.importers.source import Case, Reading, Source
 from ctkit.importers.stacks import open_stack
@@ -26,6 +27,12 @@ _MISFIT = 0.005  # of the challenge's exact intersection lengths against ctkit's
 
 
 def recognises(source: Source, head: bytes) -> bool:
+    if (
+        source.container is None
+        and _FILE_NAME.fullmatch(source.stem)
+        and ".npy" in source.path.suffixes
+    ):
+        raise damaged(source.name, "it is no NumPy file")  # a failed download, not a stray file
     if source.container is not numpy_files or len(shape := _shape(source)) != 3:
         return False
     if _FILE_NAME.fullmatch(source.stem):
