@@ -1,6 +1,5 @@
 """The arguments and flags that mean the same in every command."""
 
-import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, TextIO
@@ -42,6 +41,10 @@ Backend = Annotated[
 ]
 Budget = Annotated[
     str | None, Option(metavar="TIME", help="A wall-clock limit, such as 90s, 20m or 2h.")
+]
+Shard = Annotated[
+    str | None,
+    Option(metavar="I/N", help="Do only the I-th of N parts, from 1; 'ctkit merge' joins them."),
 ]
 Preset = Annotated[
     str | None, Option(metavar="NAME", help="The solver's published settings: mayo or breast.")

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Output, ScansInput, Seed, Threads
+from ctkit.commands._options import Output, ScansInput, Seed, Shard, Threads
 
 
 @command(
@@ -74,6 +74,7 @@ def degrade(
     ] = False,
     seed: Seed = 0,
     threads: Threads = None,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Make scans sparser, and add a real scanner's faults.

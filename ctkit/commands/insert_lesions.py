@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import ImagesInput, Output, Seed
+from ctkit.commands._options import ImagesInput, Output, Seed, Shard
 
 
 @command(
@@ -27,6 +27,7 @@ def insert_lesions(
     ] = "-40",
     diameter: Annotated[str, Option(metavar="MM", help="A lesion's diameter.")] = "10",
     seed: Seed = 0,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Put round lesions into images.
@@ -39,4 +40,6 @@ def insert_lesions(
     """
     from ctkit.simulate.lesions import insert_lesions
 
-    insert_lesions(images, output, count=count, contrast=contrast, diameter=diameter, seed=seed)
+    insert_lesions(
+        images, output, count=count, contrast=contrast, diameter=diameter, seed=seed, shard=shard
+    )

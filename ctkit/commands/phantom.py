@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Output, Seed, Window
+from ctkit.commands._options import Output, Seed, Shard, Window
 
 
 class Kind(StrEnum):
@@ -30,6 +30,7 @@ def phantom(
     size: Annotated[int, Option(metavar="S", min=4, max=8192, help="Pixels a side.")] = 512,
     seed: Seed = 0,
     window: Window = None,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Make test images.
@@ -42,4 +43,4 @@ def phantom(
     """
     from ctkit.simulate.phantoms import phantom
 
-    phantom(kind.value, output, count=count, size=size, seed=seed, window=window)
+    phantom(kind.value, output, count=count, size=size, seed=seed, window=window, shard=shard)

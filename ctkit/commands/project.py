@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Backend, Device, ImagesInput, Output, Threads, Window
+from ctkit.commands._options import Backend, Device, ImagesInput, Output, Shard, Threads, Window
 
 
 @command(
@@ -29,6 +29,7 @@ def project(
     device: Device = "auto",
     backend: Backend = "auto",
     threads: Threads = None,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Scan images, without noise, and keep them as the truth.
@@ -50,4 +51,5 @@ def project(
         device=device,
         backend=backend,
         threads=threads,
+        shard=shard,
     )

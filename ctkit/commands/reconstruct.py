@@ -13,6 +13,7 @@ from ctkit.commands._options import (
     ScansInput,
     Seed,
     Set,
+    Shard,
     Threads,
 )
 
@@ -25,6 +26,9 @@ from ctkit.commands._options import (
             "ctkit reconstruct noisy.h5 --solver tv-iterative --set iterations=200 -o recon/tv.h5"
         ),
         "A trained one": "ctkit reconstruct noisy.h5 --model itnet.h5 -o recon/itnet.h5",
+        "The second quarter of the cases": (
+            "ctkit reconstruct noisy.h5 --solver tv-iterative --shard 2/4 -o shards/tv-2.h5"
+        ),
         "Your own, in five minutes": (
             "ctkit reconstruct noisy.h5 --solver mine.py --budget 5m -o recon/mine.h5"
         ),
@@ -57,6 +61,7 @@ def reconstruct(
     device: Device = "auto",
     backend: Backend = "auto",
     threads: Threads = None,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Turn scans into images, with a solver or a trained model.
@@ -64,9 +69,9 @@ def reconstruct(
     The solver gets the measurements and the geometry, never the truth. A model of your own solver
     needs --solver FILE.py beside --model, since a model holds no code.
 
-    --budget is for the whole file. Iterative solvers pace themselves, and record the steps they
-    took, which --steps repeats. If a solver still runs out of time, the file is written with the
-    status dnf and the exit is 0.
+    --budget is for the whole file, and a shard gets its share. Iterative solvers pace themselves,
+    and record the steps they took, which --steps repeats. If a solver still runs out of time, the
+    file is written with the status dnf and the exit is 0.
     """
     from ctkit.solving.reconstruction import reconstruct
     from ctkit.solving.settings import parse_assignments
@@ -88,4 +93,5 @@ def reconstruct(
         device=device,
         backend=backend,
         threads=threads,
+        shard=shard,
     )

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Output, ScansInput, Seed
+from ctkit.commands._options import Output, ScansInput, Seed, Shard
 
 
 @command(
@@ -31,6 +31,7 @@ def simulate_noise(
         str | None, Option(metavar="SD", help="The detector's standard deviation, in photons.")
     ] = None,
     seed: Seed = 0,
+    shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Add photon noise and electronic noise to scans.
@@ -54,4 +55,5 @@ def simulate_noise(
         dose_fraction=dose_fraction,
         electronic_noise=electronic_noise,
         seed=seed,
+        shard=shard,
     )

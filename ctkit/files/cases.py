@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.container import File, plain
+from ctkit.files.shards import cut, note_shard, passed_on
+from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
 
 Window = tuple[float, float]
@@ -57,8 +59,33 @@ class ScanBatch(Batch):
 class CaseFile(File):
     """What scans and images share: ids, groups, the window and `/per_case`."""
 
+    def __init__(self, source: Location | File, *, may_be_shard: bool = False) -> None:
+        self._may_be_shard, self._first = may_be_shard, 0
+        super().__init__(source)
+
+    @classmethod
+    def part(cls, source: Location | File, shard: str | None = None) -> Self:
+        """For a per-case command: a file that shows only the cases of the shard "I/N".
+
+        Give its `shard`, which a file that is one has without asking, to the writer.
+        """
+        file = cls(source, may_be_shard=True)
+        try:
+            if file.shard:
+                passed_on(file.shard, shard, file.name)
+            else:
+                file.shard, places = cut(shard, len(file))
+                own = slice(places.start, places.stop)
+                file._first = places.start
+                file.case_ids, file.group_ids = file.case_ids[own], file.group_ids[own]
+        except BaseException:
+            file.close()
+            raise
+        return file
+
     def _read_header(self) -> None:
-        self.case_ids = self.texts("case_id")
+        self.shard = note_shard(self, expected=self._may_be_shard)
+        self.case_ids = self.texts("case_id", len(self.shard.places) if self.shard else None)
         if not self.case_ids:
             raise CtkitError(f"{self.name} holds no cases. Make it again with at least one.")
         if repeated := [case for case, count in Counter(self.case_ids).items() if count > 1]:
@@ -95,6 +122,15 @@ class CaseFile(File):
     def index_batches(self, size: int = BATCH) -> Iterator[range]:
         return (range(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
+    def batches_of_the_whole(self, size: int) -> Iterator[tuple[range, int]]:
+        """A shard's part of each batch that one run would have, and that batch's full length."""
+        first, total = (self.shard.places.start, self.shard.total) if self.shard else (0, len(self))
+        for start in range(-(first % size), len(self), size):
+            yield (
+                range(max(start, 0), min(start + size, len(self))),
+                min(size, total - first - start),
+            )
+
     def _labels(self, indices: Sequence[int]) -> dict[str, Any]:
         return {
             "case_id": [self.case_ids[index] for index in indices],
@@ -104,9 +140,8 @@ class CaseFile(File):
 
     def _rows(self, dataset: Any, indices: Sequence[int] | None) -> NDArray:
         with self.reading():
-            if indices is None:
-                return dataset[()]
-            if list(indices) == list(range(indices[0], indices[0] + len(indices))):
+            indices = [self._first + i for i in (range(len(self)) if indices is None else indices)]
+            if indices == list(range(indices[0], indices[0] + len(indices))):
                 return dataset[indices[0] : indices[0] + len(indices)]
             return np.concatenate([dataset[index : index + 1] for index in indices])
 

@@ -12,6 +12,7 @@ from ctkit.files.cases import DEFAULT_WINDOW, Batch, ImageBatch, ScanBatch, Wind
 from ctkit.files.container import TEXT, create_file
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.history import Step
+from ctkit.files.shards import Shard, require_whole, write_shard
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
 
@@ -108,10 +109,28 @@ def write_geometry(parent: h5py.Group, name: str, geometry: Geometry) -> None:
 
 
 @contextlib.contextmanager
+def _cases_file(
+    output: Location, kind: str, step: Step, shard: Shard | None
+) -> Iterator[h5py.File]:
+    """What is made from a shard is a shard, or is not made."""
+    if not shard:
+        require_whole(step.inputs, step.operation)
+    with create_file(output, kind, step) as h5:
+        yield h5
+        if shard:
+            write_shard(h5, shard, step)
+
+
+@contextlib.contextmanager
 def write_images(
-    output: Location, step: Step, *, pixel_mm: float, window: Window = DEFAULT_WINDOW
+    output: Location,
+    step: Step,
+    *,
+    pixel_mm: float,
+    window: Window = DEFAULT_WINDOW,
+    shard: Shard | None = None,
 ) -> Iterator[ImageWriter]:
-    with create_file(output, "images", step) as h5:
+    with _cases_file(output, "images", step, shard) as h5:
         h5.attrs["pixel_mm"] = float(pixel_mm)
         yield (writer := ImageWriter(h5, window))
         writer._require_cases()
@@ -119,8 +138,13 @@ def write_images(
 
 @contextlib.contextmanager
 def write_scans(
-    output: Location, step: Step, *, geometry: Geometry, window: Window = DEFAULT_WINDOW
+    output: Location,
+    step: Step,
+    *,
+    geometry: Geometry,
+    window: Window = DEFAULT_WINDOW,
+    shard: Shard | None = None,
 ) -> Iterator[ScanWriter]:
-    with create_file(output, "scans", step) as h5:
+    with _cases_file(output, "scans", step, shard) as h5:
         yield (writer := ScanWriter(h5, window, geometry))
         writer._require_cases()

@@ -9,6 +9,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
 from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count
@@ -25,6 +26,7 @@ _FILTRATION_MM, _ANODE_DEG = 4.0, 12.0
 _DEEPEST = 200  # a line integral whose intensity stays far inside double precision
 
 
+@shardable("scans")
 def degrade(
     scans: Location,
     output: Location,
@@ -47,11 +49,12 @@ def degrade(
     mend_dead: bool = False,
     seed: int = 0,
     threads: int | None = None,
+    shard: str | None = None,
 ) -> None:
     """Write the scans as a worse scanner would have measured them. See docs/physics.md."""
     flags = {name: value for name, value in locals().items() if name not in ("scans", "output")}
     settings = _checked_settings(flags)
-    with Scans(scans) as source:
+    with Scans.part(scans, shard) as source:
         strengths = {
             name: EFFECTS[name].for_cases(flags[name], source, seed)
             for name in DEGRADATIONS
@@ -72,7 +75,9 @@ def degrade(
         )
         step = Step("degrade", [source], settings, seed if strengths else None)
         with (
-            write_scans(output, step, geometry=scanner.geometry, window=source.window) as out,
+            write_scans(
+                output, step, geometry=scanner.geometry, window=source.window, shard=source.shard
+            ) as out,
             progress("degrade", len(source)) as bar,
         ):
             for indices in source.index_batches():
@@ -90,7 +95,7 @@ def _checked_settings(flags: dict) -> dict:
     given = {
         name: value
         for name, value in flags.items()
-        if value is not None and value is not False and name not in ("seed", "threads")
+        if value is not None and value is not False and name not in ("seed", "threads", "shard")
     }
     for name, needed in (
         ("arc_start", "arc"),

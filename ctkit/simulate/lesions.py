@@ -11,6 +11,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import ImageBatch, Images
 from ctkit.files.history import Step
 from ctkit.files.per_case import LESION_MASK, still_true
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images
 from ctkit.importers.units import WATER_PER_MM
@@ -24,7 +25,7 @@ _MOST_LESIONS = 255  # the mask is of uint8
 _TISSUE_SPREAD = 0.25  # takes in fat and glands, and leaves out lung and compact bone
 _CLEARANCE = 3  # pixels of tissue around a lesion, against which its contrast is measured
 _SAMPLES = 8  # a side, in each pixel
-_QUANTITIES = (
+LESION_QUANTITIES = (
     Quantity("count", 0, _MOST_LESIONS, whole=True),
     Quantity("contrast", -1000, 3000),
     Quantity("diameter", 1e-6, 1e3),
@@ -89,6 +90,7 @@ def _disc(pixel: NDArray, radius: float, random: np.random.Generator) -> tuple[t
     return tuple(slice(middle - reach, middle + reach + 1) for middle in pixel), shares
 
 
+@shardable("images")
 def insert_lesions(
     images: Location,
     output: Location,
@@ -97,12 +99,15 @@ def insert_lesions(
     contrast: Strength = -40,
     diameter: Strength = 10,
     seed: int = 0,
+    shard: str | None = None,
 ) -> None:
     """Write the images with `count` lesions each, of `contrast` HU and `diameter` mm."""
     given = {"count": count, "contrast": contrast, "diameter": diameter}
-    with Images(images) as source:
+    with Images.part(images, shard) as source:
         passes = earlier_passes(source, "insert-lesions")
-        wanted = np.array([q.for_cases(given[q.name], source, seed, passes) for q in _QUANTITIES])
+        wanted = np.array(
+            [q.for_cases(given[q.name], source, seed, passes) for q in LESION_QUANTITIES]
+        )
         if (smallest := wanted[2].min()) < source.pixel_mm:
             log.warning(
                 f"lesions of {smallest:.3g} mm are smaller than a pixel of {source.name} "
@@ -112,7 +117,9 @@ def insert_lesions(
         carried = still_true(source.per_case_names, same_sinogram=False)
         added = np.zeros(len(source), np.int64)
         with (
-            write_images(output, step, pixel_mm=source.pixel_mm, window=source.window) as out,
+            write_images(
+                output, step, pixel_mm=source.pixel_mm, window=source.window, shard=source.shard
+            ) as out,
             progress("lesions", len(source)) as bar,
         ):
             out.h5.attrs["free_scale"] = int(source.free_scale)
@@ -128,7 +135,7 @@ def insert_lesions(
                     raise CtkitError(f"{source.name}: {error}") from None
                 out.append(batch)
                 bar.update(len(batch))
-            if wanted[0].any() and not added.any():
+            if wanted[0].any() and not added.any() and not source.shard:  # another shard may
                 raise CtkitError(
                     f"no image of {source.name} has room for such a lesion in its soft tissue. "
                     f"They are {source.size * source.pixel_mm:.4g} mm wide. Give a smaller "

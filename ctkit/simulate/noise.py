@@ -9,6 +9,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
 from ctkit.files.per_case import INCIDENT_PHOTONS
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.progress import progress
@@ -68,6 +69,7 @@ def has_noise(scans: Scans) -> bool:
     return bool({"i0", INCIDENT_PHOTONS} & {*scans.per_case_names})
 
 
+@shardable("scans")
 def simulate_noise(
     scans: Location,
     output: Location,
@@ -76,6 +78,7 @@ def simulate_noise(
     dose_fraction: Strength | None = None,
     electronic_noise: Strength | None = None,
     seed: int = 0,
+    shard: str | None = None,
 ) -> None:
     """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean.
 
@@ -85,7 +88,7 @@ def simulate_noise(
     if (i0 is None) == (dose_fraction is None):
         raise UsageError("give either --i0, for clean scans, or --dose-fraction, for noisy ones.")
     given = {"i0": i0, "dose_fraction": dose_fraction, "electronic_noise": electronic_noise}
-    with Scans(scans) as source:
+    with Scans.part(scans, shard) as source:
         # A second pass with the same seed must not repeat the first one's draws.
         passes = earlier_passes(source, "simulate-noise")
         strengths = {
@@ -96,7 +99,9 @@ def simulate_noise(
         _check_earlier_noise(source, lowering=i0 is None)
         step, floored = Step("simulate-noise", [source], recorded(**given), seed), 0
         with (
-            write_scans(output, step, geometry=source.geometry, window=source.window) as out,
+            write_scans(
+                output, step, geometry=source.geometry, window=source.window, shard=source.shard
+            ) as out,
             progress("noise", len(source)) as bar,
         ):
             for indices in source.index_batches():

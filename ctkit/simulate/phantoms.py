@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.cases import BATCH, DEFAULT_WINDOW, ImageBatch, Window
 from ctkit.files.history import Step
+from ctkit.files.shards import cut, shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images
 from ctkit.geometry import checked_count
@@ -95,6 +96,7 @@ def _add_faint_lesions(batch: ImageBatch, pixel_mm: float, seed: int) -> None:
     add_lesions(batch, pixel_mm, randoms, *np.array(drawn).T)
 
 
+@shardable("images")
 def phantom(
     kind: str,
     output: Location,
@@ -103,6 +105,7 @@ def phantom(
     size: int = 512,
     seed: int = 0,
     window: Window | None = None,
+    shard: str | None = None,
 ) -> None:
     """Write phantoms as a file of images. Each depends only on the kind, size, seed and index."""
     if kind not in PHANTOMS:
@@ -110,13 +113,16 @@ def phantom(
     count, size = checked_count("count", count), checked_count("size", size)
     step = Step("phantom", settings={"kind": kind, "count": count, "size": size}, seed=seed)
     pixel_mm = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
+    part, places = cut(shard, count)
     with (
-        write_images(output, step, pixel_mm=pixel_mm, window=window or DEFAULT_WINDOW) as out,
-        progress("phantom", count) as bar,
+        write_images(
+            output, step, pixel_mm=pixel_mm, window=window or DEFAULT_WINDOW, shard=part
+        ) as out,
+        progress("phantom", len(places)) as bar,
     ):
         out.h5.attrs["free_scale"] = int(kind != "breast")
-        for first in range(0, count, BATCH):
-            ids = [f"{kind}{size}-s{seed}-{i:05d}" for i in range(first, min(first + BATCH, count))]
+        for first in range(0, len(places), BATCH):
+            ids = [f"{kind}{size}-s{seed}-{i:05d}" for i in places[first : first + BATCH]]
             images = [PHANTOMS[kind](size, random_for(seed, "phantom", case)) for case in ids]
             batch = ImageBatch(case_id=ids, group_id=ids, image=np.array(images))
             if kind == "torso":

@@ -11,6 +11,7 @@ from ctkit.files.cases import BATCH, Images, ScanBatch, Window
 from ctkit.files.geometry_file import GeometrySource, load_geometry
 from ctkit.files.history import Step
 from ctkit.files.per_case import still_true
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count
@@ -45,6 +46,7 @@ def oversampled(A: Projector, factor: int) -> Callable[[NDArray], NDArray]:
     return project_finely
 
 
+@shardable("scans")
 def project(
     images: Location,
     output: Location,
@@ -55,10 +57,11 @@ def project(
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
+    shard: str | None = None,
 ) -> None:
     """Write noiseless scans of the images, with the images as their truth."""
     oversample = checked_count("oversample", oversample)
-    with Images(images) as source:
+    with Images.part(images, shard) as source:
         step = Step("project", [source], {"oversample": oversample})
         pixel_mm = None if source.free_scale else source.pixel_mm
         try:
@@ -71,14 +74,19 @@ def project(
         unseen: list[float] = []
         carried = still_true(source.per_case_names, same_sinogram=False)
         with (
-            write_scans(output, step, geometry=scan, window=window or source.window) as out,
+            write_scans(
+                output, step, geometry=scan, window=window or source.window, shard=source.shard
+            ) as out,
             progress("project", len(source)) as bar,
         ):
-            for batch in source.batches(BATCH if oversample <= 2 else 4):
+            for indices, length in source.batches_of_the_whole(BATCH if oversample <= 2 else 4):
+                batch = source.read(indices)
                 amount = np.abs(batch.image)
                 unseen += [case[outside].sum() / (case.sum() or 1) for case in amount]
                 batch.per_case = {name: batch.per_case[name] for name in carried}
-                sinogram = measure(batch.image)
+                # Sums round by the batch's size, and a shard's hashes must be those of one run.
+                padded = np.pad(batch.image, [(0, length - len(batch)), (0, 0), (0, 0)])
+                sinogram = measure(padded)[: len(batch)]
                 out.append(ScanBatch(sinogram=sinogram, truth=batch.image, **batch.labels()))
                 bar.update(len(batch))
     if affected := sum(share > _NEGLIGIBLE_SHARE for share in unseen):

@@ -16,6 +16,7 @@ from ctkit.files.container import write_texts
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.models import Model, ModelFile
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location, check_output
 from ctkit.files.writers import ImageWriter, write_images
 from ctkit.progress import progress
@@ -44,6 +45,7 @@ log = logging.getLogger(__name__)
 _UNFAMILIAR_RATIO = 3
 
 
+@shardable("images")
 def reconstruct(
     scans: Location,
     output: Location,
@@ -62,6 +64,7 @@ def reconstruct(
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
+    shard: str | None = None,
 ) -> None:
     """Write a solver's images of the scans. Cases that miss the budget are NaN, with status dnf."""
     seconds = parse_budget(budget)
@@ -89,7 +92,7 @@ def reconstruct(
             settings=settings,
             inputs=step.inputs,
         )
-        source = files.enter_context(Scans(scans))
+        source = files.enter_context(Scans.part(scans, shard))
         step.inputs.insert(0, source)
         A = requested_projector(source.geometry, device, backend, threads, method.uses_torch)
         prepare_torch(A, seed)
@@ -103,9 +106,19 @@ def reconstruct(
             count = method.parameter_count(source.geometry)
         run = {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings = {"solver": found.name, "parameters": method.settings, **run}
+        step.settings |= {"solver_sha256": found.sha256, "max_steps": steps}
+        step.settings["budget"] = seconds if math.isfinite(seconds) else None
+        if source.shard:  # or N shards would have N times the budget of one run
+            seconds *= len(source) / source.shard.total
 
         out = files.enter_context(
-            write_images(output, step, pixel_mm=source.geometry.pixel_mm, window=source.window)
+            write_images(
+                output,
+                step,
+                pixel_mm=source.geometry.pixel_mm,
+                window=source.window,
+                shard=source.shard,
+            )
         )
         out.h5.attrs.update(run, name=name or found.name, solver=found.name, parameter_count=count)
         out.h5.attrs["parameters"] = json.dumps(method.settings)

@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from typer import Argument
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._options import Output
+
+
+@command(
+    "merge",
+    Section.DATA,
+    {"Join the shards of one run": "ctkit merge shards/tv-*.h5 -o recon/tv.h5"},
+)
+def merge(
+    shards: Annotated[
+        list[str] | None,
+        Argument(metavar="SHARD...", help="All shards of one run; '-' is standard input."),
+    ] = None,
+    output: Output = None,
+) -> None:
+    """Join shards into the file that one run would have made.
+
+    Shards come from --shard I/N, and stay shards through later per-case commands. They may hold
+    images, scans or scores, and be named in any order. A missing or repeated shard is refused, and
+    so are shards made with different inputs, settings, seeds or versions.
+    """
+    from ctkit.files.merging import merge
+
+    merge(shards or "-", output)

@@ -1,0 +1,164 @@
+"""Shards: the I-th of N runs of neighbouring cases, in a file that says so. See docs/cluster.md."""
+
+import functools
+import hashlib
+import inspect
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+import h5py
+
+from ctkit.errors import CtkitError, UsageError, some
+from ctkit.files.container import File, create_file, write_texts
+from ctkit.files.history import Step
+
+log = logging.getLogger(__name__)
+
+ATTRIBUTES = ("shard", "shard_total")
+LINEAGE, ROWS = "shard_lineage", "shard_rows"
+# Settings that say where a run took place or what it found, not what was asked of it.
+_MAY_DIFFER = {"threads", "device", "backend", "steps", "match"}
+
+Arguments = ParamSpec("Arguments")
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    total: int
+    """The cases of the whole; for scores, its patients."""
+    lineage: tuple[dict[str, Any], ...] = ()
+    """What was done since the whole was cut. All shards of one run agree in it."""
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    @property
+    def places(self) -> range:
+        """Sizes differ by at most one. The first shard is never empty."""
+        return range(*(-(-at * self.total // self.count) for at in (self.index - 1, self.index)))
+
+
+class EmptyShardError(CtkitError):
+    def __init__(self, name: str, shard: Shard) -> None:
+        super().__init__(
+            f"{name} is shard {shard} of only {shard.total}, and so is empty. Give it to "
+            "'ctkit merge' with the others."
+        )
+        self.shard = shard
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(text))
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard cannot be '{text}'. Write I/N with I from 1 to N, such as 1/4.")
+    return int(found[1]), int(found[2])
+
+
+def cut(asked: str | None, total: int) -> tuple[Shard | None, range]:
+    """The shard that `--shard` asks for, if any, and the places of the cases to work on."""
+    if asked is None:
+        return None, range(total)
+    if not (shard := Shard(*parse_shard(asked), total)).places:
+        raise EmptyShardError("this", shard)
+    return shard, shard.places
+
+
+def passed_on(shard: Shard, asked: str | None, name: str) -> Shard:
+    """Every stage of a pipe may be given the same --shard."""
+    if asked is not None and parse_shard(asked) != (shard.index, shard.count):
+        raise UsageError(
+            f"{name} is shard {shard} already, and stays that. Leave --shard {asked} out, or cut "
+            "the merged file."
+        )
+    return shard
+
+
+def shardable(kind: str) -> Callable[[Callable[Arguments, None]], Callable[Arguments, None]]:
+    """With more shards than cases, the function's `output` may be a shard that holds nothing."""
+
+    def decorate(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+        @functools.wraps(function)
+        def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+            given = inspect.signature(function).bind(*args, **kwargs).arguments
+            if given.get("shard") is not None:
+                parse_shard(given["shard"])  # before any input is read
+            try:
+                function(*args, **kwargs)
+            except EmptyShardError as empty:
+                write_empty(given["output"], kind, empty.shard)
+
+        return run
+
+    return decorate
+
+
+def write_empty(output: Any, kind: str, shard: Shard) -> None:
+    # Its command line is left out: no input was looked at, so none is known to be free of names.
+    with create_file(output, kind, step := _Silent("empty shard")) as h5:
+        write_shard(h5, shard, step)
+    log.info(f"shard {shard} is empty, as the whole has only {shard.total}. It can be merged.")
+
+
+class _Silent(Step):
+    def history(self) -> list[str]:
+        return []
+
+
+def write_shard(h5: h5py.File, shard: Shard, step: Step) -> None:
+    # An input that is a shard differs from one to the next, and its lineage stands for it.
+    hashes = [each.sha256 for each in step.inputs if not _stored_shard(each)]
+    recorded = json.loads(step.history()[-1]) if shard.places else {"settings": {}}
+    own = {
+        **{key: value for key, value in recorded["settings"].items() if key not in _MAY_DIFFER},
+        **{key: recorded.get(key) for key in ("operation", "version", "seed")},
+        "inputs": hashlib.sha256(" ".join(hashes).encode()).hexdigest(),
+    }
+    h5.attrs.update(shard=str(shard), shard_total=shard.total)
+    write_texts(h5, LINEAGE, [json.dumps(each) for each in (*shard.lineage, own)])
+
+
+def read_shard(file: File) -> Shard | None:
+    if (text := file.attribute("shard", None)) is None:
+        return None
+    try:
+        lineage = tuple(dict(json.loads(each)) for each in file.texts(LINEAGE))
+        return Shard(*parse_shard(text), int(file.attribute("shard_total")), lineage)
+    except (UsageError, ValueError, TypeError, OverflowError):
+        raise file.damaged("its record as a shard cannot be read") from None
+
+
+def _stored_shard(source: object) -> Shard | None:
+    return read_shard(source) if isinstance(source, File) else None
+
+
+def note_shard(file: File, *, expected: bool = False) -> Shard | None:
+    """For a reader: the file's shard, with a warning unless the caller is ready for one."""
+    if shard := read_shard(file):
+        if not shard.places:
+            raise EmptyShardError(file.name, shard)
+        if shard.count > 1 and not expected:
+            log.warning(f"{file.name} is only shard {shard}. 'ctkit merge' joins the shards.")
+    return shard
+
+
+def require_whole(sources: Iterable[object], purpose: str) -> None:
+    """Refuse shards, unless all that hold cases are there."""
+    runs: dict[str, dict[str, Shard]] = defaultdict(dict)
+    for source in sources:
+        if isinstance(source, File) and (shard := read_shard(source)):
+            runs[json.dumps([shard.count, shard.total, shard.lineage])][source.name] = shard
+    for shards in runs.values():
+        (name, first), present = next(iter(shards.items())), {s.index for s in shards.values()}
+        absent = [Shard(i + 1, first.count, first.total) for i in range(first.count)]
+        if lacking := [str(s) for s in absent if s.index not in present and s.places]:
+            raise CtkitError(
+                f"{name} is shard {first}, and {purpose} needs the whole, which {some(lacking)} "
+                "would complete. Join the shards with 'ctkit merge'."
+            )
