@@ -66,6 +66,9 @@ def train(
 
     While it runs, FILE.checkpoint lies beside the output. With --resume, a killed run goes on from
     there, and the time already spent counts.
+
+    Under torchrun the processes share each batch, on the CPU or with one card each:
+    torchrun --standalone --nproc-per-node 4 -m ctkit train ...
     """
     from ctkit.solving.settings import parse_assignments
     from ctkit.solving.training import train

@@ -38,9 +38,10 @@ class Model:
     trained_on: list[str]
     curve: dict[str, NDArray]
     weights: dict[str, NDArray]
+    processes: int = 1
 
 
-_NOT_ATTRIBUTES = {"parameters", "geometries", "trained_on", "curve", "weights"}
+_NOT_ATTRIBUTES = {"parameters", "geometries", "trained_on", "curve", "weights", "processes"}
 _ATTRIBUTES = [name for name in Model.__dataclass_fields__ if name not in _NOT_ATTRIBUTES]
 
 
@@ -48,6 +49,7 @@ def write_model(output: Location, model: Model, step: Step) -> None:
     with create_file(output, "model", step) as h5:
         h5.attrs.update({name: getattr(model, name) for name in _ATTRIBUTES})
         h5.attrs["solver_installed"] = int(model.solver_installed)
+        h5.attrs["processes"] = model.processes
         h5.attrs["parameters"] = json.dumps(model.parameters)
         write_geometry(h5, "geometry", model.geometries[0])
         for index, geometry in enumerate(model.geometries[1:], 1):
@@ -81,6 +83,7 @@ class ModelFile(File):
                 trained_on=self.texts("trained_on"),
                 curve=read_arrays(self, "curve"),
                 weights=read_arrays(self, "weights"),
+                processes=self.attribute("processes", 1),
             )
             numbers: list[Any] = [model.attenuation, *model.weights.values()]
             if not all(np.isfinite(values).all() for values in numbers):

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ctkit.seeds import derive_seed
+from ctkit.solving.budget import Deadline
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.precision import in_bfloat16, reduced_layers
+from ctkit.solving.team import Team
 from ctkit.solving.training_data import Dataset
 from ctkit.solving.validation import merit, validate
 
@@ -39,7 +41,15 @@ class Trainer:
     what a decaying rate would, without having to know when the run ends.
     """
 
-    def __init__(self, solver: LearnedSolver, data: Dataset, val: Dataset, seed: int) -> None:
+    def __init__(
+        self,
+        solver: LearnedSolver,
+        data: Dataset,
+        val: Dataset,
+        seed: int,
+        team: Team | None = None,
+    ) -> None:
+        self.team = team or Team()
         self.solver, self.data, self.val, self.seed = solver, data, val, seed
         torch.manual_seed(derive_seed(seed, "initial weights"))
         solver.place(solver.build(), data.projectors[0].device)
@@ -51,18 +61,15 @@ class Trainer:
         self._reduced = reduced_layers(self.network, solver.precision)
         solver.precision = "bfloat16" if self._reduced else "float32"  # the model records which
 
-    def step(self) -> float:
+    def step(self, limit: Deadline | None = None) -> float:
         """One update, which is skipped if its loss or gradient is not finite."""
         solver, record = self.solver, self.record
-        torch.manual_seed(derive_seed(self.seed, "step", record.step))
-        file, cases = self.data.cases_of_step(record.step, solver.batch_size, self.seed)
-        self.optimizer.zero_grad()
-        with in_bfloat16(self._reduced):
-            loss = solver.loss(self.data.batch(solver, file, cases, record.step))
-        loss.backward()
-        limit = solver.gradient_clip or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), limit)
-        value = torch.where(norm.isfinite(), loss.detach(), math.nan).item()
+        with self.team.within(limit or Deadline()):
+            loss = self._own_gradient()
+        loss = self.team.sum_gradients(self.network, loss)
+        longest = solver.gradient_clip or math.inf
+        norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), longest)
+        value = torch.where(norm.isfinite(), loss, math.nan).item()
         if math.isfinite(value):
             for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
                 group["lr"] = rate * solver.rate_factor(record.step)
@@ -75,6 +82,20 @@ class Trainer:
             record.skipped_in_a_row += 1
         record.step += 1
         return value
+
+    def _own_gradient(self) -> Tensor:
+        """This process's part of the batch's mean loss, after its backward pass."""
+        solver, step, team = self.solver, self.record.step, self.team
+        # With one seed, every process would give its cases the same noise and patches.
+        torch.manual_seed(derive_seed(self.seed, "step", step, *([team.rank] if team.rank else [])))
+        file, cases = self.data.cases_of_step(step, solver.batch_size, self.seed)
+        self.optimizer.zero_grad()
+        if not (own := team.share(cases)):
+            return torch.zeros((), device=self.data.projectors[file].device)
+        with in_bfloat16(self._reduced):
+            loss = solver.loss(self.data.batch(solver, file, own, step)) * (len(own) / len(cases))
+        loss.backward()
+        return loss.detach()
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -95,13 +116,15 @@ class Trainer:
         spacing = max(_LEAST_STEPS_BETWEEN_VALIDATIONS, 2 * len(self.val) // self.solver.batch_size)
         return self.record.step - last >= max(spacing, last // 4)
 
-    def validate(self) -> None:
+    def validate(self, limit: Deadline | None = None) -> None:
         record = self.record
         self.solver.network = self.average
         try:
-            result = validate(self.solver, self.val, self.seed)
+            with self.team.within(limit or Deadline()):
+                result = validate(self.solver, self.val, self.seed) if self.team.leads else {}
         finally:
             self.solver.network = self.network
+        result = self.team.from_leader(result)
         weights = _snapshot(self.average)
         finite = all(tensor.isfinite().all() for tensor in weights.values())
         # The untrained network is only the curve's first point, and no candidate.

@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-import math
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +13,24 @@ from ctkit.files.cases import Scans
 from ctkit.files.container import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.models import CURVE, Model, write_model
+from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
-from ctkit.progress import progress
-from ctkit.projector.devices import is_out_of_memory
 from ctkit.projector.requested import requested_projector
-from ctkit.solving.budget import Deadline, OutOfTime, enforced, parse_budget, warm_up
+from ctkit.solving.budget import parse_budget, warm_up
 from ctkit.solving.checkpoint import Checkpoint
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.loading import SolverSource, blaming, find_solver
 from ctkit.solving.restoring import can_serve
 from ctkit.solving.running import prepare_torch
 from ctkit.solving.settings import configured
+from ctkit.solving.team import Team, assembled
 from ctkit.solving.trainer import Trainer
 from ctkit.solving.training_data import Dataset
+from ctkit.solving.training_loop import fit, report
 
 log = logging.getLogger(__name__)
 
 DEFAULT_BUDGET = "20m"
-_MOST_SKIPPED_IN_A_ROW = 20
-_SECONDS_BETWEEN_CHECKPOINTS = 2.0
-_CHECKPOINT_SHARE = 0.02  # of the time, at most
 
 
 def train(
@@ -54,33 +50,44 @@ def train(
     backend: str = "auto",
     threads: int | None = None,
 ) -> None:
-    """Write the model that did best on `val`. Without `budget` or `steps` it trains 20 minutes."""
-    seconds = parse_budget(DEFAULT_BUDGET if budget is None and steps is None else budget)
-    scans, val = as_list(scans) or [None], as_list(val) or [None]
-    check_output(output, [*scans, *val, *([] if config is None else [config])])
-    check_hdf5_name(output)
-    is_file = not is_standard_stream(output) and not Path(str(output)).is_char_device()
-    if resume and not is_file:
-        raise UsageError("--resume needs -o FILE, beside which the checkpoint is kept.")
-    found, step = find_solver(solver), Step("train", seed=seed)
-    method = configured(found, preset=preset, config=config, settings=settings, inputs=step.inputs)
-    if not isinstance(method, LearnedSolver):
-        raise CtkitError(f"{found.name} has nothing to train. Give it to 'ctkit reconstruct'.")
+    """Write the model that did best on `val`. Without `budget` or `steps` it trains 20 minutes.
 
-    with contextlib.ExitStack() as stack:
+    Under torchrun, the processes share each batch, and the first writes the model.
+    """
+    with assembled(device, threads) as team, contextlib.ExitStack() as stack:
+        seconds = parse_budget(DEFAULT_BUDGET if budget is None and steps is None else budget)
+        scans, val = as_list(scans) or [None], as_list(val) or [None]
+        if team.size > 1 and any(map(is_standard_stream, [*scans, *val])):
+            raise UsageError("several processes cannot share standard input. Name the files.")
+        check_output(output, [*scans, *val, *([] if config is None else [config])])
+        check_hdf5_name(output)
+        is_file = not is_standard_stream(output) and not Path(str(output)).is_char_device()
+        if resume and not is_file:
+            raise UsageError("--resume needs -o FILE, beside which the checkpoint is kept.")
+        found, step = find_solver(solver), Step("train", seed=seed)
+        method = configured(
+            found, preset=preset, config=config, settings=settings, inputs=step.inputs
+        )
+        if not isinstance(method, LearnedSolver):
+            raise CtkitError(f"{found.name} has nothing to train. Give it to 'ctkit reconstruct'.")
+
         files, val_files = ([stack.enter_context(Scans(s)) for s in some] for some in (scans, val))
         step.inputs[:0] = [*files, *val_files]
+        for some in (files, val_files):
+            require_whole(some, "training")
         check_output(output, [source.location for source in step.inputs])
         for file in [*files, *val_files] if method.needs_truth else []:
             file.require_truth(f"training {found.name}")
-        A = requested_projector(files[0].geometry, device, backend, threads, uses_torch=True)
+        A = requested_projector(
+            files[0].geometry, team.device, backend, team.threads, uses_torch=True
+        )
         prepare_torch(A, seed)
         data, val_data = Dataset(files, A), Dataset(val_files, A)
         geometries = list(dict.fromkeys(file.geometry for file in files))
         for file in val_files:
             if not can_serve(method, geometries, file.geometry):
                 log.warning(f"{file.name} has a geometry that the model will not be made for.")
-        seen = _hashes_seen(data, val_data)
+        seen = _hashes_seen(data, val_data) if team.leads else []
         method.attenuation = data.typical_attenuation()
         warm_up(A)
         run = {
@@ -91,13 +98,17 @@ def train(
         }
         checkpoint = Checkpoint(Path(str(output)), run) if is_file else None
         with blaming(found.path):
-            trainer = Trainer(method, data, val_data, seed)
+            trainer = Trainer(method, data, val_data, seed, team)
             if checkpoint:
                 _resume_or_restart(checkpoint, trainer, resume)
-            _fit(trainer, seconds, steps, checkpoint)
+            team.require_same(run | {"steps": steps, "checkpoint": trainer.record.step})
+            _describe(team, trainer)
+            fit(trainer, seconds, steps, checkpoint)
+        if not team.leads:
+            return
         if checkpoint and not trainer.record.best_step:
             checkpoint.path.unlink(missing_ok=True)  # there is nothing in it to go on from
-        _report(trainer, found.name)
+        report(trainer, found.name)
 
         record = trainer.record
         model = Model(
@@ -114,6 +125,7 @@ def train(
             seed=seed,
             threads=A.threads,
             device=A.device,
+            processes=team.size,
             geometries=geometries,
             trained_on=seen,
             curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
@@ -121,9 +133,23 @@ def train(
         )
         step.settings = {"solver": found.name, "parameters": method.settings, "steps": model.steps}
         step.settings |= {"threads": A.threads, "device": A.device, "backend": A.backend}
+        step.settings["processes"] = team.size
         write_model(output, model, step)
     if checkpoint:
         checkpoint.path.unlink(missing_ok=True)
+
+
+def _describe(team: Team, trainer: Trainer) -> None:
+    if team.size == 1:
+        return
+    log.info(f"{team.size} processes share each batch.")
+    if (size := trainer.solver.batch_size) < team.size:
+        log.warning(
+            f"a batch of {size} leaves {team.size - size} of the processes idle. "
+            f"--set batch_size={team.size} gives each a case."
+        )
+    if any(getattr(layer, "track_running_stats", False) for layer in trainer.network.modules()):
+        log.warning("batch normalisation sees only each process's own part of a batch.")
 
 
 def _hashes_seen(data: Dataset, val: Dataset) -> list[str]:
@@ -145,95 +171,3 @@ def _resume_or_restart(checkpoint: Checkpoint, trainer: Trainer, resume: bool) -
         log.info(f"there is no {checkpoint.path}; starting from the beginning.")
     elif checkpoint.path.exists():
         log.warning(f"starting again, although --resume could go on from {checkpoint.path}.")
-
-
-def _fit(
-    trainer: Trainer, seconds: float, steps: int | None, checkpoint: Checkpoint | None
-) -> None:
-    record = trainer.record
-    if steps is not None and record.step > steps:
-        raise CtkitError(f"the checkpoint is at step {record.step}, past --steps. Raise --steps.")
-    began, deadline = time.monotonic() - record.seconds, Deadline(seconds - record.seconds)
-    # A last validation that runs slightly over is worth more than the punctuality.
-    hard_limit = Deadline(deadline.remaining + 0.05 * seconds)
-    next_save = step_seconds = 0.0
-
-    def validate() -> None:
-        record.seconds = time.monotonic() - began
-        with enforced(hard_limit):
-            trainer.validate()
-        record.validation_seconds = time.monotonic() - began - record.seconds
-
-    layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
-    with (
-        progress("train", 1, bar_format=layout) as bar,
-        _naming_the_flag_for_memory(trainer),
-        contextlib.suppress(OutOfTime),
-    ):
-        if not record.curve:
-            validate()
-        while (steps is None or record.step < steps) and (
-            deadline.remaining > step_seconds + 1.2 * record.validation_seconds
-        ):
-            step_began = time.monotonic()
-            with enforced(hard_limit):
-                loss = trainer.step()
-            step_seconds = time.monotonic() - step_began
-            if record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
-                break
-            if trainer.is_due():
-                validate()
-            record.seconds = time.monotonic() - began
-            if checkpoint and record.seconds >= next_save:
-                checkpoint.save(trainer)
-                cost = time.monotonic() - began - record.seconds
-                wait = max(_SECONDS_BETWEEN_CHECKPOINTS, cost / _CHECKPOINT_SHARE)
-                next_save = record.seconds + wait
-            status = f"step {record.step}, loss {loss:.3g}, {_standing(record.curve[-1])}"
-            bar.set_postfix_str(status, refresh=False)
-            done = max(record.seconds / seconds, record.step / (steps or math.inf))
-            bar.update(min(done, 1) - bar.n)
-        if trainer.last_validated != record.step:
-            validate()
-    record.seconds = time.monotonic() - began
-
-
-@contextlib.contextmanager
-def _naming_the_flag_for_memory(trainer: Trainer) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        size = trainer.solver.batch_size
-        way_out = f"--set batch_size={size // 2}" if size > 1 else "a smaller network with --set"
-        raise CtkitError(f"out of memory. Try {way_out}, or another --device.") from None
-
-
-def _standing(point: dict[str, float]) -> str:
-    if math.isnan(point["val_hr"]):
-        return f"validation loss {point['val_loss']:.4g}"
-    return f"validation headroom {point['val_hr']:.4f}"
-
-
-def _report(trainer: Trainer, name: str) -> None:
-    record = trainer.record
-    way_out = "Lower the rate with --set learning_rate=..., and check the data."
-    if record.skipped and record.skipped == record.step:
-        raise CtkitError(f"the loss or gradient of {name} was never finite. {way_out}")
-    if trainer.last_validated and not record.best_step:
-        raise CtkitError(f"no checkpoint of {name} gave finite images on validation. {way_out}")
-    if record.skipped:
-        gave_up = record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW
-        log.warning(
-            f"{record.skipped} of {record.step} steps had a non-finite loss or gradient and were "
-            f"skipped{', and training stopped early' if gave_up else ''}. {way_out}"
-        )
-    if not record.best_step:
-        log.warning(f"{name} did not finish one validated step in the budget: the status is dnf.")
-        return
-    best = next(point for point in record.curve if point["step"] == record.best_step)
-    log.info(
-        f"{trainer.last_validated} steps in {record.seconds:.0f} s; kept step {record.best_step}, "
-        f"with {_standing(best)}."
-    )
