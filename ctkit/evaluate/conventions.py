@@ -23,6 +23,7 @@ from ctkit.importers.units import AIR_HU, WATER_PER_MM, to_per_mm
 _LEFT_BY_ORDER = 0.25
 _LEFT_IN_THUMBNAILS = 0.5
 _LEFT_AT_FULL_SIZE = 0.64
+_STANDING_OUT = 1.5
 _ROUNDING = 1e-5
 _REACH = 4  # pixels
 _ROWS_AT_ONCE = 256
@@ -91,7 +92,11 @@ def guess_order(cases: Sequence[Case], own: NDArray, true: NDArray) -> dict[Case
 
         likeness = correlations(true[places], own[places]) + _ROUNDING / 10 * np.eye(len(places))
         found = [places[other] for other in linear_sum_assignment(likeness, maximize=True)[1]]
-    return {cases[a]: cases[b] for a, b in zip(places, found, strict=True) if a != b}
+    moves = [(a, b) for a, b in zip(places, found, strict=True) if a != b]
+    # One image may resemble another case by chance. In a shuffle, all that moved do.
+    before = sum(1 - fit[a] for a, _ in moves)
+    after = sum(1 - np.vdot(true[a], own[b]) for a, b in moves)
+    return {cases[a]: cases[b] for a, b in moves} if after < _LEFT_BY_ORDER * before else {}
 
 
 def misfit(own: Sequence[NDArray], true: Sequence[NDArray], fault: str = UPRIGHT) -> float:
@@ -104,12 +109,19 @@ def guess_orientation(
     full: tuple[Sequence[NDArray], Sequence[NDArray]],
 ) -> str:
     """Thumbnails see through noise, and only the full size tells a nearly symmetric object."""
-    misfits = {fault: misfit(*full, fault) for fault in ORIENTATIONS}
+    coarse = {fault: misfit(*small, fault) for fault in ORIENTATIONS}
+    likely = [fault for fault in coarse if coarse[fault] <= 2 * abs(coarse[UPRIGHT]) + _ROUNDING]
+    if likely == [UPRIGHT]:
+        return UPRIGHT
+    misfits = {fault: misfit(*full, fault) for fault in likely}
     best = min(misfits, key=misfits.__getitem__)
     clear = misfits[best] + _ROUNDING < _LEFT_AT_FULL_SIZE * misfits[UPRIGHT] or (
-        misfit(*small, best) + _ROUNDING < _LEFT_IN_THUMBNAILS * misfit(*small)
+        coarse[best] + _ROUNDING < _LEFT_IN_THUMBNAILS * coarse[UPRIGHT]
     )
-    return best if clear else UPRIGHT
+    # A shift or a blur of a round object adds the same misfit in every orientation.
+    second, *_, last = sorted(coarse[fault] for fault in coarse if fault != best)
+    stands_out = second - coarse[best] > _STANDING_OUT * (last - second) + _ROUNDING
+    return best if clear or stands_out else UPRIGHT
 
 
 def edge_meeting(own: NDArray, true: NDArray, mask: NDArray) -> NDArray:

@@ -1,4 +1,4 @@
-"""The likely convention error of an entry, and what it would score without it. Nothing is mended."""
+"""The likely convention error of an entry, and its score without it. Nothing is mended."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from ctkit.evaluate.conventions import (
     misfit,
     peak_of,
 )
-from ctkit.evaluate.likeness import ORIENTATIONS, pattern_of, spread_over, thumbnail
+from ctkit.evaluate.likeness import ORIENTATIONS, Thumbnail, pattern_of, spread_over, thumbnail
 from ctkit.evaluate.metric import headroom, pixels
 from ctkit.evaluate.receiving import Received
 from ctkit.evaluate.reference import ImageOf, Reference, as_image
@@ -25,6 +25,7 @@ from ctkit.evaluate.reference import ImageOf, Reference, as_image
 _SAMPLES = 3
 _MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all
 _MOST_ERROR_LEFT = 0.98
+_MOST_ERROR_LEFT_IN_FEW = 0.9  # in one or two cases, a small gain may be chance
 _LEAST_SHARE_BETTER = 0.75
 
 Errors = dict[Case, float]
@@ -57,21 +58,31 @@ def diagnose(received: Received, reference: Reference) -> Diagnosis:
 
 
 def _guess(received: Received, reference: Reference) -> Repair:
-    cases, own, true = received.sound, received.thumbnails, reference.thumbnails
+    cases, own = received.sound, received.thumbnails
     if not cases:
         return Repair()
-    order: dict[Case, Case] = {}
+    repair = _order_and_placement(received, reference, own)
+    if any(repair.shift):  # a shift can hide that similar cases are out of order
+        placed = {
+            case.id: thumbnail(repair.undo(received.image(case)), case.mask) for case in cases
+        }
+        repair = _order_and_placement(received, reference, placed)
+    mine = [own[repair.order.get(case, case).id] for case in cases]
+    theirs = [reference.thumbnails[case.id] for case in cases]
+    left = misfit([a.pattern for a in mine], [b.pattern for b in theirs], repair.orientation)
+    return Repair() if left > _MOST_MISFIT else replace(repair, units=guess_units(mine, theirs))
+
+
+def _order_and_placement(
+    received: Received, reference: Reference, own: dict[str, Thumbnail]
+) -> Repair:
+    cases, order = received.sound, dict[Case, Case]()
     for grid in dict.fromkeys(map(_grid, cases)):
         alike = [case for case in cases if _grid(case) == grid]
-        patterns = (np.array([side[case.id].pattern for case in alike]) for side in (own, true))
-        order |= guess_order(alike, *patterns)
+        sides = ([side[case.id].pattern for case in alike] for side in (own, reference.thumbnails))
+        order |= guess_order(alike, *map(np.array, sides))
     placed = _placement(cases, reference, lambda case: received.image(order.get(case, case)))
-    mine = [own[order.get(case, case).id] for case in cases]
-    theirs = [true[case.id] for case in cases]
-    left = misfit([a.pattern for a in mine], [b.pattern for b in theirs], placed.orientation)
-    if left > _MOST_MISFIT:
-        return Repair()
-    return replace(placed, order=order, units=guess_units(mine, theirs))
+    return replace(placed, order=order)
 
 
 def _grid(case: Case) -> tuple[int, float]:
@@ -117,10 +128,9 @@ def _errors(received: Received, reference: Reference, repair: Repair) -> Errors:
 
 def _helps(before: Errors, after: Errors, cases: Sequence[Case]) -> bool:
     old, new = ([errors[case] for case in cases] for errors in (before, after))
-    share_better = np.less(new, old).mean()
-    return share_better >= _LEAST_SHARE_BETTER and (
-        math.hypot(*new) < _MOST_ERROR_LEFT * math.hypot(*old)
-    )
+    most = _MOST_ERROR_LEFT if len(cases) > 2 else _MOST_ERROR_LEFT_IN_FEW
+    mostly_better = np.less(new, old).mean() >= _LEAST_SHARE_BETTER
+    return bool(mostly_better and math.hypot(*new) < most * math.hypot(*old))
 
 
 def _board_headroom(errors: Errors, reference: Reference) -> float:

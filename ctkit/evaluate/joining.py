@@ -20,6 +20,7 @@ from ctkit.files.blind import blind_ids
 
 ORDERS = ("auto", "scans", "blind")
 _SAMPLES = 4
+_ROUNDING = 1e-6
 _SHORTEST_ID_IN_A_NAME = 4
 
 
@@ -83,7 +84,14 @@ def _looks_blind(
     own = np.array(patterns)
     rivals = [order[at] for order in (blind, cases) for at in sample]
     true = np.array([pattern_of(case.truth(), case.mask) for case in rivals])
-    likeness = correlations(ORIENTATIONS[best_orientation(own, true)](own), true)
-    is_best = likeness >= likeness.max(axis=1, keepdims=True) - 1e-6
-    blind_hits, own_hits = is_best.trace(), is_best[:, len(sample) :].trace()
+    if _hits(own, true)[1] == _SAMPLES:  # the usual case, which needs no search for a flip
+        return False
+    blind_hits, own_hits = _hits(ORIENTATIONS[best_orientation(own, true)](own), true)
     return blind_hits > own_hits and 4 * blind_hits >= 3 * len(sample)
+
+
+def _hits(own: NDArray, true: NDArray) -> tuple[int, int]:
+    """How many images are most like their truth in the first half of `true`, and in the second."""
+    likeness = correlations(own, true)
+    is_best = likeness >= likeness.max(axis=1, keepdims=True) - _ROUNDING
+    return is_best.trace(), is_best[:, len(own) :].trace()

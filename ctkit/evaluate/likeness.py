@@ -1,4 +1,4 @@
-"""Quick comparisons of images that ignore gain and offset: for joining and diagnosis, not scores."""
+"""Quick comparisons that ignore gain and offset: for joining and diagnosis, never for scores."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -69,8 +69,8 @@ def spread_over(items: Sequence[Item], most: int) -> list[Item]:
 def _centred(image: NDArray, mask: NDArray) -> tuple[NDArray, float]:
     centred = np.zeros(mask.shape, np.float32)
     with np.errstate(all="ignore"):
-        mean = image[mask].mean()
-        np.subtract(image, mean, out=centred, where=mask)
+        mean = (inside := image[mask]).mean()
+        centred[mask] = inside - mean
     return centred, float(mean)
 
 

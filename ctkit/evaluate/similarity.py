@@ -106,7 +106,8 @@ def _ssim_sum(values: NDArray, truth: NDArray, mask: NDArray, c1: float, c2: flo
     moments = np.zeros((4, columns + 2 * _RADIUS))
     x, y = moments[0, _RADIUS:], moments[1, _RADIUS:]
     squares, products = moments[2, _RADIUS:], moments[3, _RADIUS:]
-    recent = np.zeros((4, _TAPS, columns))
+    # Rows of 4 KiB would all fall on the same lines of the cache.
+    recent = np.zeros((4, _TAPS, columns + 40))
     means, sums, start = np.empty((4, columns)), np.zeros(columns), 0
     for row in range(rows + _RADIUS):
         if row < rows:
@@ -117,7 +118,7 @@ def _ssim_sum(values: NDArray, truth: NDArray, mask: NDArray, c1: float, c2: flo
         else:
             moments[:] = 0.0
         for moment in range(4):
-            _blur_along(moments[moment], recent[moment, row % _TAPS])
+            _blur_along(moments[moment], recent[moment, row % _TAPS, :columns])
             _blur_across(recent[moment], row + _TAPS - _RADIUS, means[moment])
         if row >= _RADIUS:
             inside = mask[row - _RADIUS]
@@ -127,7 +128,8 @@ def _ssim_sum(values: NDArray, truth: NDArray, mask: NDArray, c1: float, c2: flo
                 index = (2 * cross + c1) * (2 * (means[3, column] - cross) + c2)
                 index /= (light + c1) * (abs(means[2, column] - light) + c2)
                 # Rounding may leave the bounds when the image is many orders of magnitude off.
-                sums[column] += min(max(index, -1.0), 1.0) * inside[column]
+                index = 1.0 if index > 1.0 else index
+                sums[column] += (-1.0 if index < -1.0 else index) * inside[column]
     return sums.sum()
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from numpy.lib.stride_tricks import sliding_window_view
+from skimage.metrics import normalized_root_mse, peak_signal_noise_ratio, structural_similarity
 from support import save_images, save_scans
 
 from ctkit.errors import CtkitError, UsageError
@@ -13,6 +14,7 @@ from ctkit.evaluate.metric import mean_headroom
 from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.scoring import score
 from ctkit.evaluate.significance import stattest
+from ctkit.evaluate.similarity import ncc, nrmse, worst_rmse
 from ctkit.files.container import write_texts
 from ctkit.files.hashes import image_hash
 from ctkit.projector import Projector
@@ -70,6 +72,9 @@ def test_rows_and_board_follow_the_definition(study, window):
         assert row["ssim"] == pytest.approx(index[6:-6, 6:-6][study.mask].mean(), abs=1e-9)
         psnr = peak_signal_noise_ratio(true[study.mask], result[study.mask], data_range=span)
         assert row["psnr"] == pytest.approx(psnr)
+        pair = true[study.mask], result[study.mask]
+        assert row["nrmse"] == pytest.approx(normalized_root_mse(*pair))
+        assert row["ncc"] == pytest.approx(np.corrcoef(*pair)[0, 1])
 
     units = [np.array(study.groups) == group for group in "abc"]
     raw = np.array([1 - np.sqrt((own[u] ** 2).sum() / (fbp[u] ** 2).sum()) for u in units])
@@ -87,6 +92,42 @@ def test_rows_and_board_follow_the_definition(study, window):
     validation = mean_headroom(batches, window)
     assert validation == pytest.approx(raw.mean(), abs=1e-5)
     assert validation == pytest.approx(line["hr_raw"], abs=1e-9)
+
+
+@given(size=st.integers(25, 60), radius=st.floats(0.3, 0.8), seed=st.integers(0, 99))
+def test_the_worst_region_is_that_of_a_search(size, radius, seed):
+    mask = np.hypot(*np.mgrid[:size, :size] - (size - 1) / 2) < radius * size
+    image, truth = np.random.default_rng(seed).lognormal(0, 2, (2, size, size)) * mask
+    regions = sliding_window_view((image - truth) ** 2, (25, 25)).mean(axis=(2, 3))
+    assert worst_rmse(image[mask], truth[mask], mask) == pytest.approx(np.sqrt(regions.max()))
+
+
+def test_flat_images_give_no_nan():
+    flat, ramp = np.full(7, 0.1), np.arange(7.0)
+    assert (ncc(flat, ramp), ncc(ramp, flat), nrmse(1, 0 * flat)) == (0, None, None)
+
+
+def test_the_residual_exposes_invented_structure(study):
+    truth = np.maximum(study.truth, 0) * study.mask
+    sinograms = Projector(study.geometry, threads=1)(truth)
+    scans, invented = study.save_scans("clean", truth=truth, sinograms=sinograms), truth.copy()
+    invented[0, 10:13, 10:13] += 0.02
+    entries = {"true": truth, "bright": 1.25 * truth, "invented": invented}
+    files = [study.save(name, images, verified=False) for name, images in entries.items()]
+    residuals = column(score(files, scans=scans), "residual")
+    assert residuals[:12] == pytest.approx([0] * 6 + [0.25] * 6, abs=1e-6)
+    assert residuals[12] > 0.05 and max(residuals[13:]) < 1e-6
+    assert column(score(files[0], scans=scans, residual=False), "residual") == [None] * 6
+
+
+def test_lesion_contrast_is_scored_where_there_are_lesions(study):
+    labels = np.zeros((6, 24, 24), np.uint8)
+    labels[[0, 3], 11:14, 11:14] = 1
+    body = np.where(np.hypot(*np.mgrid[:24, :24] - 11.5) < 9, 0.02, 0)
+    scans = study.save_scans("sick", truth=body + 0.002 * labels, lesion_mask=labels)
+    file = study.save("x", body + 0.0005 * labels, keep=[0, 1, 2, 5])
+    kept = column(score(file, scans=scans, calibration="none"), "lesion_contrast")
+    assert kept == [pytest.approx(0.25, rel=1e-4), None, None, 0, None, None]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
@@ -162,6 +203,9 @@ def test_dropping_or_breaking_cases_improves_no_figure(
     for honest, cheat in pairs:
         assert all(cheat[name] <= honest[name] for name in ("hr", "hr_raw", "ssim", "psnr"))
         assert all(cheat.get(k, 0) >= honest.get(k, 0) for k in ("rmse", "rmse_uncalibrated"))
+    for honest, cheat in pairs[:6]:
+        assert cheat["ncc"] <= honest["ncc"]
+        assert all(cheat[k] >= 0.9999 * honest[k] for k in ("nrmse", "worst_rmse", "residual"))
     patients = {study.groups[index] for index in hit}
     for honest, cheat in pairs[:6]:
         if cheat["group"] in patients:
