@@ -1,6 +1,7 @@
 """What the page says of one board: its table, tests, costs and spread."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ctkit.errors import some
 from ctkit.evaluate.boards import Board
@@ -10,7 +11,7 @@ from ctkit.evaluate.notes import Note as Remark
 from ctkit.evaluate.notes import counted, joined
 from ctkit.evaluate.significance import make_tests
 from ctkit.report.blocks import Block, Chart, Column, Details, Facts, Note, Table
-from ctkit.report.board_figures import MOST_DOTS, cost_figure, distributions
+from ctkit.report.board_figures import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.pair_figures import forest, significance_matrix
 from ctkit.report.tables import Row
 
@@ -89,7 +90,7 @@ def standings(board: Board) -> Iterator[Block]:
             "t-test does not separate from its first, which does not show that they perform alike."
         )
     yield Facts(facts)
-    rows = [row | _extras(row) for row in board.rows]
+    rows = [{**row, **_extras(row)} for row in board.rows]
     yield Table(rows, _BOARD_COLUMNS, f"{caption} Click a heading to sort.", "tier", "unranked")
     yield from remarks(board.notes, solver_names(board))
     if contest and set(contest.metrics) - {column.key for column in _BOARD_COLUMNS}:
@@ -124,7 +125,7 @@ def _extras(row: Row) -> Row:
     ]
     return {
         "interval": None if low is None else str(low) if low == high else f"{low}–{high}",
-        "flags": joined(flags),
+        "flags": joined(flag or "" for flag in flags),
         "unranked": not row["rank"],
     }
 
@@ -141,18 +142,21 @@ def significance(board: Board, prefix: str) -> Iterator[Block]:
         forest(rows),
         f"{solvers[0]} against each other solver: the mean paired difference over {units} with its "
         "95 % t interval, Cohen's dz, and the p of the paired t-test, unadjusted and after Holm's "
-        f"correction for {counted(len(rows), 'test')}. Markers follow the unadjusted p.",
+        f"correction for {counted(len(rows), 'test')}. Markers follow the unadjusted p, and hide "
+        "intervals narrower than themselves.",
     )
     yield from remarks([note for note in tests.notes if note not in board.notes], solvers)
     yield Details("These tests as a table, with Wilcoxon's", [Table(rows, _TEST_COLUMNS)])
     if len(solvers) > 2 and len(board.contest.units) > 1:
-        pairs = make_tests(board.contest, all_pairs=True).rows
+        first = {name: board.contest.results[name] for name in solvers[:MOST_NAMED]}
+        pairs = make_tests(replace(board.contest, results=first), all_pairs=True).rows
+        scope = f" of the first {len(first)} solvers" if len(first) < len(solvers) else ""
         yield Chart(
             f"{prefix}significance",
-            significance_matrix(solvers, pairs),
-            "The unadjusted paired t-test of headroom for every pair, in the board's order. A dot "
-            f"marks a pair that stays separated at 5 % after Holm's correction for {len(pairs)} "
-            f"pairs. A pair that {units} do not separate may still differ widely.",
+            significance_matrix(list(first), pairs),
+            f"The unadjusted paired t-test of headroom for every pair{scope}, in the board's "
+            "order. A dot marks a pair that stays separated at 5 % after Holm's correction for "
+            f"{len(pairs)} pairs. A pair that {units} do not separate may still differ widely.",
         )
 
 
@@ -165,6 +169,8 @@ def costs(board: Board, prefix: str) -> Iterator[Block]:
             f"Headroom of the ranked solvers against {name}, on a log scale. A solver is on the "
             "Pareto front if no other is as good in both and better in one."
         )
+        if len(known) > MOST_NAMED:
+            caption += f" The first {MOST_NAMED} are named."
         if cost == "seconds":
             caption += " Times are those that the entries recorded, each on its own machine."
         if unknown := [row["solver"] for row in ranked if row[cost] is None]:

@@ -16,6 +16,7 @@ from ctkit.report.style import BLUE, GREY, INK, SKY, VERMILION, WIDTH, distinct_
 from ctkit.report.tables import Row
 
 MOST_DOTS = 60
+MOST_NAMED = 60
 _FEWEST_FOR_QUARTILES = 10
 _ON_FRONT: dict = {"ls": "", "marker": "D", "color": VERMILION, "mec": "white", "mew": 0.4, "ms": 5}
 _OFF_FRONT: dict = _ON_FRONT | {"marker": "o", "color": BLUE}
@@ -32,9 +33,9 @@ def cost_figure(rows: Sequence[Row], cost: str, front: str, title: str) -> Figur
     corners = np.stack([x, y], axis=1)[on_front][np.argsort(x[on_front], kind="stable")]
     stairs = np.stack([np.repeat(corners[:, 0], 2)[1:], np.repeat(corners[:, 1], 2)[:-1]], axis=1)
 
-    labels = distinct_labels([row["solver"] for row in rows])
+    labels = distinct_labels([row["solver"] for row in rows[:MOST_NAMED]])
     widths = [text_width(text) for text in labels]
-    size = np.array([WIDTH - 0.75, max(2.4, 1.5 + 0.09 * len(rows), LINE * sum(widths) / 1.5)])
+    size = np.array([WIDTH - 0.75, max(2.4, 1.5 + 0.09 * len(labels), LINE * sum(widths) / 1.5)])
     along = np.linspace(stairs[:-1], stairs[1:], 40).reshape(-1, 2)
     points, lines = ((xy - low) / span * size for xy in (np.stack([x, y], axis=1), along))
     spots = place_labels(points, widths, tuple(size), lines)
@@ -47,14 +48,14 @@ def cost_figure(rows: Sequence[Row], cost: str, front: str, title: str) -> Figur
     axes.locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     axes.grid(axis="y")
     axes.plot(*stairs.T, color=VERMILION, linewidth=0.8, linestyle=(0, (4, 2)))
-    for text, point, spot in zip(labels, points, spots, strict=True):
+    for text, point, spot in zip(labels, points, spots, strict=False):
         if spot:
             _name_point(axes, text, point, spot, size)
     keys: dict[str, Artist] = {}
     kinds = [("on the Pareto front", on_front, _ON_FRONT), ("behind it", ~on_front, _OFF_FRONT)]
     for name, chosen, look in kinds:
         if chosen.any():
-            (keys[name],) = axes.plot(x[chosen], y[chosen], zorder=4, **look)
+            (keys[name],) = axes.plot(x[chosen], y[chosen], zorder=4 + (look is _ON_FRONT), **look)
     legend_below(figure, keys)
     return figure
 
@@ -101,7 +102,8 @@ def distributions(cases: Mapping[str, NDArray], means: Mapping[str, float], noun
         keys["middle half"] = axes.hlines(rows, lower, upper, color=INK, linewidth=2, zorder=3)
         (keys["median"],) = axes.plot(median, rows, "|", color=INK, markersize=8, zorder=4)
     scores = [means[name] for name in cases]
-    (keys["the board's score"],) = axes.plot(scores, rows, zorder=5, **_ON_FRONT | {"ms": 4})
+    diamond: dict = _ON_FRONT | {"ms": 4}
+    (keys["the board's score"],) = axes.plot(scores, rows, zorder=5, **diamond)
     axes.set_xlabel("headroom")
     legend_below(figure, keys)
     return figure

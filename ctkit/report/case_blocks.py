@@ -67,7 +67,7 @@ def pictures(board: Board, files: Sequence[Scored], prefix: str, room: int) -> P
         blocks.append(Note(f"{text} Give --recon fewer entries to choose which are shown."))
     if lacking := [name for name in judged(board) if name not in solvers]:
         blocks.append(Note(f"The images that were scored were not supplied for {some(lacking)}."))
-    reach = difference_reach(examples)
+    reach = difference_reach(examples, solvers[0])
     charts = (
         Chart(f"{prefix}case-{example.role}", case_figure(example, solvers, window, reach))
         for example in examples

@@ -70,14 +70,14 @@ def place_labels(
 ) -> list[Spot | None]:
     """For each point, the nearest spot within `size` that covers no point and no other label.
 
-    Earlier points choose first. Labels also shun `lines`, given as points along them. None means
-    that there is no room.
+    Earlier points choose first, and those beyond `widths` get none. Labels also shun `lines`,
+    given as points along them. None means that there is no room.
     """
     turn, reach = (grid.ravel() for grid in np.meshgrid(_TURNS, _REACHES))
     direction = np.stack([np.cos(turn), np.sin(turn)], axis=1)
     centres, halves = points, np.full_like(points, _DOT)
     spots: list[Spot | None] = []
-    for index, (point, width) in enumerate(zip(points, widths, strict=True)):
+    for index, (point, width) in enumerate(zip(points, widths, strict=False)):
         half = np.array([width, LINE]) / 2
         anchor = point + reach[:, None] * direction
         centre = anchor + half * np.clip(3 * direction, -1, 1)
@@ -87,10 +87,11 @@ def place_labels(
             spots.append(None)
             continue
         path = point + np.linspace(0.1, 1, 16)[:, None, None] * (anchor - point)
-        crossed = _within(path, centres, halves).any(axis=0)
+        crossed = np.asarray(_within(path, centres, halves).any(axis=0))
         crossed[:, : len(points)] &= np.hypot(*(points - point).T) > 2 * _DOT
         # A label right beside another's point would seem to name that one.
-        near = _within(centre, np.delete(points, index, axis=0), half + 0.09).any(axis=1)
+        others = np.delete(points, index, axis=0)
+        near = np.asarray(_within(centre, others, half + 0.09).any(axis=1))
         cost = reach + 0.5 * crossed.sum(axis=1) + 0.5 * _within(centre, lines, half).any(axis=1)
         cost += 0.15 * near + 0.04 * np.abs(direction[:, 1]) - 0.01 * direction[:, 0]
         best = int(np.where(free, cost, np.inf).argmin())
@@ -103,4 +104,4 @@ def place_labels(
 
 def _within(points: NDArray, centres: NDArray, halves: NDArray) -> NDArray:
     """Whether each point lies in each box; the last axis counts boxes."""
-    return (np.abs(points[..., None, :] - centres) < halves).all(axis=-1)
+    return np.asarray((np.abs(points[..., None, :] - centres) < halves).all(axis=-1))

@@ -124,7 +124,7 @@ def distinct_labels(names: Sequence[str]) -> list[str]:
     labels = []
     for name, own in zip(names, short, strict=True):
         alike = [other for other, text in zip(names, short, strict=True) if text == own]
-        start = len(os.path.commonprefix(alike)) - 4
+        start = len(os.path.commonprefix(alike)) - 4  # noqa: RUF071 - names, not paths
         labels.append(label(f"{name[:6]}…{name[start:]}") if len(alike) > 1 and start > 6 else own)
     return labels
 

@@ -35,16 +35,21 @@ def pack(image: NDArray, step: float) -> dict[str, Any]:
 def _packed(result: Result, span: float) -> dict[str, Any]:
     if result.error is None:
         return {"text": result.text, "error": None}
-    spread = float(np.sqrt(np.mean(np.square(result.error, dtype=np.float64))))
-    step = min(span / _ERROR_LEVELS, spread / _LEVELS_IN_AN_RMSE)
+    step = min(span / _ERROR_LEVELS, _spread([result]) / _LEVELS_IN_AN_RMSE)
     return {"text": result.text, "error": pack(result.error, step)}
 
 
-def difference_reach(examples: Sequence[Example]) -> float:
-    """One range for a board's differences: about twice the baseline's RMS error."""
-    errors = [e.baseline.error for e in examples if e.baseline.error is not None]
-    spread = np.sqrt(np.mean([np.mean(np.square(error)) for error in errors]))
-    return float(f"{2 * spread:.1g}") or 1e-6
+def _spread(results: Sequence[Result]) -> float:
+    """The RMS error over whole images."""
+    errors = [result.error for result in results if result.error is not None]
+    return float(np.sqrt(np.mean(np.square(errors, dtype=np.float64)))) if errors else 0
+
+
+def difference_reach(examples: Sequence[Example], leader: str) -> float:
+    """One range for a board's differences, in which the leader's errors can still be seen."""
+    baseline = _spread([example.baseline for example in examples])
+    own = _spread([example.result(leader) for example in examples])
+    return float(f"{np.clip(5 * own, baseline / 4, 3 * baseline):.1g}") or 1e-6
 
 
 def viewer(
@@ -76,7 +81,7 @@ def viewer(
         "cases": cases,
         "first": len(cases) // 2,
         "window": list(window),
-        "reach": difference_reach(examples),
+        "reach": difference_reach(examples, solvers[0]),
         "colors": colormaps[DIFFERENCE_COLORS](np.arange(256), bytes=True)[:, :3].tolist(),
     }
     values = {"data": data, "names": names, "chosen": [0, 1], "caption": caption}

@@ -35,10 +35,10 @@ def noisy(strength, seed=0):
     return (TRUTH + _HARDSHIP * noise).astype(np.float32)
 
 
-def make_scans(path, seed=0):
+def make_scans(path, seed=0, groups=None):
     """Their FBP is noise, which leaves every entry headroom."""
     sinograms = np.random.default_rng(seed).normal(size=(CASES, 12, 48))
-    return save_scans(path, GEOMETRY, sinograms, TRUTH)
+    return save_scans(path, GEOMETRY, sinograms, TRUTH, groups=groups)
 
 
 def make_board(folder, scans, entries, **options):

@@ -78,8 +78,9 @@ def test_three_solvers_with_zoom_and_window(browser, tmp_path):
         page.get_by_label("Window level").fill("0.4")
         expected = grey(entries["<script>"][WORST], 0.01375, 0.02625)
         np.testing.assert_allclose(canvas(page, 2)[..., 0], expected, atol=2.5)
+        page.get_by_label("Difference range").fill("4")
         faint = canvas(page, 4)
-        page.get_by_label("Difference range").fill("-3")
+        page.get_by_label("Difference range").fill("0")
         red, _, blue, _ = canvas(page, 4).mean(axis=(0, 1))
         assert blue < faint[..., 2].mean() - 30
         assert blue < red  # every pixel is too high

@@ -111,13 +111,15 @@ def test_boards_that_share_scans_and_names_keep_their_own_pictures(tmp_path, sca
     assert out.read_text("utf-8").index('id="retrained"') < out.read_text("utf-8").index('"viewer"')
 
 
-def test_pictures_have_the_errors_that_were_scored(tmp_path, scans, quick):
+def test_pictures_have_the_errors_that_were_scored(tmp_path, quick):
+    scans = make_scans(tmp_path / "scans.h5", groups="pqppr")
     broken = 10 * noisy(1e-3) + 1
     broken[WORST] = np.nan
     board = make_board(tmp_path / "b", scans, {"scaled": broken})
     write_report(board, tmp_path / "a.html", scans=scans, recon=tmp_path / "b")
     (shown,) = viewers(tmp_path / "a.html")
     assert shown[IDS[WORST], "scaled"] is None
+    assert "5 cases of 3 patients" in (tmp_path / "a.html").read_text("utf-8")
     assert "no image: non finite" in (tmp_path / "a.html").read_text("utf-8")
     with h5py.File(board) as stored:
         for name, column in (("scaled", "rmse"), ("FBP (baseline)", "rmse_fbp")):
