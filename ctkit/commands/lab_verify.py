@@ -37,4 +37,4 @@ def lab_verify(
         more = f", and {len(faults) - 1} more" if faults[1:] else ""
         raise CtkitError(f"{folder} does not verify: {faults[0]}{more}. Restore it from a copy.")
     workspace = Workspace(folder)
-    print(f"{len(workspace.records)} iterations verify. Ledger head: {workspace.head}")
+    print(f"All {len(workspace.entries)} entries verify. Ledger head: {workspace.head}")

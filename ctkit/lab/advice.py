@@ -29,14 +29,14 @@ def stalled(workspace: Workspace) -> list[Record]:
     return workspace.records[workspace.base.iteration + 1 :]
 
 
-def runner_up(workspace: Workspace, rank: int = 0) -> Record | None:
+def runner_up(workspace: Workspace) -> Record | None:
     """A good iteration to branch from: those with fewer children first, among the five best."""
     others = [r for r in workspace.records if r.headroom is not None and r is not workspace.best]
     good = sorted(others, key=lambda record: -(record.headroom or 0))[:5]
     good.sort(
         key=lambda record: sum(other.parent == record.iteration for other in workspace.records)
     )
-    return good[rank % len(good)] if good else None
+    return good[0] if good else None
 
 
 def plateau_text(workspace: Workspace, patience: int = PATIENCE) -> str:

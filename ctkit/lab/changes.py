@@ -24,7 +24,7 @@ class Refused(CtkitError):
 class Proposal:
     failure: str
     hypothesis: str
-    proposer: dict[str, Any]
+    proposer: dict[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     source: bytes | None = None
     """None keeps the parent's."""
@@ -36,13 +36,14 @@ class Proposal:
 def checked_settings(solver: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     parameters, result = declared(solver), {}
     spelling = {name.lower(): name for name in parameters}
-    for key, value in lower_keys(dict(settings)).items():
-        if key not in spelling:
-            raise Refused(f"{solver['name']} has no parameter '{key}'. {suggest(key, parameters)}")
-        try:
+    try:
+        for key, value in lower_keys(dict(settings)).items():
+            if key not in spelling:
+                hint = suggest(key, parameters)
+                raise CtkitError(f"{solver['name']} has no parameter '{key}'. {hint}")
             result[spelling[key]] = parameters[spelling[key]].checked(key, value)
-        except CtkitError as error:
-            raise Refused(str(error)) from None
+    except CtkitError as error:
+        raise Refused(str(error)) from None
     return result
 
 

@@ -78,12 +78,12 @@ def error_energies(
     for name, region in zip(REGIONS, (edges, ~edges & inside, ~edges & ~inside), strict=True):
         yield name, square[region].sum()
 
-    away = np.where(edges, 0, error)  # an edge's own error has a direction too
-    yield "streaks", (_coherence(away) * away**2).sum()
+    # An edge's own error has a direction too, and is no streak.
+    yield "streaks", (_coherence(error, ~edges) * square)[~edges].sum()
 
 
-def _coherence(image: NDArray) -> NDArray:
+def _coherence(image: NDArray, where: NDArray) -> NDArray:
     """From the structure tensor: 1 among parallel lines, and near 0 in noise (Weickert 1999)."""
-    dy, dx = ndimage.sobel(image, 0), ndimage.sobel(image, 1)
+    dy, dx = (ndimage.sobel(image, axis) * where for axis in (0, 1))
     xx, yy, xy = (ndimage.gaussian_filter(p, _STREAK_PIXELS) for p in (dx * dx, dy * dy, dx * dy))
     return ((xx - yy) ** 2 + 4 * xy**2) / np.maximum((xx + yy) ** 2, np.finfo(float).tiny)

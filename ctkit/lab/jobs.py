@@ -13,6 +13,7 @@ from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError
 from ctkit.lab.process import cause_of_exit, supervise
 from ctkit.lab.records import CRASH, DNF
+from ctkit.threads import available_threads
 
 REQUEST, PROGRESS, SOURCE, MODEL = "request.json", "progress.json", "solver.py", "model.h5"
 OK = "ok"
@@ -67,7 +68,11 @@ def describe(source: bytes, name: str, seconds: float) -> Progress:
 def run_job(source: bytes, request: Request, stage: Path) -> Progress:
     """Leaves log.txt in `stage` and, as far as the job got, its weights and reconstructions."""
     with tempfile.TemporaryDirectory(dir=stage.parent, prefix="job-") as name:
-        with reserved_cores(request.threads):
+        # Work that is bounded by steps gives the same numbers on a machine with fewer cores.
+        cores = (
+            min(request.threads, available_threads()) if request.recon_steps else request.threads
+        )
+        with reserved_cores(cores):
             progress, output = _run(source, request, Path(name))
         (stage / "log.txt").write_text(output, "utf-8")
         for file in [MODEL, *map(recon_name, range(1, len(request.scans) + 1))]:
@@ -102,9 +107,18 @@ def _run(source: bytes, request: Request, folder: Path) -> tuple[Progress, str]:
 
 
 def _environment(threads: int) -> dict[str, str]:
-    """Without keys and passwords, and with the parent's own ctkit."""
-    kept = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
+    """Without keys and passwords."""
+    kept = {name: value for name, value in os.environ.items() if not is_secret(name)}
     pools = dict.fromkeys(
         ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads)
     )
-    return kept | pools | {"PYTHONPATH": os.pathsep.join(str(Path(p).resolve()) for p in sys.path)}
+    return kept | pools | own_ctkit()
+
+
+def is_secret(variable: str) -> bool:
+    return _SECRET.search(variable) is not None
+
+
+def own_ctkit() -> dict[str, str]:
+    """The variable that makes a child import what this process does, from any folder."""
+    return {"PYTHONPATH": os.pathsep.join(str(Path(path).resolve()) for path in sys.path)}

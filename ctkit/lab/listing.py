@@ -45,3 +45,24 @@ def _details(record: Record) -> Row:
         "failure": record.failure,
         "hypothesis": record.hypothesis,
     }
+
+
+def standing(workspace: Workspace) -> Row:
+    """One row for a whole search. Its tokens include those of answers that could not be used."""
+    records, best = workspace.records, workspace.best
+    proposers = [record.proposer for record in records]
+    proposers += [entry.data["proposer"] for entry in workspace.of_kind("no-proposal")]
+    return {
+        "workspace": workspace.name,
+        "solver": workspace.base.solver["name"],
+        "iterations": len(records) - 1,
+        "kept": sum(record.status == KEEP for record in records[1:]),
+        "failed": sum(record.headroom is None for record in records),
+        "start": records[0].headroom,
+        "best": best and best.headroom,
+        "best_iteration": best and best.iteration,
+        "params": best and best.params,
+        "no_proposal": len(workspace.of_kind("no-proposal")),
+        "tokens": sum(proposer.get("tokens", 0) for proposer in proposers) or None,
+        "sealed": bool(workspace.of_kind("seal")),
+    }

@@ -69,6 +69,9 @@ class Job:
         with blaming(found.path):
             method = found.cls(**request.settings)
             count = max(method.parameter_count(file.geometry) for file in self.files)
+            if found.cls.trainable:  # whatever the solver says of itself
+                weights = cast("LearnedSolver", method).build().parameters()
+                count = max(count, sum(w.numel() for w in weights if w.requires_grad))
         self.progress.params = int(count)
         if request.max_params is not None and count > request.max_params:
             return OVERSIZE, f"{count} parameters, and the limit is {request.max_params}"

@@ -25,6 +25,7 @@ from ctkit.lab.records import Manifest, Record
 from ctkit.lab.running import run_iteration
 from ctkit.lab.trying import measure_seeds
 from ctkit.lab.workspace import BRIEF, MANIFEST, ORIGIN, SOLVER, Folder, Workspace, turn
+from ctkit.projector import Projector
 from ctkit.projector.devices import resolve_device
 from ctkit.solving.budget import parse_budget
 from ctkit.solving.loading import built_in, find_installed
@@ -71,6 +72,8 @@ def lab_init(
         )
         for file in val_files:
             file.require_truth("validation")
+        if backend != "auto":  # refuse it now, before it is frozen
+            Projector(val_files[0].geometry, device=device, backend=backend)
         seen = data.hashes_apart(train_files, (), "")
         seen |= data.hashes_apart(val_files, seen, "training")
         loaded = describe(source, name, max(seconds, LEAST_SECONDS_TO_LOAD))

@@ -21,6 +21,12 @@ def main() -> None:
     die_with_parent()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ctkit").setLevel(logging.INFO)
+    work()
+    kill_descendants()
+    os._exit(0)  # without waiting for threads that the solver left
+
+
+def work() -> None:
     here, request, progress = (
         Path.cwd(),
         Request(**json.loads(Path(REQUEST).read_bytes())),
@@ -51,8 +57,6 @@ def main() -> None:
         progress.status, progress.cause = CRASH, f"{named}{error}"[:2000]
     progress.seconds = time.monotonic() - began
     save("ending")
-    kill_descendants()
-    os._exit(0)  # without waiting for threads that the solver left
 
 
 def _find(name: str) -> FoundSolver:

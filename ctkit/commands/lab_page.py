@@ -1,0 +1,22 @@
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import Folders
+from ctkit.commands._options import Output
+
+
+@command(
+    "lab page",
+    Section.LAB,
+    {
+        "Two searches on one page": "ctkit lab page search compact -o lab.html",
+        "Only the curve, for a paper": "ctkit lab page search -o progress.pdf",
+    },
+)
+def lab_page(folders: Folders, output: Output = None) -> None:
+    """Make a web page with the progress, figures and diffs of workspaces.
+
+    It is one file, and needs no network. An output that ends in .svg, .pdf or .png gets the
+    progress chart alone.
+    """
+    from ctkit.lab.page import lab_page
+
+    lab_page(folders, output)

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from typer import Argument
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._lab import Folder
+from ctkit.commands._options import Format, print_table
+from ctkit.errors import CtkitError
+
+
+@command(
+    "lab replay",
+    Section.LAB,
+    {"The best": "ctkit lab replay search", "Iteration 7": "ctkit lab replay search 7"},
+)
+def lab_replay(
+    folder: Folder,
+    iteration: Annotated[
+        int | None, Argument(metavar="N", min=0, help="The iteration; by default the best.")
+    ] = None,
+    style: Format = None,
+) -> None:
+    """Run an iteration again, and compare it with its record.
+
+    It trains and reconstructs with the recorded source, settings, seed, steps and threads, so the
+    machine's speed does not matter. The exit is 1 if the headroom differs by more than 1e-5.
+    """
+    from ctkit.lab.replaying import lab_replay
+
+    rows = lab_replay(folder, iteration)
+    print_table(rows, style)
+    if not all(row["reproduced"] for row in rows):
+        raise CtkitError(
+            f"iteration {rows[0]['iteration']} of {folder} did not reproduce. Check that the "
+            "hardware and versions are the same, and that the solver uses no clock and no "
+            "unseeded random numbers."
+        )

@@ -1,0 +1,192 @@
+"""The unattended loop of one workspace. All its state is in the ledger, so it resumes anywhere."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.lab.advice import PATIENCE, runner_up, stalled
+from ctkit.lab.changes import Proposal, Refused, candidate
+from ctkit.lab.ledger import WORK, write_whole
+from ctkit.lab.proposers.protocol import Exhausted, Proposer, Turn, Unavailable, Unusable
+from ctkit.lab.records import Record
+from ctkit.lab.running import check_frozen, run_iteration
+from ctkit.lab.trying import measure_seeds
+from ctkit.lab.wording import headline
+from ctkit.lab.workspace import SOLVER, Folder, Workspace, working_in
+
+log = logging.getLogger(__name__)
+
+KINDS = ("optuna", "agent", "llm")
+_ANSWERS_IN_A_TURN = 3
+_FRUITLESS_TURNS = 3
+_ITERATIONS_BETWEEN_SEEDS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """It names the key's variable and never holds the key, as it is handed to other processes."""
+
+    iterations: int
+    agents: Sequence[str] = ()
+    llm: str | None = None
+    model: str | None = None
+    key_env: str = "OPENAI_API_KEY"
+    second: str | None = None
+    patience: int = PATIENCE
+    timeout: float = 600.0
+
+    def proposers(self) -> list[Proposer]:
+        if (self.llm is None) != (self.model is None):
+            raise UsageError("--llm URL and --model NAME go together.")
+        if self.second not in (None, *KINDS):
+            raise UsageError(
+                f"--second cannot be '{self.second}'. {suggest(str(self.second), KINDS)}"
+            )
+        found: list[Proposer] = []
+        if self.agents:
+            from ctkit.lab.proposers.agent import Agent
+
+            found += [Agent(command, self.timeout) for command in self.agents]
+        if self.llm is not None and self.model is not None:
+            from ctkit.lab.proposers.chat import Chat
+
+            found.append(Chat(self.llm, self.model, self.key_env, self.timeout))
+        if self.second in ("agent", "llm") and all(p.kind != self.second for p in found):
+            raise UsageError(f"--second {self.second} needs --{self.second}.")
+        if self.second == "optuna" or all(p.kind == self.second for p in found):
+            from ctkit.lab.proposers.tuner import Tuner
+
+            found.append(Tuner())
+        return sorted(found, key=lambda proposer: proposer.kind == self.second)
+
+
+def check_ready(workspace: Workspace) -> None:
+    workspace.require_open()
+    if workspace.working_source() != workspace.source(workspace.base):
+        raise CtkitError(
+            f"{workspace.name}/{SOLVER} holds an edit that was never run. Run it with 'ctkit lab "
+            "try', or move the file away."
+        )
+
+
+def run_loop(folder: Folder, plan: Plan) -> None:
+    """Go on until the workspace has `plan.iterations` iterations after the start."""
+    proposers = plan.proposers()
+    with working_in(folder) as workspace, _hidden(plan.key_env):
+        check_ready(workspace)
+        check_frozen(workspace)  # before anyone pays for a proposal
+        if len(workspace.records) > plan.iterations:
+            log.info(
+                f"{folder} already has {len(workspace.records) - 1} iterations. "
+                "Raise --iterations for more."
+            )
+        while len(workspace.records) <= plan.iterations:
+            _measure_seeds_when_due(workspace)
+            workspace.reload()  # for hints that came meanwhile
+            found = _pending(workspace) or _next_change(workspace, plan, proposers)
+            if found is None:
+                return
+            record = run_iteration(workspace, *found, workspace.source(workspace.base))
+            log.info(f"{folder}: {headline(record)}")
+
+
+@contextlib.contextmanager
+def _hidden(variable: str) -> Iterator[None]:
+    """Whatever the key's variable is called, the solver's process does not inherit it."""
+    key = os.environ.get(variable, "").strip()
+    names = [
+        n for n, value in os.environ.items() if n == variable or (len(key) >= 8 and key in value)
+    ]
+    taken = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(taken)
+
+
+def _measure_seeds_when_due(workspace: Workspace) -> None:
+    last = workspace.seed_runs[-1].iteration if workspace.seed_runs else -_ITERATIONS_BETWEEN_SEEDS
+    if (best := workspace.best) and best.iteration - last >= _ITERATIONS_BETWEEN_SEEDS:
+        measure_seeds(workspace, best, workspace.manifest.seeds)
+
+
+def next_parent(workspace: Workspace, patience: int) -> Record:
+    """A plateau goes in rounds of `patience` iterations. Every third climbs from a runner-up."""
+    recent = stalled(workspace)
+    if (rounds := len(recent) // patience) % 3 != 2:
+        return workspace.base
+    if not (branch := recent[rounds * patience :]):
+        return runner_up(workspace) or workspace.base
+    finished = [
+        r for r in [workspace.record(branch[0].parent or 0), *branch] if r.headroom is not None
+    ]
+    return max(finished, key=lambda record: record.headroom or 0, default=workspace.base)
+
+
+def _next_change(
+    workspace: Workspace, plan: Plan, proposers: list[Proposer]
+) -> tuple[Record, bytes] | None:
+    """From the proposer whose round it is or, if that has none, from the next."""
+    first = len(stalled(workspace)) // plan.patience % len(proposers)
+    queue = (proposers[first:] + proposers[:first]) * _FRUITLESS_TURNS
+    parent, failures = next_parent(workspace, plan.patience), []
+    while queue:
+        proposer = queue.pop(0)
+        turn = Turn(workspace, parent, plan.patience)
+        try:
+            return _ask(proposer, turn)
+        except Exhausted as error:
+            log.info(f"{workspace.name}: {proposer.name} has nothing to propose: {error}.")
+            queue = [other for other in queue if other is not proposer]
+            continue
+        except Unavailable as error:
+            turn.faults.append(str(error))
+            queue = [other for other in queue if other is not proposer]
+        except Unusable:
+            pass
+        workspace.append(
+            "no-proposal", {"proposer": _credit(proposer, turn), "faults": turn.faults}
+        )
+        failures.append(f"{proposer.name} gave no proposal: {turn.faults[-1].rstrip('.')}.")
+        if queue:
+            log.warning(f"{workspace.name}: {failures[-1]}")
+    if failures:
+        raise CtkitError(f"{workspace.name}: {failures[-1]} The same command goes on from here.")
+    return None
+
+
+def _credit(proposer: Proposer, turn: Turn) -> dict[str, object]:
+    return {"kind": proposer.kind, "name": proposer.name, **turn.usage}
+
+
+def _ask(proposer: Proposer, turn: Turn) -> tuple[Record, bytes]:
+    for _ in range(_ANSWERS_IN_A_TURN):
+        try:
+            proposal = proposer.propose(turn)
+            proposal.proposer = _credit(proposer, turn) | (
+                {"faults": turn.faults} if turn.faults else {}
+            )
+            found = candidate(turn.workspace, proposal)
+        except (Unusable, Refused) as error:
+            turn.faults.append(str(error))
+            continue
+        source = None if proposal.source is None else proposal.source.hex()
+        saved = [len(turn.workspace.records), asdict(proposal) | {"source": source}]
+        write_whole(turn.workspace.folder / WORK / "pending.json", json.dumps(saved))
+        return found
+    raise Unusable
+
+
+def _pending(workspace: Workspace) -> tuple[Record, bytes] | None:
+    """The proposal whose job was killed. It must not drop out of the record."""
+    path = workspace.folder / WORK / "pending.json"
+    iteration, fields = json.loads(path.read_bytes()) if path.is_file() else (None, {})
+    if iteration != len(workspace.records):
+        return None
+    log.info(f"{workspace.name}: running iteration {iteration} again, as it was interrupted.")
+    source = None if fields["source"] is None else bytes.fromhex(fields["source"])
+    return candidate(workspace, Proposal(**fields | {"source": source}))

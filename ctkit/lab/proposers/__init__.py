@@ -1,0 +1,1 @@
+"""Where `lab run` gets its changes."""

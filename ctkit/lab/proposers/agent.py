@@ -1,0 +1,81 @@
+"""Any command-line coding agent as a proposer. It works on a copy, far from the records."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from ctkit.errors import UsageError
+from ctkit.lab.brief import filled
+from ctkit.lab.changes import Proposal
+from ctkit.lab.jobs import is_secret
+from ctkit.lab.process import cause_of_exit, supervise
+from ctkit.lab.proposers.protocol import (
+    Turn,
+    Unavailable,
+    Unusable,
+    find_answer,
+    proposal_from,
+    redacted,
+)
+from ctkit.lab.workspace import SOLVER
+
+PROMPT, ANSWER, FIGURE = "PROMPT.md", "proposal.json", "figure.png"
+_CANNOT_RUN = (126, 127)  # a shell's statuses
+
+
+class Agent:
+    kind = "agent"
+
+    def __init__(self, command: str, seconds: float) -> None:
+        try:
+            words = [word for word in shlex.split(command) if not re.match(r"\w+=", word)]
+        except ValueError as error:
+            raise UsageError(f"--agent is not a command line: {error}.") from None
+        if not words:
+            raise UsageError("--agent is empty. Give the command that runs the agent.")
+        self.name = Path(words[0]).name  # the rest could hold a key
+        self.command, self.seconds, self.environment = command, seconds, dict(os.environ)
+        self.secrets = [value for name, value in os.environ.items() if is_secret(name)]
+        for word in set(words) - {SOLVER, PROMPT, ANSWER, FIGURE}:
+            # It will run in another folder, where a script named from here would not be found.
+            if (
+                re.fullmatch(r"[\w./-]{0,200}\.\w+|\.\.?/[\w./-]{1,200}", word)
+                and Path(word).is_file()
+            ):
+                whole = shlex.quote(str(Path(word).absolute())).replace("\\", r"\\")
+                self.command = re.sub(rf"(?<!\S){re.escape(word)}(?!\S)", whole, self.command)
+
+    def propose(self, turn: Turn) -> Proposal:
+        with tempfile.TemporaryDirectory(prefix="ctkit-agent-", ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            (folder / SOLVER).write_bytes(turn.workspace.source(turn.parent))
+            (folder / PROMPT).write_text(turn.prompt(filled("agent.md")), "utf-8")
+            if turn.parent.val:
+                shutil.copyfile(
+                    turn.workspace.checked(f"{turn.parent.folder}/{FIGURE}"), folder / FIGURE
+                )
+            with (folder / PROMPT).open("rb") as prompt:
+                ended = supervise(
+                    self.command,
+                    folder=folder,
+                    environment=self.environment,
+                    seconds=self.seconds,
+                    stdin=prompt,
+                )
+            turn.count(requests=1)
+            output = redacted(ended.output, self.secrets)
+            if ended.code is None:
+                raise Unusable(f"the agent was killed after {self.seconds:g} s")
+            if ended.code:
+                fault = Unavailable if ended.code in _CANNOT_RUN else Unusable
+                raise fault(f"the agent {cause_of_exit(ended.code)}: {output.strip()[-300:]}")
+            if not (folder / SOLVER).is_file():
+                raise Unusable(f"{SOLVER} was deleted")
+            if (folder / ANSWER).is_file():
+                output = redacted((folder / ANSWER).read_text("utf-8", "replace"), self.secrets)
+            answer = find_answer(output)
+            turn.count(tokens=answer.get("tokens"))
+            return proposal_from(answer, turn, (folder / SOLVER).read_bytes())

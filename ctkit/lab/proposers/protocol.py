@@ -1,0 +1,123 @@
+"""What every proposer is asked, and how a model's or an agent's answer is read."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ctkit.errors import CtkitError
+from ctkit.lab.advice import state_text
+from ctkit.lab.changes import Proposal
+from ctkit.lab.records import Record
+from ctkit.lab.workspace import BRIEF, SOLVER, Workspace
+
+_LEAST_SECRET = 8
+_LONGEST_TEXT = 2000
+
+
+class Unusable(CtkitError):
+    """An answer that is no proposal. Asking again may help."""
+
+
+class Unavailable(CtkitError):
+    """A proposer that asking again will not help."""
+
+
+class Exhausted(Unavailable):
+    """A proposer that has tried all that it can."""
+
+
+@dataclass
+class Turn:
+    workspace: Workspace
+    parent: Record
+    patience: int
+    faults: list[str] = field(default_factory=list)
+    """What was wrong with the earlier answers of this turn."""
+    usage: dict[str, int] = field(default_factory=dict)
+
+    def count(self, **amounts: Any) -> None:
+        for name, amount in amounts.items():
+            if type(amount) is int and amount >= 0:
+                self.usage[name] = self.usage.get(name, 0) + amount
+
+    def prompt(self, task: str) -> str:
+        brief = self.workspace.checked(BRIEF).read_text("utf-8").split("\n## ")
+        # The loop runs the job, so the commands for doing that by hand are left out.
+        rules = "\n## ".join(part for part in brief if not part.startswith("One iteration"))
+        code = self.workspace.source(self.parent).decode(errors="replace")
+        state = state_text(self.workspace, self.parent, self.patience)
+        faults = "".join(f"\nYour last answer could not be used: {f}" for f in self.faults[-1:])
+        return f"{rules}\n## {SOLVER}\n\n```python\n{code}```\n\n{state}\n{task}{faults}"
+
+
+class Proposer(Protocol):
+    kind: str
+    name: str
+
+    def propose(self, turn: Turn) -> Proposal: ...
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _LEAST_SECRET:  # a placeholder such as "none" would eat words
+            text = text.replace(secret, "[hidden]")
+    return text
+
+
+def find_answer(text: str) -> dict[str, Any]:
+    """The last JSON object with a hypothesis, whatever prose or fences are around it."""
+    decoder, found, start = json.JSONDecoder(strict=False), None, text.find("{")
+    while start >= 0:
+        with contextlib.suppress(ValueError, RecursionError):
+            value, _ = decoder.raw_decode(text, start)
+            found = value if "hypothesis" in value else found
+        start = text.find("{", start + 1)
+    if found is None:
+        raise Unusable(f'there is no JSON object with a "hypothesis" in {text.strip()[-200:]!r}')
+    return found
+
+
+def proposal_from(answer: dict[str, Any], turn: Turn, source: bytes) -> Proposal:
+    """`source` is solver.py as the proposer left it."""
+    shown = turn.workspace.source(turn.parent)
+    failure, hypothesis = answer.get("failure"), answer.get("hypothesis")
+    settings, parent = answer.get("set") or {}, answer.get("from")
+    if not (isinstance(failure, str) and isinstance(hypothesis, str)):
+        raise Unusable('"failure" and "hypothesis" must both be text')
+    if not isinstance(settings, dict):
+        raise Unusable('"set" must be an object, such as {"name": 1}')
+    if parent is not None and not (
+        type(parent) is int and 0 <= parent < len(turn.workspace.records)
+    ):
+        raise Unusable('"from" must be the number of an earlier iteration')
+    source = _edited(source, answer.get("edits") or [])
+    try:
+        ast.parse(source, SOLVER)
+    except (SyntaxError, ValueError) as error:
+        raise Unusable(f"the edited file is not Python: {error}") from None
+    return Proposal(
+        failure=failure[:_LONGEST_TEXT],
+        hypothesis=hypothesis[:_LONGEST_TEXT],
+        settings=settings,
+        source=None if source == shown else source,
+        parent=turn.parent.iteration if parent is None else parent,
+    )
+
+
+def _edited(source: bytes, edits: Any) -> bytes:
+    for edit in edits if isinstance(edits, list) else [edits]:
+        if not (
+            isinstance(edit, dict) and all(isinstance(edit.get(k), str) for k in ("old", "new"))
+        ):
+            raise Unusable('each of the "edits" needs the texts "old" and "new"')
+        old, new = (edit[key].encode(errors="replace") for key in ("old", "new"))
+        source = source.replace(b"\r\n", b"\n")
+        if (count := source.count(old)) != 1:
+            raise Unusable(
+                f'"old" must stand once in {SOLVER}, but {edit["old"][:80]!r} does {count} times'
+            )
+        source = source.replace(old, new)
+    return source
