@@ -86,7 +86,7 @@ def guess_order(cases: Sequence[Case], own: NDArray, true: NDArray) -> dict[Case
     # Amid a shuffle, a swap of two similar slices is no longer in doubt.
     places = list(range(len(cases))) if 2 * len(suspects) > len(cases) else sorted(suspects)
     if len(places) > _MOST_ASSIGNED:
-        found = [correlations(true[[place]], own).argmax() for place in places]
+        found = [int(correlations(true[[place]], own).argmax()) for place in places]
     else:
         from scipy.optimize import linear_sum_assignment  # slow to load, and seldom needed
 

@@ -81,7 +81,8 @@ def _order_and_placement(
         alike = [case for case in cases if _grid(case) == grid]
         sides = ([side[case.id].pattern for case in alike] for side in (own, reference.thumbnails))
         order |= guess_order(alike, *map(np.array, sides))
-    placed = _placement(cases, reference, lambda case: received.image(order.get(case, case)))
+    small = {case: received.thumbnails[order.get(case, case).id] for case in cases}
+    placed = _placement(small, reference, lambda case: received.image(order.get(case, case)))
     return replace(placed, order=order)
 
 
@@ -91,14 +92,16 @@ def _grid(case: Case) -> tuple[int, float]:
     return geometry.image_size, geometry.field_of_view_mm / geometry.pixel_mm
 
 
-def _placement(cases: Sequence[Case], reference: Reference, image_of: ImageOf) -> Repair:
-    """Orientation and shift are the same for all cases, so a few tell."""
-    sample = spread_over(cases, _SAMPLES)
+def _placement(
+    thumbnails: dict[Case, Thumbnail], reference: Reference, image_of: ImageOf
+) -> Repair:
+    """Orientation and shift are the same for all cases, so a few at full size tell."""
+    sample = spread_over(list(thumbnails), _SAMPLES)
     own = [pattern_of(image_of(case), case.mask) for case in sample]
     true = [pattern_of(as_image(reference.truth(case), case.mask), case.mask) for case in sample]
     small = (
-        [thumbnail(image, case.mask).pattern for image, case in zip(own, sample, strict=True)],
-        [reference.thumbnails[case.id].pattern for case in sample],
+        [each.pattern for each in thumbnails.values()],
+        [reference.thumbnails[case.id].pattern for case in thumbnails],
     )
     orientation = guess_orientation(small, (own, true))
     upright = map(ORIENTATIONS[orientation], own)
@@ -107,10 +110,13 @@ def _placement(cases: Sequence[Case], reference: Reference, image_of: ImageOf) -
 
 
 def _shared_with_baseline(cases: Sequence[Case], reference: Reference, repair: Repair) -> bool:
-    placed = Repair(orientation=repair.orientation, shift=repair.shift)
-    return placed != Repair() and placed == _placement(
-        cases, reference, lambda case: as_image(reference.baseline(case)[0], case.mask)
-    )
+    def baseline(case: Case) -> np.ndarray:
+        return as_image(reference.baseline(case)[0], case.mask)
+
+    if (placed := Repair(orientation=repair.orientation, shift=repair.shift)) == Repair():
+        return False
+    small = {case: thumbnail(baseline(case), case.mask) for case in spread_over(cases, _SAMPLES)}
+    return placed == _placement(small, reference, baseline)
 
 
 def _errors(received: Received, reference: Reference, repair: Repair) -> Errors:

@@ -116,11 +116,13 @@ def open_entries(
 ) -> tuple[list[Entry], list[Invalid]]:
     """Whatever is wrong with one file or folder makes only that one invalid."""
     entries, invalid = [], []
+    # A lone entry has no others to stop, and is spared the start of a second process.
+    sizes = {len(case.mask) for case in cases} if len(locations) > 1 else None
     for location in {display_name(each): each for each in locations}.values():
         path, inputs = display_name(location), list[Input]()
         try:
             with contextlib.ExitStack() as own:
-                sources = open_sources(location, own)
+                sources = open_sources(location, own, sizes)
                 inputs = [source.record() for source in sources]
                 entry = _one_entry(path, [Entry(source, cases, order) for source in sources])
                 entry.path, entry.inputs = path, inputs

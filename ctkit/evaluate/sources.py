@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,19 +24,14 @@ from ctkit.evaluate.submission import (
     warn_of_pixels,
 )
 from ctkit.evaluate.submission import Source as Source
+from ctkit.evaluate.vetting import PER_CASE, checked_images, rehearse
 from ctkit.files.cases import Images
-from ctkit.files.contained import check_self_contained
 from ctkit.files.container import File, plain
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.streams import Location, is_standard_stream
-from ctkit.importers.limits import MOST_CASES, MOST_LABEL_BYTES
 from ctkit.importers.paths import files_below, split_path
 
 log = logging.getLogger(__name__)
-
-_READ_WHOLE = ("case_id", "group_id", "history", "trained_on")
-_PER_CASE = ("measurement_hash", "status", "seconds")
-_MOST_CHUNK_BYTES = 1 << 30
 
 
 def is_outside_file(location: Location) -> bool:
@@ -64,19 +58,32 @@ def open_source(location: Location, stack: contextlib.ExitStack) -> Source:
     return stack.enter_context(contextlib.closing(source))
 
 
-def open_sources(location: Location, stack: contextlib.ExitStack) -> list[Source]:
-    """A folder of ctkit files, such as shards, keeps what they say of their measurements."""
-    if is_standard_stream(location) or not (folder := Path(str(location))).is_dir():
+def open_sources(
+    location: Location, stack: contextlib.ExitStack, rehearsed_sizes: set[int] | None = None
+) -> list[Source]:
+    """A folder of ctkit files, such as shards, keeps what they say of their measurements.
+
+    Given the scans' image sizes, HDF5 files are rehearsed, so that none can end this process.
+    """
+    if is_standard_stream(location):
         return [open_source(location, stack)]
-    own = [_open_images(file, stack) for file in _files_in(folder) if _is_ctkit_file(file)]
+    if not (path := Path(str(location))).is_dir():
+        if rehearsed_sizes:
+            rehearse(path, rehearsed_sizes)
+        return [open_source(location, stack)]
+    files = [file for file in _files_in(path) if _is_ctkit_file(file, rehearsed_sizes)]
+    own = [_open_images(file, stack) for file in files]
     for source in own:
-        source.run = replace(source.run, name=stem_of(folder))
+        source.run = replace(source.run, name=stem_of(path))
     return [*own] or [open_source(location, stack)]
 
 
-def _is_ctkit_file(path: Path) -> bool:
-    with contextlib.suppress(CtkitError), File(path):
-        return True
+def _is_ctkit_file(path: Path, rehearsed_sizes: set[int] | None) -> bool:
+    with contextlib.suppress(CtkitError):
+        if rehearsed_sizes:
+            rehearse(path, rehearsed_sizes)
+        with File(path):
+            return True
     return False
 
 
@@ -95,22 +102,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _open_images(location: Location, stack: contextlib.ExitStack) -> "ImagesSource":
-    file = stack.enter_context(File(location))
-    with file.reading():
-        check_self_contained(file.h5, file.name)
-        _check_sizes(file)
-    return ImagesSource(Images(file))
-
-
-def _check_sizes(file: File) -> None:
-    """A small file can claim any size. Images are checked later, against the scans."""
-    for name in ("image", *_READ_WHOLE, *(f"per_case/{key}" for key in _PER_CASE)):
-        if not isinstance(found := file.h5.get(name), h5py.Dataset):
-            continue
-        is_large = (found.size or 0) > MOST_CASES or found.nbytes > MOST_LABEL_BYTES
-        chunk = math.prod(found.chunks or ()) * found.dtype.itemsize
-        if (is_large and name != "image") or chunk > _MOST_CHUNK_BYTES:
-            raise file.damaged(f"/{name} or its chunks are too large, at the shape {found.shape}")
+    return ImagesSource(checked_images(stack.enter_context(File(location))))
 
 
 class ImagesSource:
@@ -153,7 +145,7 @@ class ImagesSource:
         if extra := sorted(set(range(len(ids))) - set(held.values())):
             left = some([ids[index] for index in extra])
             log.warning(f"{self.name}: not in the scans, and so left out: {left}.")
-        hashes, statuses, seconds = map(self._column, _PER_CASE, (str, str, float))
+        hashes, statuses, seconds = map(self._column, PER_CASE, (str, str, float))
         if hashes[0] is None and not self.images.free_scale:
             warn_of_pixels(self.name, self.images.pixel_mm, (c for c in cases if c.id in held))
         return {

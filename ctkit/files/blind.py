@@ -51,8 +51,9 @@ def write_blind(scans: Location, output: Location) -> None:
                 bar.update(len(indices))
             order = list(blind_ids(source.case_ids, hashes).items())
             for places in source.index_batches():
-                ids, indices = map(list, zip(*(order[place] for place in places), strict=True))
-                out.append(ScanBatch(case_id=ids, group_id=ids, sinogram=source.sinograms(indices)))
+                ids = [order[place][0] for place in places]
+                sinograms = source.sinograms([order[place][1] for place in places])
+                out.append(ScanBatch(case_id=ids, group_id=ids, sinogram=sinograms))
                 bar.update(len(ids))
         _warn_of_weak_seeds(source)
 

@@ -16,8 +16,10 @@ from ctkit.evaluate.batch import UnmetError
 from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.scoring import score
 from ctkit.evaluate.summary import summary
+from ctkit.exporters.exporting import export
 from ctkit.files.failure import write_failure
 from ctkit.files.scores import Scores
+from ctkit.importers import isolation
 
 
 def of(rows, solver, name):
@@ -161,6 +163,24 @@ def test_broken_entries_are_listed_and_neither_stop_nor_top_the_others(study):
     with pytest.raises(CtkitError, match=r"no entry can be scored.*node 3"):
         score(files, study.folder / "none.h5", scans=study.scans)
     assert not (study.folder / "none.h5").exists()
+
+
+def test_a_file_that_hangs_hdf5_stops_no_other(study, monkeypatch):
+    good, bad = study.save("good", study.truth), study.save("bad", study.truth)
+    content = bytearray(bad.read_bytes())
+    heap = content.index(b"GCOL")
+    content[heap + 16 : heap + 32] = bytes(16)  # an object of size 0, on which the reader spins
+    bad.write_bytes(content)
+    score([good, good], scans=study.scans)  # starts the child, which the limit must not time
+    monkeypatch.setattr(isolation, "MOST_SECONDS", 2)
+    rows = score([good, bad], scans=study.scans)
+    assert of(rows, "good", "hr") == [1] * 6 and of(rows, "bad", "status") == ["invalid"] * 6
+
+
+def test_a_folder_of_dicom_is_joined_by_its_ids(study):
+    export(study.save("x", study.truth, [5, 3, 1, 0, 2]), study.folder / "series", format="dicom")
+    rows = score(study.folder / "series", scans=study.scans)
+    assert of(rows, "series", "hr") == pytest.approx([1, 0, 1, 1, 0, 1], abs=1e-3)
 
 
 def test_namesakes_go_by_their_files_but_repeated_runs_keep_their_name(study):
