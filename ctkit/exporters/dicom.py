@@ -128,7 +128,7 @@ def _header(
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     dataset.update(
-        dict.fromkeys(_UNKNOWN.split())
+        dict.fromkeys(_UNKNOWN.split())  # type: ignore[arg-type]
         | {
             "SpecificCharacterSet": "ISO_IR 192",
             "SOPClassUID": uid.CTImageStorage,

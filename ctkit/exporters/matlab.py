@@ -83,5 +83,9 @@ def _text(h5: h5py.File, name: str, text: str) -> h5py.Dataset:
 
 
 def _of_class(dataset: h5py.Dataset, name: str) -> h5py.Dataset:
-    dataset.attrs["MATLAB_class"] = np.bytes_(name)
+    # MATLAB's own string type. With h5py's, the matio library loses the last letter.
+    kind = h5py.h5t.C_S1.copy()
+    kind.set_size(len(name))
+    space = h5py.h5s.create(h5py.h5s.SCALAR)
+    h5py.h5a.create(dataset.id, b"MATLAB_class", kind, space).write(np.array(name, "S"), kind)
     return dataset

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class BareFormat:
     def read(self, sources: Sequence[Source], reading: Reading) -> list[Case]:
         if reading.axes is not None:
             reading.settings["truth_axes" if reading.as_truth else "axes"] = reading.axes
+        fields = {Path(path).resolve() for path in (reading.flat, reading.dark) if path}
+        sources = [s for s in sources if s.was_named or s.path.resolve() not in fields]
         return [case for source in sources for case in _cases(source, reading)]
 
 
@@ -130,7 +133,8 @@ def stack_cases(
             group_id=groups[index],
             shape=stack.shape[1:],
             read=partial(read, index),
-            **{"per_case": partial(per_case, index)} | fields,
+            per_case=partial(per_case, index),
+            **fields,
         )
         for index, case_id in enumerate(ids)
     ]

@@ -68,7 +68,7 @@ def line_integrals(
         bins = np.arange(len(alive))
         values = np.array([np.interp(bins, bins[alive], view[alive]) for view in values])
     if mended := np.count_nonzero((transmission < least) | ~alive):
-        reading.floored[source.name] += mended
+        reading.floored[source.name] += int(mended)
     return values
 
 

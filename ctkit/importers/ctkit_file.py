@@ -8,8 +8,9 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import Images, Scans
 from ctkit.files.container import File
 from ctkit.files.per_case import still_true
+from ctkit.importers import helsinki
 from ctkit.importers.containers import hdf5
-from ctkit.importers.helsinki import subject_of
+from ctkit.importers.data_sets import detect2
 from ctkit.importers.source import Case, Reading, Source
 
 NAME = "ctkit"
@@ -55,7 +56,7 @@ def _cases(source: Source, reading: Reading) -> list[Case]:
             source=source,
             case_id=case_id,
             group_id=file.group_ids[index],
-            subject=subject_of(case_id),
+            subject=helsinki.subject_of(case_id) or detect2.subject_of(case_id),
             read=partial(values, index),
             per_case=partial(per_case, index),
             window=file.window,

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.geometry_file import GeometrySource
@@ -58,7 +58,7 @@ def check_flags_fit(first: Case, geometry: GeometrySource | None, truth: Sequenc
 
 
 def check_flags_served(
-    first: Case, step: Step, flags: dict[str, object], bin_offset: float | None
+    first: Case, step: Step, flags: Mapping[str, object], bin_offset: float | None
 ) -> None:
     """Left unused, these would let numbers pass as corrected."""
     unused = [key for key, value in flags.items() if value is not None and key not in step.settings]

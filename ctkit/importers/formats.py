@@ -5,20 +5,18 @@ without units, `bare.bare_cases` does the rest.
 """
 
 import logging
-import shutil
-import tempfile
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
 from ctkit.errors import CtkitError, some
-from ctkit.files.streams import display_name, is_standard_stream, open_input
+from ctkit.files.streams import display_name, is_standard_stream
 from ctkit.importers import ctkit_file, dicom, helsinki
 from ctkit.importers.bare import BareFormat
 from ctkit.importers.containers.opening import CONTAINERS, head_of
 from ctkit.importers.data_sets import data_exchange, detect2, lodopab, sparse_view, walnut
-from ctkit.importers.paths import files_below, split_path
+from ctkit.importers.paths import as_file, files_below, split_path
 from ctkit.importers.source import Case, Reading, Source, without_copies
 
 log = logging.getLogger(__name__)
@@ -80,11 +78,7 @@ def _format_of(source: Source) -> Format | None:
 
 def _named(argument: str, reading: Reading) -> list[tuple[Format, Source]]:
     path, key = split_path(argument)
-    if is_standard_stream(argument) or not path.is_file():
-        # Readers open a file more than once, which a pipe does not allow.
-        path = Path(reading.open_files.enter_context(tempfile.TemporaryDirectory())) / "stdin"
-        with open_input(argument) as pipe, path.open("wb") as copy:
-            shutil.copyfileobj(pipe, copy)
+    path = as_file(path, argument, reading.open_files)
     source = Source(path, display_name(argument), argument, key=key)
     if not path.stat().st_size:
         raise CtkitError(f"{source.name} is empty. Did the command or download that makes it fail?")

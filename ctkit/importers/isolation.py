@@ -80,7 +80,7 @@ def serve() -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         name, seconds, function, arguments = pickle.load(sys.stdin.buffer)
         faulthandler.dump_traceback_later(seconds, exit=True)  # works while C code holds the GIL
         try:

@@ -1,11 +1,15 @@
 """From what the user typed to files, and to arrays within them."""
 
+import contextlib
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from ctkit.errors import CtkitError
+from ctkit.files.streams import is_standard_stream, open_input
 
 
 def split_path(argument: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -16,6 +20,16 @@ def split_path(argument: str | os.PathLike[str]) -> tuple[Path, str | None]:
             if os.path.isfile(file := text[: colon.start()]):  # noqa: PTH113 - never raises
                 return Path(file), text[colon.end() :].strip("/")
     return Path(text), None
+
+
+def as_file(path: Path, argument: str, closing: contextlib.ExitStack) -> Path:
+    """Readers open a file more than once, which a pipe does not allow: it is copied."""
+    if path.is_file() and not is_standard_stream(argument):
+        return path
+    copy = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "stdin"
+    with open_input(argument) as pipe, copy.open("wb") as stream:
+        shutil.copyfileobj(pipe, stream)
+    return copy
 
 
 def files_below(folder: Path) -> Iterator[Path]:

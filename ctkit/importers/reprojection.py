@@ -30,7 +30,7 @@ class Reprojection:
         views = slice(None, None, max(1, self._geometry.views // _VIEWS))
         measured = sinogram[:, views].astype(np.float64)
         projected = Projector(self._geometry.with_views(views))(image)
-        size = max(np.linalg.norm(measured), np.linalg.norm(projected), 1e-30)
+        size = max(float(np.linalg.norm(measured)), float(np.linalg.norm(projected)), 1e-30)
         misfit = self._misfits[scan.source] = float(np.linalg.norm(projected - measured) / size)
         self._settings["reprojection_misfit"] = max(self._misfits.values())
         if not misfit <= scan.misfit:

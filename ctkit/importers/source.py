@@ -44,7 +44,8 @@ class Source:
 
     @property
     def stem(self) -> str:
-        return Path(self.path.name.removesuffix(".gz")).stem
+        """It goes into ids, so bytes that are no UTF-8 become question marks."""
+        return Path(self.path.name.removesuffix(".gz")).stem.encode(errors="replace").decode()
 
     @cached_property
     def container(self) -> Any:

@@ -20,7 +20,7 @@ from ctkit.importers.containers.stored import Container, StoredArray
 from ctkit.importers.damage import damaged
 from ctkit.importers.limits import check_expansion, check_stack_size
 from ctkit.importers.notes import Notes, read_notes
-from ctkit.importers.paths import files_below, split_path
+from ctkit.importers.paths import as_file, files_below, split_path
 from ctkit.importers.source import Source
 from ctkit.importers.units import known_units
 
@@ -62,10 +62,12 @@ def open_stack(path: str | os.PathLike[str], *, axes: str | None = None) -> Iter
     """
     name = os.fspath(path)
     file, key = split_path(name)
-    if file.is_dir() or dicom.recognises(Source(file, name, name), head_of(file)):
-        yield _dicom_stack(file, name)
-        return
-    with open_container(file, name) as container:
+    with contextlib.ExitStack() as closing:
+        file = file if file.is_dir() else as_file(file, name, closing)
+        if file.is_dir() or dicom.recognises(Source(file, name, name), head_of(file)):
+            yield _dicom_stack(file, name)
+            return
+        container = closing.enter_context(open_container(file, name))
         stack = stack_in(container, file, name, key, axes)
         if stack.notes.geometry is not None:
             raise CtkitError(f"{name} holds scans, not images. Give their reconstructions.")

@@ -136,8 +136,11 @@ def test_2detect_follows_the_publisher_s_reconstruction(number, shift):
     assert np.allclose(batch.sinogram[0, ::450], ideal[:-1], atol=1e-4)
     assert np.allclose(batch.truth[0], wide[512:-512, 512:-512] / pixel)
     projected = Projector(file.geometry.with_views(slice(None, None, 450)))(batch.truth[0])
-    assert np.linalg.norm(projected - ideal[:-1]) < 0.01 * np.linalg.norm(ideal)  # a pixel: 0.03
-    Path(f"slice{number:05}/mode2/flat2.tif").unlink()
+    assert np.linalg.norm(projected - ideal[:-1]) < 0.01 * np.linalg.norm(ideal)
+    import_data(f"slice{number:05}/mode2/reconstruction.tif", "high.h5")
+    Path(f"slice{number:05}/mode2").rename(f"slice{number:05}/mode1")
+    assert imported(".", truth="high.h5")[0].settings["truth_joined_by"] == "file name"
+    Path(f"slice{number:05}/mode1/flat2.tif").unlink()
     with pytest.raises(CtkitError, match=r"flat2\.tif is missing"):
         imported(".")
 
@@ -219,6 +222,12 @@ def test_raw_counts_with_flat_dark_or_air(caplog):
             imported("counts", geometry=PARALLEL, **flags)
     with pytest.raises(UsageError, match="--air is for raw counts"):
         imported("counts", air=2)
+
+
+def test_a_flat_field_in_the_folder_is_no_case():
+    npy("a", FLAT[0] * np.exp(-IDEAL[0]))
+    npy("flat", FLAT[0].repeat(6, axis=0))
+    assert len(imported(".", geometry=PARALLEL, flat="flat")[1]) == 1
 
 
 def test_starved_rays_count_one_photon_and_dead_bins_are_bridged(caplog):

@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import io
 import math
 import shutil
 import tempfile
@@ -83,7 +82,7 @@ class Bytes:
         self._stream = None
 
 
-def _skip(stream: io.IOBase | IO[bytes], count: int) -> int:
+def _skip(stream: IO[bytes], count: int) -> int:
     done = 0
     while done < count and (piece := stream.read(min(1 << 20, count - done))):
         done += len(piece)

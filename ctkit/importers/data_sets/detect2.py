@@ -65,6 +65,12 @@ def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
     return attach_truth(scans, images, reading)
 
 
+def subject_of(case_id: str) -> str | None:
+    """The slice in an id, so that one mode's image can be the truth of another."""
+    found = re.fullmatch(r"(2detect-slice\d+)-mode\d", case_id)
+    return found[1] if found else None
+
+
 def _place(source: Source) -> tuple[int, int] | None:
     found = _FOLDERS.fullmatch("/".join(source.path.parent.resolve().parts[-2:]))
     return (int(found[1]), int(found[2])) if found else None
