@@ -78,6 +78,7 @@ class Table:
     caption: str = ""
     band: str | None = None
     muted: str | None = None
+    footnotes: Sequence[str] = ()
 
     @cached_property
     def shown(self) -> list[Column]:

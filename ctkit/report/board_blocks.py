@@ -27,7 +27,7 @@ _BOARD_COLUMNS = [
     Column("ssim", "SSIM", ".4f"),
     Column("rmse", "RMSE", ".2e"),
     Column("params", "parameters"),
-    Column("seconds", "s/case", hint="seconds for one case"),
+    Column("seconds", "s/case", ".3g", "seconds for one case"),
     Column("flags", "remarks"),
 ]
 _TEST_COLUMNS = [
@@ -90,8 +90,16 @@ def standings(board: Board) -> Iterator[Block]:
             "t-test does not separate from its first, which does not show that they perform alike."
         )
     yield Facts(facts)
-    rows = [{**row, **_extras(row)} for row in board.rows]
-    yield Table(rows, _BOARD_COLUMNS, f"{caption} Click a heading to sort.", "tier", "unranked")
+    noted = [row for row in board.rows if row["note"]]
+    marks = {row["solver"]: f"[{number}]" for number, row in enumerate(noted, 1)}
+    yield Table(
+        [{**row, **_extras(row, marks.get(row["solver"], ""))} for row in board.rows],
+        _BOARD_COLUMNS,
+        f"{caption} Click a heading to sort.",
+        band="tier",
+        muted="unranked",
+        footnotes=[f"{marks[row['solver']]} {row['solver']}: {row['note']}" for row in noted],
+    )
     yield from remarks(board.notes, solver_names(board))
     if contest and set(contest.metrics) - {column.key for column in _BOARD_COLUMNS}:
         columns = [Column(name, hint=METRICS[name].title) for name in contest.metrics]
@@ -113,7 +121,7 @@ def sample(contest: Contest) -> str:
     return units if len(contest.cases) == len(contest.units) else f"{cases} of {units}"
 
 
-def _extras(row: Row) -> Row:
+def _extras(row: Row, mark: str) -> Row:
     low, high = row["rank_low"], row["rank_high"]
     status = {"ranked": "", "below_floor": "at the floor", "dnf": "did not finish"}
     flags = [
@@ -121,11 +129,10 @@ def _extras(row: Row) -> Row:
         row["failed"] and f"{row['failed']} failed",
         row["seen"] and f"{row['seen']} seen in training",
         (row["runs"] or 0) > 1 and f"{row['runs']} runs",
-        row["note"],
     ]
     return {
         "interval": None if low is None else str(low) if low == high else f"{low}–{high}",
-        "flags": joined(flag or "" for flag in flags),
+        "flags": f"{joined(flag or '' for flag in flags)} {mark}".strip(),
         "unranked": not row["rank"],
     }
 

@@ -26,7 +26,7 @@ _MARKERS = {
     "not separated": {"marker": "o", "color": GREY, "markerfacecolor": "white"},
     "no test": {"marker": "x", "color": GREY},
 }
-_CELL_FOR_TEXT = 0.5
+_CELL_FOR_TEXT, _ROOM_FOR_LEGEND = 0.5, 5.8
 
 
 def p_text(p: float | None) -> str:
@@ -79,13 +79,15 @@ def significance_matrix(solvers: Sequence[str], tests: Sequence[Row]) -> Figure:
     """A cell for each pair, below the diagonal. `solvers` are in the board's order."""
     labels, count = distinct_labels(solvers), len(solvers) - 1
     margin = widest(labels) + 0.15
-    cell = float(np.clip((WIDTH - margin - 0.1) / count, 0.16, 0.55))
+    cell = float(np.clip((WIDTH - margin - 0.1) / count, 0.16, 1.2))
     tall = min(cell, 0.3)
-    size = (max(margin + count * cell + 0.1, 5.8), margin + count * tall + 0.4)
-    figure = Figure(figsize=size)
-    axes = add_axes(figure, margin, margin + 0.3, count * cell, count * tall)
+    upright = margin <= cell
+    below, wide = 0.3 + (0.3 if upright else margin), margin + count * cell + 0.1
+    figure = Figure(figsize=(max(wide, _ROOM_FOR_LEGEND), below + count * tall + 0.1))
+    left = margin + (figure.get_figwidth() - wide) / 2
+    axes = add_axes(figure, left, below, count * cell, count * tall)
     axes.set(xlim=(-0.5, count - 0.5), ylim=(count + 0.5, 0.5), frame_on=False)
-    axes.set_xticks(range(count), labels[:-1], rotation=90)
+    axes.set_xticks(range(count), labels[:-1], rotation=0 if upright else 90)
     axes.set_yticks(range(1, count + 1), labels[1:])
     axes.tick_params(length=0)
 
