@@ -1,9 +1,10 @@
 """Time `ctkit rebin` beside plain pydicom loops that only read the same files.
 
-    python benchmarks/rebin.py [--views 38000] [--folder DIR]
+    python benchmarks/rebin.py [--views 38000] [--folder DIR] [--only dcmread rebin]
 
 The default is the size of a Mayo scan, and needs 12 GB in the folder. Each figure is of a process
-of its own, with the files in the page cache. Peak memory is measured on Linux and macOS only.
+of its own, with the files in the page cache. `dcmread` does not even make arrays of the pixels.
+It runs on Linux and macOS.
 """
 
 import argparse
@@ -38,6 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--views", type=int, default=38_000)
     parser.add_argument("--folder", help="where the scan goes for the time of the run")
+    parser.add_argument("--only", nargs="+", metavar="RUN", help="some rows of the table")
     given = parser.parse_args()
     scanner = SCANNERS["siemens"]
     length = (given.views / scanner.views - 1.02) * scanner.pitch * scanner.collimation_mm - 2
@@ -51,19 +53,20 @@ def main() -> None:
         scan.rename(scan.with_name("small"))
         measure(*simulate, "--length-mm", length, "-o", scan)
         runs = {
-            "dcmread(path).pixel_array": ("-c", LOOP.format(".pixel_array"), projections),
-            "dcmread(path)": ("-c", LOOP.format(""), projections),
-            "rebin (3 mm)": rebin,
-            "rebin --truth (5 mm every 3)": (*rebin, "--truth", images),
-            "rebin --slice-mm 1": (*rebin, "--slice-mm", 1),
+            "dcmread": ("-c", LOOP.format(""), projections),
+            "pixel_array": ("-c", LOOP.format(".pixel_array"), projections),
+            "rebin": rebin,
+            "rebin-truth": (*rebin, "--truth", images),
+            "rebin-1mm": (*rebin, "--slice-mm", 1),
         }
-        print(f"{'':30} CPU s  wall s  peak GB  CPU over the first")
+        runs = {name: runs[name] for name in given.only or runs}
+        print(f"{'':12} CPU s  wall s  peak GB  CPU over the first")
         first = None
         for name, words in runs.items():
             output.unlink(missing_ok=True)
             cpu, wall, peak = measure(*words)
             first = first or cpu
-            print(f"{name:30}{cpu:6.1f}{wall:8.1f}{peak:9.2f}{cpu / first:8.2f}", flush=True)
+            print(f"{name:12}{cpu:6.1f}{wall:8.1f}{peak:9.2f}{cpu / first:8.2f}", flush=True)
 
 
 if __name__ == "__main__":

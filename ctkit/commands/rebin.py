@@ -28,6 +28,9 @@ def rebin(
         str | None,
         Option(metavar="DIR", help="The scanner's images; they set positions, thickness and grid."),
     ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail, and write nothing, if the truth matches poorly.")
+    ] = False,
     slice_mm: Annotated[
         float | None, Option(metavar="MM", help="The thickness; by default the truth's, or 3.")
     ] = None,
@@ -50,6 +53,9 @@ def rebin(
     position: Annotated[
         str | None, Option(metavar="CODE", help="How the patient lay, such as HFS or FFS.")
     ] = None,
+    reverse_z: Annotated[
+        bool, Option("--reverse-z", help="The scanner counts z the other way than is usual.")
+    ] = False,
     shift_mm: Annotated[
         tuple[float, float, float],
         Option(metavar="X Y Z", help="Move the scanned object right, down and towards the head."),

@@ -43,6 +43,7 @@ def choose_layout(
     images: VendorImages | None,
     *,
     position: str | None,
+    reverse_z: bool = False,
     slice_mm: float | None,
     step_mm: float | None,
     size: int | None,
@@ -54,7 +55,7 @@ def choose_layout(
         log.warning("no file says how the patient lay, so HFS is assumed. Give --position.")
     position = (position or "HFS").upper()
     cosines = images.cosines if images else np.eye(2)
-    orientation = orient(position, cosines)
+    orientation = orient(position, cosines, reverse_z)
     axis_mm = np.array([shift_mm[0], -shift_mm[1]], float) + (images.axis_mm if images else 0)
     if images:
         first = images.frames[0]
@@ -108,11 +109,12 @@ def _frames_within(
     if not is_within.any():
         turned = 2 * shift_mm - places
         other = {"HF": "FF", "FF": "HF"}[position[:2]] + position[2:]
+        remedy = f"Try --position {other}, or --reverse-z if that mirrors the images."
         fits_turned = ((low <= turned) & (turned <= high)).any()
         raise CtkitError(
             f"the images in {images.frames[0].source.argument} lie from {places[0]:.1f} to "
             f"{places[-1]:.1f} mm, but as {position} the projections have {span}. "
-            + (f"Try --position {other}." if fits_turned else "Check that both are of one scan.")
+            + (remedy if fits_turned else "Check that both are of one scan.")
         )
     if left_out := np.count_nonzero(~is_within):
         log.warning(f"{left_out} of {len(places)} images are left out, beyond the {span}.")

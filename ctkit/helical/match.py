@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry
 from ctkit.helical.layout import Layout
 from ctkit.helical.orientation import POSITIONS, orient
@@ -28,6 +29,7 @@ def check_match(
     layout: Layout,
     geometry: Geometry,
     shift_mm: Sequence[float],
+    strict: bool,
 ) -> dict[str, object]:
     """Compare the FBP of some slices, given by their index, with the truth; and say how it went.
 
@@ -61,7 +63,9 @@ def check_match(
         moved = np.add(shift_mm, np.array([right, down, 0]) * geometry.pixel_mm)
         rivals[_shift_flag(moved)] = misfit(ndimage.shift(fbp, (0, down, right), order=1), truth)
     if rivals[best := min(rivals, key=rivals.__getitem__)] < _CLEARLY_BETTER * own:
-        advice.append(f"{best} fits better ({1 - rivals[best]:.4f})")
+        turns_z = best.startswith("--position") and layout.position[:2] not in best
+        also = ", with --reverse-z if the slices' order was right" if turns_z else ""
+        advice.append(f"{best} fits better ({1 - rivals[best]:.4f}){also}")
     else:
         along = {}
         for apart in range(-_NEIGHBOURS, _NEIGHBOURS + 1):
@@ -80,7 +84,10 @@ def check_match(
     is_poor = bool(advice) or 1 - own < _LEAST_CORRELATION
     if is_poor:
         advice = advice or ["check that the images are of this scan, and try --extrapolate"]
-        log.warning(f"poor match: {facts}; {advice[0]}. Do not score against this truth.")
+        verdict = f"poor match with {layout.frames[0].source.argument}: {facts}; {advice[0]}."
+        if strict:
+            raise CtkitError(verdict)
+        log.warning(f"{verdict} Do not score against this truth.")
     else:
         log.info(f"{facts}, and {gain:.3f} times its mean.")
         if abs(gain - 1) > _GAIN_TOLERANCE:

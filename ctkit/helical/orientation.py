@@ -31,7 +31,7 @@ class Orientation:
     z_sign: int
 
 
-def orient(position: str, cosines: NDArray) -> Orientation:
+def orient(position: str, cosines: NDArray, reverse_z: bool = False) -> Orientation:
     """`cosines` has the directions of the image's rows and columns, as (left, back) each."""
     if position not in POSITIONS:
         raise CtkitError(
@@ -39,4 +39,5 @@ def orient(position: str, cosines: NDArray) -> Orientation:
             + suggest(position, POSITIONS)
         )
     along_row, down_column = cosines @ np.array(POSITIONS[position])
-    return Orientation(np.array([along_row, -down_column]), 1 if position[:2] == "HF" else -1)
+    z_sign = 1 if position.startswith("HF") != reverse_z else -1
+    return Orientation(np.array([along_row, -down_column]), z_sign)

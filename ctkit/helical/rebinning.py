@@ -40,6 +40,7 @@ def rebin(
     output: Location,
     *,
     truth: str | os.PathLike[str] | None = None,
+    strict: bool = False,
     slice_mm: float | None = None,
     step_mm: float | None = None,
     detector: str = "flat",
@@ -48,6 +49,7 @@ def rebin(
     pixel_mm: float | None = None,
     patient: str | None = None,
     position: str | None = None,
+    reverse_z: bool = False,
     shift_mm: tuple[float, float, float] = (0, 0, 0),
     water: float | None = None,
     photons: bool = True,
@@ -55,7 +57,8 @@ def rebin(
 ) -> None:
     """Write one fan-beam scan for each slice of the helix in the folder `projections`.
 
-    With `truth`, a folder of the scanner's images, the slices and the grid are theirs.
+    With `truth`, a folder of the scanner's images, the slices and the grid are theirs. A poor
+    match with them is a warning, or with `strict` an error.
     """
     for flag, length in (("--slice-mm", slice_mm), ("--step-mm", step_mm)):
         if length is not None and not _THINNEST_MM <= length < math.inf:
@@ -92,6 +95,7 @@ def rebin(
         helix,
         images,
         position=position,
+        reverse_z=reverse_z,
         slice_mm=slice_mm,
         step_mm=step_mm,
         size=size,
@@ -105,6 +109,7 @@ def rebin(
     settings = {
         "slice_mm": layout.slice_mm,
         "position": layout.position,
+        "reverse_z": reverse_z,
         "shift_mm": list(shift_mm),
         "feed_mm": helix.feed_mm,
         "focal_spots": len(helix.spots),
@@ -143,7 +148,7 @@ def rebin(
         slicer.warn_of_truncation()
         if images:
             step.settings["match"] = check_match(
-                probed, truth_of, layout, slicer.geometry, shift_mm
+                probed, truth_of, layout, slicer.geometry, shift_mm, strict
             )
         whole = Source(Path(projections), series.name, series.name)
         whole.sha256 = series.sha256

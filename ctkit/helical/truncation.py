@@ -2,17 +2,21 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from ctkit.helical.series import Detector
 
 _FITTED_MM = 6.0
 _HELD_CHANNELS = 4  # a centred fan overhangs the nearer edge of a detector with an offset
 _NOTABLE_WATER_MM = 15
+_SMOOTHED_VIEWS = 9
 
 
 def truncated_share(rays: NDArray, margin: int, water: float) -> float:
     """The share of the views in which an edge of the detector is in the patient's shadow."""
-    edges = rays[:, [margin, -margin - 1]].max(axis=1)
+    # Under a bow-tie filter the edges count few photons, so single views are noisy.
+    edges = rays[:, [margin, -margin - 1]]
+    edges = ndimage.uniform_filter1d(edges, _SMOOTHED_VIEWS, axis=0, mode="wrap").max(axis=1)
     return float(np.mean(edges > _NOTABLE_WATER_MM * water))
 
 
@@ -33,7 +37,7 @@ def extrapolate(
     passing = detector.radius_mm * np.sin(detector.fan_angles(margin))
     for side, distance in ((rays, -passing), (rays[:, ::-1], passing[::-1])):
         outward = distance - distance[margin]
-        fitted = margin + max(3, np.count_nonzero(outward[margin:] > -_FITTED_MM))
+        fitted = margin + max(3, int(np.count_nonzero(outward[margin:] > -_FITTED_MM)))
         near, beyond = outward[margin:fitted], outward[:margin]
         curvature = 4 * water**2
         straightened = np.maximum(side[:, margin:fitted], 0) ** 2 + curvature * near**2

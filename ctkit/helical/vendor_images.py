@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -100,7 +101,7 @@ def _layout(frame: Frame) -> tuple[str, float | None, NDArray, NDArray]:
         header = pydicom.dcmread(frame.source.path, stop_before_pixels=True, force=True)
         holders = [header, *header.get("SharedFunctionalGroupsSequence", [])]
         holders += header.get("PerFrameFunctionalGroupsSequence", [])[frame.index or 0 :][:1]
-        found = {}
+        found: dict[str, Any] = {}
         for holder in holders:  # enhanced files keep each value one sequence further down
             nested = [e.value[0] for e in holder if holder is not header and e.VR == "SQ" and e.VM]
             for item in nested or [holder]:

@@ -8,7 +8,7 @@ import math
 import os
 import struct
 from collections.abc import Mapping
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydicom import uid
 from pydicom.filereader import data_element_generator
@@ -109,7 +109,7 @@ def many_frames(path: str) -> CtkitError:
     return CtkitError(f"{path} holds many views. Only files of one view each can be read.")
 
 
-def _parsed(path: str, stream: IO[bytes]) -> dict[int, Any]:
+def _parsed(path: str, stream: io.BytesIO) -> dict[int, Any]:
     """Empty if the header is broken."""
     stream.seek(128)
     if stream.read(4) != b"DICM":

@@ -177,7 +177,7 @@ def moved(right, towards_head):
     [
         (setting("PatientPosition", "FFP"), "--position FFS fits", {"position": "ffs"}),
         (setting("PatientPosition", "FFDL"), "--position FFS fits", {"position": "FFS"}),
-        (mirror, "--position HFS fits", None),
+        (mirror, "--position HFS fits", {"position": "HFS", "reverse_z": True}),
         (moved(2, 0), "--shift-mm 12.", {"shift_mm": (12.5, 0, 0)}),
         (moved(0, 6), "--shift-mm 0 0 6 fits", {"shift_mm": (0, 0, 6)}),
     ],
@@ -190,8 +190,11 @@ def test_a_poor_match_is_told_with_its_remedy(
     assert rebinned(scan.full, truth=scan.images).settings["match"]["poor"]
     assert "poor match" in caplog.text
     assert advice in caplog.text
-    if flags:
-        assert not rebinned(scan.full, truth=scan.images, **flags).settings["match"]["poor"]
+    if change is mirror:
+        with pytest.raises(CtkitError, match=advice):
+            rebin(scan.full, tmp_path / "strict.h5", truth=scan.images, strict=True)
+        assert not (tmp_path / "strict.h5").exists()
+    assert not rebinned(scan.full, truth=scan.images, **flags).settings["match"]["poor"]
 
 
 def test_images_that_are_stored_turned_are_followed(scan, rebinned):
