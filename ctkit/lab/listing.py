@@ -24,7 +24,7 @@ def iteration_rows(workspace: Workspace) -> list[Row]:
         best = record.headroom if record.status == KEEP else best
         each = {f"hr_raw_{file['name']}": None for file in workspace.manifest.val}
         each |= {f"hr_raw_{result['name']}": result["hr_raw"] for result in record.val}
-        row = {"iteration": record.iteration, "parent": record.parent, "status": record.status}
+        row: Row = {"iteration": record.iteration, "parent": record.parent, "status": record.status}
         row |= {"hr_raw": record.headroom, **(each if len(each) > 1 else {}), "best": best}
         rows.append(row | _details(record) | {"time": entry.time, "hash": entry.hash})
     return rows

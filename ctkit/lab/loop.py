@@ -184,7 +184,9 @@ def _ask(proposer: Proposer, turn: Turn) -> tuple[Record, bytes]:
 def _pending(workspace: Workspace) -> tuple[Record, bytes] | None:
     """The proposal whose job was killed. It must not drop out of the record."""
     path = workspace.folder / WORK / "pending.json"
-    iteration, fields = json.loads(path.read_bytes()) if path.is_file() else (None, {})
+    if not path.is_file():
+        return None
+    iteration, fields = json.loads(path.read_bytes())
     if iteration != len(workspace.records):
         return None
     log.info(f"{workspace.name}: running iteration {iteration} again, as it was interrupted.")

@@ -1,9 +1,10 @@
 """In the solver's process: sharing one budget between training and reconstruction."""
 
+import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _PLANNED_SHARE = 0.97  # the parent kills at 1
 _TRAINING_OVERRUN = 1.05  # which `train` allows its last validation
 _MOST_FOR_RECONSTRUCTION = 0.5
+_MOST_FOR_TIMING = 0.2
 _SAFETY = 1.5
 _SECONDS_FOR_FILES = 0.25
 _LEAST_SECONDS = 1e-3
@@ -36,17 +38,14 @@ class Job:
 
     def __init__(self, request: Request, progress: Progress, enter: Callable[[str], None]) -> None:
         self.request, self.progress, self.enter = request, progress, enter
-        self.options: dict[str, Any] = {
-            name: getattr(request, name) for name in ("seed", "device", "backend", "threads")
-        }
         self.files = [Scans(path) for path in request.scans]
         torch = sys.modules.get("torch")
-        self.projectors = [
-            requested_projector(
-                f.geometry, request.device, request.backend, request.threads, bool(torch)
-            )
-            for f in self.files
-        ]
+        first = requested_projector(
+            self.files[0].geometry, request.device, request.backend, request.threads, bool(torch)
+        )
+        self.projectors = [first, *(first.for_geometry(file.geometry) for file in self.files[1:])]
+        self.options: dict[str, Any] = {"seed": request.seed, "backend": request.backend}
+        self.options |= {"device": first.device, "threads": request.threads}
         for A in self.projectors:
             warm_up(A)
         self.reading_seconds = 0.0
@@ -119,20 +118,19 @@ class Job:
         prepare_torch(self.projectors[0], self.request.seed)
         method.place(method.build().eval(), self.projectors[0].device)
         method.attenuation = sampled_attenuations(self.files[0], self.projectors[0], 1)[0]
-        total, limit = 0.0, Deadline(0.15 * self.request.seconds)
-        for file, A in zip(self.files, self.projectors, strict=True):
-            cases = range(min(cases_in_a_batch(method, A, None), len(file)))
-            times: list[float] = []
-            try:
-                for _ in range(2):  # the first may compile something
-                    began = time.monotonic()
-                    with enforced(limit):
-                        run_solver(method, file.sinograms(cases), Context(A=A, seeds=list(cases)))
-                    times.append(time.monotonic() - began)
-            except OutOfTime:
-                pass
-            total += min(times, default=math.inf) * len(file) / len(cases)
-        return total
+        limit = Deadline(_MOST_FOR_TIMING * self.request.seconds)
+
+        def timed(index: int) -> tuple[float, int]:
+            file, A = self.files[index], self.projectors[index]
+            cases, began = (
+                range(min(cases_in_a_batch(method, A, None), len(file))),
+                time.monotonic(),
+            )
+            with enforced(limit):
+                run_solver(method, file.sinograms(cases), Context(A=A, seeds=list(cases)))
+            return time.monotonic() - began, len(cases)
+
+        return projected_seconds(timed, list(map(len, self.files)), self.request.seconds)
 
     def _reconstruct(self, model: str | None) -> tuple[str, str]:
         request, left, steps = self.request, sum(map(len, self.files)), []
@@ -163,3 +161,32 @@ class Job:
                     )
         self.progress.run["recon_steps"] = steps
         return OK, ""
+
+
+def projected_seconds(
+    timed: Callable[[int], tuple[float, int]], lengths: Sequence[int], budget: float
+) -> float:
+    """How long files of these lengths will take. `timed` runs a batch of one: seconds and cases.
+
+    Should it run out of time, the files not yet timed count as the slowest of the others.
+    """
+    rates: dict[int, float] = {}
+
+    def total() -> float:
+        slowest = max(rates.values(), default=math.inf)
+        return sum(rates.get(index, slowest) * length for index, length in enumerate(lengths))
+
+    with contextlib.suppress(OutOfTime):
+        for _ in range(2):  # the first round may compile something
+            spent = 0.0
+            for index in range(len(lengths)):
+                seconds, cases = timed(index)
+                rates[index], spent = (
+                    min(rates.get(index, math.inf), seconds / cases),
+                    spent + seconds,
+                )
+            if (
+                spent > 0.02 * budget and total() < 4 * spent
+            ):  # another would cost more than it saves
+                break
+    return total()

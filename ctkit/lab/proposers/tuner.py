@@ -15,6 +15,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from ctkit.files.tables import Row
 from ctkit.lab.advice import stalled
 from ctkit.lab.changes import Proposal, Refused, candidate
 from ctkit.lab.proposers.protocol import Exhausted, Turn
@@ -95,7 +96,7 @@ def _values(
         study = optuna.create_study(direction="maximize", sampler=sampler)
         for value, merit in _merits(turn, name).items():
             with contextlib.suppress(ValueError):  # a value outside the range
-                known = {"params": {name: value}, "distributions": {name: distribution}}
+                known: Row = {"params": {name: value}, "distributions": {name: distribution}}
                 study.add_trial(optuna.create_trial(value=merit, **known))
         for _ in range(_DRAWS):
             value = study.ask({name: distribution}).params[name]
