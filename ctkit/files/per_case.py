@@ -6,6 +6,8 @@ INCIDENT_PHOTONS = "incident_photons"
 """The effective I0 of each ray of a measured scan: (case, bin) or (case, view, bin)."""
 LESION_MASK = "lesion_mask"
 """uint8 (case, row, column): 0 outside the lesions, and each lesion's own number inside."""
+PLANNED = "planned/"
+"""Before the name of each factor of a design. `NAME=LEVEL` is 1 for the cases of that kind."""
 
 DEGRADATIONS = (
     "motion",

@@ -39,7 +39,7 @@ class Quantity:
         """
         if isinstance(strength, str) and strength.startswith("@"):
             return self._stored(strength[1:], source)
-        low, high = self._ends(strength)
+        low, high = self.ends(strength)
         if low == high:
             return np.full(len(source), low)
         shares = [random_for(seed, self.name, passes, case).random() for case in source.case_ids]
@@ -48,7 +48,7 @@ class Quantity:
     def check(self, strength: Strength) -> None:
         """What can be judged without a file."""
         if not str(strength).startswith("@"):
-            self._ends(strength)
+            self.ends(strength)
 
     def spread(self, low: float, high: float, shares: NDArray) -> NDArray:
         """Shares in [0, 1) laid evenly over a range."""
@@ -56,7 +56,7 @@ class Quantity:
             return low + step * np.floor(shares * ((high - low) // step + 1))
         return low * (high / low) ** shares if self.logarithmic else low + shares * (high - low)
 
-    def _ends(self, strength: Strength) -> tuple[float, float]:
+    def ends(self, strength: Strength) -> tuple[float, float]:
         words = strength.split(":") if isinstance(strength, str) else np.atleast_1d(strength)
         try:
             ends = [float(word) for word in words]
@@ -67,7 +67,7 @@ class Quantity:
                 f"{self.flag} cannot be {strength!r}. Give a number, a range LOW:HIGH, or @NAME."
             )
         if not self._allows(ends):
-            raise UsageError(f"{self.flag} must be {self._limits()}, not {strength}.")
+            raise UsageError(f"{self.flag} must be {self.limits()}, not {strength}.")
         return ends[0], ends[-1]
 
     def _stored(self, name: str, source: CaseFile) -> NDArray:
@@ -81,7 +81,7 @@ class Quantity:
         if not (is_number and self._allows(values := source.per_case(name).tolist())):
             raise CtkitError(
                 f"{source.name}: for {self.flag}, each case's value in /per_case/{name} must be "
-                f"{self._limits()}."
+                f"{self.limits()}."
             )
         return np.array(values, np.float64)
 
@@ -91,7 +91,7 @@ class Quantity:
             for value in values
         )
 
-    def _limits(self) -> str:
+    def limits(self) -> str:
         return f"a {'whole ' * self.whole}number from {self.least:g} to {self.most:g}"
 
 

@@ -1,0 +1,74 @@
+from typing import Annotated
+
+from typer import Option
+
+from ctkit.commands._declare import Section, command
+from ctkit.commands._options import Output, Seed
+from ctkit.errors import UsageError
+
+
+@command(
+    "study design",
+    Section.STUDY,
+    {
+        "Anatomy, motion and dose together": (
+            "ctkit study design --factor anatomy=torso,breast --factor motion=0:5"
+            " --factor i0=1e4:1e6 | ctkit project --geometry mayo --oversample 2"
+            " | ctkit degrade --motion @planned/motion"
+            " | ctkit simulate-noise --i0 @planned/i0 -o sample.h5"
+        ),
+        "Eight torsos at three doses each": (
+            "ctkit study design -n 8 --sweep i0=1e4,1e5,1e6 --name sweep -o sweep.h5"
+        ),
+    },
+)
+def study_design(
+    factors: Annotated[
+        list[str] | None,
+        Option("--factor", metavar="NAME=VALUES", help="LOW:HIGH, or A,B,C. May be repeated."),
+    ] = None,
+    sweep: Annotated[
+        str | None, Option(metavar="NAME=A,B,C", help="Repeat every phantom at these levels.")
+    ] = None,
+    count: Annotated[
+        int, Option("-n", "--count", metavar="N", min=1, help="How many phantoms.")
+    ] = 64,
+    size: Annotated[int, Option(metavar="S", min=8, max=8192, help="Pixels a side.")] = 512,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="Begins the ids. Each name gives other cases.")
+    ] = "design",
+    seed: Seed = 0,
+    output: Output = None,
+) -> None:
+    """Make phantoms, and plan the conditions of each.
+
+    The plan is a Latin hypercube, which fills the space of all factors evenly. It stands in
+    /per_case/planned, from where insert-lesions, degrade and simulate-noise take it as
+    @planned/NAME, and robustness finds it in the scores.
+
+    The factors are anatomy (kinds of phantom), lesion_count, lesion_hu, lesion_mm, and the
+    strengths of degrade and simulate-noise. views and arc take one value, as a file has one
+    geometry.
+    """
+    from ctkit.simulate.design import design
+
+    swept = _named([sweep] if sweep else [])
+    design(
+        output,
+        factors=_named(factors or []),
+        sweep=swept,
+        count=count,
+        size=size,
+        name=name,
+        seed=seed,
+    )
+
+
+def _named(words: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for word in words:
+        name, equals, values = word.partition("=")
+        if not equals or (name := name.strip().replace("-", "_")) in named:
+            raise UsageError(f"cannot use '{word}'. Give each factor once, as NAME=VALUES.")
+        named[name] = values
+    return named
