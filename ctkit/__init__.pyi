@@ -1,7 +1,9 @@
 from ctkit.errors import CtkitError as CtkitError
+from ctkit.evaluate.checking import check_entries as check_entries
 from ctkit.evaluate.ranking import rank as rank
 from ctkit.evaluate.scoring import score as score
 from ctkit.evaluate.significance import stattest as stattest
+from ctkit.exporters.exporting import export as export
 from ctkit.files.cases import Images as Images
 from ctkit.files.cases import Scans as Scans
 from ctkit.files.geometry_file import load_geometry as load_geometry
@@ -12,6 +14,7 @@ from ctkit.importers.importing import import_data as import_data
 from ctkit.projector import Array as Array
 from ctkit.projector import Projector as Projector
 from ctkit.report.comparison import show as show
+from ctkit.report.page import write_report as write_report
 from ctkit.report.summary import info as info
 from ctkit.simulate.degradation import degrade as degrade
 from ctkit.simulate.noise import simulate_noise as simulate_noise
