@@ -131,6 +131,13 @@ def test_a_failure_is_recorded_with_its_cause(lab, attempt, new, status, cause):
         attempt(lab, RETURN, new)
 
 
+def test_an_overrun_is_a_dnf_and_never_kept(new_lab, attempt):
+    lab = new_lab(budget=2)
+    record = attempt(lab, RETURN, "        __import__('time').sleep(300)\n" + RETURN)
+    assert (record.status, record.headroom) == ("dnf", None)
+    assert record.cause == "3 of 3 cases were not reconstructed in the budget"
+
+
 def test_max_params_bounds_the_search(new_lab, attempt):
     lab = new_lab(max_params=10)
     count = "\n    def parameter_count(self, geometry=None):\n        return 4 * self.iterations\n"

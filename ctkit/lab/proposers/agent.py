@@ -39,12 +39,13 @@ class Agent:
         self.name = Path(words[0]).name  # the rest could hold a key
         self.command, self.seconds, self.environment = command, seconds, dict(os.environ)
         self.secrets = [value for name, value in os.environ.items() if is_secret(name)]
-        for word in set(words) - {SOLVER, PROMPT, ANSWER, FIGURE}:
+        for word in sorted(set(words) - {SOLVER, PROMPT, ANSWER, FIGURE}):
             # It will run in another folder, where a script named from here would not be found.
             if (
                 re.fullmatch(r"[\w./-]{0,200}\.\w+|\.\.?/[\w./-]{1,200}", word)
                 and Path(word).is_file()
             ):
+                self.name += "" if word == words[0] else f" {Path(word).name}"
                 whole = shlex.quote(str(Path(word).absolute())).replace("\\", r"\\")
                 self.command = re.sub(rf"(?<!\S){re.escape(word)}(?!\S)", whole, self.command)
 

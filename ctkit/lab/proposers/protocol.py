@@ -50,7 +50,8 @@ class Turn:
         code = self.workspace.source(self.parent).decode(errors="replace")
         state = state_text(self.workspace, self.parent, self.patience)
         faults = "".join(f"\nYour last answer could not be used: {f}" for f in self.faults[-1:])
-        return f"{rules}\n## {SOLVER}\n\n```python\n{code}```\n\n{state}\n{task}{faults}"
+        text = f"{rules}\n## {SOLVER}\n\n```python\n{code}```\n\n{state}\n{task}{faults}"
+        return text.encode(errors="replace").decode()  # an earlier answer may hold half a character
 
 
 class Proposer(Protocol):
