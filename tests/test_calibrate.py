@@ -210,3 +210,17 @@ def test_helsinki_scans_give_back_a_planted_error():
     found, _ = fitted("cut.h5")
     assert found.bin_offset == pytest.approx(3, abs=0.2)
     assert np.allclose(found.angles, real.angles)
+
+
+@needs_shared
+def test_the_walnuts_offset_is_found_and_its_shell_is_sharp():
+    ctkit.import_data([SHARED / "data/fips_walnut/FullSizeSinograms.mat"], "walnut.h5", size=256)
+    found, rows = fitted("walnut.h5")
+    assert found.bin_offset == pytest.approx(5.6, abs=0.5)
+    assert rows["rotation_sense"]["verdict"] == "confirmed"
+    with Scans("walnut.h5") as file:
+        sinogram, stated = file.sinograms([0])[0], file.geometry
+    images = (ctkit.Projector(geometry).fbp(sinogram) for geometry in (stated, found))
+    before, after = (np.quantile(np.hypot(*np.gradient(image)), 0.99) for image in images)
+    print(f"offset {found.bin_offset}, edges {after / before:.2f} times as steep")
+    assert after > 1.3 * before

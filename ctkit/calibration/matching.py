@@ -15,10 +15,10 @@ from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry
 
 _USEFUL = np.array([0.5, math.radians(1), 0.03, 0.03, 0.03])  # the most uncertainty, as in a Guess
-_COARSE, _FINE = {"size": 48, "views": 24}, {"size": 256, "views": 64}
+_COARSE, _FINE = {"size": 48, "views": 24}, {"size": 512, "views": 40}
 _ANGLE = CONTINUOUS.index(ANGLE)
 _ANOTHER_ANGLE = math.radians(5)
-_MOST_UNEXPLAINED = 0.1  # of the signal, noise aside
+_MOST_UNEXPLAINED = 0.2  # of the sinogram's standard deviation, noise aside
 
 
 class TruthMismatchError(CtkitError):
@@ -41,7 +41,8 @@ def fit_to_truth(
     open_ones = [i for i, name in enumerate(CONTINUOUS) if name in known and name not in keep]
     at_level = partial(Misfit, sinograms, truths, old, threads=threads)
     coarse, fine = at_level(**_COARSE), at_level(**_FINE)
-    if not (fine.signal and fine.truths.any()):
+    contrast = float(fine.measured.var() * len(fine.measured))
+    if not (contrast > 1e-12 * fine.signal and fine.truths.any()):
         raise TruthMismatchError("the truth or the sinogram is empty")
 
     senses = (False,) if SENSE in keep else (False, True)
@@ -54,7 +55,7 @@ def fit_to_truth(
         fine = inside(**_FINE)
     ties, least = _best(fine, ties, free, slack=0)
     tolerance = fine.tolerance(least)
-    if (unexplained := math.sqrt(fine.beyond_noise(least) / fine.signal)) > _MOST_UNEXPLAINED:
+    if (unexplained := math.sqrt(fine.beyond_noise(least) / contrast)) > _MOST_UNEXPLAINED:
         raise TruthMismatchError(f"at best its projections are {unexplained:.0%} off")
     if ties[0].mirrored:
         raise TruthMismatchError("it is the mirror image of the object, or the bins run backwards")

@@ -159,7 +159,8 @@ class Misfit:
         from the truth's pixels, since those misplace whole edges.
         """
         fault = self.beyond_noise(cost)
-        return 9 * self.noise + fault / 4 + min(2 * fault, self.of_pixels) + self.of_pixels / 4
+        of_pixels = min(2 * fault, self.of_pixels) + min(2 * cost, self.of_pixels / 4)
+        return 9 * self.noise + fault / 4 + of_pixels + self.of_pixels / 1000
 
     def beyond_noise(self, cost: float) -> float:
         of_noise = self.noise * len(self.measured) / (2 * math.sqrt(math.pi) * self.blur)

@@ -14,7 +14,8 @@ class Sensitivity:
 
     def __init__(self, jacobian: NDArray, parameters: Sequence[int], tolerance: float) -> None:
         # The triangular factor has the same angles between its columns, and few rows.
-        self._columns = dict(zip(parameters, np.linalg.qr(jacobian, mode="r").T, strict=True))
+        factor = np.asarray(np.linalg.qr(jacobian, mode="r"))
+        self._columns = dict(zip(parameters, factor.T, strict=True))
         self._tolerance = tolerance
 
     def _basis(self, parameters: Iterable[int]) -> dict[int, NDArray]:
