@@ -163,6 +163,8 @@ def test_a_lone_shard_does_not_pass_for_the_whole(caplog):
     assert "lone.h5 is only shard 1/2" in caplog.text
     for use in (
         partial(ctkit.split, "lone.h5", "data", train=2, val=1, test=1),
+        partial(ctkit.score, "5.h5", scans="lone.h5"),
+        partial(ctkit.import_data, "lone.h5", "out.h5"),
         partial(calibrate, "lone.h5", "out.h5"),
         partial(ctkit.train, "lone.h5", "out.h5", val="4.h5", solver="dd-supervised", steps=1),
     ):
@@ -198,3 +200,40 @@ def test_a_real_pipe():
     history = list(map(json.loads, content("merged.h5")["history"]))
     assert [step["operation"] for step in history] == ["phantom", "insert-lesions", "merge"]
     assert history[-1]["settings"]["other_commands"][0][0].endswith("--shard 2/2")
+
+
+@pytest.mark.parametrize("count", [2, 7])
+def test_scores_are_cut_between_patients_and_merge_to_one_run(count, tmp_path, caplog):
+    with h5py.File("4.h5", "r+") as file:
+        file["group_id"][:] = [f"patient-{index % 5}" for index in range(19)]
+    images = content("4.h5")["truth"] + np.float32(1e-3) * content("5.h5")["image"]
+    np.save("flipped.npy", images[:, ::-1])
+    images[7] = np.nan
+    np.save("holed.npy", images)
+    shutil.copy("holed.npy", "twin.npy")
+    (tmp_path / "junk.npy").write_text("junk")
+    score = partial(ctkit.score, [f"{n}.npy" for n in ("junk", "flipped", "holed", "twin")])
+    assert {row["diagnosis"] for row in score("one.h5", scans="4.h5")} > {""}
+    merge(sharded(partial(score, scans="4.h5"), count), "merged.h5")
+    numbers = [name for name, values in content("one.h5").items() if values.dtype == float]
+    assert_same("merged.h5", "one.h5", rounded=set(numbers) - {"data_range"})
+    ctkit.rank("part-1.h5")
+    assert f"part-1.h5 is only shard 1/{count}" in caplog.text
+
+
+def test_unmerged_shards_are_one_entry(caplog):
+    rows = ctkit.score(sharded(partial(fbp, "4.h5"), 20), scans="4.h5")
+    assert [(row["solver"], row["status"]) for row in rows] == [("fbp", "ok")] * 19
+    assert "shard" not in " ".join(r.message for r in caplog.records if r.levelname == "WARNING")
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("options", [{}, {"geometry": "breast", "truth": "truth.npy"}])
+def test_imports_merge_to_one_run(count, options):
+    random = np.random.default_rng(0)
+    np.save("truth.npy", random.uniform(0, 0.02, (3, 32, 32)))
+    np.save("scans.npy", random.uniform(0, 2, (3, 8, 64)))
+    make = partial(ctkit.import_data, "scans.npy" if options else "truth.npy", **options)
+    make("one.h5")
+    merge(sharded(make, count), "merged.h5")
+    assert_same("merged.h5", "one.h5")

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Output, Window
+from ctkit.commands._options import Output, Shard, Window
 
 
 @command(
@@ -40,6 +40,7 @@ def import_(
         list[str] | None,
         Argument(metavar="PATH", help="Files, folders or FILE:/ARRAY; or else standard input."),
     ] = None,
+    shard: Shard = None,
     output: Output = None,
     geometry: Annotated[
         str | None,
@@ -131,4 +132,5 @@ def import_(
         air=air,
         rows=rows,
         bin_offset=bin_offset,
+        shard=shard,
     )

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
 from ctkit.commands._judging import prints_table
-from ctkit.commands._options import Format, Output, Threads, Window, print_table
+from ctkit.commands._options import Format, Output, Shard, Threads, Window, print_table
 from ctkit.errors import UsageError
 
 
@@ -71,6 +71,7 @@ def score(
         ),
     ] = None,
     threads: Threads = None,
+    shard: Shard = None,
     style: Format = None,
     output: Output = None,
 ) -> None:
@@ -85,12 +86,13 @@ def score(
     score they cost, and never repaired.
 
     Prints a summary on a terminal and a row for each case with --format. Otherwise it writes a
-    scores file, for rank, stattest and report.
+    scores file, for rank, stattest and report. --shard cuts between patients, and takes the whole
+    scans and entries.
     """
     from ctkit.evaluate import batch, checking, scoring, summary
 
-    if check and (output is not None or require):
-        raise UsageError("--check gives no scores. Leave out -o and --require.")
+    if check and (output is not None or require or shard):
+        raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
     printing = prints_table(style, output) and bool(style or check or sys.stdout.isatty())
     entries, unmet = reconstructions or "-", None
     try:
@@ -109,6 +111,7 @@ def score(
                 residual=residual,
                 strict=strict,
                 require=require or (),
+                shard=shard,
                 threads=threads,
             )
     except batch.UnmetError as error:

@@ -12,6 +12,7 @@ from ctkit.evaluate.joining import ORDERS
 from ctkit.evaluate.receiving import Received
 from ctkit.evaluate.spool import Spool
 from ctkit.files.cases import Scans, Window
+from ctkit.files.shards import require_whole
 from ctkit.files.streams import Locations, as_list, check_one_pipe
 from ctkit.files.tables import Row
 
@@ -64,6 +65,7 @@ def open_batch(
     check_one_pipe([*scan_files, *recon_files])
     with contextlib.ExitStack() as stack:
         files = open_scans(scan_files, stack)
+        require_whole(files if need_truth else (), "scoring")
         for file in files if need_truth else ():
             if not file.has_truth and not file.history:
                 log.info("to validate an entry against scans without truth, add --check.")

@@ -45,7 +45,7 @@ class Case:
 
 
 def open_scans(locations: Sequence[Location], stack: contextlib.ExitStack) -> list[Scans]:
-    return [stack.enter_context(Scans(location)) for location in locations]
+    return [stack.enter_context(Scans(location, may_be_shard=True)) for location in locations]
 
 
 def list_cases(files: Sequence[Scans]) -> list[Case]:

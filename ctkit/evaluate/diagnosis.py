@@ -41,6 +41,7 @@ def diagnose(received: Received, reference: Reference) -> Diagnosis:
     repair = _guess(received, reference)
     if repair == Repair():
         return Diagnosis()
+    reference.complete()  # every shard gives the diagnosis of the whole
     errors = _errors(received, reference, repair)
     for part in ("shift", "orientation", "order"):
         without = replace(repair, **{part: getattr(Repair(), part)})

@@ -13,6 +13,7 @@ from ctkit.evaluate.cases import Case
 from ctkit.evaluate.sources import ImagesSource, open_sources
 from ctkit.evaluate.submission import Slot, Source, reason_of, stem_of, storable
 from ctkit.files.history import Input
+from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import Location, display_name
 
 log = logging.getLogger(__name__)
@@ -128,6 +129,8 @@ def open_entries(
                 entry.path, entry.inputs = path, inputs
                 entries.append(entry)
                 stack.push(own.pop_all())
+        except EmptyShardError:
+            continue
         except UsageError:
             raise
         except Exception as error:  # a stranger's file may break its reader in any way

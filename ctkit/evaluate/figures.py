@@ -18,7 +18,8 @@ from ctkit.files.tables import Row
 def sound_figures(
     received: Received, reference: Reference, residual: bool
 ) -> Iterator[tuple[Case, Row]]:
-    cases = received.sound
+    own = set(reference.own)
+    cases = [case for case in received.sound if case in own]
     fits = reference.calibrations(cases, received.image)
     residuals = reference.residuals(cases, received.image) if residual else [None] * len(cases)
     for case, gap in zip(cases, residuals, strict=True):

@@ -73,6 +73,7 @@ class Reference:
     """Computes each baseline once, and keeps it and the truth in `spool` rather than in memory.
 
     When `blind`, the baseline stands in for the truth: enough to see that an entry is flipped.
+    A shard names its `own` cases, which are whole groups, and gets baselines only for those.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class Reference:
         spool: Spool,
         threads: int | None,
         blind: bool = False,
+        own: Sequence[Case] | None = None,
     ) -> None:
         self.cases, self.window, self.calibrate, self.blind = cases, window, calibrate, blind
         self.truth_hash: dict[str, str] = {}
@@ -93,27 +95,40 @@ class Reference:
         self._fits = Calibrator(window)
         # Projectors share their tables while one is alive, so these spare each entry the set-up.
         self._projectors = [_projector(scans, threads) for scans in {c.scans for c in cases}]
-        self._read()
-        if not blind:
-            self._warn_of_empty_parts()
-        self._measure_baselines()
+        self.own = cases if own is None else own
+        self._low, self._high = math.inf, -math.inf
+        for case in () if blind else cases:
+            self._keep_truth(case, case.truth())
+        self._add_baselines(self.own)
 
-    def _read(self) -> None:
-        low, high = math.inf, -math.inf
-        with progress("baseline", len(self.cases)) as bar:
-            for case, image in zip(self.cases, baselines(self.cases, self._threads), strict=True):
-                truth = image if self.blind else case.truth()
-                self.truth_hash[case.id] = image_hash(truth)
-                self.thumbnails[case.id] = thumbnail(truth, case.mask)
-                baseline, true = pixels(image, case.mask), pixels(truth, case.mask)
-                low, high = min(low, true.min()), max(high, true.max())
-                self._fits.add(case.group, baseline, true)
-                self._spool[f"baseline {case.id}"], self._spool[f"truth {case.id}"] = baseline, true
+    def complete(self) -> None:
+        """Add the baselines of the cases that are not its own."""
+        self._add_baselines([case for case in self.cases if case.id not in self.rmse_fbp])
+
+    def _keep_truth(self, case: Case, truth: NDArray) -> None:
+        self.truth_hash[case.id] = image_hash(truth)
+        self.thumbnails[case.id] = thumbnail(truth, case.mask)
+        self._spool[f"truth {case.id}"] = true = pixels(truth, case.mask)
+        self._low, self._high = min(self._low, true.min()), max(self._high, true.max())
+
+    @property
+    def data_range(self) -> float:
+        return max(float(self._high - self._low), _LEAST_DATA_RANGE)
+
+    def _add_baselines(self, cases: Sequence[Case]) -> None:
+        with progress("baseline", len(cases)) as bar:
+            for case, image in zip(cases, baselines(cases, self._threads), strict=True):
+                if self.blind:
+                    self._keep_truth(case, image)
+                self._spool[f"baseline {case.id}"] = baseline = pixels(image, case.mask)
+                self._fits.add(case.group, baseline, self.truth(case))
                 bar.update()
-        self.data_range = max(float(high - low), _LEAST_DATA_RANGE)
+        if not self.blind:
+            self._warn_of_empty_parts(cases)
+        self._measure_baselines(cases)
 
-    def _warn_of_empty_parts(self) -> None:
-        groups = dict.fromkeys(case.group for case in self.cases)
+    def _warn_of_empty_parts(self, cases: Sequence[Case]) -> None:
+        groups = dict.fromkeys(case.group for case in cases)
         for part, amount in (("foreground", "no"), ("background", "every")):
             empty = [group for group in groups if self._fits.empty_part(group) == part]
             if empty and self.calibrate:
@@ -123,9 +138,9 @@ class Reference:
                     "Check the units, or set --window."
                 )
 
-    def _measure_baselines(self) -> None:
+    def _measure_baselines(self, cases: Sequence[Case]) -> None:
         exact = []
-        for case in self.cases:
+        for case in cases:
             baseline, fit = self.baseline(case)
             baseline, true = fit(baseline), self.truth(case)
             self.rmse_fbp[case.id], self._peaks[case.id] = rmse(baseline, true), baseline.max()

@@ -28,6 +28,7 @@ from ctkit.files.scores import (
     empty_cells,
     write_scores,
 )
+from ctkit.files.shards import EmptyShardError, Shard, cut, write_empty
 from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import Row
 from ctkit.progress import progress
@@ -51,15 +52,19 @@ def score(
     strict: bool = False,
     require: str | Sequence[str] = (),
     threads: int | None = None,
+    shard: str | None = None,
 ) -> list[Row]:
     """A row for each entry and case. A `scores` file is written only if `output` is given.
 
     An entry that cannot be scored has the status `invalid`, and is an error only if all are. What
-    `strict` and `require` find is raised as UnmetError, once the file is written.
+    `strict` and `require` find is raised as UnmetError, once the file is written. A `shard` has
+    the rows of some of the patients.
     """
     if calibration not in CALIBRATIONS:
         raise UsageError(f"no calibration '{calibration}'. {suggest(calibration, CALIBRATIONS)}")
     requirements = list(map(parse_requirement, [require] if isinstance(require, str) else require))
+    if shard is not None and requirements:
+        raise UsageError("--require judges whole entries, and so cannot go with --shard.")
     if output is not None:
         check_hdf5_name(output)
         check_output(output, [*as_list(scans), *as_list(reconstructions)])
@@ -70,7 +75,15 @@ def score(
     ):
         if not batch.entries:
             raise _nothing_scored(batch.invalid)
-        reference = Reference(batch.cases, batch.window, calibration != "none", kept, threads)
+        try:
+            part, own = _own_cases(batch.cases, shard)
+        except EmptyShardError as empty:
+            if output is None:
+                raise
+            write_empty(output, "scores", empty.shard)
+            return []
+        calibrate = calibration != "none"
+        reference = Reference(batch.cases, batch.window, calibrate, kept, threads, own=own)
         rows = _score_batch(batch, reference, residual)
         if output is not None:
             settings = {
@@ -84,30 +97,49 @@ def score(
             inputs = [file for each in everyone for file in each.inputs]
             step = Step("score", [*batch.files, *inputs], settings)
             per_case = scalar_values(batch.files)
-            write_scores(output, step, rows, settings, reference.data_range, per_case)
+            step.settings = settings | ({"order": order, "residual": residual} if part else {})
+            in_whole = (part, _places(rows, batch.cases)) if part else None
+            write_scores(output, step, rows, settings, reference.data_range, per_case, in_whole)
+        elif part:
+            log.warning(f"these are the scores of shard {part} alone.")
     rows = [{name: row[name] for name in _PRINTED} for row in rows]
     if unmet := shortfalls(rows, requirements, strict):
         raise UnmetError(f"{'; '.join(unmet)}.", rows)
     return rows
 
 
+def _own_cases(cases: Sequence[Case], shard: str | None) -> tuple[Shard | None, list[Case]]:
+    """A patient's slices are calibrated and pooled together, so shards are cut between patients."""
+    groups = list(dict.fromkeys(case.group for case in cases))
+    part, places = cut(shard, len(groups))
+    own = set(groups[places.start : places.stop])
+    return part, [case for case in cases if case.group in own]
+
+
+def _places(rows: Sequence[Row], cases: Sequence[Case]) -> list[int]:
+    """Where a shard's rows stand in the whole, which goes by entry and then by case."""
+    place = {case.id: index for index, case in enumerate(cases)}
+    each = len({row["case"] for row in rows})
+    return [at // each * len(cases) + place[row["case"]] for at, row in enumerate(rows)]
+
+
 def _score_batch(batch: Batch, reference: Reference, residual: bool) -> list[Row]:
     rows: list[Row] = []
     first_with: dict[str, str] = {}
-    with progress("score", len(batch.entries) * len(batch.cases)) as bar:
+    with progress("score", len(batch.entries) * len(reference.own)) as bar:
         for received in batch.received():
             figures = {}
             for case, own in sound_figures(received, reference, residual):
                 figures[case] = own
                 bar.update()
-            bar.update(len(batch.cases) - len(figures))
+            bar.update(len(reference.own) - len(figures))
             facts = _facts(received, reference, first_with)
             own_rows = [
                 _case_labels(case, reference)
                 | facts
                 | _slot_labels(received, case, reference)
                 | (figures.get(case) or failed_figures(case, reference, residual))
-                for case in batch.cases
+                for case in reference.own
             ]
             _warn_if_seen(received.entry.name, own_rows)
             rows += own_rows
@@ -115,7 +147,7 @@ def _score_batch(batch: Batch, reference: Reference, residual: bool) -> list[Row
         raise _nothing_scored(batch.invalid)
     failed = [
         _case_labels(case, reference) | failed_figures(case, reference, residual)
-        for case in (batch.cases if batch.invalid else ())
+        for case in (reference.own if batch.invalid else ())
     ]
     for each in batch.invalid:
         log.warning(f"{each.name} is invalid: {each.reason}")

@@ -28,6 +28,7 @@ from ctkit.evaluate.vetting import PER_CASE, checked_images, rehearse
 from ctkit.files.cases import Images
 from ctkit.files.container import File, plain
 from ctkit.files.history import Input, OutsideInput
+from ctkit.files.shards import read_shard
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.importers.paths import files_below, split_path
 
@@ -82,8 +83,8 @@ def _is_ctkit_file(path: Path, rehearsed_sizes: set[int] | None) -> bool:
     with contextlib.suppress(CtkitError):
         if rehearsed_sizes:
             rehearse(path, rehearsed_sizes)
-        with File(path):
-            return True
+        with File(path) as file:
+            return not (shard := read_shard(file)) or bool(shard.places)
     return False
 
 

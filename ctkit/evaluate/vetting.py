@@ -10,11 +10,19 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import Images
 from ctkit.files.contained import check_self_contained
 from ctkit.files.container import File
-from ctkit.importers.isolation import isolated
+from ctkit.files.isolation import isolated
+from ctkit.files.shards import LINEAGE
 from ctkit.importers.limits import MOST_CASES, MOST_LABEL_BYTES
 
 PER_CASE = ("measurement_hash", "status", "seconds")
-_READ_WHOLE = ["case_id", "group_id", "history", "trained_on", *(f"per_case/{k}" for k in PER_CASE)]
+_READ_WHOLE = [
+    "case_id",
+    "group_id",
+    "history",
+    "trained_on",
+    LINEAGE,
+    *(f"per_case/{k}" for k in PER_CASE),
+]
 _MOST_CHUNK_BYTES = 1 << 30
 
 
@@ -29,7 +37,7 @@ def checked_images(file: File) -> Images:
             chunk = math.prod(found.chunks or ()) * found.dtype.itemsize
             if (is_large and name != "image") or chunk > _MOST_CHUNK_BYTES:
                 raise file.damaged(f"/{name} or its chunks are too large, at {found.shape}")
-    return Images(file)
+    return Images(file, may_be_shard=True)  # the cases that it lacks are reported as missing
 
 
 def rehearse(path: Path, sizes: set[int]) -> None:

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from ctkit.errors import CtkitError, UsageError, some
-from ctkit.files.cases import Images, Scans, read_geometry
+from ctkit.files.cases import Batch, Images, Scans, read_geometry
 from ctkit.files.container import File, check_hdf5_name, create_file, plain
 from ctkit.files.history import OutsideInput, Step
 from ctkit.files.shards import ATTRIBUTES, ROWS, read_shard
@@ -116,7 +116,7 @@ def _check_complete(parts: Sequence[_Part]) -> None:
 
 
 def _check_same_run(a: _Part, b: _Part) -> None:
-    for own, theirs in zip_longest(a.shard.lineage, b.shard.lineage, fillvalue={}):
+    for own, theirs in zip_longest(a.shard.lineage, b.shard.lineage, fillvalue=dict[str, Any]()):
         if own.get("operation") != theirs.get("operation"):
             raise _mixed(a, b, "they went through different commands")
         if own["inputs"] != theirs["inputs"]:
@@ -165,17 +165,25 @@ def _in_turn(parts: Sequence[_Part]) -> Iterator[File]:
             bar.update()
 
 
+def _batches(file: File) -> Iterator[Batch]:
+    if file.kind == "scans":
+        return Scans.part(file).batches()
+    images = Images.part(file)  # of which the unfinished ones are NaN
+    return (images.read(indices, finite=False) for indices in images.index_batches())
+
+
 def _merge_cases(parts: Sequence[_Part], output: Location, step: Step) -> None:
     first, attributes = parts[0], _attributes(parts)
-    writer: Any = write_scans(output, step, geometry=first.geometry) if first.geometry else None
-    with writer or write_images(output, step, pixel_mm=attributes["pixel_mm"]) as out:
+    writer: Any
+    if first.geometry:
+        writer = write_scans(output, step, geometry=first.geometry)
+    else:
+        writer = write_images(output, step, pixel_mm=attributes["pixel_mm"])
+    with writer as out:
         out.h5.attrs.update(attributes)
         for file in _in_turn(parts):
-            cases = Scans.part(file) if first.geometry else Images.part(file)
-            for indices in cases.index_batches():
-                # An unfinished image is NaN.
-                is_image = isinstance(cases, Images)
-                out.append(cases.read(indices, **({"finite": False} if is_image else {})))
+            for batch in _batches(file):
+                out.append(batch)
             if "trained_on" in file.h5 and "trained_on" not in out.h5:
                 file.h5.copy("trained_on", out.h5)
     steps = {plain(part.attributes.get("steps")) for part in parts}

@@ -6,10 +6,11 @@ from typing import Any
 
 import h5py
 
-from ctkit.files.container import File
+from ctkit.files.container import File, create_file
 from ctkit.files.history import Step
+from ctkit.files.shards import ROWS, Shard, note_shard, write_shard
 from ctkit.files.streams import Location
-from ctkit.files.tables import Columns, Row, read_table, write_table
+from ctkit.files.tables import Columns, Row, fill_table, read_table
 
 SCORE_COLUMNS: Columns = {
     **dict.fromkeys(["solver", "case", "group"], str),
@@ -62,6 +63,7 @@ class Scores(File):
         return super()._open_hdf5()
 
     def _read_header(self) -> None:
+        note_shard(self)
         self.settings = {name: self.attribute(name) for name in SETTINGS}
         self.data_range = float(self.attribute("data_range"))
 
@@ -95,7 +97,9 @@ def write_scores(
     settings: dict[str, Any],
     data_range: float,
     per_case: Mapping[str, Mapping[str, float]] | None = None,
+    shard: tuple[Shard, Sequence[int]] | None = None,
 ) -> None:
+    """A `shard` comes with the place of each row in the whole."""
     carried = {_CASE_PREFIX + name: values for name, values in (per_case or {}).items()}
     columns = {
         **SCORE_COLUMNS,
@@ -109,4 +113,8 @@ def write_scores(
         | {name: values.get(row["case"], math.nan) for name, values in carried.items()}
         for row in rows
     ]
-    write_table(output, "scores", step, columns, whole, {**settings, "data_range": data_range})
+    with create_file(output, "scores", step) as h5:
+        fill_table(h5, columns, whole, {**settings, "data_range": data_range})
+        if shard:
+            write_shard(h5, shard[0], step)
+            h5[ROWS] = shard[1]

@@ -16,13 +16,14 @@ import h5py
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.container import File, create_file, write_texts
 from ctkit.files.history import Step
+from ctkit.geometry import checked_count
 
 log = logging.getLogger(__name__)
 
 ATTRIBUTES = ("shard", "shard_total")
 LINEAGE, ROWS = "shard_lineage", "shard_rows"
 # Settings that say where a run took place or what it found, not what was asked of it.
-_MAY_DIFFER = {"threads", "device", "backend", "steps", "match"}
+_MAY_DIFFER = {"threads", "device", "backend", "steps", "match", "reprojection_misfit"}
 
 Arguments = ParamSpec("Arguments")
 
@@ -46,12 +47,12 @@ class Shard:
 
 
 class EmptyShardError(CtkitError):
-    def __init__(self, name: str, shard: Shard) -> None:
+    def __init__(self, name: str, shard: Shard, kind: str | None = None) -> None:
         super().__init__(
             f"{name} is shard {shard} of only {shard.total}, and so is empty. Give it to "
             "'ctkit merge' with the others."
         )
-        self.shard = shard
+        self.shard, self.kind = shard, kind
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -61,12 +62,15 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def cut(asked: str | None, total: int) -> tuple[Shard | None, range]:
-    """The shard that `--shard` asks for, if any, and the places of the cases to work on."""
+def cut(asked: str | None, total: int, kind: str | None = None) -> tuple[Shard | None, range]:
+    """The shard that `--shard` asks for, if any, and the places of the cases to work on.
+
+    `kind` is that of the output, where only the input tells it.
+    """
     if asked is None:
         return None, range(total)
     if not (shard := Shard(*parse_shard(asked), total)).places:
-        raise EmptyShardError("this", shard)
+        raise EmptyShardError("this", shard, kind)
     return shard, shard.places
 
 
@@ -92,7 +96,7 @@ def shardable(kind: str) -> Callable[[Callable[Arguments, None]], Callable[Argum
             try:
                 function(*args, **kwargs)
             except EmptyShardError as empty:
-                write_empty(given["output"], kind, empty.shard)
+                write_empty(given["output"], empty.kind or kind, empty.shard)
 
         return run
 
@@ -113,7 +117,8 @@ class _Silent(Step):
 
 def write_shard(h5: h5py.File, shard: Shard, step: Step) -> None:
     # An input that is a shard differs from one to the next, and its lineage stands for it.
-    hashes = [each.sha256 for each in step.inputs if not _stored_shard(each)]
+    passed = [each for each in step.inputs if shard.lineage and _stored_shard(each)]
+    hashes = [each.sha256 for each in step.inputs if each not in passed]
     recorded = json.loads(step.history()[-1]) if shard.places else {"settings": {}}
     own = {
         **{key: value for key, value in recorded["settings"].items() if key not in _MAY_DIFFER},
@@ -129,8 +134,9 @@ def read_shard(file: File) -> Shard | None:
         return None
     try:
         lineage = tuple(dict(json.loads(each)) for each in file.texts(LINEAGE))
-        return Shard(*parse_shard(text), int(file.attribute("shard_total")), lineage)
-    except (UsageError, ValueError, TypeError, OverflowError):
+        total = checked_count("shard_total", file.attribute("shard_total"))
+        return Shard(*parse_shard(text), total, lineage)
+    except (CtkitError, ValueError, TypeError, OverflowError):
         raise file.damaged("its record as a shard cannot be read") from None
 
 

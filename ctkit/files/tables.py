@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +13,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.container import File, create_file, plain, write_texts
 from ctkit.files.history import Step
 from ctkit.files.streams import Location
+from ctkit.limits import MOST_ROWS
 
 Row = dict[str, Any]
 Columns = Mapping[str, Any]
@@ -59,7 +61,6 @@ TESTS_COLUMNS: Columns = {
     "p_wilcoxon_holm": float | None,
     **dict.fromkeys(["tier", "tier_1pct"], int | None),
 }
-MOST_ROWS = 20_000_000
 _BLOCK_ROWS = 1 << 16
 # HDF5 has no boolean that MATLAB and Julia both read.
 _STORED_AS = {bool: np.uint8, int: np.int64}
@@ -79,13 +80,19 @@ def write_table(
     attributes: Mapping[str, Any],
 ) -> None:
     with create_file(output, kind, step) as h5:
-        h5.attrs.update(attributes, columns=list(columns))
-        for name, of_type in columns.items():
-            values = [row[name] for row in rows]
-            if of_type is str:
-                write_texts(h5, name, values)
-            else:
-                h5[name] = np.array(values, dtype=_STORED_AS.get(of_type, np.float64))
+        fill_table(h5, columns, rows, attributes)
+
+
+def fill_table(
+    h5: h5py.File, columns: Columns, rows: Sequence[Row], attributes: Mapping[str, Any]
+) -> None:
+    h5.attrs.update(attributes, columns=list(columns))
+    for name, of_type in columns.items():
+        values = [row[name] for row in rows]
+        if of_type is str:
+            write_texts(h5, name, values)
+        else:
+            h5[name] = np.array(values, dtype=_STORED_AS.get(of_type, np.float64))
 
 
 def read_columns(file: File, columns: Columns) -> dict[str, NDArray]:

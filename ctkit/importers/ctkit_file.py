@@ -8,6 +8,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import Images, Scans
 from ctkit.files.container import File
 from ctkit.files.per_case import still_true
+from ctkit.files.shards import require_whole
 from ctkit.importers import helsinki
 from ctkit.importers.containers import hdf5
 from ctkit.importers.data_sets import detect2
@@ -28,6 +29,8 @@ def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
 
 def _cases(source: Source, reading: Reading) -> list[Case]:
     opened = reading.open_files.enter_context(File(source.path))
+    opened.name = source.name
+    require_whole([opened], "import")
     file = Scans(opened) if opened.kind == "scans" else Images(opened)
     file.name, source.history = source.name, file.history
     if file.attribute("status", None) == "dnf":

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ctkit.files.cases import Window, checked_window
 from ctkit.files.geometry_file import GeometrySource
 from ctkit.files.history import Step
+from ctkit.files.shards import shardable
 from ctkit.files.streams import Location, Locations, check_output
 from ctkit.geometry import checked_count
 from ctkit.importers.axes import parse_axes
@@ -30,6 +31,7 @@ from ctkit.importers.units import WATER_PER_MM
 from ctkit.importers.writing import save_images, save_scans
 
 
+@shardable("images")
 def import_data(
     paths: Locations,
     output: Location,
@@ -48,6 +50,7 @@ def import_data(
     air: int | None = None,
     rows: str | None = None,
     bin_offset: float | None = None,
+    shard: str | None = None,
 ) -> None:
     """Convert files and folders to one file of images, or of scans if they hold sinograms.
 
@@ -116,9 +119,9 @@ def import_data(
         window = window or _widest_window(images or cases)
         on_grid = Regridder(side, pixel or 1.0, bare_mm=pixel_mm)
         if scan is None:
-            save_images(output, step, cases, on_grid, window, free_scale=pixel is None)
+            save_images(output, step, cases, on_grid, window, pixel is None, shard)
         else:
-            save_scans(output, step, cases, truths, on_grid, window, scan)
+            save_scans(output, step, cases, truths, on_grid, window, scan, shard)
         on_grid.warn_of_losses()
         warn_of_floors(reading)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ctkit.files.cases import ImageBatch, ScanBatch, Window
 from ctkit.files.history import Step
 from ctkit.files.per_case import still_true
+from ctkit.files.shards import cut
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry
@@ -28,18 +29,26 @@ def save_images(
     on_grid: Regridder,
     window: Window,
     free_scale: bool,
+    shard: str | None = None,
 ) -> None:
-    with write_images(output, step, pixel_mm=on_grid.pixel_mm, window=window) as writer:
+    part, places = cut(shard, len(cases))
+    with write_images(output, step, pixel_mm=on_grid.pixel_mm, window=window, shard=part) as writer:
         if free_scale:
             writer.h5.attrs["free_scale"] = True
-        for case, _, labels in _labelled(cases, [], all(map(on_grid.keeps, cases))):
+        for case, _, labels in _labelled(cases, [], all(map(on_grid.keeps, cases)), places):
             writer.append(ImageBatch(image=on_grid(case)[None], **labels))
     scale = (
         "; without --pixel-mm they take the field of the geometry they are projected with"
         if free_scale
         else f" of {on_grid.pixel_mm:.5g} mm"
     )
-    log.info("%s: %d x %d pixels%s", _count(cases, "image"), on_grid.size, on_grid.size, scale)
+    log.info(
+        "%s: %d x %d pixels%s",
+        _count([cases[i] for i in places], "image"),
+        on_grid.size,
+        on_grid.size,
+        scale,
+    )
 
 
 def save_scans(
@@ -50,26 +59,30 @@ def save_scans(
     on_grid: Regridder,
     window: Window,
     geometry: Geometry,
+    shard: str | None = None,
 ) -> None:
+    part, places = cut(shard, len(cases), "scans")
     check = Reprojection(geometry, step.settings)
-    with write_scans(output, step, geometry=geometry, window=window) as writer:
-        for case, truth, labels in _labelled(cases, truths, all(map(on_grid.keeps, truths))):
+    with write_scans(output, step, geometry=geometry, window=window, shard=part) as writer:
+        for case, truth, labels in _labelled(
+            cases, truths, all(map(on_grid.keeps, truths)), places
+        ):
             sinogram, image = case.values()[None], None if truth is None else on_grid(truth)[None]
             if truth is not None and on_grid.keeps(truth):
                 check(case, truth, sinogram, image)
             writer.append(ScanBatch(sinogram=sinogram, truth=image, **labels))
     check.report()
-    log.info("%s: %s", _count(cases, "scan"), geometry)
+    log.info("%s: %s", _count([cases[i] for i in places], "scan"), geometry)
 
 
 def _labelled(
-    cases: Sequence[Case], truths: Sequence[Case], same_grid: bool
+    cases: Sequence[Case], truths: Sequence[Case], same_grid: bool, places: range
 ) -> Iterator[tuple[Case, Case | None, dict[str, Any]]]:
     """Each case with its truth, and the labels of a batch that holds it alone."""
     names = _shared_names(cases) | _shared_names(truths)
     names = set(still_true(names, same_sinogram=True, same_grid=same_grid))
-    with progress("import", len(cases)) as bar:
-        for case, truth in zip_longest(cases, truths):
+    with progress("import", len(places)) as bar:
+        for case, truth in islice(zip_longest(cases, truths), places.start, places.stop):
             group, values = case.group_id, case.per_case()
             if truth is not None:
                 values = truth.per_case() | values
