@@ -35,13 +35,14 @@ class Uneven(LearnedSolver):
 
     def loss(self, batch):
         fault = os.environ.get("FAULT") if RANK == 1 else None
-        if fault == "slow" and batch.step == 25:
+        if fault == "slow" and batch.step >= 25:
             time.sleep(600)
-        if fault == "kill" and batch.step == 22:
-            time.sleep(3)  # so that a checkpoint falls due
-        if fault == "kill" and batch.step == 26:
+        if os.environ.get("FAULT") == "kill" and batch.step == 22:
+            later = time.monotonic() + 1e4  # so that a checkpoint falls due
+            time.monotonic = lambda: later
+        if fault == "kill" and batch.step >= 26:
             os.kill(os.getpid(), signal.SIGKILL)
-        if fault == "crash" and batch.step == 2:
+        if fault == "crash" and batch.step >= 2:
             1 / 0
         total = 0
         for image, truth in zip(self.predict(batch.sinogram, batch.A), batch.truth):
@@ -127,13 +128,13 @@ def check_resuming():
     words = ["--solver", "uneven.py", "--steps", "45", "--resume"]
     together("resumed.h5", *words, fault="kill", succeeds=False)
     assert not Path("resumed.h5").exists()
-    assert together("resumed.h5", *words).count("resuming at step 2") == 1
+    assert together("resumed.h5", *words).count("resuming at step 23") == 1
     assert largest_difference(read("resumed.h5"), read("two.h5")) == 0
     return "a run whose second process was killed resumes to the same weights"
 
 
 def check_one_slow_process():
-    together("late.h5", "--solver", "uneven.py", "--budget", "30s", fault="slow")
+    together("late.h5", "--solver", "uneven.py", "--budget", "15s", fault="slow")
     assert (read("late.h5")["status"], read("late.h5")["steps"]) == ("ok", 20)
     return "one process that outruns the budget stops both, and the best checkpoint is kept"
 
