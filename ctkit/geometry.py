@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ctkit.errors import CtkitError, suggest
+from ctkit.limits import MOST_PIXELS_A_SIDE, MOST_VALUES, MOST_VIEWS_OR_BINS, within
 
 
 def even_angles(views: int, arc_deg: float = 360, first_angle_deg: float = 0) -> NDArray:
     """Angles in radians, one step short of the arc's end."""
+    within("the number of views", views, MOST_VIEWS_OR_BINS)
     return np.deg2rad(first_angle_deg + arc_deg * np.arange(views) / views)
 
 
@@ -25,17 +27,18 @@ def same_length(a: float, b: float) -> bool:
 
 
 def checked_number(name: str, value: Any, *, positive: bool = True) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_real or not abs(value if isinstance(value, int) else float(value)) < 2**1023:
         raise CtkitError(f"{name} must be a number, not {value!r}.")
     if positive and float(value) <= 0:
         raise CtkitError(f"{name} must be above 0, not {value}.")
     return float(value) + 0.0
 
 
-def checked_count(name: str, value: Any) -> int:
+def checked_count(name: str, value: Any, most: int | None = None) -> int:
     if not checked_number(name, value).is_integer():
         raise CtkitError(f"{name} must be a whole number, not {value}.")
-    return int(value)
+    return int(value) if most is None else within(name, int(value), most)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,8 +66,8 @@ class Geometry:
                 raise CtkitError(f"{name} cannot be {value!r}. {suggest(str(value), known)}")
         clean: dict[str, Any] = {
             "angles": _checked_angles(self.angles),
-            "bins": checked_count("bins", self.bins),
-            "image_size": checked_count("image_size", self.image_size),
+            "bins": checked_count("bins", self.bins, MOST_VIEWS_OR_BINS),
+            "image_size": checked_count("image_size", self.image_size, MOST_PIXELS_A_SIDE),
             "bin_mm": checked_number("bin_mm", self.bin_mm),
             "pixel_mm": checked_number("pixel_mm", self.pixel_mm),
             "bin_offset": checked_number("bin_offset", self.bin_offset, positive=False),
@@ -81,6 +84,8 @@ class Geometry:
         self._check_layout()
 
     def _check_layout(self) -> None:
+        within("the number of views", self.views, MOST_VIEWS_OR_BINS)
+        within("views x bins", self.views * self.bins, MOST_VALUES)
         if abs(self.bin_offset) >= self.bins / 2:
             raise CtkitError(
                 f"bin_offset {self.bin_offset:g} moves the detector of {self.bins} bins off the "

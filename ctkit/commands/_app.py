@@ -1,5 +1,6 @@
 """Gathering the subcommands, and turning every failure into one message and an exit code."""
 
+import contextlib
 import gc
 import importlib
 import inspect
@@ -7,15 +8,15 @@ import io
 import logging
 import os
 import pkgutil
-import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from ctkit.commands._declare import GROUPS, Command, Section
+from ctkit.commands._stopping import Stopping
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.history import command_line
 from ctkit.report.tables import printable
@@ -109,10 +110,6 @@ class _Messages(logging.Handler):
         sys.stderr.write(f"{clear_bar}{self.prefix}: {level}{printable(record.getMessage())}\n")
 
 
-def _terminate(number: int, _frame: object) -> NoReturn:
-    raise SystemExit(128 + number)  # unwinding removes the partial output
-
-
 def _explain(error: Exception) -> str:
     if isinstance(error, CtkitError):
         return str(error)
@@ -130,15 +127,32 @@ def main() -> None:
     name = words[: 2 if words and words[0] in GROUPS else 1]
     log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *name]))], False
     log.setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, _terminate)
+    stopping = Stopping()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        build_app(*words[:1])(words, prog_name="ctkit")
-    except Exception as error:
-        if os.environ.get("CTKIT_DEBUG"):
+        try:
+            build_app(*words[:1])(words, prog_name="ctkit")
+        finally:
+            stopping.finish()
+    except BaseException as error:
+        if stopping.number is not None:
+            _drop_unwritten_output()
+            log.error(str(stopping))
+            sys.exit(128 + stopping.number)
+        if not isinstance(error, Exception) or os.environ.get("CTKIT_DEBUG"):
             raise
         log.error(_explain(error))
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_unwritten_output()
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         gc.freeze()  # or the interpreter would search every module for garbage on its way out
+
+
+def _drop_unwritten_output() -> None:
+    """Or the interpreter would try it again on its way out, and wait or complain."""
+    with contextlib.suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,7 +8,6 @@ import h5py
 
 from ctkit.errors import CtkitError
 from ctkit.files.cases import Images
-from ctkit.files.contained import check_self_contained
 from ctkit.files.container import File
 from ctkit.files.isolation import isolated
 from ctkit.files.shards import LINEAGE
@@ -29,7 +28,6 @@ _MOST_CHUNK_BYTES = 1 << 30
 def checked_images(file: File) -> Images:
     """A small file can claim any size. That of its images is checked later, against the scans."""
     with file.reading():
-        check_self_contained(file.h5, file.name)
         for name in ("image", *_READ_WHOLE):
             if not isinstance(found := file.h5.get(name), h5py.Dataset):
                 continue

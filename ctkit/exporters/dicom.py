@@ -2,10 +2,7 @@
 
 import contextlib
 import logging
-import os
 import re
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +18,7 @@ from pydicom.valuerep import format_number_as_ds
 from ctkit.errors import CtkitError, UsageError
 from ctkit.exporters.cargo import Cargo
 from ctkit.exporters.positions import slice_positions
+from ctkit.files.staging import whole_folder
 from ctkit.files.streams import Location, is_standard_stream, whole_output
 from ctkit.importers.dicom_frames import NOTES_CREATOR, NOTES_GROUP
 from ctkit.importers.notes import Notes
@@ -48,7 +46,7 @@ def write_dicom(output: Location, cargo: Cargo, water: float, source: Location) 
         with whole_output(output, [source]) as stream:
             next(slices).save_as(stream, enforce_file_format=True)
     else:
-        with _whole_folder(Path(str(output))) as folder:
+        with whole_folder(str(output), _check_replaceable) as folder:
             for number, dataset in enumerate(slices, 1):
                 dataset.save_as(folder / f"{number:06d}.dcm", enforce_file_format=True)
     if worst := max(errors):
@@ -161,28 +159,9 @@ def _short(text: str) -> str:
     return re.sub(r"[\\^=\x00-\x1f]", "_", text).encode()[:63].decode(errors="ignore")
 
 
-@contextlib.contextmanager
-def _whole_folder(path: Path) -> Iterator[Path]:
-    """It replaces only an empty folder or an earlier export."""
-    target = path.resolve()
-    if target.exists() and not (target.is_dir() and all(map(_is_exported, target.iterdir()))):
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and all(map(_is_exported, path.iterdir()))):
         raise CtkitError(f"{path} exists, and is no earlier export. Give -o a new folder.")
-    if target == Path.cwd():
-        raise CtkitError(f"{path} is the current folder. Give -o a new folder.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        work = Path(tempfile.mkdtemp(".partial", f".{target.name[:50]}.", target.parent))
-        try:
-            (work / "new").mkdir()
-            yield work / "new"
-            if target.exists():
-                target.rename(work / "old")
-            (work / "new").rename(target)
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise CtkitError(f"{path} could not be written: {cause}.") from None
 
 
 def _is_exported(path: Path) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import logging
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from ctkit.exporters.toml import write_toml
 from ctkit.files.blind import write_blind
 from ctkit.files.cases import Images, Scans
 from ctkit.files.container import File
+from ctkit.files.scratch import temporary_folder
 from ctkit.files.streams import (
     Location,
     check_output,
@@ -87,7 +87,7 @@ def export(
     with contextlib.ExitStack() as closing:
         path = source
         if blind:
-            path = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "blind.h5"
+            path = closing.enter_context(temporary_folder()) / "blind.h5"
             write_blind(source, path)
         file = _cases(closing.enter_context(File(path)))
         file.name, known = display_name(source), FORMATS[name]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import IO, Any, ClassVar, Self
@@ -10,13 +11,22 @@ import h5py
 import numpy as np
 
 from ctkit.errors import CtkitError, UsageError
+from ctkit.files.contained import check_self_contained
 from ctkit.files.history import Step
+from ctkit.files.rehearsal import rehearse_unsealed
+from ctkit.files.seal import BrokenSeal, Checked, seal
+from ctkit.files.sizes import excess, has_gaps
 from ctkit.files.streams import Location, display_name, open_input, sha256_of, whole_output
 
 FORMAT_VERSION = 1
 TEXT = h5py.string_dtype()
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_OTHER_FORMATS = (".csv", ".json", ".md", ".tex", ".txt", ".png", ".npy", ".dcm")
+_OTHER_FORMATS = (
+    *(".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".toml", ".yaml", ".yml", ".xml"),
+    *(".md", ".tex", ".txt", ".html", ".htm", ".pdf", ".svg", ".png", ".jpg", ".jpeg", ".py"),
+    *(".npy", ".npz", ".mat", ".tif", ".tiff", ".nii", ".dcm", ".gz", ".zip", ".pt", ".pth"),
+)
+_BROKEN = (OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError)
 _MADE_BY = {
     "images": "'ctkit phantom', 'ctkit import' or 'ctkit reconstruct'",
     "scans": "'ctkit project' or 'ctkit import'",
@@ -51,6 +61,8 @@ class File:
             self.h5: h5py.File = source.h5 if isinstance(source, File) else self._open_hdf5()
             with self.reading():
                 self.kind = self._checked_kind()
+                if not isinstance(source, File):
+                    check_self_contained(self.h5, self.name)
                 self._read_header()
         except BaseException:
             self.close()
@@ -60,12 +72,26 @@ class File:
         start = self._stream.read(len(_HDF5_SIGNATURE))
         if not start:
             raise CtkitError(f"{self.name} is empty. Did the command that makes it fail?")
+        checked = Checked.of(self._stream)
+        if checked is None and self._has_signature():
+            rehearse_unsealed(self._stream, self.location, self.name)
         try:
-            return h5py.File(self._stream, "r")
+            return h5py.File(checked or self._stream, "r")
+        except BrokenSeal as error:
+            raise self.damaged(str(error)) from None
         except (OSError, ValueError, OverflowError):
             if start == _HDF5_SIGNATURE:
                 raise CtkitError(f"{self.name} is cut short or damaged. Make it again.") from None
             raise self._foreign() from None
+
+    def _has_signature(self) -> bool:
+        """HDF5 may start after a block of the user's, at 512 bytes times a power of two."""
+        size = self._stream.seek(0, os.SEEK_END)
+        for place in (0, *(1 << power for power in range(9, size.bit_length()))):
+            self._stream.seek(place)
+            if self._stream.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+                return True
+        return False
 
     def _foreign(self) -> CtkitError:
         return CtkitError(f"{self.name} is not a ctkit file. Convert it with 'ctkit import'.")
@@ -73,7 +99,9 @@ class File:
     def _checked_kind(self) -> str:
         if self.attribute("format", None) != "ctkit":
             raise self._foreign()
-        if (version := self.attribute("format_version")) != FORMAT_VERSION:
+        if not isinstance(version := self.attribute("format_version"), int | float):
+            raise self.damaged(f"its format_version is {version!r}, which is no number")
+        if version != FORMAT_VERSION:
             raise CtkitError(
                 f"{self.name} has format version {version}, and this ctkit reads version "
                 f"{FORMAT_VERSION}. Upgrade ctkit."
@@ -100,20 +128,22 @@ class File:
         """Turn what h5py raises on a broken file into one message that names the file."""
         try:
             yield
-        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        except _BROKEN as error:
             raise self.damaged(str(error)) from error
 
     def attribute(self, name: str, default: Any = ...) -> Any:
-        if name in self.h5.attrs:
-            return plain(self.h5.attrs[name])
+        with self.reading():
+            if name in self.h5.attrs:
+                return plain(self.h5.attrs[name])
         if default is ...:
             raise self.damaged(f"it has no attribute '{name}'")
         return default
 
     def dataset(self, name: str, shape: Sequence[int | None] | None = None) -> h5py.Dataset:
         """A dataset that must exist. None in `shape` allows any length."""
-        found = self.h5.get(name)
-        if not isinstance(found, h5py.Dataset):
+        with self.reading():
+            found = self.h5.get(name)
+        if not isinstance(found, h5py.Dataset) or found.shape is None:
             raise self.damaged(f"it has no dataset /{name}")
         if shape is not None and (
             found.ndim != len(shape)
@@ -121,6 +151,15 @@ class File:
         ):
             wanted = ", ".join("any" if length is None else str(length) for length in shape)
             raise self.damaged(f"/{name} has the shape {found.shape} instead of ({wanted})")
+        with self.reading():
+            if limit := excess(found):
+                raise CtkitError(
+                    f"{self.name}: /{name} is too large, at {found.shape}, and the limit is "
+                    f"{limit}. Save smaller parts."
+                )
+            # A mask may well be written only for the cases in which it is not zero.
+            if not name.startswith("per_case/") and has_gaps(found):
+                raise self.damaged(f"all or part of /{name} was never written")
         return found
 
     def texts(self, name: str, length: int | None = None) -> list[str]:
@@ -130,7 +169,8 @@ class File:
     @cached_property
     def history(self) -> list[dict[str, Any]]:
         with self.reading():
-            return list(map(json.loads, self.texts("history"))) if "history" in self.h5 else []
+            texts = self.texts("history") if "history" in self.h5 else []
+            return [dict(json.loads(text)) for text in texts]
 
     @cached_property
     def sha256(self) -> str:
@@ -172,6 +212,7 @@ def create_file(output: Location, kind: str, step: Step) -> Iterator[h5py.File]:
                 h5.close()
             raise
         h5.close()
+        seal(stream)
 
 
 def write_texts(parent: h5py.Group, name: str, texts: Sequence[str]) -> None:

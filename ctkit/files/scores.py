@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import h5py
-
 from ctkit.files.container import File, create_file
 from ctkit.files.history import Step
 from ctkit.files.shards import ROWS, Shard, note_shard, write_shard
@@ -45,22 +43,8 @@ SETTINGS = ("metric_version", "baseline", "mask", "calibration", "window")
 """The attributes in which files must agree to share a board."""
 
 
-class NotHdf5Error(Exception):
-    """Carries what was found instead, since a pipe cannot be read a second time."""
-
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-
-
 class Scores(File):
     expected_kind = "scores"
-
-    def _open_hdf5(self) -> h5py.File:
-        start = self._stream.read(4)
-        self._stream.seek(0)
-        if start and start != b"\x89HDF":
-            raise NotHdf5Error(self._stream.read())
-        return super()._open_hdf5()
 
     def _read_header(self) -> None:
         note_shard(self)

@@ -1,11 +1,9 @@
 """Files and pipes as seekable streams, and output that appears whole or not at all."""
 
 import contextlib
-import glob
 import hashlib
 import os
 import shutil
-import socket
 import stat
 import sys
 import tempfile
@@ -14,12 +12,14 @@ from pathlib import Path
 from typing import IO
 
 from ctkit.errors import CtkitError, UsageError
+from ctkit.files.staging import blamed_on, staged_file
 
 Location = str | os.PathLike[str] | None
 """A path. None and "-" mean standard input or standard output."""
 Locations = Location | Sequence[Location]
 
 _BLOCK = 1 << 20
+_ELSEWHERE = " Free space there, or set TMPDIR to another folder."
 
 
 def is_standard_stream(location: Location) -> bool:
@@ -63,10 +63,17 @@ def open_input(location: Location) -> IO[bytes]:
 
 
 def _spooled(pipe: IO[bytes]) -> IO[bytes]:
-    copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
-    shutil.copyfileobj(pipe, copy, _BLOCK)
-    copy.seek(0)
+    with _blamed_on_tmpdir("the copy of a piped input"), contextlib.ExitStack() as on_failure:
+        copy = on_failure.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(pipe, copy, _BLOCK)
+        copy.seek(0)
+        on_failure.pop_all()
     return copy
+
+
+def _blamed_on_tmpdir(what: str) -> contextlib.AbstractContextManager[None]:
+    folder = Path(tempfile.gettempdir())
+    return blamed_on(f"{what}, in {folder},", folder, _ELSEWHERE)
 
 
 def sha256_of(stream: IO[bytes]) -> str:
@@ -82,11 +89,13 @@ def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
     if is_standard_stream(location):
         if sys.stdout.isatty():
             raise UsageError("the output is not text. Give -o FILE, or pipe it to another command.")
+        if same := [other for other in inputs if _is_same_file(None, other)]:
+            raise CtkitError(f"{display_name(same[0])} is also the output. Give -o a new file.")
         return
     path = Path(str(location))
     if path.is_dir():
         raise CtkitError(f"{path} is a folder. Give -o the name of a file.")
-    if path.is_file() and any(_is_same_file(path, other) for other in inputs):
+    if any(_is_same_file(path, other) for other in inputs):
         raise CtkitError(f"{path} is also an input, and inputs never change. Give -o another name.")
     if not _is_device_or_pipe(path):
         folder = next(parent for parent in path.resolve().parents if parent.exists())
@@ -94,10 +103,13 @@ def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
             raise CtkitError(f"{path} cannot be written: {folder} is not a writable folder.")
 
 
-def _is_same_file(path: Path, other: Location) -> bool:
+def _is_same_file(output: Location, other: Location) -> bool:
     with contextlib.suppress(OSError, ValueError):
-        status = os.fstat(0) if is_standard_stream(other) else Path(str(other)).stat()
-        return os.path.samestat(path.stat(), status)
+        first, second = (
+            os.fstat(descriptor) if is_standard_stream(at) else Path(str(at)).stat()
+            for at, descriptor in ((output, 1), (other, 0))
+        )
+        return stat.S_ISREG(first.st_mode) and os.path.samestat(first, second)
     return False
 
 
@@ -109,45 +121,21 @@ def _is_device_or_pipe(path: Path) -> bool:
 def whole_output(location: Location, inputs: Iterable[Location] = ()) -> Iterator[IO[bytes]]:
     """A seekable stream whose content reaches `location` only if the block succeeds."""
     check_output(location, inputs)
-    if is_standard_stream(location) or _is_device_or_pipe(Path(str(location))):
-        with tempfile.TemporaryFile() as stream:
-            yield stream
-            stream.seek(0)
-            if is_standard_stream(location):
-                shutil.copyfileobj(stream, sys.stdout.buffer, _BLOCK)
-                sys.stdout.buffer.flush()
-            else:
-                with Path(str(location)).open("wb") as device:
-                    shutil.copyfileobj(stream, device, _BLOCK)
-        return
-
-    path = Path(str(location)).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{path.name[:50]}.{socket.gethostname()[:40]}."
-    _remove_abandoned(path.parent, prefix)
-    partial = path.with_name(f"{prefix}{os.getpid()}.{os.urandom(4).hex()}.partial")
-    try:
-        with partial.open("x+b") as stream:
+    if not is_standard_stream(location) and not _is_device_or_pipe(Path(str(location))):
+        with staged_file(str(location)) as path, path.open("x+b") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.filename not in (None, str(partial)) or error.errno is None:
-            raise
-        raise CtkitError(f"{location} could not be written: {os.strerror(error.errno)}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _remove_abandoned(folder: Path, prefix: str) -> None:
-    """Delete what killed runs on this host left of the same output."""
-    if os.name != "posix":  # elsewhere, signal 0 is not a harmless question
         return
-    for partial in folder.glob(f"{glob.escape(prefix)}*.partial"):
-        try:
-            os.kill(int(partial.name.split(".")[-3]), 0)
-        except ProcessLookupError:
-            partial.unlink(missing_ok=True)
-        except (PermissionError, ValueError, OverflowError):
-            continue
+    name = display_name(location, "standard output")
+    with _blamed_on_tmpdir(f"the copy of {name}"), tempfile.TemporaryFile() as stream:
+        yield stream
+        stream.seek(0)
+        with blamed_on(name), contextlib.ExitStack() as stack:
+            target: IO[bytes] = (
+                sys.stdout.buffer
+                if is_standard_stream(location)
+                else stack.enter_context(Path(str(location)).open("wb"))
+            )
+            shutil.copyfileobj(stream, target, _BLOCK)
+            target.flush()

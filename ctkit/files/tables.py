@@ -9,11 +9,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError
 from ctkit.files.container import File, create_file, plain, write_texts
 from ctkit.files.history import Step
 from ctkit.files.streams import Location
-from ctkit.limits import MOST_ROWS
 
 Row = dict[str, Any]
 Columns = Mapping[str, Any]
@@ -98,11 +96,7 @@ def fill_table(
 def read_columns(file: File, columns: Columns) -> dict[str, NDArray]:
     """Text as objects, `bool` as itself, and other numbers as floats, with NaN for None."""
     with file.reading():
-        if (length := len(file.dataset(next(iter(columns)), [None]))) > MOST_ROWS:
-            raise CtkitError(
-                f"{file.name} has {length:,} rows, and the limit is {MOST_ROWS:,}. Score fewer "
-                "entries in one file."
-            )
+        length = len(file.dataset(next(iter(columns)), [None]))
         return {name: _column(file, name, of_type, length) for name, of_type in columns.items()}
 
 

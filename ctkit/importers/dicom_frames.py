@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from scipy import ndimage
 
-from ctkit.importers.damage import parsing
+from ctkit.files.damage import parsing
+from ctkit.files.isolation import isolated
 from ctkit.importers.dicom_pixels import check_deflated, read_dataset, stored_pixels
-from ctkit.importers.isolation import isolated
 from ctkit.importers.limits import check_stack_size
 from ctkit.importers.notes import Notes, read_notes
 from ctkit.importers.source import Source

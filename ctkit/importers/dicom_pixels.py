@@ -10,7 +10,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_file_meta_info
 from pydicom.pixels import pixel_array
 
-from ctkit.importers.isolation import isolated
+from ctkit.files.isolation import isolated
 
 # pydicom's GDCM plug-in reads neither 12-bit JPEG nor high-throughput JPEG 2000.
 _OTHER_DECODERS = {uid.JPEGExtended12Bit: "jpeg8_decode"} | dict.fromkeys(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ctkit.files.damage import parsing
 from ctkit.importers.containers import matlab
-from ctkit.importers.damage import parsing
 from ctkit.importers.scan_geometry import stated_geometry
 from ctkit.importers.source import Case, Reading, Source
 from ctkit.presets import preset

@@ -10,8 +10,8 @@ import numpy as np
 
 from ctkit.errors import CtkitError, some
 from ctkit.files.cases import Window
+from ctkit.files.damage import damaged, parsing
 from ctkit.geometry import Geometry, same_length
-from ctkit.importers.damage import damaged, parsing
 
 _VERSION = 1
 

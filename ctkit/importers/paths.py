@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from ctkit.errors import CtkitError
+from ctkit.files.scratch import temporary_folder
 from ctkit.files.streams import is_standard_stream, open_input
 
 
@@ -26,7 +26,7 @@ def as_file(path: Path, argument: str, closing: contextlib.ExitStack) -> Path:
     """Readers open a file more than once, which a pipe does not allow: it is copied."""
     if path.is_file() and not is_standard_stream(argument):
         return path
-    copy = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "stdin"
+    copy = closing.enter_context(temporary_folder()) / "stdin"
     with open_input(argument) as pipe, copy.open("wb") as stream:
         shutil.copyfileobj(pipe, stream)
     return copy

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some, suggest
+from ctkit.files.damage import damaged
 from ctkit.geometry import same_length
 from ctkit.importers import dicom
 from ctkit.importers.axes import Axes, named_axes, usual_axes
 from ctkit.importers.containers.opening import head_of, open_container
 from ctkit.importers.containers.stored import Container, StoredArray
-from ctkit.importers.damage import damaged
 from ctkit.importers.limits import check_expansion, check_stack_size
 from ctkit.importers.notes import Notes, read_notes
 from ctkit.importers.paths import as_file, files_below, split_path

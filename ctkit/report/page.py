@@ -10,6 +10,7 @@ from ctkit.evaluate.boards import Board, make_board, separate_boards
 from ctkit.evaluate.contest import Exclusion, make_contest
 from ctkit.evaluate.notes import Note, counted, tell
 from ctkit.evaluate.score_files import Part, read_parts
+from ctkit.files.staging import together
 from ctkit.files.streams import (
     Location,
     Locations,
@@ -52,7 +53,7 @@ def write_report(
     if recon and not scans:
         raise UsageError("pictures need the truth as well. Add --scans, or leave out --recon.")
 
-    with contextlib.ExitStack() as stack, styled():
+    with together(), contextlib.ExitStack() as stack, styled():
         exclusion = Exclusion(exclude)
         parts = read_parts(scores, None, stack)
         boards = _boards(parts, compare, exclusion, seed)

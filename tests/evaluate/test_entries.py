@@ -17,9 +17,9 @@ from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.scoring import score
 from ctkit.evaluate.summary import summary
 from ctkit.exporters.exporting import export
+from ctkit.files import isolation
 from ctkit.files.failure import write_failure
 from ctkit.files.scores import Scores
-from ctkit.importers import isolation
 
 
 def of(rows, solver, name):

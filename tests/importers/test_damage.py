@@ -28,8 +28,8 @@ from support import SHARED, save_images
 
 from ctkit.errors import CtkitError
 from ctkit.exporters.exporting import export
+from ctkit.files import isolation
 from ctkit.files.container import File
-from ctkit.importers import isolation
 from ctkit.importers.importing import import_data
 
 ROUNDS = int(os.environ.get("CTKIT_DAMAGE_ROUNDS", 1))

@@ -13,7 +13,8 @@ import tifffile
 from outside_files import IDS, LAST, LPS, STACK, WRITERS, hdf5, mat, mat73, nifti, npy, npz
 
 from ctkit.errors import CtkitError
-from ctkit.importers import isolation, stacks
+from ctkit.files import isolation
+from ctkit.importers import stacks
 from ctkit.importers.stacks import open_stack
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ctkit.files.contained import check_self_contained
 from ctkit.files.container import plain
+from ctkit.files.isolation import isolated
 from ctkit.importers.containers.stored import LABELS, Container, StoredArray, along
-from ctkit.importers.isolation import isolated
 from ctkit.importers.limits import MOST_CASES, MOST_LABEL_BYTES
 
 NAME = "HDF5"

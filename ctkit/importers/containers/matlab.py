@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from ctkit.files.isolation import isolated
 from ctkit.importers.containers.packed import Opener, packed_array
 from ctkit.importers.containers.stored import LABELS, Container
-from ctkit.importers.isolation import isolated
 
 NAME = "MATLAB"
 

@@ -10,11 +10,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
+from ctkit.files.damage import parsing
 from ctkit.files.streams import open_input
 from ctkit.importers.containers import hdf5, matlab, nifti, numpy_files, tiff
 from ctkit.importers.containers.packed import GZIP
 from ctkit.importers.containers.stored import Container
-from ctkit.importers.damage import parsing
 
 CONTAINERS = [numpy_files, matlab, hdf5, tiff, nifti]
 NAMES = ", ".join(known.NAME for known in CONTAINERS)

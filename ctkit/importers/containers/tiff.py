@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
+from ctkit.files.isolation import isolated
 from ctkit.importers.containers.packed import file_opener, packed_array
 from ctkit.importers.containers.stored import Container, StoredArray, along
-from ctkit.importers.isolation import isolated
 from ctkit.importers.limits import check_stack_size
 from ctkit.importers.units import MM_IN
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ctkit.errors import CtkitError
 from ctkit.files.cases import CLINICAL_WINDOW
+from ctkit.files.damage import parsing
 from ctkit.geometry import Geometry
 from ctkit.importers.bare import stack_cases
 from ctkit.importers.containers import hdf5
-from ctkit.importers.damage import parsing
 from ctkit.importers.pool import stack_of
 from ctkit.importers.source import Case, Reading, Source
 from ctkit.importers.truth import attach_truth

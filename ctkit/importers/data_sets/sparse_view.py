@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ctkit.errors import CtkitError
+from ctkit.files.damage import damaged
 from ctkit.importers.bare import image_cases, sinogram_cases
 from ctkit.importers.containers import numpy_files
 from ctkit.importers.containers.packed import GZIP
-from ctkit.importers.damage import damaged
 from ctkit.importers.pool import stack_of
 from ctkit.importers.source import Case, Reading, Source
 from ctkit.importers.stacks import open_stack

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ctkit.errors import CtkitError
-from ctkit.importers.damage import damaged, parsing
+from ctkit.files.damage import damaged, parsing
 
 MOST_SECONDS = 60.0
 MOST_BYTES = 2 << 30
@@ -28,6 +28,12 @@ T = TypeVar("T")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _lock = threading.Lock()
 _children: dict[int, subprocess.Popen] = {}  # by parent, since a fork must not share the pipes
+_serving = threading.Event()
+
+
+def is_isolated() -> bool:
+    """Whether this process is the child."""
+    return _serving.is_set()
 
 
 def isolated(name: str, function: Callable[..., T], *arguments: Any) -> T:
@@ -73,6 +79,7 @@ def _stop() -> None:
 
 
 def serve() -> None:
+    _serving.set()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # decoders print
     with contextlib.suppress(ImportError, ValueError, OSError):  # not every system has limits
