@@ -19,6 +19,7 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/python" tools/generate.py --check
 
 docs: install
