@@ -1,8 +1,10 @@
-"""One declaration a command: help and man pages are both made from it."""
+"""One declaration a command: help, man pages and completion are made from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+
+from ctkit.commands._complete import offer_values
 
 
 class Section(Enum):
@@ -33,4 +35,9 @@ def command(
     name: str, section: Section, examples: dict[str, str]
 ) -> Callable[[Callable[..., None]], Command]:
     """Declare a subcommand. `examples` maps what an example does to its command line."""
-    return lambda run: Command(name, section, examples, run)
+
+    def declare(run: Callable[..., None]) -> Command:
+        offer_values(name, run)
+        return Command(name, section, examples, run)
+
+    return declare

@@ -8,7 +8,7 @@ from inspect import Parameter, signature
 from typer.models import ArgumentInfo, OptionInfo
 
 from ctkit.commands._app import DESCRIPTION, SUMMARY, declared_commands, paragraphs
-from ctkit.commands._declare import Command, Section
+from ctkit.commands._declare import GROUPS, Command, Section
 from ctkit.solving import catalogue
 from ctkit.version import __version__
 
@@ -16,6 +16,12 @@ _EXIT_STATUS = {
     "0": "Done. A solver that outruns its budget is a result, with the status dnf.",
     "1": "Bad input or a failure, with one message. An existing output is left as it was.",
     "2": "Wrong usage.",
+}
+_ROOT_OPTIONS = {
+    "-h, --help": "Print the commands or, after a command, its flags.",
+    "--version": "Print the version.",
+    "--install-completion": "Make the current shell complete commands, flags and names.",
+    "--show-completion": "Print the script that does so, and change nothing.",
 }
 
 
@@ -25,12 +31,15 @@ def pages(solvers: list[catalogue.Entry]) -> dict[str, str]:
     bodies = {"ctkit": (SUMMARY, _overview(commands))}
     for declared in commands:
         body = _command(declared, solvers if declared.name == "solvers" else [])
-        bodies[_page_name(declared)] = paragraphs(declared)[0], body
+        bodies[_page_name(declared.name)] = paragraphs(declared)[0], body
+    for group, summary in GROUPS.items():
+        members = [declared for declared in commands if declared.name.startswith(f"{group} ")]
+        bodies[_page_name(group)] = summary, _group(group, members)
     return {f"{name}.1": _page(name, *page) for name, page in bodies.items()}
 
 
-def _page_name(declared: Command) -> str:
-    return "-".join(["ctkit", *declared.name.split()])
+def _page_name(command: str) -> str:
+    return "-".join(["ctkit", *command.split()])
 
 
 def _roff(text: str) -> str:
@@ -55,6 +64,22 @@ def _examples(examples: dict[str, str]) -> Iterator[str]:
         yield from (".PP", _roff(f"{purpose}:"), ".RS", ".nf", _roff(line), ".fi", ".RE")
 
 
+def _listed(commands: Iterable[Command]) -> Iterator[str]:
+    yield from _items((f"{_page_name(item.name)}(1)", paragraphs(item)[0]) for item in commands)
+
+
+def _see_also(*commands: str) -> Iterator[str]:
+    yield ".SH SEE ALSO"
+    yield ", ".join(rf"\fB{_roff(_page_name(name))}\fR(1)" for name in dict.fromkeys(commands))
+
+
+def _group(group: str, members: list[Command]) -> Iterator[str]:
+    yield from (".SH SYNOPSIS", rf"\fBctkit {group}\fR COMMAND [OPTIONS]", ".SH COMMANDS")
+    yield from _listed(members)
+    yield from _examples(dict(next(iter(member.examples.items())) for member in members))
+    yield from _see_also("")
+
+
 def _overview(commands: list[Command]) -> Iterator[str]:
     yield from (
         ".SH SYNOPSIS",
@@ -65,8 +90,8 @@ def _overview(commands: list[Command]) -> Iterator[str]:
     yield ".SH COMMANDS"
     for section in Section:
         yield f".SS {section.value}"
-        members = [declared for declared in commands if declared.section is section]
-        yield from _items((f"{_page_name(item)}(1)", paragraphs(item)[0]) for item in members)
+        yield from _listed(declared for declared in commands if declared.section is section)
+    yield from (".SH OPTIONS", *_items(_ROOT_OPTIONS.items()))
     yield from _examples(
         {
             "From phantoms to a board": (
@@ -85,6 +110,7 @@ def _overview(commands: list[Command]) -> Iterator[str]:
             ("TMPDIR", "Where piped files wait; it needs room for them."),
         ]
     )
+    yield from _see_also(*GROUPS)
 
 
 def _command(declared: Command, solvers: list[catalogue.Entry]) -> Iterator[str]:
@@ -96,6 +122,8 @@ def _command(declared: Command, solvers: list[catalogue.Entry]) -> Iterator[str]
         kind, info = typing.get_args(hints[name])
         required = parameter.default is Parameter.empty
         term = str(info.metavar) if isinstance(info, ArgumentInfo) else _flag(name, kind, info)
+        if parameter.default is True and "/" not in term:
+            term += f" (the default), --no-{term.removeprefix('--')}"
         has_default = not required and parameter.default is not None and kind is not bool
         text = info.help + (f" Default: {parameter.default}." if has_default else "")
         (arguments if isinstance(info, ArgumentInfo) else options).append((term, text))
@@ -106,10 +134,13 @@ def _command(declared: Command, solvers: list[catalogue.Entry]) -> Iterator[str]
     yield ".SH DESCRIPTION"
     for paragraph in paragraphs(declared):
         yield from (".PP", _roff(paragraph))
-    yield from (".SH ARGUMENTS", *_items(arguments), ".SH OPTIONS", *_items(options))
+    for heading, items in (("ARGUMENTS", arguments), ("OPTIONS", options)):
+        if items:
+            yield from (f".SH {heading}", *_items(items))
     yield from _solvers(solvers)
     yield from _examples(declared.examples)
-    yield from (".SH EXIT STATUS", *_items(_EXIT_STATUS.items()), ".SH SEE ALSO", r"\fBctkit\fR(1)")
+    yield from (".SH EXIT STATUS", *_items(_EXIT_STATUS.items()))
+    yield from _see_also("", declared.name.rpartition(" ")[0])
 
 
 def _flag(name: str, kind: type, info: OptionInfo) -> str:
