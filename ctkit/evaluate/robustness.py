@@ -105,7 +105,7 @@ def _mean(sample: Sample, values: NDArray) -> Row:
 
 
 def _summary(sample: Sample) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for solver, result in sample.results.items():
         hr, raw = result.by_case["hr"], result.by_case["hr_raw"]
         # Streaks throw single cases of a faint lesion far off, which a mean would follow.
@@ -131,7 +131,8 @@ def _groups(
     sample: Sample, summary: list[Row], fitted: dict[str, NDArray]
 ) -> tuple[list[Row], list[Row]]:
     """Means over the solvers that share a place on an axis, and the sensitivity of those means."""
-    rows, scores = [], {}
+    rows: list[Row] = []
+    scores = {}
     for axis in AXES:
         members: dict[str, list[Row]] = {}
         for row in summary:

@@ -7,7 +7,7 @@ from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.notes import tell
 from ctkit.evaluate.robustness import TABLES, analyse
 from ctkit.files.streams import Location, Locations, as_list, check_output
-from ctkit.report.tables import Row
+from ctkit.files.tables import Row
 
 log = logging.getLogger(__name__)
 

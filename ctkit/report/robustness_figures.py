@@ -12,8 +12,8 @@ from matplotlib.ticker import NullLocator
 
 from ctkit.evaluate.robustness import is_clear, level_text, step_of
 from ctkit.evaluate.robustness_factors import Factor
+from ctkit.files.tables import Row
 from ctkit.report import style
-from ctkit.report.tables import Row
 
 _ROW = 0.21  # inches
 _LINES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))

@@ -6,10 +6,10 @@ from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.notes import counted
 from ctkit.evaluate.robustness import Robustness, level_text, step_of
 from ctkit.evaluate.robustness_sample import Sample
+from ctkit.files.tables import Row
 from ctkit.report import robustness_figures as figures
 from ctkit.report import style
 from ctkit.report.blocks import Block, Chart, Column, Details, Facts, Note, Section, Table, Text
-from ctkit.report.tables import Row
 
 _INTERVAL = [Column("ci_low", "95 % from", ".3f"), Column("ci_high", "to", ".3f")]
 _HEADROOM = [
