@@ -109,17 +109,18 @@ def _draw_curves(
     if factor.logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
-    shown = list(range(len(places))) if factor.kinds else _apart(factor, 8 if bands else 3)
+    shown = list(range(len(places))) if factor.kinds else _apart(factor, 5 if bands else 1.55)
     axes.set_xticks(places[shown], [style.label(level_text(factor.levels[i]), 0.7) for i in shown])
     axes.set_xlabel(style.label(factor.name))
     axes.margins(x=0.1)
     axes.grid(axis="y")
 
 
-def _apart(factor: Factor, most: int) -> list[int]:
-    """The levels that are far enough from one another for a label each."""
+def _apart(factor: Factor, inches: float) -> list[int]:
+    """The levels that are far enough from one another for a label each, if all span `inches`."""
     scaled, shown = factor.scaled(np.array(factor.levels)), [0]
+    room = 0.05 + max(style.text_width(level_text(level)) for level in factor.levels)
     for index, place in enumerate(scaled[1:], 1):
-        if place - scaled[shown[-1]] >= np.ptp(scaled) / (most + 0.5):
+        if place - scaled[shown[-1]] >= np.ptp(scaled) * room / inches:
             shown.append(index)
     return shown
