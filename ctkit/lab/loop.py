@@ -172,6 +172,7 @@ def _ask(proposer: Proposer, turn: Turn) -> tuple[Record, bytes]:
             )
             found = candidate(turn.workspace, proposal)
         except (Unusable, Refused) as error:
+            log.info(f"{turn.workspace.name}: {proposer.name}'s answer is unusable: {error}")
             turn.faults.append(str(error))
             continue
         source = None if proposal.source is None else proposal.source.hex()
