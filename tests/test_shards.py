@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import h5py
@@ -17,6 +18,9 @@ from ctkit.calibration.calibrating import calibrate
 from ctkit.errors import UsageError
 from ctkit.files.merging import merge
 from ctkit.files.shards import Shard
+from ctkit.helical.rebinning import rebin
+from ctkit.helical.simulator.scanners import SCANNERS
+from ctkit.helical.simulator.simulation import simulate_helical
 from ctkit.simulate.lesions import insert_lesions
 from ctkit.solving.budget import OutOfTime
 
@@ -236,4 +240,14 @@ def test_imports_merge_to_one_run(count, options):
     make = partial(ctkit.import_data, "scans.npy" if options else "truth.npy", **options)
     make("one.h5")
     merge(sharded(make, count), "merged.h5")
+    assert_same("merged.h5", "one.h5")
+
+
+def test_rebinned_slices_merge_to_one_run(tmp_path):
+    scanner = replace(SCANNERS["siemens"], views=96 * 8, rows=128, row_mm=0.55)
+    simulate_helical(tmp_path / "exam", scanner=scanner, coarse=8, length_mm=11, noise=False)
+    make = partial(rebin, "exam/Full dose projections", truth="exam/Full dose images")
+    make("one.h5")
+    assert len(content("one.h5")["case_id"]) > 2
+    merge(sharded(make, 2), "merged.h5")
     assert_same("merged.h5", "one.h5")

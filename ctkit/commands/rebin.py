@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._options import Output, Window
+from ctkit.commands._options import Output, Shard, Window
 
 
 @command(
@@ -67,6 +67,7 @@ def rebin(
         bool, Option("--photons/--no-photons", help="Keep photon counts, as large as the scans.")
     ] = True,
     window: Window = None,
+    shard: Shard = None,
 ) -> None:
     """Turn a helical DICOM-CT-PD series into fan-beam scans, one for each slice.
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
-from ctkit.files.container import File, check_hdf5_name, create_file, plain
+from ctkit.files.container import File, check_hdf5_name, create_file, plain, write_texts
 from ctkit.files.history import OutsideInput, Step
 from ctkit.files.shards import ATTRIBUTES, ROWS, read_shard
 from ctkit.files.streams import (
@@ -160,7 +160,7 @@ def _attributes(parts: Sequence[_Part]) -> dict[str, Any]:
 def _in_turn(parts: Sequence[_Part]) -> Iterator[File]:
     with progress("merge", len(parts), "shard") as bar:
         for part in parts:
-            with part.opened() as file, file.reading():
+            with part.opened() as file:
                 yield file
             bar.update()
 
@@ -185,7 +185,7 @@ def _merge_cases(parts: Sequence[_Part], output: Location, step: Step) -> None:
             for batch in _batches(file):
                 out.append(batch)
             if "trained_on" in file.h5 and "trained_on" not in out.h5:
-                file.h5.copy("trained_on", out.h5)
+                write_texts(out.h5, "trained_on", file.texts("trained_on"))
     steps = {plain(part.attributes.get("steps")) for part in parts}
     if attributes.get("status") == "dnf":
         log.warning("some shards did not finish in their budget: the status is dnf.")
@@ -201,7 +201,8 @@ def _merge_rows(parts: Sequence[_Part], output: Location, step: Step) -> None:
         rows = len(file.dataset(ROWS, [None]))
         for name, values in columns.items():
             dataset: h5py.Dataset = file.dataset(name, [rows])
-            values.append(dataset[()])
+            with file.reading():
+                values.append(dataset[()])
             types[name] = dataset.dtype
     places = np.concatenate(columns.pop(ROWS))
     order = np.argsort(places)

@@ -13,6 +13,7 @@ from ctkit.files.cases import CLINICAL_WINDOW, ScanBatch, Window, checked_window
 from ctkit.files.container import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.per_case import INCIDENT_PHOTONS
+from ctkit.files.shards import cut, shardable
 from ctkit.files.streams import Location, check_output
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count, checked_number
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 _THINNEST_MM = 0.1
 
 
+@shardable("scans")
 def rebin(
     projections: str | os.PathLike[str],
     output: Location,
@@ -54,6 +56,7 @@ def rebin(
     water: float | None = None,
     photons: bool = True,
     window: Window | None = None,
+    shard: str | None = None,
 ) -> None:
     """Write one fan-beam scan for each slice of the helix in the folder `projections`.
 
@@ -125,17 +128,17 @@ def rebin(
 
     group, case_ids = _names(series, layout, patient)
     probes = {int((k + 0.5) * len(case_ids) / PROBES) for k in range(PROBES)}
-    probed = {}
-    with write_scans(output, step, geometry=slicer.geometry, window=window) as out:
-        with progress("slices", len(case_ids), "slice") as bar:
-            for index, case in enumerate(case_ids):
+    probed, (part, places) = {}, cut(shard, len(case_ids))
+    with write_scans(output, step, geometry=slicer.geometry, window=window, shard=part) as out:
+        with progress("slices", len(places), "slice") as bar:
+            for index in places:
                 sinogram, incident = slicer.at(layout.scanner_z[index])
                 per_case = {"position_mm": np.array([layout.positions_mm[index]])}
                 if incident is not None:
                     per_case[INCIDENT_PHOTONS] = incident[None]
                 out.append(
                     ScanBatch(
-                        case_id=[case],
+                        case_id=[case_ids[index]],
                         group_id=[group],
                         sinogram=sinogram[None],
                         truth=truth_of(index)[None] if images else None,
@@ -147,6 +150,8 @@ def rebin(
                 bar.update()
         slicer.warn_of_truncation()
         if images:
+            # Every shard checks the slices that one run would, and so gives the same verdict.
+            probed |= {index: slicer.at(layout.scanner_z[index])[0] for index in probes - {*places}}
             step.settings["match"] = check_match(
                 probed, truth_of, layout, slicer.geometry, shift_mm, strict
             )
@@ -154,7 +159,7 @@ def rebin(
         whole.sha256 = series.sha256
         sources = [whole, *dict.fromkeys(frame.source for frame in layout.frames)]
         record_by_hash(step, sources, [source.argument for source in sources], output)
-    log.info(f"{len(case_ids)} slices of {layout.slice_mm:g} mm, group {group}: {slicer.geometry}.")
+    log.info(f"{len(places)} slices of {layout.slice_mm:g} mm, group {group}: {slicer.geometry}.")
 
 
 def _names(series: Series, layout: Layout, patient: str | None) -> tuple[str, list[str]]:
