@@ -12,10 +12,10 @@ from typing import Any
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.notes import Note
+from ctkit.files.text import decoded
 
 MOST_BYTES = 2 << 30
 EXPECTED = "Give a scores file, or a CSV table with the columns solver, case (or patient) and hr."
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 _MOST_TITLE_LINES = 100
 # Other words for a column, which count only where the table lacks ctkit's own.
 _ALIASES = {
@@ -48,17 +48,13 @@ class Sheet:
 def read_sheet(content: bytes, name: str) -> Sheet:
     if content.startswith(b"PK\x03\x04"):
         return _read_workbook(content, name)
-    from charset_normalizer import from_bytes
-
-    # Left to choose freely, it takes short UTF-8 tables for Big5 or Johab.
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100, enable_fallback=False)
-    reading = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if reading is None or "\0" in (text := str(reading)):
+    if (reading := decoded(content)) is None:
         raise CtkitError(f"{name} is neither HDF5, .xlsx nor text. {EXPECTED} Save it as UTF-8.")
+    text, encoding = reading
     tried = [_from_header(_lines(text, mark, name), name, strict=mark == " ") for mark in ",;\t| "]
     if not (sheet := max(filter(None, tried), key=lambda each: _fit(each.header), default=None)):
         raise _headless(name)
-    if reading.encoding == "cp1252":
+    if encoding == "cp1252":
         sheet.notes.append(Note(f"{name} is not Unicode, and is read as Windows-1252."))
     return sheet
 

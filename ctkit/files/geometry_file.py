@@ -1,6 +1,8 @@
 """What `--geometry` takes: the name of a preset, or a TOML file."""
 
+import contextlib
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -68,10 +70,21 @@ def _from_table(table: dict[str, Any], image_size: int | None, pixel_mm: float |
     for key in ("bins", "bin_mm", "image_size", "pixel_mm"):
         if values.get(key) is None:
             raise CtkitError(f"{key} is missing. Add a line '{key} = ...'.")
-    for key in values.keys() & {"beam", "detector"}:
-        values[key] = str(values[key]).strip().lower()
+    values = {key: _as_meant(value) for key, value in values.items()}
     angle_keys = {key: values.pop(key) for key in values.keys() & {*_EVEN_ANGLE_KEYS, "angles_deg"}}
     return Geometry(angles=_angles(angle_keys), **values)
+
+
+def _as_meant(value: Any) -> Any:
+    """A number in quotes is a number, and a word may be in any case."""
+    if isinstance(value, list):
+        return list(map(_as_meant, value))
+    if not isinstance(value, str):
+        return value
+    word = unicodedata.normalize("NFKC", value).strip().lower()
+    with contextlib.suppress(ValueError):
+        return float(word)
+    return word
 
 
 def _angles(values: dict[str, Any]) -> np.ndarray:

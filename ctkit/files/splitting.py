@@ -11,6 +11,7 @@ from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.history import Step
+from ctkit.files.staging import together
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.writers import write_scans
 from ctkit.seeds import derive_seed
@@ -88,7 +89,7 @@ def split(
     sizes = {"train": train, "val": val, "test": test}
     sizes = {part: [size] if isinstance(size, str) else size for part, size in sizes.items()}
     paths = {part: Path(output) / f"{part}.h5" for part in sizes}
-    with Scans(scans) as source, contextlib.ExitStack() as outputs:
+    with Scans(scans) as source, together(), contextlib.ExitStack() as outputs:
         groups = sorted(set(source.group_ids), key=lambda group: derive_seed(seed, "split", group))
         try:
             part_of = _assign(sizes, groups)

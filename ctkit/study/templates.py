@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from ctkit.errors import CtkitError, suggest
+from ctkit.files.staging import together
 from ctkit.files.streams import whole_output
 from ctkit.shipped import shipped
 
@@ -24,7 +25,8 @@ def init_study(name: str, folder: str | os.PathLike[str]) -> None:
     for path, content in copies.items():
         if path.exists() and (not path.is_file() or path.read_bytes() != content):
             raise CtkitError(f"{path} exists, and would be lost. Choose a new folder.")
-    for path, content in copies.items():
-        with whole_output(path) as stream:
-            stream.write(content)
+    with together():
+        for path, content in copies.items():
+            with whole_output(path) as stream:
+                stream.write(content)
     log.info(f"the top of {Path(folder) / 'Makefile'} says how to run it.")
