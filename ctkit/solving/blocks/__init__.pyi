@@ -23,6 +23,7 @@ from ctkit.solving.blocks.norm import group_norm as group_norm
 from ctkit.solving.blocks.patches import random_patches as random_patches
 from ctkit.solving.blocks.primal_dual import TiedPrimalDual as TiedPrimalDual
 from ctkit.solving.blocks.radial_basis import RadialBasis as RadialBasis
+from ctkit.solving.blocks.soap import Soap as Soap
 from ctkit.solving.blocks.time_unet import TimeUNet as TimeUNet
 from ctkit.solving.blocks.tv import divergence as divergence
 from ctkit.solving.blocks.tv import gradient as gradient
