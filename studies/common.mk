@@ -17,7 +17,7 @@ SEED ?= 0
 DEVICE ?= auto
 CTKIT ?= ctkit
 THREADS ?= $(if $(filter paper,$(SCALE)),4,1)
-SOLVERS ?= $(if $(filter smoke,$(SCALE)),fbp sirt tv-iterative manduca-bilateral dd-supervised,all)
+SOLVERS ?= $(if $(filter smoke,$(SCALE)),fbp sirt cgls tv-iterative dd-supervised,all)
 
 MAKEFLAGS += --no-builtin-rules
 .SECONDEXPANSION:

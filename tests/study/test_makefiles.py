@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import ctkit
+from ctkit.study.jobs import failures
 
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
@@ -51,12 +52,32 @@ def test_smoke_ends_in_three_boards_of_five_and_a_report(tmp_path, name):
         assert len(rows) == 5
         assert rows["tv-iterative"]["hr"] > 0
         assert "invalid" not in {row["status"] for row in rows.values()}
-    assert "manduca-bilateral" in (tmp_path / "smoke/report.html").read_text("utf-8")
+    assert "dd-supervised" in (tmp_path / "smoke/report.html").read_text("utf-8")
     for each, noisy_training in (("noisy", False), ("retrained", True)):
         history = ctkit.info(tmp_path / f"smoke/recon/{each}/dd-supervised.h5")["history"]
         (training,) = [step for step in history if step.startswith("ctkit train")]
         assert ("noisy-train" in training) == noisy_training
         assert "test" not in training
+
+
+def test_the_factors_smoke_judges_five_solvers(tmp_path):
+    ctkit.init_study("factors", tmp_path)
+    make(tmp_path)
+    assert failures(tmp_path) == []
+    rows = board(tmp_path, "18-360")
+    assert len(rows) == 5
+    assert rows["tv-iterative"]["hr"] > 0
+    assert "beam_hardening" in (tmp_path / "smoke/report.html").read_text("utf-8")
+
+
+def test_the_mayo_study_pools_each_patients_file_into_one_board(tmp_path):
+    ctkit.init_study("mayo", tmp_path)
+    patients = "TRAIN_PATIENTS=L145", "VAL_PATIENTS=L277", "TEST_PATIENTS=L014 L075"
+    make(tmp_path, *patients, "SOLVERS=fbp tv-iterative")
+    assert failures(tmp_path) == []
+    assert [row["n"] for row in ctkit.rank(tmp_path / "smoke/scores.h5")] == [2, 2]
+    pixels = [ctkit.info(tmp_path / f"smoke/data/{p}.h5")["pixel_mm"] for p in ("L014", "L075")]
+    assert pixels == pytest.approx([360 / 64, 340 / 64])
 
 
 def test_a_study_outlives_a_kill_and_a_broken_solver_and_remakes_only_what_changed(tmp_path):
