@@ -29,6 +29,10 @@ if hasattr(os, "register_at_fork"):
 def share(work: Callable[[Job], object], jobs: Iterable[Job], threads: int) -> None:
     """Do every job, each on whichever thread is free, the caller's included."""
     jobs = list(jobs)
+    if threads <= 1 or len(jobs) <= 1:
+        for job in jobs:
+            work(job)
+        return
     queue = iter(jobs)
 
     def drain() -> None:

@@ -7,7 +7,6 @@ from functools import cache
 from ctkit.errors import CtkitError, suggest
 from ctkit.geometry import Geometry
 from ctkit.projector.backend import Backend
-from ctkit.projector.cpu.backend import CpuBackend
 from ctkit.projector.devices import is_out_of_memory
 
 log = logging.getLogger(__name__)
@@ -34,6 +33,8 @@ def make_backend(name: str, geometry: Geometry, device: str, threads: int) -> Ba
         from ctkit.projector.pyronn import PyronnBackend
 
         return PyronnBackend(geometry, device)
+    from ctkit.projector.cpu.backend import CpuBackend  # numba is slow to load
+
     return CpuBackend(geometry, threads)
 
 

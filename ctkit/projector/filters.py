@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,18 @@ from ctkit.geometry import Geometry
 from ctkit.projector.coverage import ray_weights
 from ctkit.threads import share
 
-try:
-    import scipy.fft as fft
-except ImportError:
-    import numpy.fft as fft
-
 _WIDEST_FAN = math.radians(75)
 _VALUES_AT_ONCE = 30_000  # larger temporaries would be fresh pages from the system, each time
 _SAMPLES_AT_ONCE = 2**26  # bounds the spectra's memory on a card
+
+
+@cache
+def _fft() -> Any:
+    """On first use: SciPy is slow to load, and a projection does without it."""
+    try:
+        return import_module("scipy.fft")
+    except ImportError:
+        return np.fft
 
 
 def _ram_lak(lag: NDArray) -> NDArray:
@@ -83,7 +89,7 @@ class RampFilter:
             taps /= np.sinc(angle / np.pi) ** 2
         kernel = np.zeros(self.length)
         kernel[shift] = taps
-        self.response: NDArray = fft.rfft(kernel)
+        self.response: NDArray = _fft().rfft(kernel)
         self.weights: NDArray = ray_weights(geometry) * np.cos(geometry.fan_angles())
         self._cast: dict[Any, tuple[Any, Any]] = {}
 
@@ -101,7 +107,7 @@ class RampFilter:
             self._cast[batch.dtype] = self.weights.astype(batch.dtype), response
         weights, response = self._cast[batch.dtype]
         bins = weights.shape[1] if transposed else self.bins
-        result = np.empty((*batch.shape[:2], bins), batch.dtype)
+        result, fft = np.empty((*batch.shape[:2], bins), batch.dtype), _fft()
 
         def work(job: tuple[int, slice]) -> None:
             result[job] = self._convolve(fft, batch[job], weights[job[1]], response, transposed)

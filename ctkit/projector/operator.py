@@ -125,5 +125,5 @@ def _as_real(array: Array) -> Array:
         if not array.is_complex():
             return array if array.dtype == sys.modules["torch"].float64 else array.float()
     elif (array := np.asarray(array)).dtype.kind != "c":
-        return array.astype("f8" if array.dtype.name == "float64" else "f4", copy=False)
+        return array.astype("f8" if array.dtype.type is np.float64 else "f4", copy=False)
     raise CtkitError("the projector takes real numbers. Project each part on its own.")

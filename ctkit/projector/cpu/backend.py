@@ -31,6 +31,7 @@ class CpuBackend:
     def __init__(self, geometry: Geometry, threads: int) -> None:
         self.geometry, self.threads = geometry, threads
         self._tables: dict[Folding, rays.RayTable] = {}
+        self._plans: dict[int, tuple[Folding, int]] = {}
 
     def apply(self, operation: Operation, batch: NDArray) -> NDArray:
         geometry = self.geometry
@@ -57,7 +58,9 @@ class CpuBackend:
         return min(plans, key=lambda p: (p[0].traced.views * _STEP_COST[p[1]], p[0].copies))
 
     def _apply_to_lanes(self, operation: Operation, given: NDArray, wanted: NDArray) -> None:
-        folding, lanes = self._plan(len(given))
+        if len(given) not in self._plans:
+            self._plans[len(given)] = self._plan(len(given))
+        folding, lanes = self._plans[len(given)]
         (views, bins), size = folding.traced.sinogram_shape, self.geometry.image_size
         threads = max(1, min(self.threads, views * bins * size // _STEPS_FOR_A_THREAD))
         border = 0 if operation.follows_rays else 1
@@ -147,7 +150,10 @@ def _deal(tops: NDArray, threads: int) -> list[NDArray]:
 
 
 def _by_rows(work: Callable[[int, int], object], rows: int, threads: int) -> None:
-    share(lambda span: work(*span), spans(rows, threads), threads)
+    if threads == 1:  # on a small image, cutting up the work would cost as much as doing it
+        work(0, rows)
+    else:
+        share(lambda span: work(*span), spans(rows, threads), threads)
 
 
 def _clear(packed: NDArray, threads: int) -> None:

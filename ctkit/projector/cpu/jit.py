@@ -9,9 +9,34 @@ from typing import Any
 import numba
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_NEWEST_TRIED = (0, 68)  # `_load_directly` uses numba's private parts, so later ones go without
 
 
 def kernel(function: Callable[..., Any]) -> Any:
+    """A function on numbers and arrays, compiled on first use and kept on disk."""
+    compiled = _cached(function)
+    if numba.version_info.short <= _NEWEST_TRIED and hasattr(compiled, "_cache"):
+        _load_directly(compiled._cache)
+    return compiled
+
+
+def _load_directly(cache: Any) -> None:
+    """Before reading its cache, numba loads its whole compiler: a quarter of a short command.
+
+    Finished code needs only the memory manager. On a miss, compiling loads the rest by itself.
+    """
+    from numba.core.runtime import rtsys
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    if hasattr(cache, "_load_overload"):  # there is none where nothing can be cached
+        cache.load_overload = load_overload
+
+
+def _cached(function: Callable[..., Any]) -> Any:
     """numba caches beside the source, or else in the user's cache folder.
 
     Where both are read-only, as in many containers, a private temporary folder serves.
