@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -78,9 +79,23 @@ def enforced(deadline: Deadline) -> Iterator[None]:
 
 def warm_up(A: Projector) -> None:
     """Load or compile the kernels before the clock starts: that is not the solver's time."""
+    if A.device == "cpu" and "torch" in sys.modules:
+        _warm_up_blocks()
     if A.backend == "cpu":
         A = A.for_geometry(A.geometry.replace(angles=[0.1], image_size=2))
     for cases in (1, 8, 16):
         sinogram = A(np.ones((cases, *A.geometry.image_shape), np.float32))
         A.T(sinogram)
         A.fbp(sinogram)
+
+
+def _warm_up_blocks() -> None:
+    """All that have CPU kernels, as the lab loads its solver later. None draws random numbers."""
+    import torch
+
+    from ctkit.solving.blocks.bilateral import BilateralFilter
+    from ctkit.solving.blocks.radial_basis import RadialBasis
+
+    with torch.enable_grad():
+        for block in (BilateralFilter(), RadialBasis(2)):
+            block(torch.ones(1, 2, 4, 4)).sum().backward()

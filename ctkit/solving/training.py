@@ -167,7 +167,5 @@ def _resume_or_restart(checkpoint: Checkpoint, trainer: Trainer, resume: bool) -
         checkpoint.restore(trainer)
         record = trainer.record
         log.info(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
-    elif resume:
-        log.info(f"there is no {checkpoint.path}; starting from the beginning.")
     elif checkpoint.path.exists():
         log.warning(f"starting again, although --resume could go on from {checkpoint.path}.")

@@ -1,0 +1,80 @@
+"""What a short job must not spend its time on, or say."""
+
+import logging
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+from ctkit.cores import reserved_cores
+from ctkit.presets import preset
+from ctkit.projector import Projector
+from ctkit.projector.cpu import jit
+from ctkit.projector.requested import requested_projector
+from ctkit.solving.budget import warm_up
+
+PROJECT = """
+import sys
+import numpy as np
+from ctkit.presets import preset
+from ctkit.projector import Projector
+
+assert "numba" not in sys.modules
+sinogram = Projector(preset("breast", 32))(np.eye(32, dtype="f4"))
+assert not {"numba.np.arraymath", "scipy.fft"} & sys.modules.keys()
+sys.stdout.buffer.write(sinogram.tobytes())
+
+import numba
+
+assert numba.njit(lambda values: np.sort(values)[0])(np.array([2, 1])) == 1
+"""
+
+
+@pytest.mark.skipif(numba.version_info.short > jit._NEWEST_TRIED, reason="numba loads its own way")
+def test_a_projection_loads_no_compiler_and_leaves_it_working():
+    expected = Projector(preset("breast", 32))(np.eye(32, dtype="f4"))  # which fills the cache
+    done = subprocess.run([sys.executable, "-c", PROJECT], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout == expected.tobytes()
+
+
+def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeypatch):
+    import torch
+
+    from ctkit.solving.blocks import bilateral, bilateral_cpu, radial_basis
+
+    calls = set()
+
+    def watch(module, name, kernel):
+        def watched(*arguments):
+            calls.add((name, *map(numba.typeof, arguments)))
+            kernel(*arguments)
+
+        monkeypatch.setattr(module, name, watched)
+
+    for module in (bilateral_cpu, radial_basis):
+        for name, value in vars(module).items():
+            if hasattr(value, "py_func") and value.stats.cache_path:
+                watch(module, name, value)
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        warm_up(Projector(preset("breast", 32)))
+    assert torch.equal(state, torch.get_rng_state())
+    warmed, calls = calls, set()
+    for block in (bilateral.BilateralFilter(7), radial_basis.RadialBasis(3)):
+        block(torch.rand(2, 3, 20, 24, requires_grad=True)).square().sum().backward()
+    assert len(calls) == 4
+    assert calls == warmed
+
+
+def test_auto_names_the_cpu_except_in_a_job_of_a_study(caplog, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # no waiting for a real job's core
+    caplog.set_level(logging.INFO, "ctkit")
+    with reserved_cores(1):
+        requested_projector(preset("breast", 32), "auto", "auto", 1)
+    assert not caplog.messages
+    requested_projector(preset("breast", 32), "auto", "auto", 1)
+    assert caplog.messages == ["device cpu, projector back end cpu."]
