@@ -116,7 +116,9 @@ def test_an_interrupted_command_leaves_nothing(tmp_path, number):
 
 def test_a_closed_pipe_is_no_traceback():
     line = f"{shlex.join(CTKIT)} phantom breast | head -c 1"
-    assert subprocess.run(line, shell=True, capture_output=True).stderr == b""
+    assert subprocess.run(line, shell=True, capture_output=True, text=True).stderr == (
+        "ctkit phantom: error: standard output could not be written: its reader closed the pipe.\n"
+    )
 
 
 def test_help_imports_nothing_heavy():

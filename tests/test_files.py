@@ -1,5 +1,4 @@
 import hashlib
-import os
 import socket
 import subprocess
 import sys
@@ -143,18 +142,19 @@ def test_a_failure_keeps_the_old_output(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-def test_the_next_run_removes_what_a_dead_one_left_but_not_a_live_one(tmp_path):
-    with subprocess.Popen([sys.executable, "-c", ""]) as dead:
-        dead.wait()
-    left = [
-        tmp_path / f".out.{socket.gethostname()[:40]}.{pid}.0.partial"
-        for pid in (dead.pid, os.getpid())
-    ]
-    for path in left:
-        path.touch()
-    with whole_output(tmp_path / "out"):
-        pass
-    assert [path.exists() for path in left] == [False, True]
+def test_the_next_run_removes_what_a_dead_one_left_but_not_a_live_one(tmp_path, monkeypatch):
+    die = "import os, sys; from ctkit.files.streams import whole_output as w\n"
+    die += "with w(sys.argv[1]): os._exit(0)"
+    subprocess.run([sys.executable, "-c", die, tmp_path / "out"], check=True)
+    (dead,) = tmp_path.iterdir()
+    monkeypatch.setattr(socket, "gethostname", lambda: "another-node")
+    with whole_output(tmp_path / "other") as live:
+        assert dead.exists()  # its lock may not be seen from here
+        with whole_output(tmp_path / "out"), whole_output(tmp_path / "other"):
+            assert not dead.exists()
+        live.write(b"last")
+    found = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert found == {"out": b"", "other": b"last"}
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):

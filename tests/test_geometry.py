@@ -56,6 +56,22 @@ def test_a_file_gives_the_same_as_its_preset(tmp_path, text):
     assert from_text(tmp_path, text) == preset("breast")
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        TOML.replace("\n", "\r\n").encode("utf-16"),
+        f"# 200 µm, Müller\n{TOML}".encode("cp1252"),
+        TOML.replace("\n", "\r").encode(),
+        f"```toml\n{TOML}detector = “Flat”\n```".replace("= ", "=\xa0").encode(),
+        TOML.replace("= 500", '= "500"').replace("bin_mm", '"Bin mm"').encode(),
+    ],
+    ids=["PowerShell", "Windows-1252", "old Mac", "pasted", "quoted"],
+)
+def test_a_file_however_it_was_saved(tmp_path, content):
+    (tmp_path / "scan.toml").write_bytes(content)
+    assert load_geometry(tmp_path / "scan.toml") == preset("breast")
+
+
 def test_optional_keys(tmp_path):
     extra = 'detector = "Arc"\nbin_offset = 1.25\nfirst_angle_deg = 90\narc_deg = -256\n'
     geometry = from_text(tmp_path, TOML + extra)
@@ -76,7 +92,8 @@ def test_a_file_is_never_scaled_but_may_leave_the_grid_out(tmp_path):
     ("old", "new", "message"),
     [
         ("bin_mm", "bins_mm", "Did you mean 'bin_mm'"),
-        ("0.3515625", "0,3515625", "decimal point"),
+        ("0.3515625", "0,3515625", "'pixel_mm = 0,3515625'.*decimal point"),
+        ("= 1000", '= "1,000"', "must be a number, not '1,000'"),
         ("bins = 1024", "bins = 10.5", "whole number"),
         ("bins = 1024", "bins = true", "must be a number"),
         ("bins = 1024", "", "bins is missing"),

@@ -120,6 +120,24 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (set CTKIT_DEBUG=1 for the traceback)"
 
 
+def _run(words: list[str]) -> None:
+    try:
+        build_app(*words[:1])(words, prog_name="ctkit")
+    except SystemExit as end:
+        if not end.code:
+            _flush()
+        raise
+
+
+def _flush() -> None:
+    """Printed text may be cut short by its reader, as `head` does, which needs no message."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        _drop_unwritten_output()
+        sys.exit(1)
+
+
 def main() -> None:
     words = sys.argv[1:]
     command_line.set(words)
@@ -132,7 +150,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
-            build_app(*words[:1])(words, prog_name="ctkit")
+            _run(words)
         finally:
             stopping.finish()
     except BaseException as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ctkit.evaluate.notes import Note
 from ctkit.evaluate.score_csv import read_score_sheet
 from ctkit.evaluate.score_table import DEFAULTS, RUN_LABELS, Table, completed, texts
 from ctkit.evaluate.sheets import MOST_BYTES, read_sheet
+from ctkit.evaluate.standings import STATUSES
 from ctkit.files.container import File
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.scores import HASH_COLUMNS, OPTIONAL_COLUMNS, SCORE_COLUMNS, Scores
@@ -71,6 +73,10 @@ def read_parts(
     return [part for location in files for part in _read(location, stack, metric)]
 
 
+def inputs_of(parts: Sequence[Part]) -> list[Input]:
+    return list({id(part.source): part.source for part in parts}.values())
+
+
 def _read(location: Location, stack: contextlib.ExitStack, metric: str) -> list[Part]:
     stem = "stdin" if is_standard_stream(location) else Path(str(location)).stem
     try:
@@ -80,7 +86,7 @@ def _read(location: Location, stack: contextlib.ExitStack, metric: str) -> list[
     else:
         if file.kind == "board":
             return _stored_boards(Part(file, stem), file)
-        scores = Scores(file)
+        scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that
         return [Part(scores, stem, _table(scores), [], scores.settings, scores.data_range)]
     source = OutsideInput(location, name, hashlib.sha256(content).hexdigest())
     sheet = read_sheet(content, name)
@@ -102,6 +108,8 @@ def _stored_boards(part: Part, file: File) -> list[Part]:
     }
     boards: dict[str, list[Row]] = {}
     for row in read_table(file, {"solver": str, "hr": float | None, "status": str} | later):
+        if row["status"] not in STATUSES or (row["status"] == "ranked" and row["hr"] is None):
+            raise file.damaged(f"the status or the hr of {row['solver']} cannot be read")
         name = row.pop("board", "")
         boards.setdefault(name, []).append(board_row(row))
     if not boards:

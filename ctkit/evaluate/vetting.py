@@ -11,7 +11,8 @@ from ctkit.files.cases import Images
 from ctkit.files.container import File
 from ctkit.files.isolation import isolated
 from ctkit.files.shards import LINEAGE
-from ctkit.importers.limits import MOST_CASES, MOST_LABEL_BYTES
+from ctkit.importers.limits import MOST_LABEL_BYTES
+from ctkit.limits import MOST_CASES
 
 PER_CASE = ("measurement_hash", "status", "seconds")
 _READ_WHOLE = [

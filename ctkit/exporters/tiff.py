@@ -20,7 +20,8 @@ def write_tiff(stream: IO[bytes], cargo: Cargo) -> None:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         tifffile.imwrite(
             tifffile.FileHandle(stream, "wb", name="stack.tif"),
-            iter(array),
+            # As bytes: NumPy would write arrays itself, and not say why that fails.
+            (case.astype("<f4", copy=False).tobytes() for case in array),
             shape=array.shape,
             dtype="<f4",
             imagej=True,

@@ -98,11 +98,13 @@ class CaseFile(File):
             raise self.damaged(str(error)) from None
         self._per_case: dict[str, h5py.Dataset] = {}
         if "per_case" in self.h5:
-            self.h5["per_case"].visititems(self._add_per_case)
+            if not isinstance(group := self.h5["per_case"], h5py.Group):
+                raise self.damaged("/per_case is not a group")
+            group.visititems(self._add_per_case)
 
     def _add_per_case(self, name: str, item: h5py.HLObject) -> None:
         if isinstance(item, h5py.Dataset):
-            if item.shape[:1] != (len(self),):
+            if self.dataset(f"per_case/{name}").shape[:1] != (len(self),):
                 raise self.damaged(f"/per_case/{name} does not have one entry for each case")
             self._per_case[name] = item
 
@@ -171,7 +173,7 @@ class Images(CaseFile):
         super()._read_header()
         self._image = self._numbers("image", (None, None))
         self.size: int = self._image.shape[1]
-        if self._image.shape[2] != self.size:
+        if self._image.shape[2] != self.size or not self.size:
             raise self.damaged(f"its images of {self._image.shape[1:]} are not square")
         self.pixel_mm = float(self.attribute("pixel_mm"))
         if not 0 < self.pixel_mm < math.inf:
@@ -225,8 +227,9 @@ class Scans(CaseFile):
 
 
 def read_geometry(file: File, group: str) -> Geometry:
-    angles = file.dataset(f"{group}/angles", [None])[()]
-    stored = file.h5[group].attrs
+    with file.reading():
+        angles = file.dataset(f"{group}/angles", [None])[()]
+        stored = dict(file.h5[group].attrs)
     keys = Geometry.__dataclass_fields__.keys() - {"angles"}
     try:
         return Geometry(angles=angles, **{key: plain(stored[key]) for key in keys & set(stored)})

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -139,6 +140,16 @@ class File:
             raise self.damaged(f"it has no attribute '{name}'")
         return default
 
+    def attribute_of(self, of_type: type, name: str, default: Any = ...) -> Any:
+        """An attribute that must be one text or one finite number."""
+        value = self.attribute(name, default)
+        is_number = isinstance(value, int | float) and math.isfinite(value)
+        if not (
+            isinstance(value, str) if of_type is str else is_number and of_type(value) == value
+        ):
+            raise self.damaged(f"its {name} is {value!r:.40}")
+        return of_type(value)
+
     def dataset(self, name: str, shape: Sequence[int | None] | None = None) -> h5py.Dataset:
         """A dataset that must exist. None in `shape` allows any length."""
         with self.reading():
@@ -164,7 +175,16 @@ class File:
 
     def texts(self, name: str, length: int | None = None) -> list[str]:
         with self.reading():
-            return [str(plain(item)) for item in self.dataset(name, [length])[()]]
+            return [str(plain(item)) for item in self.text_dataset(name, length)[()]]
+
+    def text_dataset(self, name: str, length: int | None) -> h5py.Dataset:
+        """Whole numbers pass as names. NaN would make one patient of all cases."""
+        dataset = self.dataset(name, [length])
+        if h5py.check_string_dtype(dataset.dtype) is None and dataset.dtype.kind not in "iu":
+            values = dataset[()]
+            if values.dtype.kind != "f" or not np.array_equal(values, values.round()):
+                raise self.damaged(f"/{name} holds no text")
+        return dataset
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:

@@ -77,15 +77,17 @@ class ModelFile(File):
         with self.reading():
             others = [f"other_geometries/{key}" for key in self.h5.get("other_geometries", ())]
             model = Model(
-                **{name: self.attribute(name) for name in _ATTRIBUTES},
+                **{
+                    name: self.attribute_of(Model.__annotations__[name], name)
+                    for name in _ATTRIBUTES
+                },
                 parameters=dict(json.loads(self.attribute("parameters"))),
                 geometries=[read_geometry(self, group) for group in ["geometry", *others]],
                 trained_on=self.texts("trained_on"),
                 curve=read_arrays(self, "curve"),
                 weights=read_arrays(self, "weights"),
-                processes=self.attribute("processes", 1),
+                processes=self.attribute_of(int, "processes", 1),
             )
-            numbers: list[Any] = [model.attenuation, *model.weights.values()]
-            if not all(np.isfinite(values).all() for values in numbers):
+            if not all(np.isfinite(values).all() for values in model.weights.values()):
                 raise self.damaged("its weights hold NaN or infinity")
         return model

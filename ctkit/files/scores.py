@@ -46,10 +46,14 @@ SETTINGS = ("metric_version", "baseline", "mask", "calibration", "window")
 class Scores(File):
     expected_kind = "scores"
 
+    def __init__(self, source: Location | File, *, may_be_shard: bool = False) -> None:
+        self._may_be_shard = may_be_shard
+        super().__init__(source)
+
     def _read_header(self) -> None:
-        note_shard(self)
+        note_shard(self, expected=self._may_be_shard)
         self.settings = {name: self.attribute(name) for name in SETTINGS}
-        self.data_range = float(self.attribute("data_range"))
+        self.data_range = self.attribute_of(float, "data_range")
 
     def rows(self) -> list[Row]:
         stored = {name: kind for name, kind in OPTIONAL_COLUMNS.items() if name in self.h5}
@@ -60,7 +64,8 @@ class Scores(File):
 
     def per_case(self) -> dict[str, dict[str, float]]:
         """The numbers that the scans held for each case, such as `i0`: by name, then by case."""
-        names = [n for n in self.attribute("columns") if n.startswith(_CASE_PREFIX)]
+        with self.reading():
+            names = [n for n in map(str, self.attribute("columns")) if n.startswith(_CASE_PREFIX)]
         rows = read_table(self, {"case": str, **dict.fromkeys(names, float | None)})
         return {
             name.removeprefix(_CASE_PREFIX): {

@@ -108,7 +108,7 @@ def read_table(file: File, columns: Columns) -> list[Row]:
 
 
 def _column(file: File, name: str, of_type: Any, length: int) -> NDArray:
-    dataset = file.dataset(name, [length])
+    dataset = file.text_dataset(name, length) if of_type is str else file.dataset(name, [length])
     if of_type is str:
         texts = np.empty(length, dtype=object)
         for start in range(0, length, _BLOCK_ROWS):

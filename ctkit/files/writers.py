@@ -15,6 +15,7 @@ from ctkit.files.history import Step
 from ctkit.files.shards import Shard, require_whole, write_shard
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
+from ctkit.limits import MOST_CASES, within
 
 _SMALL_CHUNK_BYTES = 4096
 
@@ -39,6 +40,7 @@ class _CaseWriter:
         if self._datasets and (odd := columns.keys() ^ self._datasets.keys()):
             raise CtkitError(f"only some cases have {', '.join(sorted(odd))}. Use separate files.")
         start = len(self)
+        within("the number of cases", start + len(batch), MOST_CASES)
         for case in batch.case_id:
             if case in self._case_ids:
                 raise CtkitError(f"the case {case} would be written twice. Give each input once.")

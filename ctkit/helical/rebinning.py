@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError, UsageError
+from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.cases import CLINICAL_WINDOW, ScanBatch, Window, checked_window
 from ctkit.files.container import check_hdf5_name
 from ctkit.files.history import Step
-from ctkit.files.per_case import INCIDENT_PHOTONS
 from ctkit.files.shards import cut, shardable
 from ctkit.files.streams import Location, check_output
 from ctkit.files.writers import write_scans
-from ctkit.geometry import checked_count, checked_number
 from ctkit.helical.helix import fit_helix
 from ctkit.helical.layout import Layout, choose_layout
 from ctkit.helical.match import PROBES, check_match
@@ -24,8 +22,9 @@ from ctkit.helical.orientation import POSITIONS
 from ctkit.helical.series import Series
 from ctkit.helical.slicer import Slicer
 from ctkit.helical.vendor_images import read_vendor_images
-from ctkit.importers.dicom import _pseudonym
+from ctkit.importers.flags import checked_grid, checked_water
 from ctkit.importers.grid import resample
+from ctkit.importers.pseudonyms import patient_group, pseudonym
 from ctkit.importers.record import record_by_hash
 from ctkit.importers.source import Source
 from ctkit.importers.units import WATER_PER_MM, to_per_mm
@@ -34,6 +33,7 @@ from ctkit.progress import progress
 log = logging.getLogger(__name__)
 
 _THINNEST_MM = 0.1
+_DETECTORS = ("flat", "arc")
 
 
 @shardable("scans")
@@ -63,22 +63,9 @@ def rebin(
     With `truth`, a folder of the scanner's images, the slices and the grid are theirs. A poor
     match with them is a warning, or with `strict` an error.
     """
-    for flag, length in (("--slice-mm", slice_mm), ("--step-mm", step_mm)):
-        if length is not None and not _THINNEST_MM <= length < math.inf:
-            raise UsageError(f"{flag} must be at least {_THINNEST_MM} mm, not {length:g}.")
-    if truth is not None and step_mm is not None:
-        raise UsageError("with --truth the slices lie where the images do. Leave out --step-mm.")
-    if detector not in ("flat", "arc"):
-        raise UsageError(f"--detector is flat or arc, not '{detector}'.")
-    if position is not None and position.upper() not in POSITIONS:
-        raise UsageError(f"--position cannot be '{position}'. Choose from: {', '.join(POSITIONS)}.")
-    if patient is not None and not (patient.strip() and patient.isprintable()):
-        raise UsageError("--patient needs a name, such as L014.")
-    for length in shift_mm:
-        checked_number("--shift-mm", length, positive=False)
-    size = None if size is None else checked_count("--size", size)
-    pixel_mm = None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
-    water = None if water is None else checked_number("--water", water)
+    _check_flags(truth, strict, slice_mm, step_mm, detector, patient, position, shift_mm)
+    size, pixel_mm = checked_grid(size, pixel_mm)
+    water = None if water is None else checked_water(water)
     window = checked_window(window or CLINICAL_WINDOW)
     check_hdf5_name(output)
     check_output(output)
@@ -132,10 +119,9 @@ def rebin(
     with write_scans(output, step, geometry=slicer.geometry, window=window, shard=part) as out:
         with progress("slices", len(places), "slice") as bar:
             for index in places:
-                sinogram, incident = slicer.at(layout.scanner_z[index])
+                sinogram, noise = slicer.at(layout.scanner_z[index])
                 per_case = {"position_mm": np.array([layout.positions_mm[index]])}
-                if incident is not None:
-                    per_case[INCIDENT_PHOTONS] = incident[None]
+                per_case |= {name: values[None] for name, values in noise.items()}
                 out.append(
                     ScanBatch(
                         case_id=[case_ids[index]],
@@ -162,16 +148,38 @@ def rebin(
     log.info(f"{len(places)} slices of {layout.slice_mm:g} mm, group {group}: {slicer.geometry}.")
 
 
+def _check_flags(
+    truth: object,
+    strict: bool,
+    slice_mm: float | None,
+    step_mm: float | None,
+    detector: str,
+    patient: str | None,
+    position: str | None,
+    shift_mm: tuple[float, float, float],
+) -> None:
+    for flag, length in (("--slice-mm", slice_mm), ("--step-mm", step_mm)):
+        if length is not None and not _THINNEST_MM <= length < math.inf:
+            raise UsageError(f"{flag} must be at least {_THINNEST_MM} mm, not {length:g}.")
+    if truth is not None and step_mm is not None:
+        raise UsageError("with --truth the slices lie where the images do. Leave out --step-mm.")
+    if strict and truth is None:
+        raise UsageError("--strict needs --truth.")
+    if detector not in _DETECTORS:
+        raise UsageError(f"--detector cannot be '{detector}'. {suggest(detector, _DETECTORS)}")
+    if position is not None and position.upper() not in POSITIONS:
+        raise UsageError(f"--position cannot be '{position}'. {suggest(position, POSITIONS)}")
+    if patient is not None and not (patient.strip() and patient.isprintable()):
+        raise UsageError("--patient needs a name, such as L014.")
+    if len(shift_mm) != 3 or not np.isfinite(shift_mm).all():
+        raise UsageError("--shift-mm needs three numbers, such as 0 2.5 0.")
+
+
 def _names(series: Series, layout: Layout, patient: str | None) -> tuple[str, list[str]]:
     """The group, which by default is the pseudonym that `import` gives too, and the case ids."""
-    known_by = ("patient", series.patient_id)
-    if not series.patient_id:
-        known_by = (
-            "study",
-            series.study_uid or series.series_uid or series.views["z"].tobytes().hex(),
-        )
-        if patient is None:
-            log.warning(f"{series.name} has no PatientID. Give --patient, to keep a split sound.")
-    group = patient or "p" + _pseudonym(12, *known_by)
-    scan = _pseudonym(6, "rebinned", series.series_uid, layout.slice_mm)
+    if not (patient or series.patient_id):
+        log.warning(f"{series.name} has no PatientID. Give --patient, to keep a split sound.")
+    study = series.study_uid or series.series_uid or series.views["z"].tobytes().hex()
+    group = patient or patient_group(series.patient_id, study)
+    scan = pseudonym(6, "rebinned", series.series_uid, layout.slice_mm)
     return group, [f"{group}-{scan}-z{round(z, 2) + 0:+.2f}" for z in layout.positions_mm]

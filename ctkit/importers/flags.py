@@ -1,9 +1,10 @@
 """Checking the flags of an import, by themselves and against what the files turn out to hold."""
 
+import contextlib
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.geometry_file import GeometrySource
@@ -12,6 +13,7 @@ from ctkit.files.streams import Locations, as_list
 from ctkit.geometry import checked_count, checked_number
 from ctkit.importers.source import Case
 from ctkit.importers.units import UNITS, WATER_PER_MM
+from ctkit.limits import MOST_PIXELS_A_SIDE
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +31,32 @@ def path_words(paths: Locations) -> list[str]:
 def checked_flags(
     size: int | None, pixel_mm: float | None, units: str | None, water: float
 ) -> tuple[int | None, float | None, str | None, float]:
-    try:
-        size = None if size is None else checked_count("--size", size)
-        pixel_mm = None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
-        water = checked_number("--water", water)
-    except CtkitError as error:
-        raise UsageError(str(error)) from None
     if units is not None and (units := units.lower()) not in UNITS:
         raise UsageError(f"--units cannot be '{units}'. {suggest(units, UNITS)}")
+    return *checked_grid(size, pixel_mm), units, checked_water(water)
+
+
+def checked_grid(size: int | None, pixel_mm: float | None) -> tuple[int | None, float | None]:
+    with as_usage():
+        size = None if size is None else checked_count("--size", size, MOST_PIXELS_A_SIDE)
+        return size, None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
+
+
+def checked_water(water: float) -> float:
+    with as_usage():
+        water = checked_number("--water", water)
     if not 0.005 < water < 0.1:
         log.warning("--water is in 1/mm, and %g is far from the usual %g.", water, WATER_PER_MM)
-    return size, pixel_mm, units, water
+    return water
+
+
+@contextlib.contextmanager
+def as_usage() -> Iterator[None]:
+    """A number that fails its check here came from a flag, not from a file."""
+    try:
+        yield
+    except CtkitError as error:
+        raise UsageError(str(error)) from None
 
 
 def check_flags_fit(first: Case, geometry: GeometrySource | None, truth: Sequence[str]) -> None:
@@ -74,9 +91,7 @@ def check_flags_served(
 
 
 def row_range(text: str) -> range:
-    if not (
-        found := re.fullmatch(r"(\d{1,9})(?::(\d{1,9})(?::([1-9]\d{0,8}))?)?", str(text).strip())
-    ):
+    if not (found := _ROWS.fullmatch(str(text).strip())):
         raise UsageError(f"--rows cannot be '{text}'. Give a row from 0, or START:STOP[:STEP].")
     start = int(found[1])
     if not (rows := range(start, int(found[2] or start + 1), int(found[3] or 1))):

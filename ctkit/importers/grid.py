@@ -12,10 +12,10 @@ from scipy import sparse
 from ctkit.errors import CtkitError
 from ctkit.geometry import same_length
 from ctkit.importers.source import Case
+from ctkit.limits import MOST_PIXELS_A_SIDE
 
 log = logging.getLogger(__name__)
 
-_MOST_PIXELS = 16384
 _NOTABLE_LOSS = 1e-3
 
 
@@ -25,7 +25,7 @@ def keeping_field(field_mm: float, size: int | None, pixel_mm: float | None) -> 
         assert size is not None
         return size, field_mm / size
     size = size or math.ceil(field_mm / pixel_mm * (1 - 1e-5))
-    if size > _MOST_PIXELS:
+    if size > MOST_PIXELS_A_SIDE:
         raise CtkitError(
             f"pixels of {pixel_mm:g} mm give images of {size} x {size}. Check that --pixel-mm is "
             "in mm, or give a smaller --size."

@@ -1,8 +1,8 @@
 """The sizes beyond which an outside file is refused, before anything is allocated."""
 
 from ctkit.errors import CtkitError
+from ctkit.limits import MOST_CASES
 
-MOST_CASES = 1_000_000
 MOST_VALUES_IN_A_CASE = 8192 * 8192
 MOST_LABEL_BYTES = 64 << 20
 _MOST_EXPANSION = 1100  # deflate cannot exceed 1032

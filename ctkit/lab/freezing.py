@@ -5,7 +5,6 @@ The answers decide. Code may change, as in an upgrade that is only faster, but n
 
 import ast
 import hashlib
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +17,7 @@ from ctkit.evaluate import metric
 from ctkit.files.cases import ImageBatch, ScanBatch
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
+from ctkit.files.scratch import temporary_folder
 from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry, even_angles
 from ctkit.lab.measuring import scored
@@ -85,7 +85,7 @@ def _metric_probe() -> list[float]:
     sinogram = Projector(geometry, threads=1)(truth.astype("f4"))
     labels: dict = {"case_id": ["a", "b", "c"], "group_id": ["p", "p", "q"]}
     hashes = {"measurement_hash": np.array([measurement_hash(s, geometry) for s in sinogram])}
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         scans, images = Path(folder, "scans.h5"), Path(folder, "images.h5")
         with write_scans(scans, Step("lab"), geometry=geometry) as out:
             out.append(ScanBatch(sinogram=sinogram, truth=truth, **labels))

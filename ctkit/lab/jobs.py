@@ -1,5 +1,6 @@
 """The parent's side of a job: what the solver's process is told, and what came of it."""
 
+import errno
 import json
 import os
 import re
@@ -11,12 +12,15 @@ from typing import Any
 
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError
+from ctkit.files.scratch import temporary_folder
 from ctkit.lab.process import cause_of_exit, supervise
 from ctkit.lab.records import CRASH, DNF
-from ctkit.threads import available_threads
 
 REQUEST, PROGRESS, SOURCE, MODEL = "request.json", "progress.json", "solver.py", "model.h5"
 OK = "ok"
+HANG_FACTOR = 4
+"""A job that is bounded by steps may take this many budgets."""
+_LEAST_SECONDS_TO_LOAD = 5.0
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
 
 
@@ -59,21 +63,20 @@ def recon_name(number: int) -> str:
     return f"recon-{number}.h5"
 
 
-def describe(source: bytes, name: str, seconds: float) -> Progress:
+def describe(source: bytes, name: str, budget: float) -> Progress:
     """Even loading runs the solver's code, so it happens in a child."""
-    with tempfile.TemporaryDirectory() as folder:
-        return _run(source, Request(name=name, seconds=seconds), Path(folder))[0]
+    seconds = max(budget, _LEAST_SECONDS_TO_LOAD)
+    with reserved_cores(1), temporary_folder() as folder:
+        return _run(source, Request(name=name, seconds=seconds), folder)[0]
 
 
 def run_job(source: bytes, request: Request, stage: Path) -> Progress:
-    """Leaves log.txt in `stage` and, as far as the job got, its weights and reconstructions."""
+    """Leaves log.txt in `stage` and, as far as the job got, its weights and reconstructions.
+
+    The caller reserves the cores, and keeps them while it scores: that too would slow other jobs.
+    """
     with tempfile.TemporaryDirectory(dir=stage.parent, prefix="job-") as name:
-        # Work that is bounded by steps gives the same numbers on a machine with fewer cores.
-        cores = (
-            min(request.threads, available_threads()) if request.recon_steps else request.threads
-        )
-        with reserved_cores(cores):
-            progress, output = _run(source, request, Path(name))
+        progress, output = _run(source, request, Path(name))
         (stage / "log.txt").write_text(output, "utf-8")
         for file in [MODEL, *map(recon_name, range(1, len(request.scans) + 1))]:
             if (made := Path(name, file)).is_file():
@@ -103,6 +106,10 @@ def _run(source: bytes, request: Request, folder: Path) -> tuple[Progress, str]:
         else:
             progress.status = CRASH
             progress.cause = f"the process {cause_of_exit(ended.code)}, while {progress.phase}"
+    if progress.status == CRASH:  # a full disk is not the solver's fault, and is not recorded
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(number) in progress.cause + ended.output[-500:]:
+                raise OSError(number, os.strerror(number), str(folder.parent))
     return progress, ended.output
 
 

@@ -1,19 +1,17 @@
 """`lab replay`: an iteration again, from its record. The workspace does not change."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ctkit.files.cases import Images
+from ctkit.files.scratch import temporary_folder
 from ctkit.files.tables import Row
-from ctkit.lab.changes import LEAST_SECONDS_TO_LOAD
-from ctkit.lab.finalizing import HANG_FACTOR
-from ctkit.lab.jobs import OK, describe, recon_name, run_job
+from ctkit.lab.jobs import HANG_FACTOR, OK, describe, recon_name, run_job
 from ctkit.lab.measuring import non_finite_cases, scored
 from ctkit.lab.records import NON_FINITE, Record
-from ctkit.lab.running import SAME_SCORE, check_frozen, request_for
+from ctkit.lab.running import SAME_SCORE, check_frozen, cores_for_steps, request_for
 from ctkit.lab.workspace import Folder, Workspace
 
 
@@ -22,7 +20,7 @@ def lab_replay(folder: Folder, iteration: int | None = None) -> list[Row]:
     workspace = Workspace(folder)
     record = workspace.base if iteration is None else workspace.record(iteration)
     val = check_frozen(workspace)
-    with tempfile.TemporaryDirectory() as name:
+    with cores_for_steps(workspace), temporary_folder() as name:
         (stage := Path(name, "stage")).mkdir()
         status = _run_again(workspace, record, stage)
         row = {"iteration": record.iteration}
@@ -49,7 +47,7 @@ def _run_again(workspace: Workspace, record: Record, stage: Path) -> str:
     source, budget = workspace.source(record), workspace.manifest.budget
     if not record.solver:
         name = workspace.base.solver["name"]
-        return describe(source, name, max(budget, LEAST_SECONDS_TO_LOAD)).status
+        return describe(source, name, budget).status
     request = request_for(workspace, record)
     if "recon_steps" in record.run:  # a job that never got that far gets the budget again
         request = replace(

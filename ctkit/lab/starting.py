@@ -4,7 +4,6 @@ import contextlib
 import json
 import logging
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,12 @@ from typing import Any
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.cases import Scans
+from ctkit.files.scratch import temporary_folder
 from ctkit.files.streams import Location, Locations, as_list, open_input
 from ctkit.files.toml import lower_keys, read_toml
 from ctkit.lab import data, freezing
 from ctkit.lab.brief import brief_text
-from ctkit.lab.changes import LEAST_SECONDS_TO_LOAD, checked_settings, defaults
+from ctkit.lab.changes import checked_settings, defaults
 from ctkit.lab.diagnosis import diagnose
 from ctkit.lab.jobs import OK, describe
 from ctkit.lab.ledger import WORK, Ledger
@@ -76,7 +76,7 @@ def lab_init(
             Projector(val_files[0].geometry, device=device, backend=backend)
         seen = data.hashes_apart(train_files, (), "")
         seen |= data.hashes_apart(val_files, seen, "training")
-        loaded = describe(source, name, max(seconds, LEAST_SECONDS_TO_LOAD))
+        loaded = describe(source, name, seconds)
         if loaded.status != OK:
             raise CtkitError(loaded.cause.replace(SOLVER, str(solver).removesuffix(f":{name}")))
         if loaded.solver["trainable"] and not train_files:
@@ -101,7 +101,8 @@ def lab_init(
         )
         stack.enter_context(turn(folder))
         if not ledger.exists():
-            _freeze(ledger, manifest, source, train_files, val_files, seen)
+            with reserved_cores(1):
+                _freeze(ledger, manifest, source, train_files, val_files, seen)
         workspace = Workspace(folder)
         same = workspace.manifest == manifest and workspace.checked(ORIGIN).read_bytes() == source
         if workspace.records or not same:
@@ -194,7 +195,7 @@ def _freeze(
 
 
 def _fbp_diagnosis(file: Scans) -> dict[str, float | None]:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         recon, scans = Path(folder, "fbp.h5"), Path(file.name)
         reconstruct(scans, recon, solver="fbp", device="cpu", threads=1)
         return diagnose(recon, scans, scored(recon, scans)[1])

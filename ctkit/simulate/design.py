@@ -12,6 +12,7 @@ from ctkit.files.per_case import PLANNED
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images
 from ctkit.geometry import checked_count
+from ctkit.limits import MOST_CASES, MOST_PHANTOM_PIXELS_A_SIDE
 from ctkit.progress import progress
 from ctkit.seeds import random_for
 from ctkit.simulate.effects import EFFECTS
@@ -28,7 +29,6 @@ _QUANTITIES = {
     **NOISE,
     **dict(zip(("lesion_count", "lesion_hu", "lesion_mm"), LESION_QUANTITIES, strict=True)),
 }
-_MOST_CASES = 1_000_000
 _MOST_OPTIMISED = 1024  # beyond this it is slow, and chance alone keeps the factors apart
 
 
@@ -47,14 +47,17 @@ def design(
     A factor is "LOW:HIGH", or levels "A,B,C". With `sweep`, one factor's levels, every phantom
     stands once at each level.
     """
-    count, size = checked_count("count", count), checked_count("size", size)
+    count, size = (
+        checked_count("count", count),
+        checked_count("size", size, MOST_PHANTOM_PIXELS_A_SIDE),
+    )
     factors, sweep = {"anatomy": "torso"} | _known(factors), _known(sweep or {})
     if len(sweep) > 1 or sweep.keys() & factors.keys():
         raise UsageError("--sweep takes one factor, which is neither anatomy nor a --factor.")
     swept = {factor: _levels(factor, text) for factor, text in sweep.items()}
     repeats = max(map(len, swept.values()), default=1)
-    if count * repeats > _MOST_CASES:
-        raise UsageError(f"a design holds at most {_MOST_CASES:,} cases. Give a smaller -n.")
+    if count * repeats > MOST_CASES:
+        raise UsageError(f"a design holds at most {MOST_CASES:,} cases. Give a smaller -n.")
     plan = _sample(factors, count, random_for(seed, "design", name))
     plan = {factor: values.repeat(repeats) for factor, values in plan.items()}
     plan |= {factor: np.tile(levels, count) for factor, levels in swept.items()}

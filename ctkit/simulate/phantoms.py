@@ -13,6 +13,7 @@ from ctkit.files.shards import cut, shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images
 from ctkit.geometry import checked_count
+from ctkit.limits import MOST_CASES, MOST_PHANTOM_PIXELS_A_SIDE
 from ctkit.progress import progress
 from ctkit.seeds import random_for
 from ctkit.simulate.lesions import add_lesions
@@ -110,7 +111,8 @@ def phantom(
     """Write phantoms as a file of images. Each depends only on the kind, size, seed and index."""
     if kind not in PHANTOMS:
         raise CtkitError(f"there is no phantom '{kind}'. {suggest(kind, PHANTOMS)}")
-    count, size = checked_count("count", count), checked_count("size", size)
+    count = checked_count("count", count, MOST_CASES)
+    size = checked_count("size", size, MOST_PHANTOM_PIXELS_A_SIDE)
     step = Step("phantom", settings={"kind": kind, "count": count, "size": size}, seed=seed)
     pixel_mm = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
     part, places = cut(shard, count)

@@ -5,17 +5,18 @@ import logging
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.files.staging import whole_folder
 from ctkit.files.streams import is_standard_stream
 from ctkit.geometry import checked_count, checked_number
 from ctkit.helical.simulator.ellipsoids import Ellipsoid, body, water_cylinder
 from ctkit.helical.simulator.exam import Exam
 from ctkit.helical.simulator.scanners import POSITIONS, SCANNERS, Scanner
+from ctkit.importers.flags import as_usage
 from ctkit.seeds import random_for
 
 log = logging.getLogger(__name__)
@@ -54,13 +55,17 @@ def simulate_helical(
     With the fraction `low_dose`, 'Low dose projections' is a second scan along the same path.
     """
     lengths = {"length": length_mm, "field": field_mm, "slice": slice_mm, "step": step_mm}
-    for name, length in lengths.items():
-        checked_number(f"--{name}-mm", length)
-    for offset in center_mm:
-        checked_number("--center-mm", offset, positive=False)
+    with as_usage():
+        for name, length in lengths.items():
+            checked_number(f"--{name}-mm", length)
+        for offset in center_mm:
+            checked_number("--center-mm", offset, positive=False)
+        checked_number("--i0", i0)
+        coarse = checked_count("--coarse", coarse)
+        pitch = None if pitch is None else checked_number("--pitch", pitch)
     if slice_mm > length_mm:
         raise UsageError(f"--length-mm {length_mm:g} holds no slice of {slice_mm:g} mm. Raise it.")
-    if checked_number("--i0", i0) > _MOST_PHOTONS:
+    if i0 > _MOST_PHOTONS:
         raise UsageError(f"--i0 can be at most {_MOST_PHOTONS:g}. For no noise, give --no-noise.")
     if low_dose is not None and not 0 < low_dose < 1:
         raise UsageError("--low-dose is a fraction between 0 and 1, such as 0.25.")
@@ -70,8 +75,8 @@ def simulate_helical(
     if isinstance(scanner, str):
         scanner = SCANNERS[_one_of("--scanner", scanner.lower(), SCANNERS)]
     if pitch is not None:
-        scanner = replace(scanner, pitch=checked_number("--pitch", pitch))
-    _one_of("--coarse", str(checked_count("--coarse", coarse)), ["1", "2", "4", "8"])
+        scanner = replace(scanner, pitch=pitch)
+    _one_of("--coarse", str(coarse), ["1", "2", "4", "8"])
     if isinstance(phantom, str):
         is_body = _one_of("--phantom", phantom, ["body", "water"]) == "body"
         random = random_for(seed, "body", patient)
@@ -97,7 +102,7 @@ def simulate_helical(
         )
     view_bytes = 2 * exam.scanner.channels * exam.scanner.rows + _HEADER_BYTES
     size = 512 // coarse
-    with _whole_folder(output, len(doses) * exam.views * view_bytes) as root:
+    with _new_folder(output, len(doses) * exam.views * view_bytes) as root:
         for dose, photons in doses.items():
             exam.write_projections(root, f"{dose} dose projections", photons, noise)
         exam.write_images(
@@ -113,22 +118,18 @@ def _one_of(flag: str, word: str, known: Iterable[str]) -> str:
 
 
 @contextlib.contextmanager
-def _whole_folder(output: str | os.PathLike[str], needed_bytes: int) -> Iterator[Path]:
+def _new_folder(output: str | os.PathLike[str], needed_bytes: int) -> Iterator[Path]:
     if is_standard_stream(output):
         raise UsageError("a scan is many files. Give -o a folder.")
-    path = Path(output).resolve()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise CtkitError(f"{output} exists already. Remove it, or give -o a new folder.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if shutil.disk_usage(path.parent).free < needed_bytes:
-        raise CtkitError(
-            f"{output} needs {needed_bytes / 1e9:.1f} GB, more than the disk has left. Lower "
-            "--length-mm, or raise --coarse."
-        )
-    with tempfile.TemporaryDirectory(".partial", f".{path.name[:50]}.", path.parent) as scratch:
-        partial = Path(scratch) / "scan"  # unlike the scratch folder, it has the usual permissions
-        partial.mkdir()
-        yield partial
-        if path.exists():
-            path.rmdir()
-        partial.rename(path)
+
+    def check_unused(path: Path) -> None:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise CtkitError(f"{output} exists already. Remove it, or give -o a new folder.")
+
+    with whole_folder(output, check_unused) as folder:
+        if shutil.disk_usage(folder).free < needed_bytes:
+            raise CtkitError(
+                f"{output} needs {needed_bytes / 1e9:.2g} GB, more than the disk has left. Lower "
+                "--length-mm, or raise --coarse."
+            )
+        yield folder
