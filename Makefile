@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo install test lint docs bench test-gpu bench-gpu lock
+.PHONY: demo install test lint docs bench test-gpu bench-gpu lock check-install
 
 demo: install
 	bash studies/phantom.sh out/demo
@@ -36,9 +36,11 @@ test-gpu:
 bench-gpu:
 	$(PYTHON) benchmarks/gpu.py
 
+check-install:
+	PYTHON="$(PYTHON)" bash tools/check_install.sh
+
 lock: $(VENV)/.installed-dev
-	{ grep '^#' requirements.lock; "$(BIN)/python" -m pip freeze --all --exclude-editable \
-		--exclude pip | sed 's/+cpu$$//'; } > requirements.lock.new
+	"$(BIN)/python" tools/lock.py > requirements.lock.new
 	mv requirements.lock.new requirements.lock
 
 $(VENV)/pyvenv.cfg:

@@ -1,16 +1,26 @@
 """The built wheel, outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tomllib
+import venv
 import zipfile
+from importlib import metadata
 
+import grimp
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT, run
 
 import ctkit
+from ctkit.commands._app import declared_commands
 from ctkit.solving import blocks
+from ctkit.version import __version__
 
 SHIPPED = {
     "ctkit": "ctkit",
@@ -21,18 +31,24 @@ SHIPPED = {
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+def wheel(tmp_path_factory):
+    """Built from the sdist, which is built from a copy."""
+    source = tmp_path_factory.mktemp("source")
     for folder in SHIPPED:
         shutil.copytree(
             ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
+    build = [sys.executable, "-m", "build", "--no-isolation"]
     subprocess.run(build, cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(next((source / "dist").glob("*-py3-none-any.whl"))) as wheel:
-        wheel.extractall(site)
+    return next((source / "dist").glob("*-py3-none-any.whl"))
+
+
+@pytest.fixture(scope="module")
+def site(wheel, tmp_path_factory):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site := tmp_path_factory.mktemp("site"))
     return site
 
 
@@ -42,7 +58,29 @@ def test_the_wheel_holds_every_file_and_only_one_package(site):
             if path.is_file() and "__pycache__" not in path.parts:
                 assert (site / place / path.relative_to(ROOT / folder)).exists(), path
     assert [path.name for path in site.iterdir() if "-" not in path.name] == ["ctkit"]
-    assert list(site.glob("*.data/data/share/man/man1/ctkit.1"))
+
+
+@pytest.mark.skipif(not shutil.which("man"), reason="there is no man")
+def test_the_installed_wheel_runs_a_pipeline_a_study_a_lab_and_man(wheel, tmp_path):
+    venv.create(prefix := tmp_path / "environment", symlinks=True)
+    python = prefix / "bin/python"
+    install = ["--python", python, "install", "--no-deps", "--no-index", "--no-compile", wheel]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    # The dependencies are borrowed. A folder that is added so keeps its editable ctkit hidden.
+    (packages,) = prefix.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    dropped = ("MAKE", "MAN", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    env = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
+    env |= {"PATH": f"{python.parent}{os.pathsep}{env['PATH']}", "TMPDIR": str(tmp_path)}
+    options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
+    found = subprocess.run([python, "-c", "import ctkit; print(ctkit.__file__)"], **options)
+    assert found.stdout.startswith(str(packages))
+
+    done = subprocess.run(["bash", ROOT / "tools/check_install.sh", "use"], **options)
+    assert done.returncode == 0, done.stderr
+    assert f"{prefix}/share/man/man1/ctkit.1" in done.stdout
+    assert ctkit.rank(tmp_path / "study/smoke/scores/noiseless.h5")[0]["hr"] > 0
+    assert "iterations=50" in done.stdout and "keep" in done.stdout
 
 
 def test_the_wheel_runs_and_caches_kernels_with_nowhere_of_its_own_to_write(site, tmp_path):
@@ -68,6 +106,28 @@ def test_installing_adds_no_module_called_solvers(tmp_path):
         [sys.executable, "-c", "import solvers"], cwd=tmp_path, capture_output=True
     )
     assert b"ModuleNotFoundError" in done.stderr
+
+
+def test_what_the_library_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["slurm"]
+    declared = {canonicalize_name(Requirement(line).name) for line in wanted}
+    graph = grimp.build_graph("ctkit", include_external_packages=True, cache_dir=None)
+    imported = {module.partition(".")[0] for module in graph.modules} - sys.stdlib_module_names
+    homes = metadata.packages_distributions()
+    # llvmlite comes with numba and triton with a CUDA torch; PYRO-NN is an optional back end.
+    for name in imported - {"ctkit", "llvmlite", "triton", "pyronn"}:
+        assert declared & set(map(canonicalize_name, homes[name])), name
+
+
+def test_the_check_of_a_plain_install_runs_every_command():
+    script = (ROOT / "tools/every_command.sh").read_text("utf-8")
+    for declared in declared_commands():
+        assert re.search(rf"^ *ctkit {declared.name}\s", script, re.MULTILINE), declared.name
+
+
+def test_the_citation_is_of_this_version():
+    assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
