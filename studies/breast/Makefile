@@ -24,8 +24,8 @@ TRAIN ?= $(word 6,$(settings_$(SCALE)))
 SOLVE ?= $(word 7,$(settings_$(SCALE)))
 
 TITLE := Sparse-view breast CT
-# On their own matrix, converged TV solvers recover these phantoms almost exactly.
-SET_APART := tv-iterative manhart-pwls-tv
+# These run TV to convergence, which on its own matrix recovers the phantoms almost exactly.
+SET_APART := tv-iterative manhart-pwls-tv robust-compact
 
 include $(firstword $(wildcard common.mk ../common.mk))
 
