@@ -207,7 +207,7 @@ def test_a_real_pipe():
 
 
 @pytest.mark.parametrize("count", [2, 7])
-def test_scores_are_cut_between_patients_and_merge_to_one_run(count, tmp_path, caplog):
+def test_scores_are_cut_between_patients_and_merge_to_one_run(count, tmp_path):
     with h5py.File("4.h5", "r+") as file:
         file["group_id"][:] = [f"patient-{index % 5}" for index in range(19)]
     images = content("4.h5")["truth"] + np.float32(1e-3) * content("5.h5")["image"]
@@ -218,11 +218,16 @@ def test_scores_are_cut_between_patients_and_merge_to_one_run(count, tmp_path, c
     (tmp_path / "junk.npy").write_text("junk")
     score = partial(ctkit.score, [f"{n}.npy" for n in ("junk", "flipped", "holed", "twin")])
     assert {row["diagnosis"] for row in score("one.h5", scans="4.h5")} > {""}
-    merge(sharded(partial(score, scans="4.h5"), count), "merged.h5")
+    merge(parts := sharded(partial(score, scans="4.h5"), count), "merged.h5")
     numbers = [name for name, values in content("one.h5").items() if values.dtype == float]
     assert_same("merged.h5", "one.h5", rounded=set(numbers) - {"data_range"})
-    ctkit.rank("part-1.h5")
-    assert f"part-1.h5 is only shard 1/{count}" in caplog.text
+    for use in (ctkit.rank, ctkit.stattest, ctkit.robustness, ctkit.write_report):
+        with pytest.raises(CtkitError, match=f"part-1.h5 is shard 1/{count}, and a board"):
+            use("part-1.h5", "out")
+    del parts[5:]  # of 7 shards, 2 are empty
+    assert ctkit.rank(parts)[0]["hr"] == pytest.approx(ctkit.rank("one.h5")[0]["hr"])
+    with pytest.raises(CtkitError, match="needs the whole"):
+        ctkit.rank(parts, compare=True)
 
 
 def test_unmerged_shards_are_one_entry(caplog):

@@ -46,7 +46,7 @@ def rank(
     the Pareto fronts of headroom against parameters and time. Solvers at the floor (hr 0), those
     that did not finish and invalid entries are listed unranked. Every solver is judged on all
     cases in the tables, and a patient with a missing or failed case scores 0. Runs that differ
-    only in their seed are pooled.
+    only in their seed are pooled. --columns and --format give what the plain table leaves out.
 
     --compare gives Spearman's and Kendall's correlations between boards, over the solvers ranked
     on the first. A board may also be a finished table with the columns solver and hr.

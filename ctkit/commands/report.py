@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._judging import Exclude
+from ctkit.commands._judging import Exclude, Notes
 from ctkit.commands._options import Output, Seed
 from ctkit.errors import UsageError
 
@@ -39,14 +39,14 @@ def report(
     ] = False,
     scans: Annotated[
         list[str] | None,
-        Option("--scans", metavar="FILE", help="Scans that were scored on; may be repeated."),
+        Option("--scans", metavar="SCANS", help="Scans that were scored on. May be repeated."),
     ] = None,
     recon: Annotated[
         list[str] | None,
         Option(
             "--recon",
             metavar="PATH",
-            help="An entry that was scored, or a folder of entries; may be repeated.",
+            help="An entry that was scored, or a folder of entries. May be repeated.",
         ),
     ] = None,
     exclude: Exclude = None,
@@ -57,10 +57,7 @@ def report(
         FigureFormat | None, Option(help="The format of those figures; by default, svg.")
     ] = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
-    notes: Annotated[
-        list[str] | None,
-        Option("--note", metavar="TEXT", help="A remark under the title; may be repeated."),
-    ] = None,
+    notes: Notes = None,
     seed: Seed = 0,
     output: Output = None,
 ) -> None:

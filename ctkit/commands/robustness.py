@@ -3,8 +3,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import Section, command
-from ctkit.commands._judging import ColumnNames, Exclude, print_rows, prints_table
-from ctkit.commands._options import Format, print_table
+from ctkit.commands._judging import ColumnNames, Exclude, Notes, print_rows, prints_table
+from ctkit.commands._options import Format
 
 
 @command(
@@ -28,7 +28,7 @@ def robustness(
     ] = "summary",
     sweep: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="Scores of a sweep, to analyse apart. May be repeated."),
+        Option(metavar="SCORES", help="Scores of a sweep, to analyse apart. May be repeated."),
     ] = None,
     factors: Annotated[
         list[str] | None,
@@ -39,10 +39,7 @@ def robustness(
     ] = "hr",
     exclude: Exclude = None,
     title: Annotated[str, Option(metavar="TEXT", help="The page's title.")] = "Robustness",
-    notes: Annotated[
-        list[str] | None,
-        Option("--note", metavar="TEXT", help="A remark under the title. May be repeated."),
-    ] = None,
+    notes: Notes = None,
     columns: ColumnNames = None,
     style: Format = None,
     output: Annotated[
@@ -72,7 +69,5 @@ def robustness(
         title=title,
         notes=notes or (),
     )
-    if printing and rows:
+    if printing:
         print_rows(rows, style, columns)
-    elif printing:
-        print_table(rows, style)

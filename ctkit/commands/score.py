@@ -38,7 +38,7 @@ class Order(StrEnum):
 def score(
     scans: Annotated[
         list[str],
-        Option("--scans", metavar="SCANS", help="The scans that the solvers got; may be repeated."),
+        Option("--scans", metavar="SCANS", help="The scans that the solvers got. May be repeated."),
     ],
     reconstructions: Annotated[
         list[str] | None,
@@ -66,9 +66,7 @@ def score(
     ] = False,
     require: Annotated[
         list[str] | None,
-        Option(
-            metavar="TEST", help="Exit 1 unless every entry meets it, as 'hr>=0.5'; repeatable."
-        ),
+        Option(metavar="TEST", help="Exit 1 unless all meet it, as 'hr>=0.5'. May be repeated."),
     ] = None,
     threads: Threads = None,
     shard: Shard = None,

@@ -36,9 +36,9 @@ class Batch:
     invalid: list[Invalid]
 
     def received(self) -> Iterator[Received]:
-        """One at a time. An entry that proves unreadable joins `invalid`."""
-        for entry in self.entries:
-            with Spool() as spool:
+        """Each takes the place of the last. An entry that proves unreadable joins `invalid`."""
+        with Spool() as spool:
+            for entry in self.entries:
                 try:
                     received = Received(entry, spool)
                 except CtkitError as error:

@@ -1,10 +1,9 @@
 """Whole boards: made from scores, with tiers and intervals, or read as someone finished them."""
 
-import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,12 +11,11 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.contest import Contest, Exclusion, make_contest
 from ctkit.evaluate.notes import Note, joined
 from ctkit.evaluate.resampling import rank_intervals
-from ctkit.evaluate.score_files import Part, read_parts
+from ctkit.evaluate.score_files import Part, inputs_of
 from ctkit.evaluate.standings import board, in_order, invalid_row, mark_fronts, merit
 from ctkit.evaluate.tiers import LEVELS, make_tiers, power_notes
 from ctkit.evaluate.variance import seed_notes, split_variance
 from ctkit.files.history import Input
-from ctkit.files.streams import Locations
 from ctkit.files.tables import Row
 
 _FEW_TO_RESAMPLE = 10
@@ -32,6 +30,8 @@ class Board:
     """None for a finished board."""
     variance: list[Row] | None = None
     name: str = ""
+    parts: Sequence[Part] = ()
+    """What it was made of."""
 
 
 def make_board(contest: Contest, seed: int = 0) -> Board:
@@ -55,26 +55,28 @@ def make_board(contest: Contest, seed: int = 0) -> Board:
     return Board(rows, notes, contest.inputs, contest, variance)
 
 
-def load_boards(locations: Locations, exclude: Iterable[str] = (), seed: int = 0) -> list[Board]:
-    """A board for each file, or for each name in its column `board`."""
-    with contextlib.ExitStack() as stack:
-        parts, exclusion = read_parts(locations, None, stack), Exclusion(exclude)
-        boards = separate_boards(parts, exclusion, seed)
-        exclusion.check_all_used()
-        for part in parts:  # the hash is kept once it is known, and so outlives the open file
-            _ = part.source.sha256, part.source.history
+def make_boards(
+    parts: Sequence[Part], compare: bool, exclude: Iterable[str], seed: int
+) -> list[Board]:
+    """Several files make one board unless they are compared, and one file may hold several."""
+    exclusion = Exclusion(exclude)
+    if compare or len(inputs_of(parts)) == 1:
+        boards = _separate_boards(parts, exclusion, seed)
+    else:
+        boards = [replace(make_board(make_contest(parts, exclusion), seed), parts=parts)]
+    exclusion.check_all_used()
     return boards
 
 
-def separate_boards(parts: Sequence[Part], exclusion: Exclusion, seed: int) -> list[Board]:
+def _separate_boards(parts: Sequence[Part], exclusion: Exclusion, seed: int) -> list[Board]:
     boards = [
         _finished(part, exclusion)
         if part.finished
         else make_board(make_contest([part], exclusion), seed)
         for part in parts
     ]
-    for each, name in zip(boards, _names(parts), strict=True):
-        each.name = name
+    for each, name, part in zip(boards, _names(parts), parts, strict=True):
+        each.name, each.parts = name, [part]
     return boards
 
 

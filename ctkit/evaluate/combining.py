@@ -137,6 +137,6 @@ def without_doubles(table: Table) -> Table:
             raise CtkitError(
                 f"'{table['solver'][row]}' has two different scores on the case "
                 f"{table['case'][row]}, in {files}, and no seed tells them apart. Leave one out, "
-                "or give each its own name with 'ctkit reconstruct --name'."
+                "or give each its own name: that of its file, or 'ctkit reconstruct --name'."
             )
     return taken(table, first == np.arange(len(first)))

@@ -13,9 +13,10 @@ from ctkit.evaluate import combining
 from ctkit.evaluate.notes import Note, counted
 from ctkit.evaluate.patients import Patients, Result
 from ctkit.evaluate.runs import run_labels, solver_names
-from ctkit.evaluate.score_files import Part, read_parts
+from ctkit.evaluate.score_files import Part, inputs_of, read_parts
 from ctkit.evaluate.score_table import Table, distinct, numbered, rows_of, taken
 from ctkit.files.history import Input
+from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations
 
 MOST_SOLVERS = 2000
@@ -35,6 +36,8 @@ class Contest:
     invalid: dict[str, str]
     """The reason for each entry that could not be scored."""
     notes: list[Note]
+    names: dict[str, str]
+    """The solver that each entry counts for, such as `unet` for `unet-seed1`."""
 
 
 class Exclusion:
@@ -76,10 +79,13 @@ def open_contest(
 
 def make_contest(parts: Sequence[Part], exclusion: Exclusion) -> Contest:
     _check_one_board(parts)
+    require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combining.common_settings(parts, notes)
     table = _without(combining.all_rows(parts), exclusion, parts)
-    table = _without(table | {"solver": solver_names(table, notes)}, exclusion, parts)
+    solvers = solver_names(table, notes)
+    names = dict(zip(table["solver"].tolist(), solvers.tolist(), strict=True))
+    table = _without(table | {"solver": solvers}, exclusion, parts)
     combining.check_cases(table)
     combining.check_whole_groups(parts)
     table, invalid = _without_invalid(combining.on_one_data_range(table, notes), notes)
@@ -94,9 +100,18 @@ def make_contest(parts: Sequence[Part], exclusion: Exclusion) -> Contest:
     by_case = all(group == case for group, case in patients.cases)
     unit = "case" if by_case and not any(part.of_patients for part in parts) else "patient"
     notes += [*_flaws(results.values(), unit, len(patients.ids)), *_copies(table)]
-    inputs = list({id(part.source): part.source for part in parts}.values())
-    cases, metrics = patients.cases, patients.metrics
-    return Contest(inputs, settings, unit, patients.ids, cases, metrics, results, invalid, notes)
+    return Contest(
+        inputs_of(parts),
+        settings,
+        unit,
+        patients.ids,
+        patients.cases,
+        patients.metrics,
+        results,
+        invalid,
+        notes,
+        names,
+    )
 
 
 def _check_one_board(parts: Sequence[Part]) -> None:

@@ -27,6 +27,7 @@ _STANDING_OUT = 1.5
 _ROUNDING = 1e-5
 _REACH = 4  # pixels
 _ROWS_AT_ONCE = 256
+_PIXELS_AT_ONCE = 1 << 15  # which stay in the cache
 _MOST_ASSIGNED = 3000  # the assignment holds the square of this many numbers
 
 _HU, _RAISED_HU, _PER_CM = "in Hounsfield units (HU)", "in HU + 1000", "in 1/cm"
@@ -124,8 +125,7 @@ def guess_orientation(
     return best if clear or stands_out else UPRIGHT
 
 
-def edge_meeting(own: NDArray, true: NDArray, mask: NDArray) -> NDArray:
-    """How well the truth's edges meet the image at each shift. `peak_of` reads the sum of these."""
+def edges_of(true: NDArray, mask: NDArray) -> NDArray:
     # Without the rim, or the edge of the mask, which never moves, would pull the peak to 0.
     rim = _REACH + 1
     core = np.zeros_like(mask)
@@ -133,11 +133,19 @@ def edge_meeting(own: NDArray, true: NDArray, mask: NDArray) -> NDArray:
     for corner in ((rim, rim), (rim, -rim), (-rim, rim), (-rim, -rim)):
         core &= np.roll(mask, corner, (0, 1))
     neighbours = sum(np.roll(true, step, axis) for step in (1, -1) for axis in (0, 1))
-    edges, flat, width = ((4 * true - neighbours) * core).ravel(), own.ravel(), mask.shape[1]
-    margin, steps = _REACH * (width + 1), range(-_REACH, _REACH + 1)
-    edges = edges[margin : max(margin, edges.size - margin)]
-    starts = [[margin + down * width + right for right in steps] for down in steps]
-    return np.array([[edges @ flat[at : at + edges.size] for at in row] for row in starts])
+    return (4 * true - neighbours) * core
+
+
+def edge_meeting(own: NDArray, edges: NDArray) -> NDArray:
+    """How well a truth's edges meet the image at each shift. `peak_of` reads the sum of these."""
+    flat, width, meeting = own.ravel(), len(own), np.zeros((2 * _REACH + 1,) * 2)
+    margin = _REACH * (width + 1)
+    inner = edges.ravel()[margin : max(margin, edges.size - margin)]
+    for start in range(0, inner.size, _PIXELS_AT_ONCE):
+        piece = inner[start : start + _PIXELS_AT_ONCE]
+        for down, row in enumerate(meeting):
+            row += np.correlate(flat[start + down * width :][: piece.size + 2 * _REACH], piece)
+    return meeting
 
 
 def peak_of(meeting: NDArray) -> tuple[float, float]:

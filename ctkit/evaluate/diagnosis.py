@@ -18,9 +18,10 @@ from ctkit.evaluate.conventions import (
     peak_of,
 )
 from ctkit.evaluate.likeness import ORIENTATIONS, Thumbnail, pattern_of, spread_over, thumbnail
-from ctkit.evaluate.metric import headroom, pixels
+from ctkit.evaluate.metric import headroom
+from ctkit.evaluate.projecting import ImageOf
 from ctkit.evaluate.receiving import Received
-from ctkit.evaluate.reference import ImageOf, Reference, as_image
+from ctkit.evaluate.reference import Reference
 
 _SAMPLES = 3
 _MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all
@@ -99,20 +100,20 @@ def _placement(
     """Orientation and shift are the same for all cases, so a few at full size tell."""
     sample = spread_over(list(thumbnails), _SAMPLES)
     own = [pattern_of(image_of(case), case.mask) for case in sample]
-    true = [pattern_of(as_image(reference.truth(case), case.mask), case.mask) for case in sample]
+    true, edges = zip(*map(reference.outline, sample), strict=True)
     small = (
         [each.pattern for each in thumbnails.values()],
         [reference.thumbnails[case.id].pattern for case in thumbnails],
     )
     orientation = guess_orientation(small, (own, true))
     upright = map(ORIENTATIONS[orientation], own)
-    meetings = list(map(edge_meeting, upright, true, [case.mask for case in sample]))
+    meetings = list(map(edge_meeting, upright, edges))
     return Repair(orientation=orientation, shift=peak_of(np.sum(meetings, axis=0)))
 
 
 def _shared_with_baseline(cases: Sequence[Case], reference: Reference, repair: Repair) -> bool:
     def baseline(case: Case) -> np.ndarray:
-        return as_image(reference.baseline(case)[0], case.mask)
+        return np.maximum(reference.baseline(case), 0)
 
     if (placed := Repair(orientation=repair.orientation, shift=repair.shift)) == Repair():
         return False
@@ -126,9 +127,7 @@ def _errors(received: Received, reference: Reference, repair: Repair) -> Errors:
 
     fits = reference.calibrations(received.sound, mended)
     return {
-        case: reference.calibrated(
-            case, pixels(mended(case), case.mask), fits[case.group], reference.truth(case)
-        )[1]
+        case: reference.calibrated(case, mended(case), fits[case.group], reference.truth(case)).rmse
         for case in received.sound
     }
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.cases import Case
-from ctkit.evaluate.sources import ImagesSource, open_sources
+from ctkit.evaluate.images_source import ImagesSource
+from ctkit.evaluate.sources import open_sources
 from ctkit.evaluate.submission import Slot, Source, reason_of, stem_of, storable
 from ctkit.files.history import Input
 from ctkit.files.shards import EmptyShardError
@@ -34,6 +35,7 @@ class Entry:
         self.cases, self.sources, self.run = cases, [source], source.run
         self.name, self.path = storable(source.run.name), source.name
         self.inputs: list[Input] = []
+        self._last_read = source
         slots, self.joined = source.join(cases, order)
         self._held = {case: (source, slot) for case, slot in slots.items()}
         _check_fit(source, slots, [case for case in cases if case.id in slots])
@@ -54,7 +56,8 @@ class Entry:
         if first.recipe != second.recipe:
             log.warning(
                 f"{self.path} and {other.path} count as one entry, '{self.name}', though their "
-                "solvers or parameters differ. 'ctkit reconstruct --name' parts them."
+                "solvers, parameters, limits or training data differ. 'ctkit reconstruct --name' "
+                "parts them."
             )
         self.run = replace(
             first,
@@ -69,7 +72,8 @@ class Entry:
     def in_file_order(self) -> list[Case]:
         """The cases that it holds, in the order in which a compressed file is quickest to read."""
         held = [case for case in self.cases if case.id in self._held]
-        return sorted(held, key=lambda case: self._held[case.id][1].index)
+        places = {case: (source.name, slot.index) for case, (source, slot) in self._held.items()}
+        return sorted(held, key=lambda case: places[case.id])
 
     def slot(self, case: Case) -> Slot | None:
         return self._held[case.id][1] if case.id in self._held else None
@@ -77,6 +81,9 @@ class Entry:
     def image(self, case: Case) -> NDArray:
         source, slot = self._held[case.id]
         source.check_size(slot.index, case)
+        if source is not self._last_read:
+            self._last_read.close()
+            self._last_read = source
         return source.image(slot.index)
 
     def close(self) -> None:
@@ -123,9 +130,12 @@ def open_entries(
         path, inputs = display_name(location), list[Input]()
         try:
             with contextlib.ExitStack() as own:
-                sources = open_sources(location, own, sizes)
-                inputs = [source.record() for source in sources]
-                entry = _one_entry(path, [Entry(source, cases, order) for source in sources])
+                parts = []
+                for source in open_sources(location, own, sizes):
+                    with contextlib.closing(source):
+                        inputs.append(source.record())
+                        parts.append(Entry(source, cases, order))
+                entry = _one_entry(path, parts)
                 entry.path, entry.inputs = path, inputs
                 entries.append(entry)
                 stack.push(own.pop_all())

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from ctkit.evaluate.cases import Case
 from ctkit.evaluate.failures import WORST, WORST_OTHERS
 from ctkit.evaluate.lesions import contrast_kept
-from ctkit.evaluate.metric import Calibration, headroom, pixels, rmse
+from ctkit.evaluate.metric import Calibration, headroom
+from ctkit.evaluate.projecting import residuals
 from ctkit.evaluate.receiving import Received
-from ctkit.evaluate.reference import Reference, as_image
-from ctkit.evaluate.similarity import ncc, nrmse, psnr, ssim, worst_rmse
+from ctkit.evaluate.reference import Reference
+from ctkit.evaluate.similarity import ncc, psnr, ssim, worst_rmse
 from ctkit.files.tables import Row
 
 
@@ -21,8 +22,8 @@ def sound_figures(
     own = set(reference.own)
     cases = [case for case in received.sound if case in own]
     fits = reference.calibrations(cases, received.image)
-    residuals = reference.residuals(cases, received.image) if residual else [None] * len(cases)
-    for case, gap in zip(cases, residuals, strict=True):
+    gaps = residuals(cases, received.image, reference.threads) if residual else [None] * len(cases)
+    for case, gap in zip(cases, gaps, strict=True):
         yield case, _figures(received, case, fits[case.group], reference) | {"residual": gap}
 
 
@@ -32,7 +33,7 @@ def failed_figures(case: Case, reference: Reference, residual: bool) -> Row:
     true = reference.truth(case)
     defined = {
         "nrmse": true.any(),
-        "ncc": ncc(true, true) is not None,
+        "ncc": ncc(true.astype(float), true, case.mask) is not None,
         "residual": residual,
         "lesion_contrast": _lesion_contrast(case, true, true) is not None,
     }
@@ -40,8 +41,8 @@ def failed_figures(case: Case, reference: Reference, residual: bool) -> Row:
 
 
 def _figures(received: Received, case: Case, fit: Calibration, reference: Reference) -> Row:
-    raw, true = pixels(received.image(case), case.mask), reference.truth(case)
-    values, error = reference.calibrated(case, raw, fit, true)
+    true, size = reference.truth(case), reference.truth_rms[case.id]
+    values, error, raw_error = reference.calibrated(case, received.image(case), fit, true)
     hr_raw = headroom([error], [reference.rmse_fbp[case.id]])
     return {
         "hr": max(0.0, hr_raw),
@@ -51,10 +52,10 @@ def _figures(received: Received, case: Case, fit: Calibration, reference: Refere
         "psnr": psnr(error, reference.data_range),
         "gain": fit.gain,
         "offset": fit.offset,
-        "rmse_uncalibrated": rmse(raw, true),
-        "nrmse": nrmse(error, true),
-        "ncc": ncc(values, true),
-        "worst_rmse": worst_rmse(values, true, case.mask),
+        "rmse_uncalibrated": raw_error,
+        "nrmse": error / size if size else None,
+        "ncc": ncc(values, true, case.mask),
+        "worst_rmse": worst_rmse(values, true),
         "lesion_contrast": _lesion_contrast(case, values, true),
     }
 
@@ -62,5 +63,5 @@ def _figures(received: Received, case: Case, fit: Calibration, reference: Refere
 def _lesion_contrast(case: Case, values: NDArray, true: NDArray) -> float | None:
     if (labels := case.lesions()) is None:
         return None
-    kept = contrast_kept(as_image(values, case.mask), as_image(true, case.mask), labels)
+    kept = contrast_kept(values, true, labels)
     return None if math.isnan(kept) else kept

@@ -7,6 +7,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.evaluate.passes import checked
+from ctkit.projector.cpu.jit import kernel
+
 Item = TypeVar("Item")
 
 _SIDE = 16
@@ -35,16 +38,18 @@ class Thumbnail(NamedTuple):
 
 
 def thumbnail(image: NDArray, mask: NDArray) -> Thumbnail:
-    centred, mean = _centred(image, mask)
     shares = _block_shares(len(mask))
+    mean, bands = _centred_bands(*checked(image, mask), shares)
     with np.errstate(all="ignore"):
-        pattern, spread = _unit(shares @ centred @ shares.T)
+        pattern, spread = _unit(bands @ shares.T)
     return Thumbnail(pattern, mean, spread)
 
 
 def pattern_of(image: NDArray, mask: NDArray) -> NDArray:
     """As a thumbnail's pattern, but at full size."""
-    return _unit(_centred(image, mask)[0])[0]
+    with np.errstate(all="ignore"):
+        centred = np.where(mask, image - np.float32(_mean(*checked(image, mask))), 0)
+        return _unit(centred.astype(np.float32, copy=False))[0]
 
 
 def correlations(patterns: NDArray, others: NDArray) -> NDArray:
@@ -66,12 +71,28 @@ def spread_over(items: Sequence[Item], most: int) -> list[Item]:
     return [items[(2 * step + 1) * len(items) // (2 * count)] for step in range(count)]
 
 
-def _centred(image: NDArray, mask: NDArray) -> tuple[NDArray, float]:
-    centred = np.zeros(mask.shape, np.float32)
-    with np.errstate(all="ignore"):
-        mean = (inside := image[mask]).mean()
-        centred[mask] = inside - mean
-    return centred, float(mean)
+@kernel
+def _mean(image: NDArray, mask: NDArray) -> float:
+    sums, counts = np.zeros(mask.shape[1]), np.zeros(mask.shape[1], np.int32)
+    for row in range(len(mask)):
+        for column in range(len(sums)):
+            value = image[row, column]
+            sums[column] += value if mask[row, column] else 0.0
+            counts[column] += mask[row, column]
+    return sums.sum() / counts.sum()
+
+
+@kernel
+def _centred_bands(image: NDArray, mask: NDArray, shares: NDArray) -> tuple[float, NDArray]:
+    """The mean in the mask, and `shares @ image` for the image less that mean, and 0 outside."""
+    mean, bands = np.float32(_mean(image, mask)), np.zeros(shares.shape, np.float32)
+    for band in range(len(shares)):
+        for row in np.flatnonzero(shares[band]):
+            share, sums, own, inside = shares[band, row], bands[band], image[row], mask[row]
+            for column in range(len(sums)):
+                value = share * (own[column] - mean)
+                sums[column] += value if inside[column] else np.float32(0)
+    return float(mean), bands
 
 
 def _unit(array: NDArray) -> tuple[NDArray, float]:

@@ -5,15 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ctkit.errors import CtkitError, UsageError, suggest
-from ctkit.evaluate.boards import Board, make_board, separate_boards
+from ctkit.evaluate.boards import Board, make_boards
 from ctkit.evaluate.comparing import Comparison, make_comparison
-from ctkit.evaluate.contest import Exclusion, make_contest
+from ctkit.evaluate.contest import Exclusion
 from ctkit.evaluate.notes import Note, tell
 from ctkit.evaluate.resampling import RESAMPLES
-from ctkit.evaluate.score_files import read_parts
-from ctkit.evaluate.standings import board
+from ctkit.evaluate.score_files import inputs_of, read_parts
 from ctkit.files.history import Step
-from ctkit.files.streams import Location, Locations, as_list
+from ctkit.files.streams import Location, Locations
 from ctkit.files.tables import (
     BOARD_COLUMNS,
     COMPARISON_COLUMNS,
@@ -22,8 +21,6 @@ from ctkit.files.tables import (
     Row,
     write_table,
 )
-
-__all__ = ["METHODS", "Board", "board", "make_board", "rank", "rank_tables"]
 
 METHODS = (
     "Solvers are ordered by mean headroom, and then by SSIM. The best solver not yet in a tier "
@@ -65,13 +62,10 @@ def rank_tables(
     if (kind := table or choices[0]) not in choices:
         mode = "with" if compare else "without"
         raise UsageError(f"there is no table '{table}' {mode} --compare. {suggest(kind, choices)}")
+    exclude = Exclusion(exclude).patterns
     with contextlib.ExitStack() as stack:
-        parts, exclusion = read_parts(scores, output, stack), Exclusion(exclude)
-        if compare or len(as_list(scores)) == 1:
-            boards = separate_boards(parts, exclusion, seed)
-        else:
-            boards = [make_board(make_contest(parts, exclusion), seed)]
-        exclusion.check_all_used()
+        parts = read_parts(scores, output, stack)
+        boards = make_boards(parts, compare, exclude, seed)
         attributes: dict[str, Any] = {}
         if compare:
             comparison = make_comparison(boards)
@@ -81,8 +75,7 @@ def rank_tables(
             columns, tables = _board_tables(boards, kind)
             attributes = boards[0].contest.settings if boards[0].contest else {}
         if output is not None:
-            inputs = list({id(part.source): part.source for part in parts}.values())
-            step = Step("rank", inputs, {"exclude": exclusion.patterns, "table": kind}, seed)
+            step = Step("rank", inputs_of(parts), {"exclude": exclude, "table": kind}, seed)
             write_table(output, kind, step, columns, tables[0], attributes)
     return tables
 

@@ -2,64 +2,44 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import some
 from ctkit.evaluate.cases import Case
-from ctkit.evaluate.likeness import Thumbnail, thumbnail
+from ctkit.evaluate.conventions import edges_of
+from ctkit.evaluate.likeness import Thumbnail, pattern_of, thumbnail
 from ctkit.evaluate.metric import (
     FBP_TOLERANCE,
     Calibration,
-    Calibrator,
     calibrated_pair,
     matches_baseline,
     pixels,
     rmse,
 )
+from ctkit.evaluate.passes import ImageCalibrator, calibrated
+from ctkit.evaluate.projecting import ImageOf, baselines
 from ctkit.evaluate.spool import Spool
-from ctkit.files.cases import BATCH, Scans, Window
+from ctkit.files.cases import Window
 from ctkit.files.hashes import image_hash
 from ctkit.progress import progress
-
-if TYPE_CHECKING:
-    from ctkit.projector import Projector
+from ctkit.projector import Projector
 
 log = logging.getLogger(__name__)
 
 _LEAST_DATA_RANGE = 1e-6
+_OUTLINES_KEPT = 6
 
 
-ImageOf = Callable[[Case], NDArray]
-
-
-def _projector(scans: Scans, threads: int | None) -> "Projector":
-    from ctkit.projector import Projector  # numba is slow to load, and `rank` does without
-
-    return Projector(scans.geometry, threads=threads)
-
-
-def _batches(
-    cases: Sequence[Case], threads: int | None
-) -> Iterator[tuple["Projector", list[Case]]]:
-    for scans, run in groupby(cases, lambda case: case.scans):
-        projector, together = _projector(scans, threads), list(run)
-        for start in range(0, len(together), BATCH):
-            yield projector, together[start : start + BATCH]
-
-
-def _sinograms(batch: Sequence[Case]) -> NDArray:
-    return batch[0].scans.sinograms([case.index for case in batch])
-
-
-def baselines(cases: Sequence[Case], threads: int | None) -> Iterator[NDArray]:
-    """The Hann FBP of each case."""
-    for projector, batch in _batches(cases, threads):
-        yield from projector.fbp(_sinograms(batch), filter="hann")
+class Calibrated(NamedTuple):
+    image: NDArray
+    """As it is scored, with 0 outside the mask."""
+    rmse: float
+    rmse_uncalibrated: float
 
 
 def as_image(values: NDArray, mask: NDArray) -> NDArray:
@@ -90,11 +70,15 @@ class Reference:
         self.truth_hash: dict[str, str] = {}
         self.rmse_fbp: dict[str, float] = {}
         self.thumbnails: dict[str, Thumbnail] = {}
-        self._spool, self._threads = spool, threads
+        self.truth_rms: dict[str, float] = {}
+        self._spool, self.threads = spool, threads
         self._peaks: dict[str, float] = {}
-        self._fits = Calibrator(window)
+        self._truth_sums: dict[str, NDArray] = {}
+        self._fits = ImageCalibrator(window)
+        self.outline = lru_cache(_OUTLINES_KEPT)(self._outline)
         # Projectors share their tables while one is alive, so these spare each entry the set-up.
-        self._projectors = [_projector(scans, threads) for scans in {c.scans for c in cases}]
+        files = {case.scans for case in cases}
+        self._projectors = [Projector(scans.geometry, threads=threads) for scans in files]
         self.own = cases if own is None else own
         self._low, self._high = math.inf, -math.inf
         for case in () if blind else cases:
@@ -108,7 +92,10 @@ class Reference:
     def _keep_truth(self, case: Case, truth: NDArray) -> None:
         self.truth_hash[case.id] = image_hash(truth)
         self.thumbnails[case.id] = thumbnail(truth, case.mask)
-        self._spool[f"truth {case.id}"] = true = pixels(truth, case.mask)
+        self._spool[f"truth {case.id}"] = floored = np.where(case.mask, np.maximum(truth, 0), 0)
+        self._truth_sums[case.id] = self._fits.truth_sums(floored, case.mask)
+        true = pixels(truth, case.mask)
+        self.truth_rms[case.id] = math.sqrt(true @ true / true.size)
         self._low, self._high = min(self._low, true.min()), max(self._high, true.max())
 
     @property
@@ -117,11 +104,11 @@ class Reference:
 
     def _add_baselines(self, cases: Sequence[Case]) -> None:
         with progress("baseline", len(cases)) as bar:
-            for case, image in zip(cases, baselines(cases, self._threads), strict=True):
+            for case, image in zip(cases, baselines(cases, self.threads), strict=True):
                 if self.blind:
                     self._keep_truth(case, image)
-                self._spool[f"baseline {case.id}"] = baseline = pixels(image, case.mask)
-                self._fits.add(case.group, baseline, self.truth(case))
+                self._spool[f"baseline {case.id}"] = image
+                self._add(self._fits, case, image)
                 bar.update()
         if not self.blind:
             self._warn_of_empty_parts(cases)
@@ -141,8 +128,8 @@ class Reference:
     def _measure_baselines(self, cases: Sequence[Case]) -> None:
         exact = []
         for case in cases:
-            baseline, fit = self.baseline(case)
-            baseline, true = fit(baseline), self.truth(case)
+            raw, fit = self._baseline_pixels(case)
+            baseline, true = fit(raw), pixels(self.truth(case), case.mask)
             self.rmse_fbp[case.id], self._peaks[case.id] = rmse(baseline, true), baseline.max()
             if matches_baseline(true, baseline):
                 exact.append(case.id)
@@ -153,40 +140,38 @@ class Reference:
             )
 
     def truth(self, case: Case) -> NDArray:
-        """Its pixels, as the metric sees them."""
-        return self._spool[f"truth {case.id}"].astype(np.float64)
+        """Floored, and 0 outside the mask."""
+        return self._spool[f"truth {case.id}"]
 
-    def baseline(self, case: Case) -> tuple[NDArray, Calibration]:
-        """Its pixels before calibration, and the calibration."""
+    def _outline(self, case: Case) -> tuple[NDArray, NDArray]:
+        """The truth's pattern and edges. The diagnosis of each entry asks for the same few."""
+        pattern = pattern_of(self.truth(case), case.mask)
+        return pattern, edges_of(pattern, case.mask)
+
+    def baseline(self, case: Case) -> NDArray:
+        return self._spool[f"baseline {case.id}"]
+
+    def _baseline_pixels(self, case: Case) -> tuple[NDArray, Calibration]:
         fit = self._fits.fit(case.group) if self.calibrate else Calibration()
-        return self._spool[f"baseline {case.id}"].astype(np.float64), fit
+        return pixels(self.baseline(case), case.mask), fit
+
+    def _add(self, fits: ImageCalibrator, case: Case, image: NDArray) -> None:
+        fits.add_image(case.group, image, self.truth(case), case.mask, self._truth_sums[case.id])
 
     def calibrations(self, cases: Sequence[Case], image_of: ImageOf) -> dict[str, Calibration]:
         """By group. The cases must be whole groups."""
-        fits = Calibrator(self.window)
+        fits = ImageCalibrator(self.window)
         for case in cases if self.calibrate else ():
-            fits.add(case.group, pixels(image_of(case), case.mask), self.truth(case))
+            self._add(fits, case, image_of(case))
         return {case.group: fits.fit(case.group) for case in cases}
 
     def calibrated(
-        self, case: Case, raw: NDArray, fit: Calibration, true: NDArray
-    ) -> tuple[NDArray, float]:
-        """The pixels that are scored, and their RMSE."""
-        values = fit(raw)
-        error = rmse(values, true)
+        self, case: Case, image: NDArray, fit: Calibration, truth: NDArray
+    ) -> Calibrated:
+        found = Calibrated(*calibrated(image, fit, truth, case.mask))
         # By the triangle inequality, only an image with about the baseline's error can be its copy.
-        if abs(error - self.rmse_fbp[case.id]) > 2 * FBP_TOLERANCE * self._peaks[case.id]:
-            return values, error
-        values, _ = calibrated_pair(raw, fit, *self.baseline(case))
-        return values, rmse(values, true)
-
-    def residuals(self, cases: Sequence[Case], image_of: ImageOf) -> Iterator[float | None]:
-        """‖A p − y‖ / ‖y‖, of the images as they are. It is None where nothing was measured."""
-        for projector, batch in _batches(cases, self._threads):
-            images = np.zeros((len(batch), *batch[0].mask.shape), np.float32)
-            for image, case in zip(images, batch, strict=True):
-                np.copyto(image, image_of(case), where=case.mask)
-            for made, measured in zip(projector(images), _sinograms(batch), strict=True):
-                size = float(np.linalg.norm(measured := measured.astype(np.float64)))
-                gap = float(np.linalg.norm(made - measured))
-                yield (math.inf if math.isnan(gap) else gap / size) if size else None
+        if abs(found.rmse - self.rmse_fbp[case.id]) > 2 * FBP_TOLERANCE * self._peaks[case.id]:
+            return found
+        values, _ = calibrated_pair(pixels(image, case.mask), fit, *self._baseline_pixels(case))
+        error = rmse(values, pixels(truth, case.mask))
+        return Calibrated(as_image(values, case.mask), error, found.rmse_uncalibrated)

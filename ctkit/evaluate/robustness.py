@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ctkit.errors import UsageError, some, suggest
 from ctkit.evaluate.contest import Exclusion
+from ctkit.evaluate.measures import metric_name
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.robustness_effects import LEVEL, Effects, cell, interval_cells
 from ctkit.evaluate.robustness_fit import fit
@@ -41,7 +42,8 @@ def analyse(
     exclude: Iterable[str] = (),
 ) -> Robustness:
     """`scores` are a sample of conditions. A `sweep` only adds its curves and crossings."""
-    if metric not in FITTED_METRICS:
+    factors = [factors] if isinstance(factors, str) else factors
+    if (metric := metric_name(metric)) not in FITTED_METRICS:
         raise UsageError(f"--metric cannot be '{metric}'. {suggest(metric, FITTED_METRICS)}")
     check_one_pipe([*as_list(scores), *(swept := as_list(sweep) if sweep else [])])
     exclusion = Exclusion(exclude)
@@ -86,6 +88,12 @@ def _fitted(sample: Sample, metric: str, order: list[str], notes: list[Note]) ->
         text = f"these failed on every case, and are neither fitted nor grouped: {some(broken)}."
         notes.append(Note(text, warning=True))
     names = [name for name in names if name not in broken]
+    if metric == "ssim" and not sample.on_one_data_range:
+        text = (
+            "each file's SSIM uses its own data range, which can pass for an effect of whatever "
+            "differs between the files. Use --metric psnr, or score in one run, repeating --scans."
+        )
+        notes.append(Note(text, warning=True))
     if metric.startswith("hr"):
         names = [name for name in names if not _is_baseline(sample, name)]
     scores = {name: sample.results[name].by_case[metric] for name in names}
@@ -118,7 +126,8 @@ def _summary(sample: Sample) -> list[Row]:
             | {"lesion_median": float(np.median(kept)) if len(kept) else None}
             | {axis: sample.axes.get(solver, {}).get(axis) for axis in AXES}
             | {"n": len(hr), "failed": len(result.failed)}
-            | {"worst_case": sample.cases[raw.argmin()] if raw.any() else None, "note": ""}
+            | {"worst_case": sample.cases[raw.argmin()] if raw.any() else None}
+            | {"note": "" if result.finished else "did not finish"}
         )
     rows.sort(key=lambda row: (-row["hr"], row["solver"]))
     empty = dict.fromkeys(rows[0])

@@ -86,12 +86,12 @@ class Effects:
         levels = factor.levels
         for a, b in itertools.combinations(range(len(self._names)), 2):
             lead = means[:, a] - means[:, b]
-            above = lead.p_above_zero()
             # Both leads must hold, and each was sought among all levels (Bonferroni).
-            p = len(levels) * np.maximum(above.min(), 1 - above.max())
-            if not p < LEVEL:
+            chances, t = len(levels) * lead.p_one_sided(), lead.t
+            p = np.maximum(chances[t.argmax()], chances[t.argmin()])
+            if not (t.min() < 0 < t.max() and p < LEVEL):
                 continue
-            clear = np.minimum(above, 1 - above) * len(levels) < LEVEL
+            clear = chances < LEVEL
             first = int(np.where(clear, lead.value, 0).argmax())
             second = int(np.where(clear, lead.value, 0).argmin())
             if first > second:

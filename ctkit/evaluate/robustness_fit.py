@@ -37,14 +37,17 @@ class Estimates:
         half = special.stdtrit(len(self.shifts) - 1, 0.975) * self.error
         return self.value - half, self.value + half
 
-    def p_above_zero(self) -> NDArray:
-        """One-sided. Rounding errors of the fit are no evidence, however steady they are."""
-        t = self.value.round(DECIMALS) / np.maximum(self.error, 10.0**-DECIMALS)
-        return special.stdtr(len(self.shifts) - 1, -t)
+    @property
+    def t(self) -> NDArray:
+        """Rounding errors of the fit are no evidence, however steady they are."""
+        return self.value.round(DECIMALS) / np.maximum(self.error, 10.0**-DECIMALS)
+
+    def p_one_sided(self) -> NDArray:
+        """On the side on which each value lies."""
+        return special.stdtr(len(self.shifts) - 1, -np.abs(self.t))
 
     def p_two_sided(self) -> NDArray:
-        above = self.p_above_zero()
-        return 2 * np.minimum(above, 1 - above)
+        return 2 * self.p_one_sided()
 
 
 def fit(terms: NDArray, scores: NDArray, patient: NDArray) -> Estimates:

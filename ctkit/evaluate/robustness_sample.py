@@ -1,6 +1,7 @@
 """Scores of cases under many conditions. One case may stand under several, in several files."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,7 @@ class Sample:
     """Each solver's place on the AXES."""
     invalid: dict[str, str]
     notes: list[Note]
+    on_one_data_range: bool
 
 
 def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion) -> Sample:
@@ -43,11 +45,11 @@ def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion)
         parts = read_parts(scores, None, stack)
         files = [_scores_of(part) for part in parts]
         ids = _ids_of_measurements(parts)
-        renamed = [
-            replace(part, table=part.table | {"case": own, "group": own}, data_range=None)
-            for part, own in zip(parts, ids, strict=True)
-        ]
-        contest = make_contest(renamed, exclusion)
+        ranges = {file.data_range for file in files}
+        contest = make_contest(
+            [_by_case(part, own, max(ranges)) for part, own in zip(parts, ids, strict=True)],
+            exclusion,
+        )
         place = {case: index for index, (_, case) in enumerate(contest.cases)}
         known: dict[str, NDArray] = {}
         origin = np.empty((3, len(place)), object)
@@ -63,11 +65,19 @@ def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion)
             stated = read_columns(file, {axis: str for axis in AXES if axis in file.h5})
             for row in numbered(table["solver"])[1]:
                 found = {axis: cells[row] for axis, cells in stated.items() if cells[row]}
-                axes.setdefault(table["solver"][row], {}).update(found)
+                axes.setdefault(contest.names.get(table["solver"][row], ""), {}).update(found)
     notes = list(contest.notes)
     chosen = choose_factors(known, factors, origin[0], notes)
     patient = _related(origin[1], origin[2])
-    return Sample(list(place), patient, chosen, contest.results, axes, contest.invalid, notes)
+    results, invalid = contest.results, contest.invalid
+    return Sample(list(place), patient, chosen, results, axes, invalid, notes, len(ranges) == 1)
+
+
+def _by_case(part: Part, ids: NDArray, data_range: float) -> Part:
+    """PSNR is moved to one data range, or that of each file would pass for an effect."""
+    psnr = part.table["psnr"] + 20 * math.log10(data_range / (part.data_range or data_range))
+    table = part.table | {"case": ids, "group": ids, "psnr": psnr}
+    return replace(part, table=table, data_range=None)
 
 
 def _scores_of(part: Part) -> Scores:

@@ -1,6 +1,7 @@
 """Which rows are repeated runs of one solver, and so are pooled."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,14 @@ from ctkit.evaluate.score_table import Table, distinct, numbered, rows_of, texts
 _RUN_MARK = re.compile(
     r"(?P<stem>.+?)[-_ .@#/(\[]+(?:(?P<word>seed|run)[-_ =]?|s)?(?P<number>\d+)[)\]]?", re.I
 )
+_RECIPE = "their settings, source, limits of steps or time, or training data"
 _OWN_NAMES = "Give each setting its own name, with 'ctkit reconstruct --name' or in the table."
 
 
 def solver_names(table: Table, notes: list[Note]) -> NDArray:
     """`unet` for the entries `unet-seed1` and `unet-seed2`, if only their seeds differ.
 
-    Equal settings alone are not enough: they do not tell what a model was trained on.
+    Equal settings alone are not enough: entries with other names are meant to stand apart.
     """
     numbers, first = numbered(table["solver"], table["recipe"], table["seed"], table["train_seed"])
     names = table["solver"][first]
@@ -32,17 +34,28 @@ def solver_names(table: Table, notes: list[Note]) -> NDArray:
         free = stem not in np.delete(names, members)
         if len(entries) > 1 and len(seeds) == len(seeded) and "" not in seeds and free:
             names[members] = stem
+    notes += _kept_apart(table, first, names)
+    return names[numbers]
+
+
+def _kept_apart(table: Table, first: NDArray, names: NDArray) -> Iterator[Note]:
+    """Of entries that look like runs of one solver, by their settings or by their names."""
     recipes: dict[str, dict[str, str]] = {}
+    stems: dict[str, dict[str, str]] = {}
     for name, row in zip(names, first, strict=True):
         recipes.setdefault(table["recipe"][row], {})[name] = _seeds(table, row)
+        if table["recipe"][row]:
+            stems.setdefault(_stem(table, row), {})[name] = table["recipe"][row]
     for recipe, seed_of in recipes.items():
         if recipe and len(set(seed_of.values()) - {""}) > 1:
             text = (
                 f"{some(list(seed_of))} have the same settings and other seeds, and are kept "
                 "apart. To pool runs, name them NAME-seed1, NAME-seed2 and so on."
             )
-            notes.append(Note(text))
-    return names[numbers]
+            yield Note(text)
+    for recipe_of in stems.values():
+        if len(recipe_of) > 1 and len(set(recipe_of.values())) > 1:
+            yield Note(f"{some(list(recipe_of))} differ in {_RECIPE}, and are not pooled.", True)
 
 
 def _stem(table: Table, row: int) -> str:
@@ -75,8 +88,8 @@ def run_labels(table: Table, notes: list[Note]) -> NDArray:
         sizes = np.unique(table["params"][rows])
         if len(recipes) > 1 or np.count_nonzero(~np.isnan(sizes)) > 1:
             raise CtkitError(
-                f"the runs of '{solver}' in {some(distinct(table['file'][rows]))} differ in their "
-                f"settings or parameter count, so they are not pooled. {_OWN_NAMES}"
+                f"the runs of '{solver}' in {some(distinct(table['file'][rows]))} are not pooled: "
+                f"they differ in {_RECIPE}, or in their parameter count. {_OWN_NAMES}"
             )
         if 2 * held <= len(runs) * count:
             raise CtkitError(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError, some, suggest
-from ctkit.evaluate.contest import Contest, open_contest
+from ctkit.evaluate.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.measures import METRICS, metric_name
 from ctkit.evaluate.notes import Note, counted, joined, tell
 from ctkit.evaluate.paired import DECIMALS, EXACT_UP_TO, FIGURES, holm, is_separated, paired_test
@@ -46,7 +46,7 @@ def stattest(
     exclude: Iterable[str] = (),
 ) -> list[Row]:
     """A row for each pair of solvers. A `tests` file is written only if `output` is given."""
-    metric, exclude = metric_name(metric), [exclude] if isinstance(exclude, str) else list(exclude)
+    metric, exclude = metric_name(metric), Exclusion(exclude).patterns
     if all_pairs and against is not None:
         raise UsageError("--against and --all-pairs both choose the pairs. Leave one out.")
     with open_contest(scores, output, exclude, metric) as contest:

@@ -15,7 +15,10 @@ class Spool:
         self._places: dict[str, tuple[int, tuple[int, ...]]] = {}
 
     def __setitem__(self, name: str, array: NDArray) -> None:
-        self._places[name] = self._file.seek(0, 2), array.shape
+        offset, shape = self._places.get(name, (0, None))
+        # Writing over an older array is far quicker than making the file grow.
+        offset = self._file.seek(offset) if shape == array.shape else self._file.seek(0, 2)
+        self._places[name] = offset, array.shape
         self._file.write(np.ascontiguousarray(array, np.float32).data)
 
     def __getitem__(self, name: str) -> NDArray:

@@ -1,7 +1,6 @@
 """What a page is made of. Every string in a block is shown as text, never as markup."""
 
 import base64
-import io
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -11,8 +10,6 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
-from PIL import Image
 
 from ctkit.report.style import figure_bytes
 from ctkit.report.tables import Row, printable
@@ -165,13 +162,6 @@ Block = Text | Note | Heading | Code | Facts | Table | Chart | Picture | Details
 class Section:
     title: str
     blocks: Sequence[Block]
-
-
-def png_bytes(pixels: NDArray) -> bytes:
-    """From uint8 of the shape (row, column) or (row, column, 3 or 4)."""
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "png")
-    return stream.getvalue()
 
 
 def png_url(png: bytes) -> str:

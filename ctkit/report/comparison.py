@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +9,10 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.cases import Case, common_window, list_cases, open_scans
 from ctkit.evaluate.entries import Entry, gather_entries
-from ctkit.evaluate.reference import baselines
-from ctkit.evaluate.sources import ImagesSource, Source, is_outside_file, open_source
+from ctkit.evaluate.images_source import ImagesSource
+from ctkit.evaluate.projecting import baselines
+from ctkit.evaluate.sources import is_outside_file, open_source
+from ctkit.evaluate.submission import Source
 from ctkit.files.cases import Images, Scans, Window
 from ctkit.files.container import File
 from ctkit.files.streams import (
@@ -19,11 +20,10 @@ from ctkit.files.streams import (
     Locations,
     as_list,
     check_one_pipe,
-    check_output,
-    is_standard_stream,
     whole_output,
 )
 from ctkit.files.tables import Row
+from ctkit.report.outputs import check_output_as
 from ctkit.report.panels import DIFFERENCE_COLORS, Line, Panel, Scale, draw
 
 DEFAULT_CASES = 4
@@ -46,9 +46,7 @@ def show(
     if not inputs:
         raise UsageError("there is nothing to show. Name a file of scans or images.")
     check_one_pipe(inputs)
-    check_output(output, inputs)
-    if not is_standard_stream(output) and Path(str(output)).suffix.lower() not in ("", ".png"):
-        raise UsageError(f"the picture is a PNG, so {output} would mislead. End the name in .png.")
+    check_output_as("PNG", output, inputs)
     wanted = [cases] if isinstance(cases, str | int) else cases
 
     with contextlib.ExitStack() as stack:
@@ -69,7 +67,9 @@ def _open(location: Location, stack: contextlib.ExitStack) -> Scans | Source:
     if is_outside_file(location):
         return open_source(location, stack)
     file = stack.enter_context(File(location))
-    return Scans(file) if file.kind == "scans" else ImagesSource(Images(file))
+    if file.kind == "scans":
+        return Scans(file)
+    return stack.enter_context(contextlib.closing(ImagesSource(Images(file))))
 
 
 def _choose(ids: Sequence[str], wanted: Sequence[str | int], name: str) -> list[int]:

@@ -7,7 +7,8 @@ from functools import cached_property
 from numpy.typing import NDArray
 
 from ctkit.evaluate.metric import Calibration, Calibrator, pixels, rmse
-from ctkit.evaluate.reference import as_image, baselines
+from ctkit.evaluate.projecting import baselines
+from ctkit.evaluate.reference import as_image
 from ctkit.report.supply import Scored
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctkit.errors import CtkitError, UsageError, suggest
-from ctkit.evaluate.boards import Board, make_board, separate_boards
-from ctkit.evaluate.contest import Exclusion, make_contest
+from ctkit.evaluate.boards import Board, make_boards
+from ctkit.evaluate.contest import Exclusion
 from ctkit.evaluate.notes import Note, counted, tell
-from ctkit.evaluate.score_files import Part, read_parts
+from ctkit.evaluate.score_files import read_parts
 from ctkit.files.staging import together
 from ctkit.files.streams import (
     Location,
@@ -17,7 +17,6 @@ from ctkit.files.streams import (
     as_list,
     check_one_pipe,
     check_output,
-    is_standard_stream,
     whole_output,
 )
 from ctkit.report.blocks import Block, Chart, Heading, Section
@@ -26,6 +25,7 @@ from ctkit.report.case_blocks import PICTURE_BYTES, pictures
 from ctkit.report.closing import methods, provenance
 from ctkit.report.comparison_blocks import across_boards
 from ctkit.report.frame import all_blocks, slugs, write_page
+from ctkit.report.outputs import check_output_as
 from ctkit.report.style import figure_bytes, styled, warn_of_missing_glyphs
 from ctkit.report.supply import Supply
 
@@ -54,31 +54,30 @@ def write_report(
         raise UsageError("pictures need the truth as well. Add --scans, or leave out --recon.")
 
     with together(), contextlib.ExitStack() as stack, styled():
-        exclusion = Exclusion(exclude)
+        exclude = Exclusion(exclude).patterns
         parts = read_parts(scores, None, stack)
-        boards = _boards(parts, compare, exclusion, seed)
+        boards = make_boards(parts, compare, exclude, seed)
         several = len(boards) > 1
-        for board, _ in boards:
+        for board in boards:
             start = f"{board.name}: " * several
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
         supply = Supply(scans, recon, parts, stack)
-        scored = [supply.match(own, exclusion) for _, own in boards]
+        scored = list(map(supply.match, boards))
         supply.warn_of_unused()
         inputs += supply.locations
         room = PICTURE_BYTES // max(1, sum(any(f.cases for f in files) for files in scored))
 
-        shown = [board for board, _ in boards]
         sections = (
-            [Section("Across boards", list(across_boards(shown)))] if several or compare else []
+            [Section("Across boards", list(across_boards(boards)))] if several or compare else []
         )
-        prefixes = [f"{slug}-" * several for slug in slugs(board.name for board in shown)]
+        prefixes = [f"{slug}-" * several for slug in slugs(board.name for board in boards)]
         more_charts = []
-        for board, files, prefix in zip(shown, scored, prefixes, strict=True):
+        for board, files, prefix in zip(boards, scored, prefixes, strict=True):
             cases = pictures(board, files, prefix, room)
             sections += _board_sections(board, prefix, cases.blocks)
             more_charts.append(cases.charts)
-        sections.append(Section("Provenance", list(provenance(shown))))
-        sections.append(Section("Methods", list(methods(shown, exclusion.patterns, seed))))
+        sections.append(Section("Provenance", list(provenance(boards))))
+        sections.append(Section("Methods", list(methods(boards, exclude, seed))))
 
         written = []
         if figures is not None:
@@ -89,14 +88,14 @@ def write_report(
                     as_svg = figure_format == "svg"
                     stream.write(chart.svg if as_svg else figure_bytes(chart.figure, "pdf"))
             if figure_format == "pdf":
-                names = (name for board in shown for name in solver_names(board))
-                warn_of_missing_glyphs([*names, *(board.name for board in shown if several)])
+                names = (name for board in boards for name in solver_names(board))
+                warn_of_missing_glyphs([*names, *(board.name for board in boards if several)])
         # The page comes last, so that Make takes it as the sign that all is done.
         write_page(
             output,
             title or "CT reconstruction benchmark",
             sections,
-            subtitle=_subtitle(shown),
+            subtitle=_subtitle(boards),
             notes=[notes] if isinstance(notes, str) else notes,
             inputs=inputs,
         )
@@ -107,10 +106,7 @@ def _check_request(
     output: Location, inputs: Sequence[Location], figures: Location, figure_format: str
 ) -> None:
     check_one_pipe(inputs)
-    check_output(output, inputs)
-    suffix = "" if is_standard_stream(output) else Path(str(output)).suffix.lower()
-    if suffix not in ("", ".html", ".htm"):
-        raise UsageError(f"the report is a web page, so {output} would mislead. End it in .html.")
+    check_output_as("web page", output, inputs)
     if figure_format not in FIGURE_FORMATS:
         choices = suggest(figure_format, FIGURE_FORMATS)
         raise UsageError(f"there is no figure format '{figure_format}'. {choices}")
@@ -119,20 +115,6 @@ def _check_request(
         if folder.is_file() or folder.resolve() == Path(str(output)).resolve():
             raise CtkitError(f"{folder} is a file. Give --figures the name of a folder.")
         check_output(folder / f"forest.{figure_format}")
-
-
-def _boards(
-    parts: Sequence[Part], compare: bool, exclusion: Exclusion, seed: int
-) -> list[tuple[Board, Sequence[Part]]]:
-    """Each board with what it was made of. As in `rank`, one file may hold several boards."""
-    boards: list[tuple[Board, Sequence[Part]]]
-    if compare or all(part.source is parts[0].source for part in parts):
-        separate = separate_boards(parts, exclusion, seed)
-        boards = [(board, [part]) for board, part in zip(separate, parts, strict=True)]
-    else:
-        boards = [(make_board(make_contest(parts, exclusion), seed), parts)]
-    exclusion.check_all_used()
-    return boards
 
 
 def _board_sections(board: Board, prefix: str, cases: Sequence[Block]) -> list[Section]:

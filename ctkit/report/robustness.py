@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.notes import tell
 from ctkit.evaluate.robustness import TABLES, analyse
-from ctkit.files.streams import Location, Locations, as_list, check_output
+from ctkit.files.streams import Location, Locations, as_list
 from ctkit.files.tables import Row
+from ctkit.report.outputs import check_output_as
 
 log = logging.getLogger(__name__)
 
@@ -22,25 +23,21 @@ def robustness(
     table: str = "summary",
     exclude: Iterable[str] = (),
     title: str = "Robustness",
-    notes: Sequence[str] = (),
+    notes: str | Sequence[str] = (),
 ) -> list[Row]:
     """Return one of the tables of docs/robustness.md, and write all as a page to `output`."""
     if table not in TABLES:
         raise UsageError(f"there is no table '{table}'. {suggest(table, TABLES)}")
     inputs = [*as_list(scores), *(as_list(sweep) if sweep else [])]
     if output is not None:
-        if str(output).lower().endswith((".h5", ".csv", ".json", ".md", ".tex")):
-            raise UsageError(
-                f"-o writes a web page, which the name {output} would hide. End it in .html; to "
-                "save a table, use --format and '>'."
-            )
-        check_output(output, inputs)
+        check_output_as("web page", output, inputs)
     found = analyse(scores, sweep=sweep, factors=factors, metric=metric, exclude=exclude)
     tell(found.notes)
     if output is not None:
         from ctkit.report.frame import write_page  # matplotlib is slow to import
         from ctkit.report.robustness_page import sections
 
+        notes = [notes] if isinstance(notes, str) else notes
         write_page(output, title, sections(found), notes=notes, inputs=inputs)
     if not found.tables[table]:
         log.info(f"the table '{table}' is empty: nothing of that kind was found.")

@@ -8,18 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards import Board
 from ctkit.evaluate.cases import Case, list_cases, open_scans
-from ctkit.evaluate.combining import all_rows
-from ctkit.evaluate.contest import Exclusion
 from ctkit.evaluate.joining import ORDERS
 from ctkit.evaluate.metric import pixels, rmse
-from ctkit.evaluate.runs import solver_names
 from ctkit.evaluate.score_files import Part
-from ctkit.evaluate.score_table import distinct, taken
 from ctkit.evaluate.sources import is_outside_file, open_source
 from ctkit.evaluate.submission import Slot, Source, stem_of, storable
 from ctkit.files.hashes import image_hash
@@ -120,16 +116,16 @@ class Supply:
             source = open_source(location, own)
             if (sha256 := source.record().sha256) in hashes:
                 self._sources[sha256].append(source)
+                source.close()
                 stack.push(own.pop_all())
                 return True
         return False
 
-    def match(self, parts: Sequence[Part], exclusion: Exclusion) -> list[Scored]:
-        """For the files that make one board."""
-        files = [(part, part.source) for part in parts if isinstance(part.source, Scores)]
-        if not (files and self._scans):
+    def match(self, board: Board) -> list[Scored]:
+        files = [(part, part.source) for part in board.parts if isinstance(part.source, Scores)]
+        if not (board.contest and self._scans):
             return []
-        on_board = _names_on_board(parts, exclusion)
+        on_board = board.contest.names
         matched = []
         for part, scores in files:
             rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
@@ -182,11 +178,3 @@ def _offers(location: Location, scored_names: set[str]) -> Iterator[Location]:
     yield from dict.fromkeys([*own, *named])
     if not own:
         yield folder
-
-
-def _names_on_board(parts: Sequence[Part], exclusion: Exclusion) -> dict[str, str]:
-    """Entries such as `unet-seed1` and `unet-seed2` stand on the board as `unet`."""
-    table = all_rows(parts)
-    left_out = exclusion.matches(distinct(table["solver"]))
-    table = taken(table, np.array([name not in left_out for name in table["solver"].tolist()]))
-    return dict(zip(table["solver"].tolist(), solver_names(table, []).tolist(), strict=True))

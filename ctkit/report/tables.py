@@ -23,8 +23,13 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "*": "{*}",
     "`": r"\textasciigrave{}",
 }
+_KEPT_SPACE = "\ue000"  # of private use
 # With Unicode's line breaks, and the marks that would turn the rest of a line around.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Numeral(str):
+    """Text that is aligned like a number."""
 
 
 def format_table(rows: Sequence[Row], style: str = "table") -> str:
@@ -57,7 +62,10 @@ def _rounded(value: Any) -> str:
 
 
 def _numeric(columns: list[str], cells: list[list[Any]]) -> list[bool]:
-    return [all(not isinstance(row[i], str | bool) for row in cells) for i in range(len(columns))]
+    def is_number(value: Any) -> bool:
+        return isinstance(value, Numeral) or not isinstance(value, str | bool)
+
+    return [all(is_number(row[i]) for row in cells) for i in range(len(columns))]
 
 
 def _json(columns: list[str], cells: list[list[Any]]) -> str:
@@ -103,7 +111,8 @@ def _terminal(columns: list[str], cells: list[list[Any]]) -> str:
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    texts = [[Text(_rounded(value)) for value in row] for row in cells]
+    # rich would drop the space at the end of a Numeral, which keeps it in line with a marked one.
+    texts = [[Text(re.sub(" $", _KEPT_SPACE, _rounded(value))) for value in row] for row in cells]
     for name, right in zip(columns, _numeric(columns, cells), strict=True):
         table.add_column(Text(name), justify="right" if right else "left", overflow="fold")
     for row in texts:
@@ -118,7 +127,8 @@ def _terminal(columns: list[str], cells: list[list[Any]]) -> str:
     console = Console(width=width, force_terminal=on_terminal)
     with console.capture() as captured:
         console.print(table)
-    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    lines = captured.get().replace(_KEPT_SPACE, " ").splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 _STYLES = {"table": _terminal, "csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}

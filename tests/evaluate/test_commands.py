@@ -7,6 +7,7 @@ import sys
 from support import run
 
 from ctkit.evaluate.ranking import rank
+from ctkit.report.terminal import plain_table
 
 
 def test_from_a_piped_reconstruction_to_the_tests(study):
@@ -48,3 +49,23 @@ def test_boards_side_by_side_keep_names_as_text(tmp_path):
     assert r"[red]=a_b--c\x1b[2J: below_floor on noisy" in printed
     latex = run(*words, "--table", "places", "--columns", "solver", "--format", "latex").stdout
     assert rb"{[}red]=a\_b-{}-c\textbackslash{}x1b{[}2J \\" in latex
+
+
+def test_the_plain_board_is_narrow_and_hides_no_flaw(tmp_path):
+    lines = ["solver,case,seed,hr,ssim,rmse,params,seconds,status"]
+    for case, hr in enumerate([0.5, 0.6, 0.8]):
+        lines += [
+            f"learned-primal-dual,{case},{k},{hr + k / 100},0.9,0.001,3698994,0.00292,"
+            for k in (0, 2)
+        ]
+        lines.append(f"tv,{case},,{hr - 0.1 if case else ''},0.8,0.002,0,120,")
+        lines.append(f"fbp,{case},,0,0.3,0.005,0,0.000451,")
+        lines.append(f"slow,{case},,0.9,0.3,0.005,0,9,{'' if case else 'dnf'}")
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    printed = plain_table(rank(path)).splitlines()
+    assert max(map(len, printed)) <= 100
+    assert [line.split()[0] for line in printed[2:6]] == ["1", "2", "floor", "dnf"]
+    assert printed[2].split()[3:5] == ["learned-primal-dual", "0.6433"]
+    assert printed[2].split()[-2:] == ["3698994*", "0.00292*"]
+    assert "learned-primal-dual: 2 runs, whose SD is 0.014" in printed
+    assert any(line.startswith("tv: 1 failed") for line in printed)

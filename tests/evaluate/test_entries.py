@@ -129,7 +129,7 @@ def broken_entries(study):
     return {
         "link.h5": "link",
         "virtual.h5": "virtual",
-        "wide.h5": "(1000000, 1000000)",
+        "wide.h5": "1000000, 1000000)",
         "long.h5": "too large",
         "story.h5": "history",
         "bare.h5": "link",

@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -243,3 +244,36 @@ def test_a_planned_sweep_reaches_the_analysis(tmp_path):
     assert [(row["level"], row["n"]) for row in rows] == [(1e2, 3), (1e6, 3)]
     assert rows[1]["mean"] == pytest.approx(np.mean([row["hr"] for row in own[1::2]]))
     assert rows[1]["mean"] > 0
+
+
+def test_a_files_data_range_is_no_effect(tmp_path, caplog):
+    """The same errors in both files, but the second has a brighter truth."""
+    files, errors = [], np.random.default_rng(0).uniform(0.2, 0.4, 8)
+    for views, peak in ((48, 1.0), (96, 2.0)):
+        files.append(save(tmp_path / f"{views}", {"tv": 1 - errors}, {"views": views}, None, views))
+        with h5py.File(files[-1], "r+") as file:
+            file.attrs["data_range"], file["psnr"][:] = peak, 20 * np.log10(peak / errors)
+    (row,) = robustness(files, factors="views", metric="PSNR", table="sensitivity")
+    assert row["effect"] == pytest.approx(0, abs=1e-9)
+    assert "data range" not in caplog.text
+    robustness(files, factors="views", metric="ssim")
+    assert "its own data range" in caplog.text
+
+
+def test_a_loss_and_a_gain_of_one_size_have_one_p(tmp_path):
+    motion = np.linspace(0, 1, 64)
+    change = 0.3 * motion + np.random.default_rng(0).normal(0, 0.01, 64)
+    scores = save(tmp_path / "s", {"up": 0.5 + change, "down": 0.5 - change}, {"motion": motion})
+    up, down = (row["p"] for row in robustness(scores, table="sensitivity"))
+    assert 0 < down == pytest.approx(up, rel=1e-6, abs=0)
+
+
+def test_pooled_runs_keep_their_axes_and_an_unfinished_one_is_marked(tmp_path):
+    hr = np.linspace(0.2, 0.6, 8)
+    path = save(tmp_path / "s", {"net-seed1": hr, "net-seed2": hr / 2}, {"motion": hr})
+    with h5py.File(path, "r+") as file:
+        file["recipe"][:], file["prior"][:] = "r", "supervised"
+        file["train_seed"][:], file["finished"][:] = np.repeat([1, 2], 8), 0
+    (row,) = robustness(path)
+    assert (row["solver"], row["prior"], row["note"]) == ("net", "supervised", "did not finish")
+    assert [row["members"] for row in robustness(path, table="groups")] == ["net"]

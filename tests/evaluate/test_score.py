@@ -10,11 +10,12 @@ from skimage.metrics import normalized_root_mse, peak_signal_noise_ratio, struct
 from support import save_images, save_scans
 
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.metric import mean_headroom
+from ctkit.evaluate.metric import Calibrator, mean_headroom, pixels, rmse
+from ctkit.evaluate.passes import ImageCalibrator, calibrated
 from ctkit.evaluate.ranking import rank
 from ctkit.evaluate.scoring import score
 from ctkit.evaluate.significance import stattest
-from ctkit.evaluate.similarity import ncc, nrmse, worst_rmse
+from ctkit.evaluate.similarity import ncc, ssim, worst_rmse
 from ctkit.files.container import write_texts
 from ctkit.files.hashes import image_hash
 from ctkit.projector import Projector
@@ -99,12 +100,40 @@ def test_the_worst_region_is_that_of_a_search(size, radius, seed):
     mask = np.hypot(*np.mgrid[:size, :size] - (size - 1) / 2) < radius * size
     image, truth = np.random.default_rng(seed).lognormal(0, 2, (2, size, size)) * mask
     regions = sliding_window_view((image - truth) ** 2, (25, 25)).mean(axis=(2, 3))
-    assert worst_rmse(image[mask], truth[mask], mask) == pytest.approx(np.sqrt(regions.max()))
+    assert worst_rmse(image, truth) == pytest.approx(np.sqrt(regions.max()), rel=1e-12)
+
+
+@given(size=st.integers(3, 200), radius=st.floats(0.3, 0.8), seed=st.integers(0, 99))
+def test_the_kernels_give_the_definition(size, radius, seed):
+    """At sizes that leave whole, cut and empty tiles."""
+    mask = np.hypot(*np.mgrid[:size, :size] - (size - 1) / 2) < radius * size + 1
+    image, truth = np.random.default_rng(seed).normal(0.01, 0.01, (2, size, size)).astype("f4")
+    image, truth = np.where(mask, image + truth, np.nan), truth.clip(0) * mask
+    raw, true = pixels(image, mask), pixels(truth, mask)
+    plain, quick = Calibrator(WINDOW), ImageCalibrator(WINDOW)
+    plain.add("a", raw, true)
+    quick.add_image("a", image, truth, mask, quick.truth_sums(truth, mask))
+    fit = quick.fit("a")
+    assert fit == plain.fit("a")
+    scored, error, raw_error = calibrated(image, fit, truth, mask)
+    assert (error, raw_error) == (rmse(fit(raw), true), rmse(raw, true))
+
+    padded = [np.pad(each.astype(float), 5) for each in (scored, truth)]
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "full": True}
+    index = structural_similarity(*padded, data_range=0.05, **options)[1][5:-5, 5:-5]
+    assert ssim(scored, truth, mask, 0.05) == pytest.approx(index[mask].mean(), abs=1e-13)
+    assert ncc(scored, truth, mask) == pytest.approx(np.corrcoef(fit(raw), true)[0, 1], abs=1e-13)
 
 
 def test_flat_images_give_no_nan():
-    flat, ramp = np.full(7, 0.1), np.arange(7.0)
-    assert (ncc(flat, ramp), ncc(ramp, flat), nrmse(1, 0 * flat)) == (0, None, None)
+    flat, ramp, mask = np.full((3, 3), 0.1), np.arange(9.0).reshape(3, 3), np.ones((3, 3), bool)
+    assert (ncc(flat, ramp.astype("f4"), mask), ncc(ramp, flat.astype("f4"), mask)) == (0, None)
+
+
+def test_an_empty_truth_has_no_relative_error(study):
+    scans = study.save_scans("empty", truth=0 * study.truth)
+    rows = score(study.save("x", study.truth), scans=scans)
+    assert {(row["nrmse"], row["ncc"]) for row in rows} == {(None, None)}
 
 
 def test_the_residual_exposes_invented_structure(study):
