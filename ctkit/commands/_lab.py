@@ -6,6 +6,9 @@ from typer import Argument, Option
 
 Folder = Annotated[str, Argument(metavar="DIR", help="The workspace.")]
 Folders = Annotated[list[str], Argument(metavar="DIR...", help="One or more workspaces.")]
+Iteration = Annotated[
+    int | None, Argument(metavar="N", min=0, help="The iteration; by default the best.")
+]
 By = Annotated[str, Option(metavar="NAME", help="Who proposes it, for the record.")]
 
 

@@ -22,7 +22,8 @@ def lab_finalize(
     """Score the validation-best on test data, once, and seal the workspace.
 
     It uses that iteration's own weights. Test data that share a case or a patient with training or
-    validation are refused. DIR/final gets the solver, its weights, the images and the scores.
+    validation are refused. DIR/final gets the solver, its settings and weights, the images and the
+    scores. The command that runs the result is printed, and stands in settings.toml.
     """
     from ctkit.lab.finalizing import lab_finalize
 

@@ -1,9 +1,5 @@
-from typing import Annotated
-
-from typer import Argument
-
 from ctkit.commands._declare import Section, command
-from ctkit.commands._lab import Folder
+from ctkit.commands._lab import Folder, Iteration
 from ctkit.commands._options import Format, print_table
 from ctkit.errors import CtkitError
 
@@ -13,13 +9,7 @@ from ctkit.errors import CtkitError
     Section.LAB,
     {"The best": "ctkit lab replay search", "Iteration 7": "ctkit lab replay search 7"},
 )
-def lab_replay(
-    folder: Folder,
-    iteration: Annotated[
-        int | None, Argument(metavar="N", min=0, help="The iteration; by default the best.")
-    ] = None,
-    style: Format = None,
-) -> None:
+def lab_replay(folder: Folder, iteration: Iteration = None, style: Format = None) -> None:
     """Run an iteration again, and compare it with its record.
 
     It trains and reconstructs with the recorded source, settings, seed, steps and threads, so the

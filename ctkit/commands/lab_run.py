@@ -36,6 +36,10 @@ def lab_run(
         str | None, Option(metavar="URL", help="An OpenAI-compatible chat endpoint.")
     ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The model at --llm.")] = None,
+    small_model: Annotated[
+        bool,
+        Option("--small-model", help="Give --model a short prompt, and ask only for settings."),
+    ] = False,
     key_env: Annotated[
         str, Option(metavar="NAME", help="The environment variable with the key for --llm.")
     ] = "OPENAI_API_KEY",
@@ -74,6 +78,7 @@ def lab_run(
         agent=agent or (),
         llm=llm,
         model=model,
+        small_model=small_model,
         key_env=key_env,
         second=second,
         patience=patience,

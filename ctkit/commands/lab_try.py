@@ -28,9 +28,15 @@ def lab_try(
     assignments: Set = None,
     parent: Annotated[
         int | None,
-        Option("--from", metavar="N", min=0, help="Branch from iteration N instead of the best."),
+        Option("--from", metavar="N", min=0, help="Change iteration N instead of the best."),
     ] = None,
     several: Annotated[bool, Option("--several", help="Allow more than one change.")] = False,
+    again: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=0, help="Run the crash or dnf N again, if the machine was to blame."
+        ),
+    ] = None,
     by: By = "unnamed",
     style: Format = None,
 ) -> None:
@@ -38,7 +44,8 @@ def lab_try(
 
     The change is one --set, or the edited DIR/solver.py. The job is killed at the budget. A
     discard, a crash and an overrun are results: they are recorded, the best solver.py is restored,
-    and the exit is 0. A repeat is refused with exit 1, and leaves solver.py as it is.
+    and the exit is 0. A repeat is refused with exit 1, and leaves solver.py as it is. To edit
+    another iteration's code than the best's, begin with 'ctkit lab branch'.
 
     The result is printed in words; with --format, as its row of 'ctkit lab log'.
     """
@@ -53,6 +60,7 @@ def lab_try(
         settings=parse_assignments(assignments or []),
         parent=parent,
         several=several,
+        again=again,
         by=by,
     )
     if style:

@@ -3,7 +3,8 @@
 from ctkit.errors import UsageError
 from ctkit.lab.noise import seed_noise
 from ctkit.lab.records import KEEP, Record, declared
-from ctkit.lab.wording import headline, noise_text, result_text
+from ctkit.lab.remarks import trade_off
+from ctkit.lab.wording import failure_of, headline, noise_text, outcome, result_text
 from ctkit.lab.workspace import Folder, Workspace
 from ctkit.report.tables import printable
 
@@ -62,23 +63,40 @@ def state_text(workspace: Workspace, parent: Record | None = None, patience: int
     parts = ["## The solver to change", result_text(workspace, parent)]
     if last is not parent:
         parts += ["## The last result", result_text(workspace, last)]
-    parts += [
-        "## Settings",
-        "".join(f"{printable(line)}\n" for line in _settings(parent)) or "None.\n",
-    ]
+    parts += _listed("Settings", _settings(parent))
     if tried := workspace.records[1:]:
         shown = [r for r in tried[:-_RECENT] if r.status == KEEP] + tried[-_RECENT:]
-        lines = [f"- {headline(r)[:400]} Hypothesis: {r.hypothesis[:300]}" for r in shown]
-        parts += ["## Tried so far", "".join(f"{printable(line)}\n" for line in lines)]
+        lines = [f"{headline(r)[:400]} Hypothesis: {r.hypothesis[:300]}" for r in shown]
+        parts += _listed("Tried so far", lines)
+    trades = [text for record in workspace.records if (text := trade_off(record, workspace.best))]
+    parts += _listed("Worth building on", trades[-3:])
     if noise := seed_noise(workspace.records, workspace.seed_runs):
         parts += ["## Seed noise", f"{noise_text(noise)}\n"]
-    if hints := workspace.of_kind("hint"):
-        parts += ["## Hints", "".join(f"- {printable(hint.data['text'])}\n" for hint in hints)]
+    parts += _hints(workspace)
     if workspace.of_kind("seal"):
         parts += ["## Sealed", "The workspace has seen test data, and takes no more changes.\n"]
     elif plateau := plateau_text(workspace, patience):
         parts += ["## Plateau", f"{plateau}\n"]
     return "\n".join(parts)
+
+
+def short_state_text(workspace: Workspace, parent: Record) -> str:
+    """All that a choice of one setting needs."""
+    tried = [f"{r.change}: {outcome(r)[:100]}" for r in workspace.records[-_RECENT:] if r.changed]
+    start = (
+        f"You tune a CT reconstruction to raise its headroom. Its result is: {outcome(parent)}. "
+        f"{failure_of(parent) if parent.val else ''}"
+    )
+    parts = [f"{printable(start)}\n", *_listed("Settings", _settings(parent))]
+    return "\n".join([*parts, *_listed("Tried so far", tried), *_hints(workspace)])
+
+
+def _listed(title: str, lines: list[str]) -> list[str]:
+    return [f"## {title}", "".join(f"- {printable(line)}\n" for line in lines)] if lines else []
+
+
+def _hints(workspace: Workspace) -> list[str]:
+    return _listed("Hints", [hint.data["text"] for hint in workspace.of_kind("hint")])
 
 
 def _settings(record: Record) -> list[str]:
@@ -90,5 +108,5 @@ def _settings(record: Record) -> list[str]:
             else ""
         )
         choices = f" One of: {', '.join(map(str, parameter.choices))}." if parameter.choices else ""
-        lines.append(f"- {name} = {record.settings[name]}. {parameter.help}{span}{choices}")
+        lines.append(f"{name} = {record.settings[name]}. {parameter.help}{span}{choices}")
     return lines

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.toml import lower_keys
 from ctkit.lab.jobs import OK, describe
-from ctkit.lab.records import Record, declared
+from ctkit.lab.records import CRASH, DNF, Record, declared
 from ctkit.lab.sameness import essence, is_seed
 from ctkit.lab.workspace import SOLVER, Workspace
 
-LEAST_SECONDS_TO_LOAD = 5.0
+_MAY_BE_THE_MACHINE = (CRASH, DNF)
 _SEEDS = "another seed is no change. 'ctkit lab seeds' measures what seeds do."
 
 
@@ -31,6 +31,8 @@ class Proposal:
     parent: int | None = None
     """None is the best."""
     several: bool = False
+    again: int | None = None
+    """The crash or overrun that this may repeat."""
 
 
 def checked_settings(solver: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,33 +70,36 @@ def candidate(workspace: Workspace, proposal: Proposal) -> tuple[Record, bytes]:
         seed=workspace.manifest.seed,
         overrides=dict(parent.overrides),
         edited=True,
+        again=proposal.again,
     )
     known = [other for other in workspace.records if workspace.source(other) == source]
-    if known and not known[0].solver:
+    if described := [other.solver for other in known if other.solver]:
+        record.solver = described[0]
+    elif known and proposal.again is None:
         raise Refused(
-            f"iteration {known[0].iteration} ran this code, and it failed: {known[0].cause}"
+            f"iteration {known[-1].iteration} ran this code, and it failed: "
+            f"{known[-1].cause.rstrip('.')}. {_way_out(known[-1])}"
         )
-    if known:
-        record.solver = known[0].solver
     else:
         name = (parent.solver or workspace.base.solver)["name"]
-        loaded = describe(source, name, max(workspace.manifest.budget, LEAST_SECONDS_TO_LOAD))
+        loaded = describe(source, name, workspace.manifest.budget)
         if loaded.status != OK:
-            record.status, record.cause, record.seconds = (
-                loaded.status,
-                loaded.cause,
-                loaded.seconds,
-            )
+            record.status, record.cause = loaded.status, loaded.cause
+            record.seconds = loaded.seconds
             return record, source
         record.solver = loaded.solver
-    _apply_settings(record, parent, proposal.settings)
+    # Code that never loaded has no settings of its own, so changes count from those it inherited.
+    settled = parent
+    while not settled.solver:
+        settled = workspace.record(settled.parent or 0)
+    _apply_settings(record, settled, proposal.settings)
     record.edited = _essence(source, record) != _essence(workspace.source(parent), parent)
     _check_rules(workspace, record, source, proposal.several)
     return record, source
 
 
 def _apply_settings(record: Record, parent: Record, settings: Mapping[str, Any]) -> None:
-    if any(is_seed(key) for key in settings):
+    if record.again is None and any(is_seed(key) for key in settings):
         raise Refused(_SEEDS)
     old, new = defaults(parent.solver), defaults(record.solver)
     # An edited default wins over an earlier --set, which would otherwise hide the edit.
@@ -113,16 +118,18 @@ def _apply_settings(record: Record, parent: Record, settings: Mapping[str, Any])
 def _check_rules(workspace: Workspace, record: Record, source: bytes, several: bool) -> None:
     if any(map(is_seed, record.changed)):
         raise Refused(_SEEDS)
-    if not record.edited and not record.changed:
+    if not record.edited and not record.changed and record.again is None:
         raise Refused(
             f"this is a repeat of iteration {record.parent}: comments, labels, seeds, unused code "
-            f"and settings at their present value change nothing. Edit {SOLVER}, or give --set."
+            "and settings at their present value change nothing. Give a setting another value, "
+            f"or edit {SOLVER}."
         )
-    if twin := repeat_of(workspace, record, source):
+    twin = _repeat_of(workspace, record, source)
+    if twin and (record.again is None or twin.status not in _MAY_BE_THE_MACHINE):
         score = "" if twin.headroom is None else f", headroom {twin.headroom:.4f}"
         raise Refused(
             f"this is a repeat of iteration {twin.iteration} ({twin.status}{score}). "
-            "Try something else."
+            f"{_way_out(twin)}"
         )
     if record.edited + len(record.changed) > 1 and not several:
         raise Refused(
@@ -131,9 +138,33 @@ def _check_rules(workspace: Workspace, record: Record, source: bytes, several: b
         )
 
 
-def repeat_of(workspace: Workspace, record: Record, source: bytes) -> Record | None:
+def _way_out(twin: Record) -> str:
+    again = f", or --again {twin.iteration} if the machine was to blame"
+    return f"Try something else{again if twin.status in _MAY_BE_THE_MACHINE else ''}."
+
+
+def once_more(workspace: Workspace, proposal: Proposal, iteration: int) -> Proposal:
+    """A job that gave no score may run again: there is no score to choose among."""
+    failed = workspace.record(iteration)
+    if failed.status not in _MAY_BE_THE_MACHINE:
+        raise Refused(
+            f"iteration {iteration} ended as {failed.status}, and only a crash or a dnf may run "
+            "again. 'ctkit lab replay' checks a result."
+        )
+    return replace(
+        proposal,
+        again=iteration,
+        parent=failed.parent or 0,
+        source=workspace.source(failed),
+        settings=failed.overrides if failed.solver else {},
+        several=True,
+    )
+
+
+def _repeat_of(workspace: Workspace, record: Record, source: bytes) -> Record | None:
+    """The latest, as only failures can come before it."""
     code = _essence(source, record)
-    for other in workspace.records:
+    for other in reversed(workspace.records):
         shared = [key for key in record.settings if key in other.settings and not is_seed(key)]
         same = all(_equal(record.settings[key], other.settings[key]) for key in shared)
         if same and _essence(workspace.source(other), other) == code:

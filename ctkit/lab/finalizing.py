@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import logging
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +13,16 @@ from ctkit.files.cases import Scans
 from ctkit.files.streams import Locations, as_list
 from ctkit.files.tables import Row
 from ctkit.lab import data
-from ctkit.lab.jobs import MODEL, OK, recon_name, run_job
+from ctkit.lab.jobs import HANG_FACTOR, MODEL, OK, recon_name, run_job
 from ctkit.lab.measuring import FIGURES, scored
 from ctkit.lab.records import Record
-from ctkit.lab.running import check_frozen, geometries, new_stage, request_for
+from ctkit.lab.running import check_frozen, cores_for_steps, geometries, new_stage, request_for
 from ctkit.lab.workspace import SOLVER, Folder, Workspace, working_in
 
+log = logging.getLogger(__name__)
+
 FINAL = "final/result.json"
-HANG_FACTOR = 4
+_SETTINGS = "settings.toml"
 
 
 def lab_finalize(folder: Folder, *, test: Locations) -> list[Row]:
@@ -31,6 +35,7 @@ def lab_finalize(folder: Folder, *, test: Locations) -> list[Row]:
         if (best := workspace.best) is None:
             raise CtkitError(f"no iteration of {folder} has finished, so there is nothing to test.")
         files = [stack.enter_context(data.lasting_scans(path)) for path in as_list(test)]
+        stack.enter_context(cores_for_steps(workspace))
         _check_test_data(workspace, best, files)
         described = data.described(files, workspace.folder)
         # The seal comes first: no kill can then leave a test score in a workspace that is open.
@@ -48,7 +53,9 @@ def lab_finalize(folder: Folder, *, test: Locations) -> list[Row]:
         (stage / "result.json").write_text(
             json.dumps({"iteration": best.iteration, "test": results}, indent=1)
         )
+        (stage / _SETTINGS).write_text(_settings_text(best), "utf-8")
         workspace.append("final", {"folder": "final"}, moves={"final": stage})
+        log.info(f"to run the result: {_command(best, Path(folder, 'final'))}")
         return final_rows(workspace)
 
 
@@ -70,7 +77,6 @@ def _check_test_data(workspace: Workspace, best: Record, files: list[Scans]) -> 
 def _reconstruct(workspace: Workspace, best: Record, files: list[Scans], stage: Path) -> None:
     """Each case gets the steps that validation gave it, however many cases there are."""
     manifest, blind = workspace.manifest, workspace.ledger.new_stage("test")
-    steps = max(filter(None, best.run["recon_steps"]), default=None)
     more = max(1, sum(map(len, files)) / sum(file["cases"] for file in manifest.val))
     model = workspace.checked(f"{best.folder}/{MODEL}") if best.solver["trainable"] else None
     request = replace(
@@ -79,7 +85,7 @@ def _reconstruct(workspace: Workspace, best: Record, files: list[Scans], stage: 
         fit=[],
         held_out=[],
         model=str(model) if model else None,
-        recon_steps=[steps] * len(files),
+        recon_steps=[_steps(best)] * len(files),
         seconds=HANG_FACTOR * more * manifest.budget,
     )
     done = run_job(workspace.source(best), request, stage)
@@ -92,6 +98,37 @@ def _reconstruct(workspace: Workspace, best: Record, files: list[Scans], stage: 
     (stage / SOLVER).write_bytes(workspace.source(best))
     if model:
         shutil.copyfile(model, stage / MODEL)
+
+
+def _steps(best: Record) -> int | None:
+    return max(filter(None, best.run["recon_steps"]), default=None)
+
+
+def _command(best: Record, final: Path) -> str:
+    """It gives the images that were tested. A model carries its own settings."""
+    solver = f"{final / SOLVER}:{best.solver['name']}"
+    words = ["ctkit", "reconstruct", "SCANS", "--solver", solver]
+    if best.solver["trainable"]:
+        words += ["--model", str(final / MODEL)]
+    elif best.settings:
+        words += ["--config", str(final / _SETTINGS)]
+    for flag, value in {"--steps": _steps(best), "--seed": best.seed}.items():
+        words += [flag, str(value)] if value else []
+    return shlex.join([*words, "-o", "recon.h5"])
+
+
+def _settings_text(best: Record) -> str:
+    """What --set changed is not in solver.py. JSON's numbers, truths and texts are TOML's too."""
+    return "".join(
+        [
+            f"# The settings of iteration {best.iteration}, for --config. In this folder, run:\n",
+            f"# {_command(best, Path())}\n",
+            *(
+                f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+                for key, value in best.settings.items()
+            ),
+        ]
+    )
 
 
 def final_rows(workspace: Workspace) -> list[Row]:

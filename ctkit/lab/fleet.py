@@ -15,10 +15,11 @@ from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.streams import as_list
 from ctkit.files.tables import Row
 from ctkit.lab.advice import PATIENCE
+from ctkit.lab.branching import require_no_edit
 from ctkit.lab.jobs import own_ctkit
 from ctkit.lab.ledger import WORK
 from ctkit.lab.listing import standing
-from ctkit.lab.loop import Plan, check_ready, run_loop
+from ctkit.lab.loop import Plan, run_loop
 from ctkit.lab.process import die_with_parent
 from ctkit.lab.workspace import Folder, Workspace
 from ctkit.report.tables import printable
@@ -37,6 +38,7 @@ def lab_run(
     agent: str | Sequence[str] = (),
     llm: str | None = None,
     model: str | None = None,
+    small_model: bool = False,
     key_env: str = "OPENAI_API_KEY",
     second: str | None = None,
     patience: int = PATIENCE,
@@ -53,6 +55,7 @@ def lab_run(
         agents=[agent] if isinstance(agent, str) else list(agent),
         llm=llm,
         model=model,
+        small_model=small_model,
         key_env=key_env,
         second=second,
         patience=patience,
@@ -63,7 +66,8 @@ def lab_run(
     plan.proposers()
     spaces = list({w.folder: w for w in (Workspace(str(f)) for f in as_list(folders))}.values())
     for workspace in spaces:
-        check_ready(workspace)
+        workspace.require_open()
+        require_no_edit(workspace)
     if cluster:
         return [_submit(workspace, plan, cluster, sbatch or {}) for workspace in spaces]
     if len(spaces) == 1:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.lab.advice import PATIENCE, runner_up, stalled
+from ctkit.lab.branching import show
 from ctkit.lab.changes import Proposal, Refused, candidate
 from ctkit.lab.ledger import WORK, write_whole
 from ctkit.lab.proposers.protocol import Exhausted, Proposer, Turn, Unavailable, Unusable
@@ -16,7 +17,7 @@ from ctkit.lab.records import Record
 from ctkit.lab.running import check_frozen, run_iteration
 from ctkit.lab.trying import measure_seeds
 from ctkit.lab.wording import headline
-from ctkit.lab.workspace import SOLVER, Folder, Workspace, working_in
+from ctkit.lab.workspace import Folder, Workspace, working_in
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Plan:
     agents: Sequence[str] = ()
     llm: str | None = None
     model: str | None = None
+    small_model: bool = False
     key_env: str = "OPENAI_API_KEY"
     second: str | None = None
     patience: int = PATIENCE
@@ -42,6 +44,8 @@ class Plan:
     def proposers(self) -> list[Proposer]:
         if (self.llm is None) != (self.model is None):
             raise UsageError("--llm URL and --model NAME go together.")
+        if self.small_model and self.llm is None:
+            raise UsageError("--small-model needs --llm.")
         if self.second not in (None, *KINDS):
             raise UsageError(
                 f"--second cannot be '{self.second}'. {suggest(str(self.second), KINDS)}"
@@ -54,7 +58,7 @@ class Plan:
         if self.llm is not None and self.model is not None:
             from ctkit.lab.proposers.chat import Chat
 
-            found.append(Chat(self.llm, self.model, self.key_env, self.timeout))
+            found.append(Chat(self.llm, self.model, self.key_env, self.timeout, self.small_model))
         if self.second in ("agent", "llm") and all(p.kind != self.second for p in found):
             raise UsageError(f"--second {self.second} needs --{self.second}.")
         if self.second == "optuna" or all(p.kind == self.second for p in found):
@@ -64,20 +68,12 @@ class Plan:
         return sorted(found, key=lambda proposer: proposer.kind == self.second)
 
 
-def check_ready(workspace: Workspace) -> None:
-    workspace.require_open()
-    if workspace.working_source() != workspace.source(workspace.base):
-        raise CtkitError(
-            f"{workspace.name}/{SOLVER} holds an edit that was never run. Run it with 'ctkit lab "
-            "try', or move the file away."
-        )
-
-
 def run_loop(folder: Folder, plan: Plan) -> None:
     """Go on until the workspace has `plan.iterations` iterations after the start."""
     proposers = plan.proposers()
     with working_in(folder) as workspace, _hidden(plan.key_env):
-        check_ready(workspace)
+        workspace.require_open()
+        show(workspace, workspace.base)
         check_frozen(workspace)  # before anyone pays for a proposal
         if len(workspace.records) > plan.iterations:
             log.info(
@@ -148,9 +144,11 @@ def _next_change(
             queue = [other for other in queue if other is not proposer]
         except Unusable:
             pass
-        workspace.append(
-            "no-proposal", {"proposer": _credit(proposer, turn), "faults": turn.faults}
-        )
+        except BaseException:
+            if turn.faults:  # these answers were paid for
+                _record_fruitless(proposer, turn)
+            raise
+        _record_fruitless(proposer, turn)
         failures.append(f"{proposer.name} gave no proposal: {turn.faults[-1].rstrip('.')}.")
         if queue:
             log.warning(f"{workspace.name}: {failures[-1]}")
@@ -159,21 +157,28 @@ def _next_change(
     return None
 
 
+def _record_fruitless(proposer: Proposer, turn: Turn) -> None:
+    facts = {"proposer": _credit(proposer, turn), "faults": turn.faults}
+    turn.workspace.append("no-proposal", facts)
+
+
 def _credit(proposer: Proposer, turn: Turn) -> dict[str, object]:
     return {"kind": proposer.kind, "name": proposer.name, **turn.usage}
 
 
 def _ask(proposer: Proposer, turn: Turn) -> tuple[Record, bytes]:
     for _ in range(_ANSWERS_IN_A_TURN):
+        asked = ""
         try:
             proposal = proposer.propose(turn)
+            asked = "" if proposal.source else f'"set": {json.dumps(proposal.settings)[:200]}: '
             proposal.proposer = _credit(proposer, turn) | (
                 {"faults": turn.faults} if turn.faults else {}
             )
             found = candidate(turn.workspace, proposal)
         except (Unusable, Refused) as error:
-            log.info(f"{turn.workspace.name}: {proposer.name}'s answer is unusable: {error}")
-            turn.faults.append(str(error))
+            log.info(f"{turn.workspace.name}: {proposer.name}'s answer is unusable: {asked}{error}")
+            turn.faults.append(f"{asked}{error}")
             continue
         source = None if proposal.source is None else proposal.source.hex()
         saved = [len(turn.workspace.records), asdict(proposal) | {"source": source}]

@@ -2,20 +2,18 @@
 
 import io
 from collections.abc import Sequence
-from itertools import cycle
 from pathlib import Path
 
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from ctkit.files.streams import Location, as_list, whole_output
 from ctkit.lab.finalizing import final_rows
+from ctkit.lab.ledger import HEAD, LEDGER
 from ctkit.lab.listing import iteration_rows, standing
-from ctkit.lab.records import DISCARD, KEEP, Record
+from ctkit.lab.progress import progress_chart
+from ctkit.lab.records import KEEP, Record
 from ctkit.lab.wording import headline
-from ctkit.lab.workspace import Folder, Workspace
+from ctkit.lab.workspace import SOLVER, Folder, Workspace
 from ctkit.report import style
 from ctkit.report.blocks import (
     Block,
@@ -59,22 +57,22 @@ _ITERATIONS = [
     Column("change", code=True),
     Column("by"),
 ]
-_CAPTION = (
-    "Unfloored headroom on the worst validation file. The line is the best so far. Filled marks "
-    "were kept, open ones discarded, and triangles lie below the axis. Crosses gave no score."
-)
+_CAPTION = "Unfloored headroom on the worst validation file."
 
 
 def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
     """Write the page. A name that ends in .svg, .pdf or .png gets the progress chart alone."""
     spaces = [Workspace(str(folder)) for folder in as_list(folders)]
     recorded = [w.folder / name for w in spaces for e in w.entries for name in e.files]
-    recorded += [w.folder / name for w in spaces for name in ("solver.py", "ledger.jsonl", "HEAD")]
+    recorded += [w.folder / name for w in spaces for name in (SOLVER, LEDGER, HEAD)]
     with style.styled():
-        chart = _progress(spaces)
+        chart = progress_chart(spaces)
         if (kind := Path(str(output)).suffix.lower()[1:]) in ("svg", "pdf", "png"):
             with whole_output(output, recorded) as stream:
-                chart.savefig(stream, format=kind, dpi=200)
+                if kind == "png":
+                    chart.savefig(stream, format=kind, dpi=200)
+                else:
+                    stream.write(style.figure_bytes(chart, kind))
             return
     overview: list[Block] = [
         Chart("progress", chart, _CAPTION),
@@ -87,36 +85,6 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
     sections = [Section("Progress", overview), *map(_section, spaces)]
     subtitle = "Validation chose every step, so only a test score is free of that choice."
     write_page(output, "Solver search", sections, subtitle=subtitle, inputs=recorded)
-
-
-def _progress(spaces: Sequence[Workspace]) -> Figure:
-    figure = style.new_figure()
-    axes = figure.subplots()
-    kept = [r.headroom or 0 for w in spaces for r in w.records if r.status == KEEP] or [0]
-    floor = min(kept) - max(
-        0.5 * (max(kept) - min(kept)), 0.05
-    )  # one wild run must not flatten all
-    handles = []
-    for workspace, color, mark in zip(spaces, cycle(style.COLORS), cycle("osD^p"), strict=False):
-        rows = iteration_rows(workspace)
-        best = [float("nan") if row["best"] is None else row["best"] for row in rows]
-        axes.step(range(len(rows)), best, where="post", color=color)
-        handles.append(Line2D([], [], color=color, marker=mark))
-        for record in workspace.records:
-            x, y = record.iteration, record.headroom
-            face = "white" if record.status == DISCARD else color
-            if y is not None and y >= floor:
-                axes.plot(x, y, mark, color=color, markerfacecolor=face)
-            else:
-                shape, edge = "x" if y is None else "v", axes.get_xaxis_transform()
-                axes.plot(x, 0.02, shape, color=color, markerfacecolor=face, transform=edge)
-    axes.set(xlabel="iteration", ylabel="validation headroom", ymargin=0.1)
-    axes.set_xlim(-0.5, max(max(len(w.records) for w in spaces), 2) - 0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.grid(axis="y")
-    if len(spaces) > 1:
-        figure.legend(handles, [style.label(w.name) for w in spaces], loc="outside right upper")
-    return figure
 
 
 def _section(workspace: Workspace) -> Section:

@@ -60,6 +60,8 @@ class Record(_Stored):
     edited: bool = False
     changed: dict[str, list[Any]] = field(default_factory=dict)
     """The old and the new value of each setting that differs from the parent's."""
+    again: int | None = None
+    """The crash or overrun that this runs once more."""
     solver: dict[str, Any] = field(default_factory=dict)
     """Its name, classes, whether it is trainable, and declared parameters, if it could load."""
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -89,7 +91,8 @@ class Record(_Stored):
         if self.parent is None:
             return "start"
         settings = [f"{key}={new}" for key, (_, new) in self.changed.items()]
-        return ", ".join(["code"] * self.edited + settings)
+        again = [] if self.again is None else [f"{self.again} again"]
+        return ", ".join(["code"] * self.edited + settings + again)
 
 
 def declared(solver: dict[str, Any]) -> dict[str, Parameter]:

@@ -1,5 +1,6 @@
 """One job, from the checks before it to its entry in the ledger."""
 
+import contextlib
 import difflib
 import hashlib
 import logging
@@ -8,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, some
 from ctkit.files.cases import Scans
 from ctkit.geometry import Geometry
@@ -20,6 +22,7 @@ from ctkit.lab.noise import gain_over, seed_noise
 from ctkit.lab.records import DISCARD, KEEP, NON_FINITE, Record
 from ctkit.lab.wording import result_text
 from ctkit.lab.workspace import RECORD, SOLVER, Workspace
+from ctkit.threads import available_threads
 from ctkit.version import __version__
 
 log = logging.getLogger(__name__)
@@ -73,6 +76,11 @@ def request_for(workspace: Workspace, record: Record) -> Request:
     )
 
 
+def cores_for_steps(workspace: Workspace) -> contextlib.AbstractContextManager[list[int]]:
+    """Work that is bounded by steps gives the same numbers on a machine with fewer cores."""
+    return reserved_cores(min(workspace.manifest.threads, available_threads()))
+
+
 def new_stage(workspace: Workspace) -> Path:
     """Only for the holder of the turn, who also clears away what killed jobs left."""
     for left in (workspace.folder / WORK).glob("job-*"):
@@ -82,9 +90,11 @@ def new_stage(workspace: Workspace) -> Path:
 
 def run_iteration(workspace: Workspace, record: Record, source: bytes, shown: bytes) -> Record:
     """`shown` is what solver.py held when the turn began; if it still does, it becomes the best."""
-    val, stage, best = check_frozen(workspace), new_stage(workspace), workspace.best
-    if not record.cause:
-        _measure(workspace, record, source, val, stage, in_full=True)
+    stage, best = new_stage(workspace), workspace.best
+    with reserved_cores(workspace.manifest.threads):
+        check_frozen(workspace)
+        if not record.cause:
+            _measure(workspace, record, source, stage, in_full=True)
     record.gain = gain_over(record, best, seed_noise(workspace.records, workspace.seed_runs))
     if record.headroom is not None:
         record.status = KEEP if best is None or record.gain["value"] > 0 else DISCARD
@@ -111,13 +121,15 @@ def run_iteration(workspace: Workspace, record: Record, source: bytes, shown: by
 
 def run_other_seed(workspace: Workspace, original: Record) -> Record:
     """The same job with the next seed. It is recorded, and can never be kept."""
-    val, stage = check_frozen(workspace), new_stage(workspace)
+    stage = new_stage(workspace)
     seed = (
         original.seed + 1 + sum(run.iteration == original.iteration for run in workspace.seed_runs)
     )
     record = replace(original, seed=seed, status="seed", headroom=None, val=[], gain={})
     log.info(f"measuring seed noise: iteration {record.iteration} again, with seed {seed}.")
-    _measure(workspace, record, workspace.source(original), val, stage, in_full=False)
+    with reserved_cores(workspace.manifest.threads):
+        check_frozen(workspace)
+        _measure(workspace, record, workspace.source(original), stage, in_full=False)
     record.version, record.code = __version__, freezing.code_hashes()
     (stage / RECORD).write_text(record.to_json(), "utf-8")
     folder = f"seeds/{record.iteration:04d}-{seed}"
@@ -127,14 +139,14 @@ def run_other_seed(workspace: Workspace, original: Record) -> Record:
 
 
 def _measure(
-    workspace: Workspace, record: Record, source: bytes, val: list[Path], stage: Path, in_full: bool
+    workspace: Workspace, record: Record, source: bytes, stage: Path, in_full: bool
 ) -> None:
     done = run_job(source, request_for(workspace, record), stage)
     record.params, record.run, record.seconds = done.params, done.run, done.seconds
     if done.status != OK:
         record.status, record.cause = done.status, done.cause
         return
-    recons = [stage / recon_name(number) for number in range(1, len(val) + 1)]
+    recons = [stage / recon_name(number) for number in range(1, len(workspace.manifest.val) + 1)]
     if broken := sorted({case for recon in recons for case in non_finite_cases(recon)}):
         record.status, record.cause = NON_FINITE, f"NaN or infinity in {some(broken)}"
         return
@@ -144,10 +156,8 @@ def _measure(
         scans = data.located(file, workspace.folder)  # again, as the job may have taken long
         figures, rows = scored(recon, scans, stage / f"scores-{number}.h5")
         if figures["hr_raw"] is None:
-            record.status, record.cause = (
-                NON_FINITE,
-                f"the headroom on {file['name']} is not finite",
-            )
+            record.status = NON_FINITE
+            record.cause = f"the headroom on {file['name']} is not finite"
             return
         diagnosis = diagnose(recon, scans, rows) if in_full else {}
         results.append({"name": file["name"], **figures, "diagnosis": diagnosis})

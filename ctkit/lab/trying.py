@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ctkit.errors import CtkitError
-from ctkit.lab.changes import Proposal, candidate
+from ctkit.errors import CtkitError, UsageError
+from ctkit.lab.branching import parent_and_edit, require_no_edit
+from ctkit.lab.changes import Proposal, candidate, once_more
 from ctkit.lab.noise import seed_noise
 from ctkit.lab.records import Record
 from ctkit.lab.running import run_iteration, run_other_seed
@@ -19,21 +20,31 @@ def lab_try(
     settings: Mapping[str, Any] | None = None,
     parent: int | None = None,
     several: bool = False,
+    again: int | None = None,
     by: str = "unnamed",
 ) -> Record:
-    """Run one change, a setting or the edited solver.py, and keep it if validation improves."""
+    """Run one change, a setting or the edited solver.py, and keep it if validation improves.
+
+    `again` runs an iteration that crashed or overran once more, in place of a change.
+    """
+    if again is not None and (settings or parent is not None):
+        raise UsageError("--again changes nothing, so it takes neither --set nor --from.")
     with working_in(folder) as workspace:
         workspace.require_open()
         shown = workspace.working_source()
+        origin, edit = parent_and_edit(workspace, shown, parent)
         proposal = Proposal(
             failure=failure,
             hypothesis=hypothesis,
             proposer={"kind": "manual", "name": by},
             settings=settings or {},
-            source=None if shown == workspace.source(workspace.base) else shown,
-            parent=parent,
+            source=edit,
+            parent=origin.iteration,
             several=several,
         )
+        if again is not None:
+            require_no_edit(workspace)
+            proposal = once_more(workspace, proposal, again)
         return run_iteration(workspace, *candidate(workspace, proposal), shown)
 
 

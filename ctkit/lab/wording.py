@@ -1,10 +1,13 @@
 """A result in numbers and words."""
 
 import json
+import shlex
 from typing import Any
 
 from ctkit.lab.diagnosis import BANDS, REGIONS, RINGS
+from ctkit.lab.noise import seed_noise
 from ctkit.lab.records import KEEP, Record
+from ctkit.lab.remarks import pace, trade_off
 from ctkit.lab.workspace import Workspace
 from ctkit.report.tables import printable
 
@@ -38,10 +41,13 @@ def result_text(workspace: Workspace, record: Record) -> str:
     lines = [headline(record)]
     if record.val:
         lines += [_effort(record, workspace.manifest.budget), *_gain(record.gain)]
-    if (noise := record.gain.get("seed_noise")) and _edited_since(workspace, record, noise):
+    noise = seed_noise(workspace.records, workspace.seed_runs)
+    if noise and noise == record.gain.get("seed_noise") and _edited_since(workspace, record, noise):
         lines.append("The code has been edited since; 'ctkit lab seeds' measures the best anew.")
     fbp = json.loads(workspace.checked("frozen/fbp.json").read_bytes())
     rival = workspace.records[record.gain["over"]] if record.gain else None
+    parent = None if record.parent is None else workspace.records[record.parent]
+    lines += filter(None, [pace(record, parent) if record.val else "", trade_off(record, rival)])
     for index, result in enumerate(record.val):
         steers = (
             " (the worst, which steers)" if len(record.val) > 1 and result is record.worst else ""
@@ -60,10 +66,18 @@ def result_text(workspace: Workspace, record: Record) -> str:
 
 def headline(record: Record) -> str:
     origin = "" if record.parent is None else f", from {record.parent}"
-    outcome = (
-        record.cause.rstrip(".") if record.headroom is None else f"headroom {record.headroom:.4f}"
-    )
-    return f"Iteration {record.iteration} ({record.change}{origin}): {record.status}, {outcome}."
+    result = f"{record.status}, {outcome(record)}"
+    return f"Iteration {record.iteration} ({record.change}{origin}): {result}."
+
+
+def outcome(record: Record) -> str:
+    if record.headroom is None:
+        return record.cause.rstrip(".")
+    return f"headroom {record.headroom:.4f}"
+
+
+def failure_of(record: Record) -> str:
+    return failure_text(record.worst["diagnosis"]) if record.val else record.cause
 
 
 def _effort(record: Record, budget: float) -> str:
@@ -144,6 +158,9 @@ def aftermath(workspace: Workspace, record: Record) -> str:
     """What follows a result on the terminal."""
     base, lines = workspace.base, []
     if record.status != KEEP and record is not base and record.iteration:
-        lines.append(f"The best is still iteration {base.iteration}.")
+        lines.append(
+            f"The best is still iteration {base.iteration}. To build on this one instead: "
+            f"ctkit lab branch {shlex.quote(workspace.name)} {record.iteration}"
+        )
     lines.append(f"Files: {workspace.name}/{record.folder}. Ledger head: {workspace.head[:16]}")
-    return "\n" + " ".join(map(printable, lines)) + "\n"
+    return "\n" + "".join(f"{printable(line)}\n" for line in lines)

@@ -158,6 +158,39 @@ def test_a_model_is_retried_its_tokens_counted_and_its_key_kept(lab, endpoint, c
     assert not holds_key(lab) and KEY not in caplog.text
 
 
+def test_a_small_model_gets_a_short_prompt_about_settings(lab, endpoint):
+    lab_hint(lab, "Mind the edges.")
+    endpoint.replies = [says({"set": {"iterations": 9}}), says({"set": {"step": 1.5}})]
+    lab_run(lab, **endpoint.options | {"iterations": 2}, small_model=True)
+    assert [r.change for r in Workspace(lab).records[1:]] == ["iterations=9", "step=1.5"]
+    body = endpoint.requests[-1][2]
+    prompt = body["messages"][0]["content"]
+    assert "iterations=9: headroom" in prompt and "Mind the edges." in prompt
+    assert len(prompt) < 1500 and body["max_tokens"] and "edits" not in json.dumps(body)
+    one = body["response_format"]["json_schema"]["schema"]["properties"]["set"]["anyOf"][0]
+    assert one["required"] == ["iterations"] and one["properties"]["iterations"]["maximum"] == 30
+
+
+def test_an_edit_cannot_claim_a_parent_whose_code_it_never_saw(lab, endpoint, attempt):
+    attempt(lab, "return image", "return image[:, ::-1]")
+    edit = {"edits": [{"old": "self.step *", "new": "1.5 * self.step *"}]}
+    endpoint.replies = [says(edit | {"from": 1}), says(edit)]
+    lab_run(lab, **endpoint.options | {"iterations": 2})
+    record = Workspace(lab).records[2]
+    assert record.parent == 0 and 'leave "from" out' in record.proposer["faults"][0]
+
+
+def test_answers_that_were_paid_for_outlast_an_interruption(lab, endpoint, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(chat.log, "warning", interrupt)
+    endpoint.replies = [says("I would rather not."), (503, "busy")]
+    with pytest.raises(KeyboardInterrupt):
+        lab_run(lab, **endpoint.options)
+    assert Workspace(lab).of_kind("no-proposal")[0].data["proposer"]["tokens"] == 107
+
+
 @pytest.mark.parametrize(
     ("reply", "fault", "requests"),
     [
@@ -167,6 +200,7 @@ def test_a_model_is_retried_its_tokens_counted_and_its_key_kept(lab, endpoint, c
         ((200, "<html>"), "not JSON", 9),
         ((200, "[]"), "holds no message", 9),
         (says({"set": {"step": [1]}}), "must be a number", 9),
+        ((400, "This exceeds the available context size."), "or --small-model", 1),
         (says({"from": 7}), "earlier iteration", 9),
         (says({"edits": [{"old": "return image", "new": "return ("}]}), "not Python", 9),
     ],
@@ -183,7 +217,13 @@ def test_a_model_that_keeps_failing_is_recorded(lab, endpoint, reply, fault, req
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "m"}, {"llm": "nowhere", "model": "m"}, {"second": "llm"}, {"agent": "'"}],
+    [
+        {"model": "m"},
+        {"small_model": True},
+        {"llm": "nowhere", "model": "m"},
+        {"second": "llm"},
+        {"agent": "'"},
+    ],
 )
 def test_flags_that_do_not_fit_are_refused(lab, options):
     with pytest.raises(UsageError):

@@ -43,7 +43,8 @@ time.sleep(300)
 """
 
 
-def test_an_overrun_is_killed_with_its_children(tmp_path):
+def test_an_overrun_is_killed_with_its_children(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctkit.lab.jobs._LEAST_SECONDS_TO_LOAD", 0)
     done = describe(hanging(tmp_path / "pids").encode(), "", 2)
     assert (done.status, done.cause) == ("dnf", "killed at the limit of 2 s, while loading")
     assert all(map(has_ended, json.loads((tmp_path / "pids").read_text())))

@@ -10,6 +10,9 @@ from ctkit.lab.advice import lab_hint
 from ctkit.lab.diagnosis import BANDS, REGIONS, RINGS, diagnose, error_energies
 from ctkit.lab.finalizing import lab_finalize
 from ctkit.lab.page import lab_page
+from ctkit.lab.progress import lowest_shown
+from ctkit.lab.records import Record
+from ctkit.lab.remarks import pace, trade_off
 from ctkit.lab.wording import failure_text
 
 X, Y = np.meshgrid(*[np.arange(64) - 31.5] * 2)
@@ -59,6 +62,51 @@ def test_bias_residual_and_error_match_their_definitions(data, tmp_path):
         (0.1, 0.1), rel=1e-4
     )
     assert "too bright" in failure_text(found["bright"])
+
+
+def scoring(*headrooms, **fields):
+    val = [{"name": f"file-{n}", "hr_raw": value} for n, value in enumerate(headrooms)]
+    return Record(iteration=3, val=val, **fields)
+
+
+@pytest.mark.parametrize(
+    ("headrooms", "margin", "text"),
+    [
+        (
+            (0.971, 0.7833),
+            0.013,
+            "0.0250 on file-0, and loses only 0.0006 on the worst file, which",
+        ),
+        ((0.971, 0.7833), 0, "0.0006 on the worst file. Consider"),
+        ((0.971, 0.7833), 0.03, ""),  # the gain is noise too
+        ((0.971, 0.7700), 0.013, ""),
+        ((0.947, 0.7838), 0, ""),
+    ],
+)
+def test_a_cheap_gain_on_another_file_is_pointed_out(headrooms, margin, text):
+    record = scoring(*headrooms, gain={"seed_noise": {"margin": margin}})
+    found = trade_off(record, scoring(0.946, 0.7839))
+    assert text in found and bool(found) == bool(text)
+
+
+@pytest.mark.parametrize(
+    ("steps", "change", "text"),
+    [
+        (330, {"changed": {"learning_rate": [0.01, 0.02]}}, "should not alter a step's cost"),
+        (390, {"changed": {"learning_rate": [0.01, 0.02]}}, ""),
+        (330, {"changed": {"rounds": [4, 5]}}, ""),
+        (640, {"edited": True}, "Unless the change explains that"),
+    ],
+)
+def test_a_swing_in_training_steps_is_pointed_out(steps, change, text):
+    found = pace(scoring(run={"train_steps": steps}, **change), scoring(run={"train_steps": 375}))
+    assert text in found and bool(found) == bool(text)
+
+
+def test_a_poor_start_does_not_flatten_the_curve():
+    assert 0.5 < lowest_shown([0.23, 0.72, 0.75, 0.78]) < 0.72
+    assert lowest_shown([0.23, 0.5, 0.7, 0.78]) < 0.23
+    assert lowest_shown([0.23, 0.72]) < 0.23
 
 
 def test_the_page_shows_each_step_and_keeps_text_as_text(

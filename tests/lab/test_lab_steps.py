@@ -1,8 +1,10 @@
 import json
+import shlex
 import shutil
 
 import h5py
 import pytest
+from support import run
 
 import ctkit
 from ctkit.errors import CtkitError
@@ -190,7 +192,7 @@ def test_replay_finds_unseeded_randomness(lab, attempt):
     assert not lab_replay(lab, 1)[0]["reproduced"]
 
 
-def test_finalize_tests_the_validation_best_once(lab, data, attempt):
+def test_finalize_tests_the_validation_best_once(lab, data, attempt, monkeypatch):
     attempt(lab, iterations=8)
     attempt(lab, iterations=1)
     for seen in ("val.h5", "noisy-val.h5", "scans.h5"):
@@ -200,8 +202,10 @@ def test_finalize_tests_the_validation_best_once(lab, data, attempt):
     rows = lab_finalize(lab, test=[data / "test.h5", data / "noisy-test.h5"])
     assert [(row["test"], row["iteration"]) for row in rows] == [("test", 1), ("noisy-test", 1)]
     own = lab.parent / "own.h5"
-    solver = f"{lab / 'final/solver.py'}:toy"
-    ctkit.reconstruct(data / "noisy-test.h5", own, solver=solver, settings={"iterations": 8})
+    monkeypatch.chdir(lab / "final")
+    command = shlex.split((lab / "final/settings.toml").read_text().splitlines()[1])[2:]
+    places = {"SCANS": data / "noisy-test.h5", "recon.h5": own}
+    run(*[places.get(word, word) for word in command])
     assert rows[1]["hr_raw"] == pytest.approx(headroom(data / "noisy-test.h5", own), abs=1e-6)
     for action in (
         lambda: lab_finalize(lab, test=data / "test.h5"),

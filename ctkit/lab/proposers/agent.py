@@ -4,10 +4,10 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from pathlib import Path
 
 from ctkit.errors import UsageError
+from ctkit.files.scratch import temporary_folder
 from ctkit.lab.brief import filled
 from ctkit.lab.changes import Proposal
 from ctkit.lab.jobs import is_secret
@@ -50,8 +50,7 @@ class Agent:
                 self.command = re.sub(rf"(?<!\S){re.escape(word)}(?!\S)", whole, self.command)
 
     def propose(self, turn: Turn) -> Proposal:
-        with tempfile.TemporaryDirectory(prefix="ctkit-agent-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
+        with temporary_folder() as folder:
             (folder / SOLVER).write_bytes(turn.workspace.source(turn.parent))
             (folder / PROMPT).write_text(turn.prompt(filled("agent.md")), "utf-8")
             if turn.parent.val:

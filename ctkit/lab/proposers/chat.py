@@ -3,15 +3,18 @@
 import json
 import logging
 import os
+import re
 import time
 from typing import Any
 
 import httpx
 
 from ctkit.errors import UsageError
+from ctkit.files.tables import Row
 from ctkit.lab.brief import filled
 from ctkit.lab.changes import Proposal
 from ctkit.lab.proposers.protocol import (
+    Exhausted,
     Turn,
     Unavailable,
     Unusable,
@@ -27,13 +30,18 @@ PAUSES = (1.0, 4.0, 15.0)
 _LONGEST_PAUSE = 120.0
 _LARGEST_REPLY = 1 << 20
 _PASSING = (408, 409, 425, 429)
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large|many tokens)", re.I)
+# A small model rambles, and without sampling it repeats the answer that was just sent back.
+_FOR_SMALL_MODELS = {"max_tokens": 200, "temperature": 0.7}
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
 class Chat:
     kind = "llm"
 
-    def __init__(self, url: str, model: str, key_variable: str, seconds: float) -> None:
+    def __init__(
+        self, url: str, model: str, key_variable: str, seconds: float, is_small: bool
+    ) -> None:
         try:
             base = httpx.URL(url)
         except httpx.InvalidURL:
@@ -46,9 +54,11 @@ class Chat:
         self.key = os.environ.get(key_variable, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
             raise UsageError(f"{key_variable} holds characters that no key has. Set it again.")
-        self.takes_schema = True
+        self.is_small, self.takes_schema = is_small, True
 
     def propose(self, turn: Turn) -> Proposal:
+        if self.is_small and not declared(turn.parent.solver):
+            raise Exhausted("--small-model changes only settings, and the solver declares none")
         reply = self._reply(turn)
         try:
             usage = reply.get("usage") or {}
@@ -81,6 +91,8 @@ class Chat:
                         return json.loads(text)
                     except (ValueError, RecursionError):
                         raise Unusable(f"the reply is not JSON: {fault}") from None
+                if status in (400, 413, 422) and _TOO_LONG.search(text):
+                    raise Unavailable(f"{fault} (give the server more context, or --small-model)")
                 if status in (400, 422) and self.takes_schema:
                     self.takes_schema = False  # not every server knows response_format
                     continue
@@ -95,21 +107,27 @@ class Chat:
             log.warning(f"{self.name}: {fault}; asking again in {pause:g} s.")
             time.sleep(pause)
 
-    def _post(self, turn: Turn) -> tuple[httpx.Response, str]:
-        body: dict[str, Any] = {
-            "model": self.name,
-            "messages": [{"role": "user", "content": turn.prompt(filled("chat.md"))}],
-        }
+    def _request(self, turn: Turn) -> dict[str, Any]:
+        body: dict[str, Any] = {"model": self.name}
+        if self.is_small:
+            names = ", ".join(declared(turn.parent.solver))
+            prompt = turn.short_prompt(filled("chat-small.md", names=names))
+            body |= _FOR_SMALL_MODELS
+        else:
+            prompt = turn.prompt(filled("chat.md"))
         if self.takes_schema:
-            schema = {"name": "proposal", "schema": _schema(turn)}
+            schema = {"name": "proposal", "schema": _schema(turn, edits=not self.is_small)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body | {"messages": [{"role": "user", "content": prompt}]}
+
+    def _post(self, turn: Turn) -> tuple[httpx.Response, str]:
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         is_local = self.url.host in ("localhost", "127.0.0.1", "::1")  # which no proxy can reach
         content, end = bytearray(), time.monotonic() + self.seconds
         with httpx.stream(
             "POST",
             self.url,
-            json=body,
+            json=self._request(turn),
             headers=headers,
             timeout=self.seconds,
             trust_env=not is_local,
@@ -123,7 +141,7 @@ class Chat:
         return response, redacted(content.decode(errors="replace"), [self.key])
 
 
-def _schema(turn: Turn) -> dict[str, Any]:
+def _schema(turn: Turn, *, edits: bool) -> dict[str, Any]:
     """A server that enforces it gets a well-formed answer from even a small model."""
 
     def having(properties: dict[str, Any], *required: str) -> dict[str, Any]:
@@ -131,14 +149,14 @@ def _schema(turn: Turn) -> dict[str, Any]:
         return {"type": "object", "properties": properties, **closed}
 
     text, sentence = {"type": "string"}, {"type": "string", "minLength": 1, "maxLength": 300}
-    settings = {
-        name: {"type": _JSON_TYPES[p.type]} for name, p in declared(turn.parent.solver).items()
-    }
-    properties = {
-        "failure": sentence,
-        "hypothesis": sentence,
-        "set": having(settings),
-        "edits": {"type": "array", "items": having({"old": text, "new": text}, "old", "new")},
-        "from": {"type": "integer"},
-    }
+    parameters = declared(turn.parent.solver)
+    settings: dict[str, Row] = {n: {"type": _JSON_TYPES[p.type]} for n, p in parameters.items()}
+    properties = {"failure": sentence, "hypothesis": sentence, "set": having(settings)}
+    if not edits:  # left free, a small model sets nothing, everything, or 5000000000000000
+        for name, parameter in parameters.items():
+            settings[name] |= zip(("minimum", "maximum"), parameter.search or (), strict=False)
+        properties["set"] = {"anyOf": [having({n: kind}, n) for n, kind in settings.items()]}
+    else:
+        edit = having({"old": text, "new": text}, "old", "new")
+        properties |= {"edits": {"type": "array", "items": edit}, "from": {"type": "integer"}}
     return having(properties, "failure", "hypothesis", "set")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ctkit.errors import CtkitError
-from ctkit.lab.advice import state_text
+from ctkit.lab.advice import short_state_text, state_text
 from ctkit.lab.changes import Proposal
 from ctkit.lab.records import Record
 from ctkit.lab.workspace import BRIEF, SOLVER, Workspace
@@ -49,8 +49,13 @@ class Turn:
         rules = "\n## ".join(part for part in brief if not part.startswith("One iteration"))
         code = self.workspace.source(self.parent).decode(errors="replace")
         state = state_text(self.workspace, self.parent, self.patience)
-        faults = "".join(f"\nYour last answer could not be used: {f}" for f in self.faults[-1:])
-        text = f"{rules}\n## {SOLVER}\n\n```python\n{code}```\n\n{state}\n{task}{faults}"
+        return self._with_fault(f"{rules}\n## {SOLVER}\n\n```python\n{code}```\n\n{state}\n{task}")
+
+    def short_prompt(self, task: str) -> str:
+        return self._with_fault(f"{short_state_text(self.workspace, self.parent)}\n{task}")
+
+    def _with_fault(self, text: str) -> str:
+        text += "".join(f"\nYour last answer could not be used: {f}" for f in self.faults[-1:])
         return text.encode(errors="replace").decode()  # an earlier answer may hold half a character
 
 
@@ -95,6 +100,10 @@ def proposal_from(answer: dict[str, Any], turn: Turn, source: bytes) -> Proposal
     ):
         raise Unusable('"from" must be the number of an earlier iteration')
     source = _edited(source, answer.get("edits") or [])
+    if parent is not None and source != shown != turn.workspace.source(
+        turn.workspace.record(parent)
+    ):
+        raise Unusable(f'an edit changes the {SOLVER} that is shown, so leave "from" out')
     try:
         ast.parse(source, SOLVER)
     except (SyntaxError, ValueError) as error:

@@ -21,7 +21,7 @@ from ctkit.lab.changes import Proposal, Refused, candidate
 from ctkit.lab.proposers.protocol import Exhausted, Turn
 from ctkit.lab.records import KEEP, declared
 from ctkit.lab.sameness import is_seed
-from ctkit.lab.wording import failure_text
+from ctkit.lab.wording import failure_of
 from ctkit.seeds import derive_seed
 from ctkit.solving.parameters import Parameter
 
@@ -45,13 +45,12 @@ class Tuner:
             raise Exhausted(
                 "the solver declares no range to search. Give a param search=(low, high)"
             )
-        failure = failure_text(parent.worst["diagnosis"]) if parent.val else parent.cause
         explores = len(stalled(turn.workspace)) >= turn.patience
         goal = "finishes" if parent.headroom is None else f"beats {parent.headroom:.4f}"
         for name in _in_turn(turn, list(space)):
             for value, how in _values(turn, name, space[name], explores):
                 proposal = Proposal(
-                    failure=failure,
+                    failure=failure_of(parent),
                     hypothesis=f"{name}={value} ({how}) {goal}.",
                     settings={name: value},
                     parent=parent.iteration,
