@@ -23,7 +23,6 @@ def rebin(
     projections: Annotated[
         str, Argument(metavar="DIR", help="The folder of one DICOM-CT-PD series.")
     ],
-    output: Output = None,
     truth: Annotated[
         str | None,
         Option(metavar="DIR", help="The scanner's images; they set positions, thickness and grid."),
@@ -68,6 +67,7 @@ def rebin(
     ] = True,
     window: Window = None,
     shard: Shard = None,
+    output: Output = None,
 ) -> None:
     """Turn a helical DICOM-CT-PD series into fan-beam scans, one for each slice.
 

@@ -41,7 +41,8 @@ def simulate_noise(
     clean. A case's noise depends only on the seed and the case's id.
 
     --dose-fraction adds the variance (1/F - 1) exp(p) / I0 to scans that have noise already. I0 is
-    what the file records: each ray's incident photons, or else an earlier --i0.
+    what the file records: each ray's incident photons, or else an earlier --i0. On scans from
+    rebin, the added noise is as correlated between neighbouring rays as their own.
 
     Each value may be a range LOW:HIGH, drawn for each case, or @NAME for the values in
     /per_case/NAME. Doses are drawn evenly in their logarithm. The file records each case's value.

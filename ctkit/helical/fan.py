@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry, even_angles
 from ctkit.helical.helix import Helix
 from ctkit.helical.orientation import Orientation
 from ctkit.helical.series import Detector
+from ctkit.projector.cpu.jit import kernel
 
 _VIEWS_AT_ONCE = 32
 _WIDEST_FAN = math.radians(55)
@@ -76,39 +76,71 @@ class Resampler:
         geometry: Geometry,
     ) -> None:
         self._shape = geometry.sinogram_shape
-        psi, distance = geometry.rays()
         mirror = np.sign(np.linalg.det(orientation.axes))
+        self._direction = int(mirror * np.sign(helix.angle_step))
+        # About the axis itself, the interpolation repeats as soon as the spot does.
+        period = geometry.views if axis_mm.any() else len(helix.spots)
+        psi, distance = geometry.with_views(slice(period)).rays()
         views, channels, weights = (
             np.empty((*psi.shape, 2), dtype) for dtype in (np.int32, np.float32, np.float32)
         )
-        for first in range(0, geometry.views, _VIEWS_AT_ONCE):
+        for first in range(0, period, _VIEWS_AT_ONCE):
             some = slice(first, first + _VIEWS_AT_ONCE)
             # In the scanner, a ray runs along (sin β, -cos β) and passes the axis at `passing`.
             up = orientation.axes[1]
             beta = math.atan2(up[0], -up[1]) + mirror * psi[some]
-            passing = distance[some]
-            if axis_mm.any():
-                passing = passing - axis_mm[0] * np.cos(psi[some]) - axis_mm[1] * np.sin(psi[some])
-            else:
-                passing = passing[:1]
+            passing = distance[some] - axis_mm[0] * np.cos(psi[some])
+            passing -= axis_mm[1] * np.sin(psi[some])
             found = _neighbours(detector, helix, beta, -mirror * passing)
             views[some], channels[some], weights[some] = found
         self.margin = 2 + math.ceil(max(0, -channels.min(), channels.max() - detector.channels))
-        width = detector.channels + 2 * self.margin
+        self._width = detector.channels + 2 * self.margin
         below = np.floor(channels)
         share = channels - below
-        columns = views * np.int32(width) + below.astype(np.int32) + np.int32(self.margin)
-        self.matrix = sparse.csr_array(
-            (
-                np.stack([weights * (1 - share), weights * share], axis=-1).ravel(),
-                np.stack([columns, columns + 1], axis=-1).ravel(),
-                np.arange(0, 4 * psi.size + 1, 4, dtype=np.int32),
-            ),
-            shape=(psi.size, helix.views_per_turn * width),
-        )
+        self._views, self._channels = views, below.astype(np.int32) + np.int32(self.margin)
+        self._weights = np.stack([weights * (1 - share), weights * share], axis=-1)
 
-    def __call__(self, rays: NDArray) -> NDArray:
-        return (self.matrix @ rays.ravel()).reshape(self._shape)
+    def __call__(self, rays: NDArray, variance: NDArray) -> tuple[NDArray, NDArray]:
+        """The sinogram, and 1 / the variance that independent `rays` give to each of its own."""
+        result = np.empty((2, *self._shape), np.float32)
+        table = self._views, self._channels, self._weights
+        _interpolate(rays, variance, *table, self._direction, result)
+        return result[0], result[1]
+
+    def taps(self, views: NDArray) -> tuple[NDArray, NDArray]:
+        """The number and the weight of each ray's four measurements, as (view, bin, 4)."""
+        phase = views % len(self._views)
+        turned = self._views[phase] + self._direction * (views - phase)[:, None, None]
+        first = turned % self._shape[0] * self._width + self._channels[phase]
+        shape = len(views), self._shape[1], 4
+        return (first[..., None] + [0, 1]).reshape(shape), self._weights[phase].reshape(shape)
+
+
+@kernel
+def _interpolate(
+    rays: NDArray,
+    variance: NDArray,
+    views: NDArray,
+    channels: NDArray,
+    weights: NDArray,
+    direction: int,
+    result: NDArray,
+) -> None:
+    _, turn, bins = result.shape
+    for view in range(turn):
+        phase = view % len(views)
+        shift = direction * (view - phase) % turn
+        for k in range(bins):
+            value = spread = np.float32(0)
+            for side in range(2):
+                row = views[phase, k, side] + shift
+                row = np.uint32(row - turn if row >= turn else row)  # unsigned indices are quicker
+                for step in range(2):
+                    column = np.uint32(channels[phase, k, side] + step)
+                    weight = weights[phase, k, side, step]
+                    value += weight * rays[row, column]
+                    spread += weight * weight * variance[row, column]
+            result[0, view, k], result[1, view, k] = value, np.float32(1) / spread
 
 
 def _neighbours(

@@ -61,6 +61,11 @@ def choose_layout(
         first = images.frames[0]
         if not (slice_mm := slice_mm or images.slice_mm):
             raise CtkitError(f"{first.source.name} does not state its thickness. Give --slice-mm.")
+        if images.slice_mm and not math.isclose(slice_mm, images.slice_mm, rel_tol=0.01):
+            log.warning(
+                f"the truth is {images.slice_mm:g} mm thick and the scans {slice_mm:g} mm, so no "
+                "solver can match it. Without --slice-mm they agree."
+            )
         field_mm, own_size = max(np.multiply(first.shape, first.spacing_mm)), max(first.shape)
     else:
         slice_mm = slice_mm or _SLICE_MM

@@ -6,12 +6,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.files.per_case import INCIDENT_PHOTONS
 from ctkit.geometry import Geometry
 from ctkit.helical import truncation
 from ctkit.helical.fan import Resampler, fan_geometry
 from ctkit.helical.helix import Helix
 from ctkit.helical.layout import Layout
-from ctkit.helical.noise_gain import noise_gain
+from ctkit.helical.ray_noise import NOISE_CORRELATION, correlation_of
 from ctkit.helical.series import Series
 from ctkit.helical.slabs import Slabs
 
@@ -46,11 +47,10 @@ class Slicer:
         self._resample = Resampler(
             series.detector, helix, layout.orientation, layout.axis_mm, self.geometry
         )
-        if series.has_photons:
-            self._noise_gain = noise_gain(self._resample.matrix, self.geometry)
+        self._correlation = correlation_of(self._resample.taps, self.geometry.views)
 
-    def at(self, z: float) -> tuple[NDArray, NDArray | None]:
-        """The sinogram at the scanner's z, and each ray's effective incident photons."""
+    def at(self, z: float) -> tuple[NDArray, dict[str, NDArray]]:
+        """The sinogram at the scanner's z, and the per-case values that describe its noise."""
         margin, detector = self._resample.margin, self._series.detector
         rays, variance = self._slabs.at(z, margin)
         self._truncated.append(truncation.truncated_share(rays, margin, self._water))
@@ -59,10 +59,10 @@ class Slicer:
             truncation.extrapolate(rays, margin, detector, self._water, reach)
         else:
             truncation.hold_edges(rays, margin)
-        if not self._series.has_photons:
-            return self._resample(rays), None
         truncation.hold_edges(variance, margin, margin)
-        return self._resample(rays), 1 / self._resample(variance.ravel() * self._noise_gain)
+        sinogram, photons = self._resample(rays, variance)
+        noise = {INCIDENT_PHOTONS: photons, NOISE_CORRELATION: self._correlation}
+        return sinogram, noise if self._series.has_photons else {}
 
     def warn_of_truncation(self) -> None:
         slices = np.count_nonzero(np.array(self._truncated) > _NOTABLE_SHARE)

@@ -3,20 +3,19 @@
 import logging
 import math
 import os
-import warnings
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
+from ctkit.files.damage import parsing
 from ctkit.helical.series import files_under
 from ctkit.importers import dicom
-from ctkit.importers.dicom_frames import Frame, frames_of
+from ctkit.importers.dicom_frames import PROJECTIONS, Frame, frame_value
+from ctkit.importers.dicom_pixels import read_dataset
 from ctkit.importers.source import Source
 
 log = logging.getLogger(__name__)
@@ -72,21 +71,18 @@ def read_vendor_images(folder: str | os.PathLike[str]) -> VendorImages:
 
 
 def _axial_frames(folder: str | os.PathLike[str]) -> list[Frame]:
-    frames, skipped = [], []
-    for name in files_under(folder):
-        source = Source(Path(name), name, os.fspath(folder))
-        with source.path.open("rb") as file:
-            is_dicom = dicom.recognises(source, file.read(1024))
-        for frame in frames_of(source) if is_dicom else ["no DICOM"]:
-            if not isinstance(frame, str):
-                frames.append(frame)
-            elif frame.startswith("projections"):
-                raise CtkitError(
-                    f"{name} is a projection, not an image. Give --truth the folder of the images "
-                    "alone, such as 'Full dose images'."
-                )
-            else:
-                skipped.append(f"{name} ({frame})")
+    skipped = []
+
+    def skip(source: Source, reason: str) -> None:
+        if reason == PROJECTIONS:
+            raise CtkitError(
+                f"{source.name} is a projection, not an image. Give --truth the folder of the "
+                "images alone, such as 'Full dose images'."
+            )
+        skipped.append(f"{source.name} ({reason})")
+
+    sources = [Source(Path(name), name, os.fspath(folder)) for name in files_under(folder)]
+    frames = dicom.slices_of(dicom.among(sources, skip), skip)
     if skipped:
         log.info(f"skipped {some(skipped, 3)}")
     if not frames:
@@ -96,28 +92,24 @@ def _axial_frames(folder: str | os.PathLike[str]) -> list[Frame]:
 
 def _layout(frame: Frame) -> tuple[str, float | None, NDArray, NDArray]:
     """The patient's position, the thickness, the cosines, and the axis, which may be NaN."""
-    wanted = ["ImagePositionPatient", "ImageOrientationPatient", "DataCollectionCenterPatient"]
-    with warnings.catch_warnings(action="ignore"):
-        header = pydicom.dcmread(frame.source.path, stop_before_pixels=True, force=True)
-        holders = [header, *header.get("SharedFunctionalGroupsSequence", [])]
-        holders += header.get("PerFrameFunctionalGroupsSequence", [])[frame.index or 0 :][:1]
-        found: dict[str, Any] = {}
-        for holder in holders:  # enhanced files keep each value one sequence further down
-            nested = [e.value[0] for e in holder if holder is not header and e.VR == "SQ" and e.VM]
-            for item in nested or [holder]:
-                found |= {
-                    key: item.get(key) for key in [*wanted, "SliceThickness"] if item.get(key)
-                }
+    with parsing(frame.source.name):
+        header = read_dataset(frame.source.path, defer_size=1024)
+
+        def numbers(group: str, keyword: str, otherwise: list[float]) -> NDArray:
+            value = frame_value(header, frame.index or 0, group, keyword)
+            return np.array(value or otherwise, np.float64).reshape(len(otherwise))
+
+        corner = numbers("PlanePositionSequence", "ImagePositionPatient", [math.nan] * 3)
+        center = numbers("CTPositionSequence", "DataCollectionCenterPatient", [math.nan] * 3)
+        upright = [1.0, 0, 0, 0, 1, 0]
+        directions = numbers("PlaneOrientationSequence", "ImageOrientationPatient", upright)
+        thickness = numbers("PixelMeasuresSequence", "SliceThickness", [0]).item()
         position = str(header.get("PatientPosition") or "").strip()
-    if wanted[0] not in found:
+    if np.isnan(corner).any():
         raise CtkitError(f"{frame.source.name} does not state its position, so it cannot be truth.")
-    directions = np.array(found.get(wanted[1], [1, 0, 0, 0, 1, 0]), np.float64).reshape(2, 3)
-    if np.abs(directions[:, 2]).max() > 1e-3:
+    if np.abs(directions[[2, 5]]).max() > 1e-3:
         raise CtkitError(f"{frame.source.name} is tilted. Give --truth images across the table.")
-    cosines = directions[:, :2]
-    from_corner = np.subtract(found.get(wanted[2], [math.nan] * 3), found[wanted[0]], dtype=float)
-    right, down = (
-        cosines @ from_corner[:2] - (np.array(frame.shape) - 1)[::-1] / 2 * frame.spacing_mm[::-1]
-    )
-    thickness = float(found.get("SliceThickness", 0))
+    cosines = directions.reshape(2, 3)[:, :2]
+    half_field = (np.array(frame.shape) - 1) / 2 * frame.spacing_mm
+    right, down = cosines @ (center - corner)[:2] - half_field[::-1]
     return position, thickness if thickness > 0 else None, cosines, np.array([right, -down])

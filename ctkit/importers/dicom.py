@@ -1,7 +1,5 @@
 """DICOM CT images: slices in order, without copies, and with pseudonyms for all that identifies."""
 
-import hashlib
-import json
 import logging
 import math
 from collections import defaultdict
@@ -11,7 +9,9 @@ from numpy.typing import NDArray
 
 from ctkit.errors import some
 from ctkit.files.cases import CLINICAL_WINDOW
+from ctkit.importers.containers.opening import head_of
 from ctkit.importers.dicom_frames import Frame, frames_of
+from ctkit.importers.pseudonyms import patient_group, pseudonym
 from ctkit.importers.source import Case, Reading, Source, without_copies
 from ctkit.importers.units import to_per_mm
 from ctkit.progress import progress
@@ -37,6 +37,17 @@ def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
     return without_copies(places, places.__getitem__, reading)
 
 
+def among(sources: Sequence[Source], skip: Callable[[Source, str], None]) -> list[Source]:
+    """The DICOM files. `skip` is told of the others."""
+    found = []
+    for source in sources:
+        if source.path.is_file() and recognises(source, head_of(source.path)):
+            found.append(source)
+        else:
+            skip(source, "no DICOM")
+    return found
+
+
 def slices_of(sources: Sequence[Source], skip: Callable[[Source, str], None]) -> list[Frame]:
     """The axial CT slices in order. `skip` is told of all else."""
     frames = []
@@ -57,17 +68,9 @@ def exported_values(frame: Frame) -> NDArray:
     return frame.notes.water * (1 + frame.hounsfield() / 1000)
 
 
-def _pseudonym(length: int, *identifiers: object) -> str:
-    """Files of different runs are combined by these, so their definition must never change."""
-    return hashlib.sha256(json.dumps(["ctkit", *identifiers]).encode()).hexdigest()[:length]
-
-
 def _group(frame: Frame) -> str:
-    # The issuer is left out: merging two patients is harmless to a split, and parting one is not.
-    if frame.patient_id:
-        return "p" + _pseudonym(12, "patient", frame.patient_id)
-    study = frame.study_uid or frame.series_uid or frame.source.sha256
-    return "p" + _pseudonym(12, "study", study)
+    known = frame.patient_id or frame.study_uid or frame.series_uid
+    return patient_group(frame.patient_id, known or frame.source.sha256)
 
 
 def _place(frame: Frame) -> tuple[str, str, float]:
@@ -106,10 +109,10 @@ def _case(frame: Frame, water: float) -> Case:
     group, series_uid, along = _place(frame)
     # Not a running number, so that a slice keeps its id when only part of its series is imported.
     instance = frame.instance_uid or frame.source.sha256
-    own = _pseudonym(10, "slice", series_uid, instance, frame.index, along)
+    own = pseudonym(10, "slice", series_uid, instance, frame.index, along)
     return Case(
         source=frame.source,
-        case_id=f"{group}-{_pseudonym(4, 'series', series_uid)}-{own}",
+        case_id=f"{group}-{pseudonym(4, 'series', series_uid)}-{own}",
         group_id=group,
         shape=frame.shape,
         spacing_mm=frame.spacing_mm,

@@ -24,6 +24,7 @@ _CT_IMAGES = {
 }
 _LEAST_AXIAL = math.cos(math.radians(31))  # gantries tilt by up to 30 degrees
 _FOCAL_ANGLE = (0x7031, 0x1001)  # marks DICOM-CT-PD
+PROJECTIONS = "projections, not a CT image"
 NOTES_GROUP, NOTES_CREATOR = 0x0071, "ctkit"  # the private block that `export` writes
 
 
@@ -83,7 +84,7 @@ def frames_of(source: Source) -> list[Frame | str]:
         classes = {header.file_meta.get("MediaStorageSOPClassUID"), header.get("SOPClassUID")}
         classes -= {None, ""}
         if _FOCAL_ANGLE in header:
-            return ["projections, not a CT image"]
+            return [PROJECTIONS]
         if not len(header):
             raise ValueError("its header ends early")
         if not (classes & _CT_IMAGES if classes else header.get("Modality") == "CT"):
@@ -99,7 +100,7 @@ def frames_of(source: Source) -> list[Frame | str]:
 
 def _frame(source: Source, header: Dataset, index: int, count: int) -> Frame | str:
     def get(group: str, keyword: str) -> Any:
-        return _frame_value(header, index, group, keyword)
+        return frame_value(header, index, group, keyword)
 
     kinds = get("CTImageFrameTypeSequence", "FrameType") or header.get("ImageType") or []
     kinds = {kind.strip().upper() for kind in ([kinds] if isinstance(kinds, str) else kinds)}
@@ -160,7 +161,7 @@ def _notes(source: Source, header: Dataset) -> Notes | None:
     return notes
 
 
-def _frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
+def frame_value(header: Dataset, index: int, group: str, keyword: str) -> Any:
     """Enhanced files keep a value with the frame or with all frames; others keep it on top."""
     per_frame = header.get("PerFrameFunctionalGroupsSequence")
     holders = [per_frame[index]] if per_frame else []

@@ -186,12 +186,9 @@ class _Reader:
 
 def _dicom_stack(path: Path, name: str) -> Stack:
     files = files_below(path) if path.is_dir() else [path]
-    sources = [Source(file, str(file), name) for file in files if file.is_file()]
+    sources = dicom.among([Source(file, str(file), name) for file in files], lambda *_: None)
     reasons: set[str] = set()
-    frames = dicom.slices_of(
-        [source for source in sources if dicom.recognises(source, head_of(source.path))],
-        lambda _, reason: reasons.add(reason),
-    )
+    frames = dicom.slices_of(sources, lambda _, reason: reasons.add(reason))
     if not frames:
         skipped = f" (skipped: {', '.join(sorted(reasons))})" if reasons else ""
         raise CtkitError(f"{name} holds no axial DICOM CT slice{skipped}. Name a file of images.")

@@ -13,6 +13,7 @@ from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count
+from ctkit.helical.ray_noise import NOISE_CORRELATION
 from ctkit.progress import progress
 from ctkit.simulate.effects import EFFECTS, NEED_THE_OBJECT, Scanner
 from ctkit.simulate.noise import has_noise
@@ -190,6 +191,10 @@ def _cut(source: Scans, batch: ScanBatch, kept: NDArray) -> None:
         if np.shape(photons) != batch.sinogram.shape:
             raise source.damaged(f"/per_case/{INCIDENT_PHOTONS} does not have the sinogram's shape")
         batch.per_case[INCIDENT_PHOTONS] = np.take(photons, kept, axis=1)
+    correlation = batch.per_case.get(NOISE_CORRELATION, np.empty(0))
+    if correlation.ndim == 3 and correlation.dtype.kind == "f":
+        # Only views that were neighbours share measurements.
+        correlation[:, :1] *= np.count_nonzero(np.diff(kept) == 1) / max(len(kept) - 1, 1)
     batch.sinogram = batch.sinogram[:, kept]
 
 

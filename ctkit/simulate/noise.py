@@ -1,4 +1,4 @@
-"""Photon noise and electronic noise."""
+"""`simulate-noise`: noisy scans, and the record of their dose."""
 
 import logging
 
@@ -12,57 +12,22 @@ from ctkit.files.per_case import INCIDENT_PHOTONS
 from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
+from ctkit.helical.ray_noise import NOISE_CORRELATION, correlated_normal
 from ctkit.progress import progress
 from ctkit.seeds import random_for
+from ctkit.simulate.photons import MOST_PHOTONS, at_lower_dose, with_photon_noise
 from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
 
 log = logging.getLogger(__name__)
 
-_MOST_PHOTONS = 1e18  # counts are drawn as 64-bit integers
 NOISE = {
     quantity.name: quantity
     for quantity in (
-        Quantity("i0", 1, _MOST_PHOTONS, logarithmic=True),
+        Quantity("i0", 1, MOST_PHOTONS, logarithmic=True),
         Quantity("dose_fraction", 1e-6, 1, logarithmic=True),
         Quantity("electronic_noise", 0, 1e9),
     )
 }
-
-
-def with_photon_noise(
-    sinogram: NDArray, i0: float, random: np.random.Generator, electronic: float = 0
-) -> tuple[NDArray, int]:
-    """N ~ Poisson(I0 exp(-p)) + Normal(0, σ²), p' = -log(max(N, 1) / I0); and how many N < 1."""
-    if np.log(i0) - sinogram.min() > np.log(_MOST_PHOTONS):
-        raise CtkitError(
-            f"a ray would count more than {_MOST_PHOTONS:g} photons. Lower --i0, or check that "
-            "the sinogram holds line integrals."
-        )
-    counts: NDArray = random.poisson(i0 * np.exp(-sinogram.astype(np.float64)))
-    if electronic:
-        counts = counts + random.normal(0, electronic, counts.shape)
-    return -np.log(np.maximum(counts, 1) / i0), int(np.count_nonzero(counts < 1))
-
-
-def at_lower_dose(
-    sinogram: NDArray,
-    i0: NDArray,
-    fraction: float,
-    random: np.random.Generator,
-    electronic: float = 0,
-) -> tuple[NDArray, int]:
-    """A noisy scan at a fraction of its dose; and how many rays fell below one photon.
-
-    A ray that counts N has the variance 1/N + σ²/N². What it lacks of the variance at the lower
-    count is added (Yu et al., J. Comput. Assist. Tomogr. 36(4), 2012).
-    """
-    if fraction == 1:
-        return sinogram, 0
-    counts = np.maximum(i0 * np.exp(-sinogram.astype(np.float64)), 1)
-    variance = (1 / fraction - 1) / counts + (1 / fraction**2 - 1) * (electronic / counts) ** 2
-    noisy = sinogram + np.sqrt(variance) * random.standard_normal(sinogram.shape)
-    one_photon = np.log(np.maximum(fraction * i0, 1))
-    return np.minimum(noisy, one_photon), int(np.count_nonzero(noisy > one_photon))
 
 
 def has_noise(scans: Scans) -> bool:
@@ -97,6 +62,11 @@ def simulate_noise(
             if strength is not None
         }
         _check_earlier_noise(source, lowering=i0 is None)
+        if dose_fraction and electronic_noise and NOISE_CORRELATION in source.per_case_names:
+            log.warning(
+                f"each ray of {source.name} is the mean of m detector elements, so "
+                "--electronic-noise is that of their sum: √m times one element's."
+            )
         step, floored = Step("simulate-noise", [source], recorded(**given), seed), 0
         with (
             write_scans(
@@ -158,6 +128,8 @@ def _count_photons(
         photons = _incident_photons(batch)
         combined = (1 / (1 / photons + 1 / i0[:, None, None])).astype(np.float32)
         known[INCIDENT_PHOTONS] = combined.reshape(known[INCIDENT_PHOTONS].shape)
+        if (correlation := _correlation(batch)) is not None:  # the new noise has none
+            correlation *= (combined / photons).mean(axis=1, keepdims=True)
     known.pop("dose_fraction", None)
     known |= {"i0": dose, "floored_rays": floored}
 
@@ -178,9 +150,14 @@ def _lower_dose(
         known["electronic_noise"] = electronic_noise
     sigma = known.get("electronic_noise", np.zeros(len(batch)))
     photons = _incident_photons(batch) if INCIDENT_PHOTONS in known else known["i0"]
+    correlation, (_, views, bins) = _correlation(batch), batch.sinogram.shape
     for case, random in enumerate(randoms):
+        if correlation is None:
+            normal = random.standard_normal((views, bins))
+        else:
+            normal = correlated_normal(correlation[case], views, random)
         batch.sinogram[case], floored[case] = at_lower_dose(
-            batch.sinogram[case], photons[case], dose_fraction[case], random, sigma[case]
+            batch.sinogram[case], photons[case], dose_fraction[case], normal, sigma[case]
         )
     if INCIDENT_PHOTONS in known:
         lowered = (photons * dose_fraction[:, None, None]).astype(np.float32)
@@ -189,6 +166,19 @@ def _lower_dose(
         known["i0"] = known["i0"] * dose_fraction
     known["dose_fraction"] = known.get("dose_fraction", 1) * dose_fraction
     known["floored_rays"] = floored
+
+
+def _correlation(batch: ScanBatch) -> NDArray | None:
+    """It describes measured noise, so it counts only beside the incident photons."""
+    if not batch.per_case.keys() >= {INCIDENT_PHOTONS, NOISE_CORRELATION}:
+        return None
+    values, shape = batch.per_case[NOISE_CORRELATION], (4, batch.sinogram.shape[2])
+    if values.shape[1:] != shape or values.dtype.kind != "f" or not (np.abs(values) <= 1).all():
+        raise CtkitError(
+            f"/per_case/{NOISE_CORRELATION} must hold {shape[0]} x {shape[1]} numbers a case, from "
+            "-1 to 1. Make the file again."
+        )
+    return values
 
 
 def _incident_photons(batch: ScanBatch) -> NDArray:

@@ -13,6 +13,7 @@ from ctkit.files.cases import Scans
 from ctkit.helical.simulator.ellipsoids import Ellipsoid, OnTable, water_cylinder
 from ctkit.helical.simulator.scanners import POSITIONS, SCANNERS
 from ctkit.projector import Projector
+from ctkit.simulate.degradation import degrade
 from ctkit.simulate.noise import simulate_noise
 
 WATER = 0.0192
@@ -190,13 +191,20 @@ def test_a_lowered_dose_is_as_noisy_as_a_low_dose_scan(name, tmp_path, simulate,
     scan = simulate(tmp_path / "p", scanner=SCANNERS[name], noise=True, low_dose=0.25, **flags)
     grid = {"slice_mm": 5, "size": 64}
     low, full = rebinned(scan.low, **grid), rebinned(scan.full, **grid)
-    simulate_noise(full.path, tmp_path / "lowered.h5", dose_fraction=0.25)
-    with Scans(tmp_path / "lowered.h5") as file:
-        lowered = Projector(file.geometry).fbp(file.sinograms(range(len(file))))
     inside = np.hypot(*full.geometry.pixel_centers_mm()) < 130
 
-    def noise(images):
-        return np.std((images[2:] - images[:-2])[:, inside])
+    def noise(sinograms, geometry):
+        """Of the rays, and of the softest and the sharpest FBP."""
+        change, A = sinograms[2:] - sinograms[:-2], Projector(geometry)
+        images = [A.fbp(change, name)[:, inside].std() for name in ("hann", "ram-lak")]
+        return np.array([change.std(), *images])
 
-    assert noise(low.fbp) / noise(full.fbp) == pytest.approx(2, rel=0.05)
-    assert noise(lowered) / noise(low.fbp) == pytest.approx(1, rel=0.05)
+    real = noise(low.sinogram, low.geometry)
+    assert real / noise(full.sinogram, full.geometry) == pytest.approx(2, rel=0.05)
+    for every in (1, 3):
+        degrade(full.path, tmp_path / "sparse.h5", views=full.geometry.views // every)
+        simulate_noise(tmp_path / "sparse.h5", tmp_path / "lowered.h5", dose_fraction=0.25)
+        with Scans(tmp_path / "lowered.h5") as file:
+            lowered = noise(file.sinograms(range(len(file))), file.geometry)
+            real = noise(low.sinogram[:, ::every], file.geometry)
+        assert lowered / real == pytest.approx(1, rel=0.04)

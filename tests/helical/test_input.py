@@ -107,6 +107,10 @@ def first_changed(tag, value):
     return lambda scan: edit([scan.full / "1-000001.dcm"], setting(tag, value))
 
 
+def deflate(dataset):
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+
+
 def keep_a_part(scan):
     for path in sorted(scan.full.iterdir())[90:]:
         path.unlink()
@@ -128,6 +132,10 @@ FAULTS = {
     r"01\.dcm: the detector's shape .* is FLAT": first_changed(0x7029100B, b"FLAT"),
     r"01\.dcm: the log flag .* is NO": first_changed(0x70391009, b"NO"),
     r"01\.dcm describes no possible scanner": first_changed(0x70291002, bytes(4)),
+    r"01\.dcm holds many views": lambda s: edit(
+        [s.full / "1-000001.dcm"], lambda view: view.update({"NumberOfFrames": 2})
+    ),
+    r"40\.dcm is encoded as Deflated": lambda s: edit([s.view], deflate),
     r"covers 0\.9\d turns": keep_a_part,
     r"of another patient": lambda s: edit(s.images.iterdir(), setting("PatientID", "other")),
     r"Try --position FFS": lambda s: edit(s.images.iterdir(), setting("PatientPosition", "HFS")),
@@ -146,11 +154,21 @@ def test_a_fault_is_named_and_leaves_no_output(scan, tmp_path, message):
 
 
 @pytest.mark.parametrize(
-    "flags", [{"slice_mm": 0}, {"step_mm": 1}, {"detector": "curved"}, {"position": "up"}]
+    "flags",
+    [
+        {"slice_mm": 0},
+        {"step_mm": 1},
+        {"detector": "curved"},
+        {"position": "up"},
+        {"pixel_mm": -1},
+        {"water": 0},
+        {"shift_mm": (0, np.nan, 0)},
+        {"strict": True, "truth": None},
+    ],
 )
 def test_wrong_flags(flags, tmp_path):
     with pytest.raises(UsageError, match=next(iter(flags)).replace("_", "-")):
-        rebin("projections", tmp_path / "out.h5", truth="images", **flags)
+        rebin("projections", tmp_path / "out.h5", **{"truth": "images"} | flags)
 
 
 def test_an_input_is_never_overwritten(scan):
@@ -206,6 +224,41 @@ def test_images_that_are_stored_turned_are_followed(scan, rebinned):
     edit(scan.images.iterdir(), transpose)
     turned = rebinned(scan.full, truth=scan.images)
     assert turned.fbp == pytest.approx(upright.fbp.swapaxes(1, 2), abs=1e-5)
+
+
+def test_one_enhanced_file_is_as_good_a_truth_as_its_slices(tmp_path, simulate, rebinned):
+    def item(**tags):
+        (dataset := pydicom.Dataset()).update(tags)
+        return [dataset]
+
+    scan = simulate(tmp_path / "p", center_mm=(30, -20))
+    before = rebinned(scan.full, truth=scan.images)
+    slices = [pydicom.dcmread(path) for path in sorted(scan.images.iterdir())]
+    whole = slices[0]
+    whole.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=one.pop("ImagePositionPatient").value),
+            CTPositionSequence=item(
+                DataCollectionCenterPatient=one.pop("DataCollectionCenterPatient").value
+            ),
+        )[0]
+        for one in slices
+    ]
+    whole.SharedFunctionalGroupsSequence = item(
+        PixelMeasuresSequence=item(SliceThickness=whole.pop("SliceThickness").value)
+    )
+    whole.PixelData = b"".join(one.PixelData for one in slices)
+    whole.NumberOfFrames, whole.SOPClassUID = len(slices), pydicom.uid.EnhancedCTImageStorage
+    (tmp_path / "enhanced").mkdir()
+    whole.save_as(tmp_path / "enhanced" / "all")
+    after = rebinned(scan.full, truth=tmp_path / "enhanced")
+    assert np.array_equal(after.sinogram, before.sinogram)
+    assert np.array_equal(after.truth, before.truth)
+
+
+def test_scans_thinner_than_their_truth_are_told(scan, rebinned, caplog):
+    rebinned(scan.full, truth=scan.images, slice_mm=1)
+    assert "the truth is 5 mm thick and the scans 1 mm" in caplog.text
 
 
 def test_a_high_pitch_is_told(tmp_path, simulate, rebinned, caplog):

@@ -69,6 +69,23 @@ def test_incident_photons_follow_the_views_and_the_noise(tmp_path):
     assert opened(tmp_path / "c").per_case["incident_photons"][0, 0, 0] == pytest.approx(5e3)
 
 
+def test_a_dose_fraction_adds_noise_that_is_as_correlated_as_the_file_says(tmp_path):
+    stated = np.array([0.4, 0.3, 0.1, 0])
+    correlation = np.broadcast_to(stated[:, None], (1, 4, 16))
+    scans = flat(tmp_path / "a", incident_photons=[[1e5] * 16], noise_correlation=correlation)
+    ctkit.simulate_noise(scans, tmp_path / "b", dose_fraction=0.25)
+    added = (opened(tmp_path / "b").sinogram[0] - 2) / np.sqrt(3 * np.e**2 / 1e5)
+    pairs = [added[1:] * added[:-1], *(added[:, k:] * added[:, :-k] for k in (1, 2, 3))]
+    assert added.var() == pytest.approx(1, abs=0.02)
+    assert [pair.mean() for pair in pairs] == pytest.approx(stated, abs=0.02)
+    ctkit.simulate_noise(scans, tmp_path / "c", i0=1e5)  # as much again, but independent
+    assert opened(tmp_path / "c").per_case["noise_correlation"] == pytest.approx(correlation / 2)
+    for harmed in (correlation[:, :3], correlation * np.nan, np.ones((1, 4, 16))):
+        flat(scans, incident_photons=[[1e5] * 16], noise_correlation=harmed)
+        with pytest.raises(CtkitError, match="noise_correlation"):
+            ctkit.simulate_noise(scans, tmp_path / "d", dose_fraction=0.25)
+
+
 def test_each_case_gets_the_dose_that_is_recorded_for_it(tmp_path):
     ctkit.simulate_noise(flat(tmp_path / "a", 0, cases=20), tmp_path / "b", i0="1e3:1e7")
     mixed = opened(tmp_path / "b")
