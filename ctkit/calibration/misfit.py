@@ -106,7 +106,7 @@ class Misfit:
         return self.smooth(Projector(geometry, threads=self.threads)(truths))
 
     def residual(self, guess: Guess) -> NDArray:
-        """What is left after fitting level, gain, beam hardening and blu."""
+        """What is left after fitting level, gain, beam hardening and blur."""
         model = self.project(guess)
         sharpening = np.gradient(np.gradient(model, axis=-1), axis=-1)
         terms = np.reshape([np.ones_like(model), model, model**2, sharpening], (4, -1))

@@ -40,15 +40,13 @@ def import_(
         list[str] | None,
         Argument(metavar="PATH", help="Files, folders or FILE:/ARRAY; or else standard input."),
     ] = None,
-    shard: Shard = None,
-    output: Output = None,
     geometry: Annotated[
         str | None,
         Option(metavar="G", help="A preset or TOML file; says that bare arrays are sinograms."),
     ] = None,
     truth: Annotated[
         list[str] | None,
-        Option(metavar="PATH", help="Images to attach to the sinograms; may be repeated."),
+        Option(metavar="PATH", help="Images to attach to the sinograms. May be repeated."),
     ] = None,
     size: Annotated[
         int | None, Option(metavar="S", min=1, help="The side of the images, in pixels.")
@@ -92,6 +90,8 @@ def import_(
         float | None,
         Option(metavar="BINS", help="The detector's offset, in place of the geometry's."),
     ] = None,
+    shard: Shard = None,
+    output: Output = None,
 ) -> None:
     """Convert DICOM, public data sets or bare arrays to images or scans.
 
@@ -113,24 +113,7 @@ def import_(
     --truth takes images in any of these formats, or a ctkit file. They are joined to the sinograms
     by id, by the publisher's file name, or else by order.
     """
+    flags = dict(locals())
     from ctkit.importers.importing import import_data
 
-    import_data(
-        paths,
-        output,
-        geometry=geometry,
-        truth=truth,
-        size=size,
-        pixel_mm=pixel_mm,
-        units=units,
-        water=water,
-        window=window,
-        axes=axes,
-        truth_axes=truth_axes,
-        flat=flat,
-        dark=dark,
-        air=air,
-        rows=rows,
-        bin_offset=bin_offset,
-        shard=shard,
-    )
+    import_data(**flags)

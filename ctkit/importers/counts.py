@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.importers.axes import parse_axes
 from ctkit.importers.containers.opening import open_container
+from ctkit.importers.fields import mean_field
 from ctkit.importers.limits import MOST_VALUES_IN_A_CASE
 from ctkit.importers.notes import Notes
 from ctkit.importers.paths import split_path
@@ -89,12 +90,17 @@ def flagged_correction(
     flat: Field | None = None,
     dark: Field | None = None,
     air: int | None = None,
+    axes: str | None = None,
 ) -> Callable[[NDArray, int], NDArray] | None:
-    """What --flat, --dark and --air ask for, in place of a format's own; None if nothing."""
+    """What --flat, --dark and --air ask for, in place of a format's own; None if nothing.
+
+    `axes` are those of the counts, where the format knows them.
+    """
+    axes = axes or reading.axes or "case,view,bin"
     if reading.flat is not None:
-        flat, air = _field("flat", reading.flat, reading, shape), None
+        flat, air = _field("flat", reading.flat, reading, shape, axes), None
     if reading.dark is not None:
-        dark = _field("dark", reading.dark, reading, shape)
+        dark = _field("dark", reading.dark, reading, shape, axes)
     if (air := reading.air or air) is not None:
         reading.settings["air"] = air
     if flat is None and air is None:
@@ -109,8 +115,9 @@ def flagged_correction(
     return correct
 
 
-def _field(flag: str, argument: str, reading: Reading, shape: tuple[int, int, int]) -> Field:
-    """Frames are averaged. An array with the data's three axes has frames for each case."""
+def _field(
+    flag: str, argument: str, reading: Reading, shape: tuple[int, int, int], axes: str
+) -> Field:
     path, key = split_path(argument)
     if not path.exists() and (number := _number(argument)) is not None:
         reading.settings[flag] = number
@@ -118,31 +125,17 @@ def _field(flag: str, argument: str, reading: Reading, shape: tuple[int, int, in
     if not any(other.argument == argument for other in reading.other_sources):
         reading.use(Source(path, argument, argument, key=key))
     reading.settings[flag] = "file"
-    roles = [role for role, _ in parse_axes(reading.axes or "case,view,bin")]
     with open_container(path, argument) as container:
         array = container.arrays[chosen_array(container, argument, key, Notes())]
-        is_stack = len(array.shape) == 3 == len(roles) and array.shape[roles.index(0)] > 1
-        lengths = [length for length in array.shape if is_stack or length != 1]
-        if not array.is_real or not 0 < math.prod(lengths) <= MOST_VALUES_IN_A_CASE:
+        if not array.is_real or not 0 < math.prod(array.shape) <= MOST_VALUES_IN_A_CASE:
             raise CtkitError(f"{argument} is no array of counts of a sane size. Check --{flag}.")
-        frames = array.whole().astype(np.float64).reshape(lengths)
-    if frames.ndim == 3 == len(roles):
-        frames = frames.transpose(np.argsort(roles))
-    elif frames.ndim == 2 and (frames.shape[1] != shape[2] or _bins_first(frames, roles, shape)):
-        frames = frames.T
-    if frames.ndim == 0:
-        return lambda index: float(frames)
-    if frames.shape[-1] != shape[2] or frames.shape[:-2] not in ((), shape[:1]):
-        raise CtkitError(
-            f"{argument} has the shape {array.shape}, and the counts {shape[0]} cases of "
-            f"{shape[2]} bins. Give --{flag} as (bin), (frame, bin) or (case, frame, bin)."
-        )
-    means = frames if frames.ndim == 1 else frames.mean(axis=-2)
-    return np.broadcast_to(means, (shape[0], shape[2])).__getitem__
-
-
-def _bins_first(frames: NDArray, roles: list[int], shape: tuple[int, int, int]) -> bool:
-    return len(frames) == shape[2] and roles.index(2) < roles.index(1)
+        frames = array.whole().astype(np.float64).reshape(array.shape)
+    if frames.size == 1:
+        return lambda index: frames.item()
+    try:
+        return mean_field(frames, parse_axes(axes), shape).__getitem__
+    except CtkitError as error:
+        raise CtkitError(f"--{flag} {argument} has the shape {array.shape}, {error}") from None
 
 
 def _number(text: str) -> float | None:

@@ -1,7 +1,7 @@
 """The known formats, and the way from paths to cases.
 
 To add a format, write a module that fits `Format` and list it in `FORMATS`. If its arrays come
-without units, `bare.bare_cases` does the rest.
+without units, `bare.image_cases` and `bare.sinogram_cases` do the rest.
 """
 
 import logging

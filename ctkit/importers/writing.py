@@ -63,10 +63,10 @@ def save_scans(
 ) -> None:
     part, places = cut(shard, len(cases), "scans")
     check = Reprojection(geometry, step.settings)
+    own = [case.geometry for case in cases if case.geometry and not case.is_published]
+    same_grid = all(map(on_grid.keeps, truths)) and all(_grid(g) == _grid(geometry) for g in own)
     with write_scans(output, step, geometry=geometry, window=window, shard=part) as writer:
-        for case, truth, labels in _labelled(
-            cases, truths, all(map(on_grid.keeps, truths)), places
-        ):
+        for case, truth, labels in _labelled(cases, truths, same_grid, places):
             sinogram, image = case.values()[None], None if truth is None else on_grid(truth)[None]
             if truth is not None and on_grid.keeps(truth):
                 check(case, truth, sinogram, image)
@@ -75,12 +75,17 @@ def save_scans(
     log.info("%s: %s", _count([cases[i] for i in places], "scan"), geometry)
 
 
+def _grid(geometry: Geometry) -> tuple[int, float]:
+    return geometry.image_size, geometry.pixel_mm
+
+
 def _labelled(
     cases: Sequence[Case], truths: Sequence[Case], same_grid: bool, places: range
 ) -> Iterator[tuple[Case, Case | None, dict[str, Any]]]:
     """Each case with its truth, and the labels of a batch that holds it alone."""
-    names = _shared_names(cases) | _shared_names(truths)
-    names = set(still_true(names, same_sinogram=True, same_grid=same_grid))
+    # A truth may come from a file of other scans, whose dose and faults are not these scans'.
+    of_truths = still_true(_shared_names(truths), same_sinogram=False)
+    names = still_true({*_shared_names(cases), *of_truths}, same_sinogram=True, same_grid=same_grid)
     with progress("import", len(places)) as bar:
         for case, truth in islice(zip_longest(cases, truths), places.start, places.stop):
             group, values = case.group_id, case.per_case()

@@ -73,6 +73,7 @@ def project(
         measure, outside = oversampled(A, oversample), ~scan.field_of_view_mask()
         unseen: list[float] = []
         carried = still_true(source.per_case_names, same_sinogram=False)
+        enlargement = scan.pixel_mm / source.pixel_mm if source.free_scale else 1
         with (
             write_scans(
                 output, step, geometry=scan, window=window or source.window, shard=source.shard
@@ -84,6 +85,8 @@ def project(
                 amount = np.abs(batch.image)
                 unseen += [case[outside].sum() / (case.sum() or 1) for case in amount]
                 batch.per_case = {name: batch.per_case[name] for name in carried}
+                if "lesion_mm" in carried:  # images without a size of their own have got one
+                    batch.per_case["lesion_mm"] = batch.per_case["lesion_mm"] * enlargement
                 # Sums round by the batch's size, and a shard's hashes must be those of one run.
                 padded = np.pad(batch.image, [(0, length - len(batch)), (0, 0), (0, 0)])
                 sinogram = measure(padded)[: len(batch)]

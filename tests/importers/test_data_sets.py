@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import tifffile
 from outside_files import challenge, data_exchange, detect2, hdf5, mat, npy
-from support import SHARED, needs_shared
+from support import SHARED, needs_shared, save_scans
 
 from ctkit.errors import CtkitError, UsageError
+from ctkit.exporters.exporting import export
 from ctkit.files.cases import Images, Scans
 from ctkit.geometry import Geometry, even_angles
 from ctkit.importers.importing import import_data
@@ -222,6 +223,57 @@ def test_raw_counts_with_flat_dark_or_air(caplog):
             imported("counts", geometry=PARALLEL, **flags)
     with pytest.raises(UsageError, match="--air is for raw counts"):
         imported("counts", air=2)
+
+
+def test_a_picture_of_the_flat_field_corrects_each_row_by_its_own():
+    tifffile.imwrite("flat", FLAT[:, 0] + 100)
+    npy("views", EXCHANGE["data"])
+    npy("bins first", EXCHANGE["data"].T)
+    npy("flat, bins first", FLAT[:, 0].T + 100)
+    data_exchange("x.h5", **EXCHANGE)
+    for path, flags in {
+        "views": {"geometry": PARALLEL, "axes": "view,case,bin", "flat": "flat"},
+        "bins first": {"geometry": PARALLEL, "axes": "bin,case,view", "flat": "flat, bins first"},
+        "x.h5": {"pixel_mm": 1, "flat": "flat"},
+    }.items():
+        assert np.allclose(imported(path, dark=100, **flags)[1].sinogram, IDEAL, atol=1e-6), path
+
+
+def test_the_frames_of_a_field_have_the_axes_of_data_exchange():
+    frames = FLAT.swapaxes(0, 1) * np.array([0.9, 1, 1.1])[:, None, None] + 100  # as many as rows
+    npy("flat", frames)
+    data_exchange("x.h5", **EXCHANGE)
+    assert np.allclose(imported("x.h5", pixel_mm=1, flat="flat")[1].sinogram, IDEAL, atol=1e-6)
+
+
+def test_a_field_is_reversed_with_the_bins():
+    npy("counts", (FLAT[0] * np.exp(-IDEAL[0]))[:, ::-1])
+    npy("flat", FLAT[0, 0, ::-1])
+    sinogram = imported("counts", geometry=PARALLEL, axes="view,-bin", flat="flat")[1].sinogram
+    assert np.allclose(sinogram, IDEAL[0], atol=1e-6)
+
+
+def test_a_field_with_as_many_frames_as_cases_must_say_which_it_is():
+    npy("counts", FLAT[0] * np.exp(-IDEAL))
+    npy("flat", frames := FLAT[0] * np.array([[0.9], [1], [1.1]]))
+    with pytest.raises(CtkitError, match="each case, or frames"):
+        imported("counts", geometry=PARALLEL, flat="flat")
+    npy("flat", frames[None])
+    sinograms = imported("counts", geometry=PARALLEL, flat="flat")[1].sinogram
+    assert np.allclose(sinograms, IDEAL, atol=1e-6)
+
+
+def test_a_truth_does_not_bring_the_dose_of_its_own_scans():
+    masks = np.ones((3, 16, 16), "u1")
+    save_scans("a.h5", PARALLEL, IDEAL, masks / 50, i0=[1e3] * 3, motion=[2] * 3, lesion_mask=masks)
+    export("a.h5", "noisy.npz")
+    npy("clean", IDEAL)
+    known = imported("clean", geometry=PARALLEL, truth="noisy.npz")[1].per_case
+    assert known.keys() == {"lesion_mask", "measurement_hash", "truth_hash"}
+    assert {"i0", "motion", "lesion_mask"} < imported("noisy.npz")[1].per_case.keys()
+    export("a.h5", "alone.npz", part="sinogram")
+    assert "lesion_mask" in imported("alone.npz")[1].per_case
+    assert "lesion_mask" not in imported("alone.npz", pixel_mm=2, size=16)[1].per_case
 
 
 def test_a_flat_field_in_the_folder_is_no_case():

@@ -111,3 +111,12 @@ def test_values_go_stale_with_what_they_describe():
     assert still_true(names, same_sinogram=True) == names[2:]
     assert still_true(names, same_sinogram=False) == ["lesion_mask", "mine"]
     assert still_true(names, same_sinogram=False, same_grid=False) == ["mine"]
+
+
+def test_a_lesion_grows_with_a_phantom_that_takes_the_field_of_its_scan(tmp_path):
+    ctkit.phantom("ellipses", tmp_path / "a", size=96)
+    insert_lesions(tmp_path / "a", tmp_path / "b", count=1, diameter=12)
+    ctkit.project(tmp_path / "b", tmp_path / "c", geometry="mayo")
+    with ctkit.Scans(tmp_path / "c") as scans:
+        area = np.count_nonzero(scans.per_case("lesion_mask")) * scans.geometry.pixel_mm**2
+        assert scans.per_case("lesion_mm") == pytest.approx(2 * math.sqrt(area / math.pi), rel=0.05)

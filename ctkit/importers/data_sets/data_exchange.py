@@ -58,7 +58,7 @@ def _cases(source: Source, reading: Reading) -> list[Case]:
         flat, dark = (
             _field(source, arrays.get(key), key, by_row, reading) for key in (_FLAT, _DARK)
         )
-    correct = flagged_correction(source, reading, shape, flat=flat, dark=dark)
+    correct = flagged_correction(source, reading, shape, flat=flat, dark=dark, axes=axes)
     if correct is None:
         raise CtkitError(
             f"{source.name} has no flat field, /{_FLAT}. Give --flat or --air; if the values are "

@@ -38,7 +38,9 @@ def read(sources: Sequence[Source], reading: Reading) -> list[Case]:
             pixel_mm=_FIELD_MM / _SIZE,
         )
         # There is no flat field, and the tube's output drifts from view to view.
-        correct = flagged_correction(source, reading, opened().shape, air=_AIR_BINS)
+        correct = flagged_correction(
+            source, reading, opened().shape, air=_AIR_BINS, axes="bin,view"
+        )
         cases += sinogram_cases(source, opened, correct, geometry=geometry, is_published=True)
         log.info(
             f"{source.name}: read {key}. The published geometry has no detector offset, and the "
