@@ -207,4 +207,4 @@ def test_a_lowered_dose_is_as_noisy_as_a_low_dose_scan(name, tmp_path, simulate,
         with Scans(tmp_path / "lowered.h5") as file:
             lowered = noise(file.sinograms(range(len(file))), file.geometry)
             real = noise(low.sinogram[:, ::every], file.geometry)
-        assert lowered / real == pytest.approx(1, rel=0.04)
+        assert lowered / real == pytest.approx(1, rel=0.05)  # 11 slices scatter by 2 %

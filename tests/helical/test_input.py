@@ -22,6 +22,11 @@ def original(tmp_path_factory, simulate):
     return folder
 
 
+@pytest.fixture(scope="module")
+def longer(tmp_path_factory, simulate):
+    return simulate(tmp_path_factory.mktemp("helical") / "p", length_mm=35)
+
+
 @pytest.fixture
 def scan(original, tmp_path):
     folder = shutil.copytree(original, tmp_path / "Secret Name")
@@ -201,9 +206,9 @@ def moved(right, towards_head):
     ],
 )
 def test_a_poor_match_is_told_with_its_remedy(
-    tmp_path, simulate, rebinned, caplog, change, advice, flags
+    tmp_path, longer, rebinned, caplog, change, advice, flags
 ):
-    scan = simulate(tmp_path / "p", length_mm=35)
+    scan = SimpleNamespace(full=longer.full, images=shutil.copytree(longer.images, tmp_path / "i"))
     edit(scan.images.iterdir(), change)
     assert rebinned(scan.full, truth=scan.images).settings["match"]["poor"]
     assert "poor match" in caplog.text
@@ -231,21 +236,24 @@ def test_one_enhanced_file_is_as_good_a_truth_as_its_slices(tmp_path, simulate, 
         (dataset := pydicom.Dataset()).update(tags)
         return [dataset]
 
+    def taken(dataset, keyword):
+        value = dataset[keyword].value
+        del dataset[keyword]
+        return {keyword: value}
+
     scan = simulate(tmp_path / "p", center_mm=(30, -20))
     before = rebinned(scan.full, truth=scan.images)
     slices = [pydicom.dcmread(path) for path in sorted(scan.images.iterdir())]
     whole = slices[0]
     whole.PerFrameFunctionalGroupsSequence = [
         item(
-            PlanePositionSequence=item(ImagePositionPatient=one.pop("ImagePositionPatient").value),
-            CTPositionSequence=item(
-                DataCollectionCenterPatient=one.pop("DataCollectionCenterPatient").value
-            ),
+            PlanePositionSequence=item(**taken(one, "ImagePositionPatient")),
+            CTPositionSequence=item(**taken(one, "DataCollectionCenterPatient")),
         )[0]
         for one in slices
     ]
     whole.SharedFunctionalGroupsSequence = item(
-        PixelMeasuresSequence=item(SliceThickness=whole.pop("SliceThickness").value)
+        PixelMeasuresSequence=item(**taken(whole, "SliceThickness"))
     )
     whole.PixelData = b"".join(one.PixelData for one in slices)
     whole.NumberOfFrames, whole.SOPClassUID = len(slices), pydicom.uid.EnhancedCTImageStorage
