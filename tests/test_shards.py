@@ -224,7 +224,6 @@ def test_scores_are_cut_between_patients_and_merge_to_one_run(count, tmp_path):
     for use in (ctkit.rank, ctkit.stattest, ctkit.robustness, ctkit.write_report):
         with pytest.raises(CtkitError, match=f"part-1.h5 is shard 1/{count}, and a board"):
             use("part-1.h5", "out")
-    del parts[5:]  # of 7 shards, 2 are empty
     assert ctkit.rank(parts)[0]["hr"] == pytest.approx(ctkit.rank("one.h5")[0]["hr"])
     with pytest.raises(CtkitError, match="needs the whole"):
         ctkit.rank(parts, compare=True)

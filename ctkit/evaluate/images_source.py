@@ -101,10 +101,14 @@ def _run_of(images: Images) -> Run:
             raise images.damaged(f"its {name} is {value}")
         return None if value is None else int(value)
 
+    try:
+        limits = _limits(images.history)
+    except (CtkitError, TypeError, ValueError):
+        raise images.damaged("its history is not a list of steps") from None
     with images.reading():
         trained_on = frozenset(images.texts("trained_on") if "trained_on" in images.h5 else ())
         # All that runs must share to be pooled: they may differ in nothing but their seeds.
-        made = [text("solver"), text("parameters"), sorted(trained_on), *_limits(images.history)]
+        made = [text("solver"), text("parameters"), sorted(trained_on), *limits]
         return Run(
             name=text("name") or stem_of(images.location),
             method=text("solver"),

@@ -19,6 +19,7 @@ from ctkit.evaluate.standings import STATUSES
 from ctkit.files.container import File
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.scores import HASH_COLUMNS, OPTIONAL_COLUMNS, SCORE_COLUMNS, Scores
+from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import (
     Location,
     Locations,
@@ -70,7 +71,14 @@ def read_parts(
     check_one_pipe(files)
     if output is not None:
         check_output(output, files)
-    return [part for location in files for part in _read(location, stack, metric)]
+    parts: list[Part] = []
+    for place, location in enumerate(files, 1):
+        try:
+            parts += _read(location, stack, metric)
+        except EmptyShardError:
+            if place == len(files) and not parts:
+                raise
+    return parts
 
 
 def inputs_of(parts: Sequence[Part]) -> list[Input]:
