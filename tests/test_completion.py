@@ -84,7 +84,7 @@ def test_fish_completes_names_and_files(home):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("ctkit reconstruct --solver tv-", ["tv-iterative", "tv-mine.py"]),
+        ("ctkit reconstruct --solver tv-", ["tv-iterative", "tv-iterative-sup", "tv-mine.py"]),
         ("ctkit project --geometry ", ["breast", "mayo", "htc2022", "parallel", "scanner.toml"]),
         ("ctkit score --sc", ["--scans"]),
     ],
