@@ -54,6 +54,7 @@ _ITERATIONS = [
     Column("exceeds_noise", "above seed noise"),
     Column("params"),
     Column("seconds", spec=".0f"),
+    Column("steps", hint="Of training"),
     Column("change", code=True),
     Column("by"),
 ]
@@ -99,7 +100,9 @@ def _section(workspace: Workspace) -> Section:
     if final := final_rows(workspace):
         blocks.append(Table(final, caption="The one test of the validation-best."))
     rows = [row | {"dropped": row["status"] != KEEP} for row in iteration_rows(workspace)]
-    blocks += [Table(rows, _ITERATIONS, muted="dropped"), Heading("Step by step")]
+    each = [Column(f"hr_raw_{file['name']}", file["name"], ".4f") for file in manifest.val]
+    columns = [*_ITERATIONS[:4], *(each if len(each) > 1 else []), *_ITERATIONS[4:]]
+    blocks += [Table(rows, columns, muted="dropped"), Heading("Step by step")]
     records = iter(workspace.records)
     for entry in workspace.entries:
         if entry.kind == "iteration":

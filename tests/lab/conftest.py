@@ -1,11 +1,12 @@
 import contextlib
+import functools
 import shutil
 from pathlib import Path
 
 import pytest
 
 import ctkit
-from ctkit.lab import figure, jobs, worker
+from ctkit.lab import figure, freezing, jobs, worker
 from ctkit.lab.process import Ended
 from ctkit.lab.starting import lab_init
 
@@ -36,6 +37,8 @@ class Sibling(Toy):
     iterations = 5
 '''
 
+PROBE_ONCE = functools.cache(freezing._metric_probe)  # a fifth of a tiny job's time
+
 
 def without_a_process(patch):
     """The real worker, called in this process: starting one costs more than a whole job."""
@@ -60,6 +63,7 @@ def cores(monkeypatch):
 
 @pytest.fixture
 def quick(monkeypatch):
+    monkeypatch.setattr(freezing, "_metric_probe", PROBE_ONCE)
     without_a_process(monkeypatch)
     without_figures(monkeypatch)
 

@@ -95,6 +95,7 @@ def test_a_forged_score_or_decision_is_found_under_a_sound_chain(lab, attempt):
 @pytest.mark.parametrize("part", ["metric", "projector"])
 def test_a_changed_metric_or_projector_stops_the_search(lab, attempt, monkeypatch, part):
     if part == "metric":
+        monkeypatch.setattr(freezing, "_metric_probe", freezing._metric_probe.__wrapped__)
         monkeypatch.setattr(metric, "FOREGROUND_LEVEL", 0.4)
     else:
         adjoint = Projector.T
@@ -121,6 +122,8 @@ def test_a_kill_at_any_step_of_a_commit_leaves_all_or_nothing(lab, attempt, monk
 
     def dying(move):
         def moved(path, target):
+            if Path(target).name == "lock":  # of a scratch folder, and no step
+                return move(path, target)
             if len(done) == moment:
                 raise Killed
             done.append(target)
