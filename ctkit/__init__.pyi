@@ -18,6 +18,7 @@ from ctkit.helical.simulator.scanners import Scanner as Scanner
 from ctkit.helical.simulator.simulation import simulate_helical as simulate_helical
 from ctkit.importers.importing import import_data as import_data
 from ctkit.lab.advice import lab_hint as lab_hint
+from ctkit.lab.branching import lab_branch as lab_branch
 from ctkit.lab.finalizing import lab_finalize as lab_finalize
 from ctkit.lab.fleet import lab_run as lab_run
 from ctkit.lab.listing import lab_log as lab_log

@@ -134,6 +134,7 @@ def train(
         step.settings = {"solver": found.name, "parameters": method.settings, "steps": model.steps}
         step.settings |= {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings["processes"] = team.size
+        step.settings |= {"max_steps": steps, "budget": seconds if math.isfinite(seconds) else None}
         write_model(output, model, step)
     if checkpoint:
         checkpoint.path.unlink(missing_ok=True)
