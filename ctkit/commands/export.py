@@ -36,8 +36,9 @@ def export(
         bool, Option("--blind", help="Leave out the truth, and all that could lead to it.")
     ] = False,
     water: Annotated[
-        float, Option(metavar="MU", help="For DICOM, the attenuation of 0 HU, in 1/mm.")
-    ] = 0.02,
+        float | None,
+        Option(metavar="MU", help="For DICOM, 0 HU in 1/mm; by default as imported, or 0.02."),
+    ] = None,
 ) -> None:
     """Write images or scans as NumPy, MATLAB, TIFF, NIfTI or DICOM.
 

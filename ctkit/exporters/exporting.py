@@ -28,7 +28,7 @@ from ctkit.files.streams import (
     is_standard_stream,
     whole_output,
 )
-from ctkit.importers.flags import checked_flags
+from ctkit.importers.flags import checked_water
 from ctkit.importers.units import WATER_PER_MM
 
 log = logging.getLogger(__name__)
@@ -66,15 +66,16 @@ def export(
     format: str | None = None,
     part: str | None = None,
     blind: bool = False,
-    water: float = WATER_PER_MM,
+    water: float | None = None,
 ) -> None:
     """Write images or scans in one of `FORMATS`, by default the one that `output` ends in.
 
     `part` picks the sinogram or the truth of scans. `blind` leaves out all that entrants must not
-    see. `water` is the attenuation of 0 HU in DICOM, in 1/mm.
+    see. `water` is the attenuation of 0 HU in DICOM, in 1/mm: by default, the one that the
+    images were imported or rebinned with.
     """
     name = _format_name(format, output, blind)
-    *_, water = checked_flags(None, None, None, water)
+    water = None if water is None else checked_water(water)
     if part is not None and part not in _PARTS:
         raise UsageError(f"--part cannot be '{part}'. {suggest(part, _PARTS)}")
     if blind and (part == "truth" or name == "dicom"):
@@ -93,7 +94,7 @@ def export(
         file.name, known = display_name(source), FORMATS[name]
         cargo = cargo_of(file, _part(file, name, part), known.has_notes)
         if known.write is None:
-            write_dicom(output, cargo, water, source)
+            write_dicom(output, cargo, water or _recorded_water(file), source)
         else:
             stream = closing.enter_context(whole_output(output, [source]))
             if name.endswith(".gz"):  # without a name and a time, so that runs agree
@@ -172,3 +173,8 @@ def _report(cargo: Cargo, name: str) -> None:
     else:
         lost = f"pixel size ({cargo.notes.pixel_mm:.9g} mm)" if cargo.notes.pixel_mm else "window"
     log.info(f"{name} has no room for the ids or the {lost}; npz has")
+
+
+def _recorded_water(file: File) -> float:
+    stated = [step.get("settings", {}).get("water") for step in file.history]
+    return next((water for water in reversed(stated) if isinstance(water, float)), WATER_PER_MM)

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 INCIDENT_PHOTONS = "incident_photons"
 """The effective I0 of each ray of a measured scan: (case, bin) or (case, view, bin)."""
+NOISE_CORRELATION = "noise_correlation"
+"""(case, 4, bin): how alike a ray's noise is to that of the next view and the next three bins."""
+OF_EACH_RAY = (INCIDENT_PHOTONS, NOISE_CORRELATION)
 LESION_MASK = "lesion_mask"
 """uint8 (case, row, column): 0 outside the lesions, and each lesion's own number inside."""
 PLANNED = "planned/"
@@ -23,7 +26,7 @@ DEGRADATIONS = (
 """The strengths that `degrade` records, in the order in which their effects act."""
 
 _OF_THE_FILE = ("measurement_hash", "truth_hash", "status", "seconds", "steps")
-_OF_THE_NOISE = ("i0", "electronic_noise", "dose_fraction", "floored_rays", INCIDENT_PHOTONS)
+_OF_THE_NOISE = ("i0", "electronic_noise", "dose_fraction", "floored_rays", *OF_EACH_RAY)
 
 
 def still_true(names: Iterable[str], *, same_sinogram: bool, same_grid: bool = True) -> list[str]:

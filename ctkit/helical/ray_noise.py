@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-
-NOISE_CORRELATION = "noise_correlation"
-"""In /per_case, (case, 4, bin): with the next view, and with the bins 1, 2 and 3 higher."""
+from ctkit.files.per_case import NOISE_CORRELATION
 
 _SAMPLED_VIEWS = 128
 

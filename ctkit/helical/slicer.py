@@ -6,13 +6,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.files.per_case import INCIDENT_PHOTONS
+from ctkit.files.per_case import INCIDENT_PHOTONS, NOISE_CORRELATION
 from ctkit.geometry import Geometry
 from ctkit.helical import truncation
 from ctkit.helical.fan import Resampler, fan_geometry
 from ctkit.helical.helix import Helix
 from ctkit.helical.layout import Layout
-from ctkit.helical.ray_noise import NOISE_CORRELATION, correlation_of
+from ctkit.helical.ray_noise import correlation_of
 from ctkit.helical.series import Series
 from ctkit.helical.slabs import Slabs
 

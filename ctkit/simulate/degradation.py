@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
-from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS
+from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS, NOISE_CORRELATION
 from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.geometry import checked_count
-from ctkit.helical.ray_noise import NOISE_CORRELATION
 from ctkit.progress import progress
 from ctkit.simulate.effects import EFFECTS, NEED_THE_OBJECT, Scanner
 from ctkit.simulate.noise import has_noise

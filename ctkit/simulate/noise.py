@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
-from ctkit.files.per_case import INCIDENT_PHOTONS
+from ctkit.files.per_case import INCIDENT_PHOTONS, NOISE_CORRELATION
 from ctkit.files.shards import shardable
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
-from ctkit.helical.ray_noise import NOISE_CORRELATION, correlated_normal
+from ctkit.helical.ray_noise import correlated_normal
 from ctkit.progress import progress
 from ctkit.seeds import random_for
 from ctkit.simulate.photons import MOST_PHOTONS, at_lower_dose, with_photon_noise

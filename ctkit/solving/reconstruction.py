@@ -16,6 +16,7 @@ from ctkit.files.container import write_texts
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.models import Model, ModelFile
+from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.shards import shardable
 from ctkit.files.streams import Location, check_output
 from ctkit.files.writers import ImageWriter, write_images
@@ -175,6 +176,8 @@ def _solved(
         if not pacer.accepts(context):
             continue
         result = ImageBatch(image=image, **batch.labels())
+        for name in OF_EACH_RAY:  # several times the size of the image, and no use to it
+            result.per_case.pop(name, None)
         hashes = [measurement_hash(case, source.geometry) for case in batch.sinogram]
         result.per_case |= {
             "measurement_hash": np.array(hashes),

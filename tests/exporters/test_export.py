@@ -156,6 +156,14 @@ def test_dicom_costs_at_most_half_of_its_finest_step(tmp_path_factory, low, span
         assert np.abs(stack.read(0) - image[0]).max() <= np.ptp(image) / 131070 * 1.001 + 1e-10
 
 
+def test_dicom_s_zero_is_the_water_that_the_images_came_with():
+    np.save("zero.npy", np.zeros((1, 8, 8)))
+    import_data("zero.npy", "water.h5", units="hu", water=0.0192, pixel_mm=1)
+    export("water.h5", "water.dcm")
+    read = pydicom.dcmread("water.dcm")
+    assert np.allclose(read.pixel_array * read.RescaleSlope + read.RescaleIntercept, 0, atol=0.01)
+
+
 @needs_shared
 def test_a_scanner_s_images_pass_through_dicom_bit_for_bit():
     import_data(SHARED / "data/tcia_ct_series/C3L-00189/1-26.dcm", "real.h5")
