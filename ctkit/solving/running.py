@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.projector import Projector
 from ctkit.seeds import derive_seed
@@ -18,6 +18,8 @@ from ctkit.solving.solver import Context, Solver
 
 def prepare_torch(A: Projector, seed: int) -> None:
     """Set torch's threads and seed, and on a card its repeatable kernels, if it is in use."""
+    if seed >= 1 << 64:
+        raise UsageError("a solver's --seed must fit in 64 bits. Choose a smaller one.")
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(A.threads)
         torch.manual_seed(seed)
