@@ -78,3 +78,9 @@ def test_auto_names_the_cpu_except_in_a_job_of_a_study(caplog, monkeypatch, tmp_
     assert not caplog.messages
     requested_projector(preset("breast", 32), "auto", "auto", 1)
     assert caplog.messages == ["device cpu, projector back end cpu."]
+
+
+def test_degrade_and_score_import_no_heavy_package_before_they_need_it():
+    code = "import sys, ctkit.simulate.degradation, ctkit.evaluate.scoring; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pydicom", "scipy.fft", "scipy.ndimage", "scipy.optimize", "torch"} & set(loaded)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ctkit.errors import some
 from ctkit.evaluate.cases import Case
@@ -53,6 +52,8 @@ class Repair:
         back = [-step for step in self.shift]
         if all(step % 1 == 0 for step in back):
             return np.roll(image, list(map(int, back)), (0, 1))
+        from scipy import ndimage  # slow to load
+
         # Interpolating would smooth the noise, and so flatter an entry that is not shifted at all.
         spectrum = ndimage.fourier_shift(np.fft.rfft2(image.astype(float)), back, image.shape[1])
         return np.fft.irfft2(spectrum, image.shape)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ctkit.errors import CtkitError
 
@@ -20,6 +19,8 @@ def contrast_kept(image: NDArray, truth: NDArray, mask: NDArray) -> float:
     ring around it. Several lesions combine by least squares, so that one which the anatomy happens
     to hide cannot swamp the rest. It is NaN when there is no lesion with any contrast.
     """
+    from scipy import ndimage  # slow to load
+
     if not np.shape(image) == np.shape(truth) == np.shape(mask):
         raise CtkitError(
             f"the lesion mask of {np.shape(mask)} does not fit the image of {np.shape(image)} and "

@@ -26,7 +26,7 @@ from ctkit.evaluate.submission import (
 )
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.streams import open_input, sha256_of
-from ctkit.importers import dicom, stacks
+from ctkit.importers import stacks
 from ctkit.importers.containers.opening import head_of
 from ctkit.importers.paths import split_path
 from ctkit.importers.source import Source as ImportedFile
@@ -70,6 +70,8 @@ def _header(name: str) -> _Part:
 
 
 def _is_dicom(part: _Part) -> bool:
+    from ctkit.importers import dicom  # slow to load
+
     path = Path(part.name)
     return dicom.recognises(ImportedFile(path, part.name, part.name), head_of(path))
 

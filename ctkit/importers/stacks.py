@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.files.damage import damaged
 from ctkit.geometry import same_length
-from ctkit.importers import dicom
 from ctkit.importers.axes import Axes, named_axes, usual_axes
 from ctkit.importers.containers.opening import head_of, open_container
 from ctkit.importers.containers.stored import Container, StoredArray
@@ -60,6 +59,8 @@ def open_stack(path: str | os.PathLike[str], *, axes: str | None = None) -> Iter
 
     `axes` is as in `ctkit import --axes`. Whatever is wrong with the file raises CtkitError.
     """
+    from ctkit.importers import dicom  # slow to load, and ctkit's own files do without it
+
     name = os.fspath(path)
     file, key = split_path(name)
     with contextlib.ExitStack() as closing:
@@ -185,6 +186,8 @@ class _Reader:
 
 
 def _dicom_stack(path: Path, name: str) -> Stack:
+    from ctkit.importers import dicom
+
     files = files_below(path) if path.is_dir() else [path]
     sources = dicom.among([Source(file, str(file), name) for file in files], lambda *_: None)
     reasons: set[str] = set()

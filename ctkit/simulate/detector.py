@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage, special
 
 _SIGMA_PER_FWHM = 1 / math.sqrt(8 * math.log(2))
 _SCATTER_SPREAD = 0.25  # σ, as a share of the detector's width
@@ -15,6 +14,8 @@ def with_scatter(sinogram: NDArray, ratio: float) -> NDArray:
 
     It is scaled so that S/P on each view's darkest ray is `ratio`, on average over the views.
     """
+    from scipy import fft  # slow to load
+
     primary, bins = np.exp(-sinogram), sinogram.shape[1]
     kernel = np.exp(-0.5 * (np.arange(1 - bins, bins) / (_SCATTER_SPREAD * bins)) ** 2)
     length = fft.next_fast_len(2 * bins - 1)
@@ -30,6 +31,8 @@ def with_blur(sinogram: NDArray, fwhm_bins: float) -> NDArray:
     The kernel is the discrete Gaussian (Lindeberg, IEEE Trans. PAMI 12(3), 1990). Unlike a sampled
     one, it has the right variance when it is narrower than a bin.
     """
+    from scipy import ndimage, special
+
     sigma = fwhm_bins * _SIGMA_PER_FWHM
     reach = math.ceil(5 * sigma) + 3
     kernel = special.ive(np.arange(-reach, reach + 1), sigma**2)

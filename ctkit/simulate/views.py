@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry
@@ -13,6 +12,8 @@ _ROUNDING_DEG = 1e-4  # angles may have been stored in single precision
 
 def evenly_spread_views(geometry: Geometry, count: int) -> NDArray:
     """The indices of `count` views: evenly around a full scan, or from end to end of an arc."""
+    from scipy.optimize import linear_sum_assignment  # slow to load
+
     if count == geometry.views:
         return np.arange(count)
     cover, period = scan_coverage(geometry)
