@@ -41,7 +41,7 @@ def make_batches(scans: Path, folder: Path, cases: int) -> None:
 
 def measure(*words: object) -> tuple[float, float]:
     """Megabytes at the peak, and CPU seconds."""
-    process = subprocess.Popen([sys.executable, *map(str, words)])
+    process = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {words}")
