@@ -81,7 +81,7 @@ without := $(addprefix --exclude ,$(filter $(SET_APART),$(ENTRIES)))
 
 $(OUT)/boards.txt: $(scores)
 	@{ for board in $(scores); do echo "$$board" && $(CTKIT) rank $$board && echo || exit; done && \
-	$(CTKIT) rank --compare $^ && $(if $(without),echo && echo 'Without $(SET_APART)' && \
+	$(CTKIT) rank --compare $^ && $(if $(without),echo && echo 'Without $(filter $(SET_APART),$(ENTRIES))' && \
 	$(CTKIT) rank --compare $^ $(without) &&) true; } > $@.partial && mv $@.partial $@
 
 $(OUT)/report.html: $(scores) $(call setting,notes,$(TITLE) $(NOTES))

@@ -115,7 +115,7 @@ def test_an_interrupted_command_leaves_nothing(tmp_path, number):
 
 
 def test_a_closed_pipe_is_no_traceback():
-    line = f"{shlex.join(CTKIT)} phantom breast | head -c 1"
+    line = f"{shlex.join(CTKIT)} phantom breast | head -c 1 > /dev/null"
     assert subprocess.run(line, shell=True, capture_output=True, text=True).stderr == (
         "ctkit phantom: error: standard output could not be written: its reader closed the pipe.\n"
     )

@@ -19,7 +19,7 @@ INTRODUCTION = """\
 <!-- Generated from the solvers' declarations by `make docs`. -->
 
 `ctkit solvers NAME` prints the same facts. [Training and reconstructing](solving.md) says how to
-run a solver, and [Measured figures](figures.md) how well each does.
+run a solver, and [Study results](results.md) how well each does.
 
 *Physics* is how the forward model is used at inference, beyond a first FBP. The last three columns
 count weights: with the defaults, and with `--preset mayo` and `--preset breast`, which give the
