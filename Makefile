@@ -10,10 +10,12 @@ demo: install
 
 install: $(VENV)/.installed
 
-# One thread a worker: the workers already fill the cores.
+# One thread a worker: the workers already fill the cores. The tests start ctkit hundreds of times,
+# so it is compiled first. Files run in their own order, or the slow ones would come last.
 test: $(VENV)/.installed-dev $(VENV)/deepinv
+	"$(BIN)/python" -m compileall -q ctkit
 	OMP_NUM_THREADS=1 PYTHONPATH="$(abspath $(VENV))/deepinv" \
-		"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadfile
+		"$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
