@@ -172,6 +172,7 @@ def _child(request):
 
 def _warm(commands):
     """Runs in a folder of its own, to load the modules, fonts and compiled kernels."""
+    import torch
     from PIL import Image
 
     from ctkit.commands._app import build_app, declared_commands
@@ -188,6 +189,9 @@ def _warm(commands):
         in_process,
         lambda path, _: Image.new("L", (9, 9)).save(path),
     )
+    # OpenMP's threads do not survive a fork, and a child would wait for them forever.
+    torch.set_num_threads(1)
+    torch.set_num_threads = lambda count: None
     declared_commands()
     for cwd, words in commands:
         with contextlib.chdir(cwd), contextlib.redirect_stdout(sys.stderr):
