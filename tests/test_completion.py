@@ -59,7 +59,8 @@ def test_the_tab_key_completes_commands_groups_names_and_files(shell, home):
         os.write(main, b"bindkey -e 2>/dev/null; unset HISTFILE; echo re''ady\n")
         read_until(main, b"ready")
         if shell == "zsh":  # its first tab only loads typer's script
-            keys = f"ctkit reco\t\x15{keys}"
+            # Not Control-U: the terminal itself would erase the tab, if zsh is not yet reading.
+            keys = f"ctkit reco\t\x01true \n{keys}"
         os.write(main, f"{keys}echo fini''shed\n".encode())
         read_until(main, b"finished")
         process.kill()
