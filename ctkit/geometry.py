@@ -158,6 +158,18 @@ class Geometry:
         nearer_edge = (self.bins / 2 - abs(self.bin_offset)) * self.bin_mm
         return float(self._ray_at(np.array(nearer_edge))[1])
 
+    @property
+    def reach_mm(self) -> float:
+        """The radius out to which the detector's far end sees."""
+        far_edge = (self.bins / 2 + abs(self.bin_offset)) * self.bin_mm
+        return float(self._ray_at(np.array(far_edge))[1])
+
+    @property
+    def ray_spacing_mm(self) -> float:
+        """Between neighbouring rays, where they pass the axis."""
+        distances = self._ray_at(self.bin_centers_mm())[1]
+        return float(np.diff(distances).max()) if self.bins > 1 else self.bin_mm
+
     def field_of_view_mask(self) -> NDArray[np.bool_]:
         """True for the pixels whose centre is in the field of view, its edge included."""
         return np.hypot(*self.pixel_centers_mm()) <= self.field_of_view_mm * (1 + 1e-9)

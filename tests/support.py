@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ctkit.files.cases import DEFAULT_WINDOW, ImageBatch, ScanBatch
+from ctkit.checks.window import DEFAULT_WINDOW
+from ctkit.files.cases import ImageBatch, ScanBatch
 from ctkit.files.history import Step
 from ctkit.files.writers import write_images, write_scans
 from ctkit.importers.source import OpenFiles

@@ -8,7 +8,18 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.calibration.findings import DETECTOR, OFFSET, SENSE, Finding, Fit, Verdict, values_of
+from ctkit.calibration.arc import better_arc
+from ctkit.calibration.findings import (
+    ARC,
+    DETECTOR,
+    OFFSET,
+    SENSE,
+    Finding,
+    Fit,
+    Verdict,
+    arc_deg,
+    values_of,
+)
 from ctkit.calibration.sinogram_fit import fit_to_sinograms
 from ctkit.calibration.truth_fit import ImpossibleFitError, TruthMismatchError, fit_to_truth
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -19,6 +30,7 @@ from ctkit.files.history import Step
 from ctkit.files.streams import Location, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import Geometry, checked_count
+from ctkit.projector.coverage import with_grid_for_offset
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +55,7 @@ def calibrate(
     check_hdf5_name(output)
     with Scans(scans) as source:
         old = source.geometry
-        for name in set(keep) - (known := values_of(old).keys()):
+        for name in set(keep) - (known := {*values_of(old), ARC}):
             raise UsageError(f"{source.name} has no '{name}' to keep. {suggest(name, known)}")
         if old.bins < _LEAST_BINS:
             raise CtkitError(f"{source.name} has {old.bins} bins. A fit needs {_LEAST_BINS}.")
@@ -58,7 +70,7 @@ def calibrate(
     if fit.findings[OFFSET].verdict is Verdict.UNKNOWN:
         log.warning(
             f"the detector offset of {source.name} cannot be determined from its data, and is "
-            "unchanged."
+            f"unchanged: {fit.findings[OFFSET].note or 'see the table'}."
         )
     return rows
 
@@ -70,16 +82,25 @@ def _fit(
     chosen = ((np.arange(count) + 0.5) * len(source) / count).astype(int).tolist()
     sinograms, old = source.sinograms(chosen), source.geometry
     blind = fit_to_sinograms(sinograms, old, keep)
-    if not use_truth:
-        return blind
+    if ARC not in keep and (other := better_arc(sinograms, old, blind)):
+        log.warning(
+            f"the angles of {source.name} span {abs(arc_deg(old)):.4g} degrees, but its data fit "
+            f"an arc of {abs(arc_deg(other)):.4g}, which is taken instead. If the old arc is "
+            f"right, give --keep {ARC}."
+        )
+        old, blind = other, fit_to_sinograms(sinograms, other, keep)
+    fit = blind
     try:
-        return _with_truth(sinograms, source.truths(chosen), old, keep, blind, threads)
+        if use_truth:
+            fit = _with_truth(sinograms, source.truths(chosen), old, keep, blind, threads)
     except (TruthMismatchError, ImpossibleFitError) as error:
         log.warning(
             f"the truth in {source.name} does not fit its scans: {str(error).rstrip('.')}. It was "
             "left out of the fit. Check the object, its orientation and its pixel size."
         )
-        return blind
+    if old != source.geometry:
+        fit.findings[ARC] = Finding(Verdict.FITTED)
+    return fit if source.has_truth else replace(fit, geometry=with_grid_for_offset(fit.geometry))
 
 
 def _with_truth(
@@ -119,4 +140,11 @@ def _rows(old: Geometry, fit: Fit, keep: Collection[str]) -> list[Row]:
         if name == SENSE and found.verdict is Verdict.FITTED:
             note = "the angles now run " + ("clockwise" if new[name] < 0 else "counter-clockwise")
         rows.append(row(name, before, new[name], uncertainty=spread, verdict=verdict, note=note))
+    if ARC in fit.findings:
+        rows.append(
+            row(ARC, arc_deg(old), arc_deg(fit.geometry), verdict=Verdict.FITTED.value, note="")
+        )
+    if (size := fit.geometry.image_size) != old.image_size:
+        note = "so that the grid holds all that the displaced detector saw"
+        rows.append(row("image_size", old.image_size, size, note=note))
     return [*rows, row("residual", *fit.residuals, note=fit.compared)]

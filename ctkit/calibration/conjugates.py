@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline, make_interp_spline
 from scipy.ndimage import gaussian_filter1d
 
-from ctkit.calibration.binning import Binning, merged_views
+from ctkit.binning import Binning
 from ctkit.calibration.findings import Axis
 from ctkit.geometry import Geometry
+from ctkit.projector.coverage import merged_views
 
 _LEVELS = ((64, 120), (256, 360), (1024, 720))  # the most bins and views of each
 _WIDEST_STEP = math.radians(31)
@@ -45,9 +46,9 @@ def matches(sinograms: NDArray, geometry: Geometry) -> list[Match | None]:
     return found
 
 
-def residual(sinograms: NDArray, geometry: Geometry) -> float:
+def residual(sinograms: NDArray, geometry: Geometry, level: int = -1) -> float:
     """The RMS difference between the two measurements of a line, as a share of the signal."""
-    pairs = Pairs(sinograms, geometry, *_LEVELS[-1])
+    pairs = Pairs(sinograms, geometry, *_LEVELS[level])
     offset = pairs.binning.coarse_offset(geometry.bin_offset)
     if (columns := pairs.columns(abs(offset))) is None:
         return math.nan

@@ -15,6 +15,7 @@ from ctkit.geometry import Geometry
 
 OFFSET, SENSE, ANGLE = "bin_offset", "rotation_sense", "first_angle_deg"
 CENTER, DETECTOR, PITCH = "source_to_center_mm", "source_to_detector_mm", "bin_mm"
+ARC = "arc_deg"
 PARAMETERS = (OFFSET, SENSE, ANGLE, CENTER, DETECTOR, PITCH)
 """Where several would explain the data equally well, the earliest is the one that changes."""
 
@@ -40,6 +41,8 @@ class Fit:
     residuals: tuple[float, float]
     """Of the old geometry and the new, as shares of the signal; NaN if there is no measure."""
     compared: str
+    mismatch: float = math.nan
+    """Between the two measurements of each line, coarsely, at the best offset that was found."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ def values_of(geometry: Geometry) -> dict[str, float]:
         ANGLE: math.degrees(geometry.angles[0]),
     }
     return {name: values[name] for name in PARAMETERS if name in values}
+
+
+def arc_deg(geometry: Geometry) -> float:
+    """As a geometry file counts it, for views at even steps."""
+    steps = np.rad2deg(np.diff(geometry.angles))
+    return round(float(steps.mean()) * geometry.views, 6) if steps.size else 0.0
 
 
 def turning_back(geometry: Geometry) -> Geometry:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d, median_filter
 from scipy.optimize import least_squares
 
-from ctkit.calibration.binning import Binning, shrunk
+from ctkit.binning import Binning, shrunk
 from ctkit.calibration.findings import ANGLE, CENTER, DETECTOR, OFFSET, PITCH, turning_back
 from ctkit.geometry import Geometry
 from ctkit.projector import Projector

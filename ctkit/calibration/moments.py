@@ -11,9 +11,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.calibration.binning import merged_views
 from ctkit.calibration.findings import Axis
 from ctkit.geometry import Geometry
+from ctkit.projector.coverage import merged_views
 
 _LEAST_VIEWS = 6
 _MOST_AT_THE_EDGE = 0.02  # of the largest line integral

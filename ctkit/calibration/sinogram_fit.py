@@ -18,6 +18,8 @@ from ctkit.geometry import Geometry
 _USEFUL_BINS = 0.5
 _CLEAR_RATIO = 4  # between the moments' residuals in the two senses
 _SAMPLING_RESIDUAL = 1e-4
+_MOST_VAGUE = 0.006  # of the detector; wrong angles leave the moments so unsure
+_MOST_MISMATCH = 0.08
 
 
 class _Evidence:
@@ -64,16 +66,22 @@ def fit_to_sinograms(sinograms: NDArray, old: Geometry, keep: Collection[str]) -
             sense = Finding(Verdict.UNKNOWN, note="neither sense fits clearly better")
             axis = _either(axis, other.axis)
 
-    offset = Finding(Verdict.KEPT) if OFFSET in keep else _judged(axis, old.bin_offset)
+    offset = Finding(Verdict.KEPT) if OFFSET in keep else _judged(axis, old)
     new = chosen.geometry
     if offset.verdict is Verdict.FITTED:
         new = new.replace(bin_offset=round(axis.offset, 3))
+    # At the coarsest level, noise has averaged out.
+    mismatch = conjugates.residual(sinograms, new, level=0)
+    if mismatch > _MOST_MISMATCH and offset.verdict is not Verdict.KEPT:
+        note = f"at best, the two measurements of a line differ by {mismatch:.0%}"
+        offset, new = Finding(Verdict.UNKNOWN, note=f"{note}: check the angles and the arc"), old
+        sense = sense if sense.verdict is Verdict.KEPT else Finding(Verdict.UNKNOWN, note=note)
     measure, compared = conjugates.residual, "between the two measurements of each line"
     if not chosen.by_twins:
         measure, compared = moment_residual, "of the views' masses and centroids"
     before = measure(sinograms, old)
     residuals = before, before if new == old else measure(sinograms, new)
-    return Fit(new, {OFFSET: offset, SENSE: sense}, residuals, compared)
+    return Fit(new, {OFFSET: offset, SENSE: sense}, residuals, compared, mismatch)
 
 
 def _either(first: Axis, second: Axis) -> Axis:
@@ -84,12 +92,13 @@ def _either(first: Axis, second: Axis) -> Axis:
     return Axis(first.offset, max(first.uncertainty, reach))
 
 
-def _judged(axis: Axis, old: float) -> Finding:
+def _judged(axis: Axis, old: Geometry) -> Finding:
     if math.isinf(axis.uncertainty):
         note = "too few lines are measured twice and agree, and views are cut off, few or empty"
         return Finding(Verdict.UNKNOWN, note=note)
-    change, precise = abs(axis.offset - old), axis.uncertainty <= _USEFUL_BINS
-    if change > axis.uncertainty * (1 if precise else 2):
+    change, precise = abs(axis.offset - old.bin_offset), axis.uncertainty <= _USEFUL_BINS
+    is_vague = axis.uncertainty > max(_MOST_VAGUE * old.bins, 4 * _USEFUL_BINS)
+    if change > axis.uncertainty * (1 if precise else 2) and not is_vague:
         return Finding(Verdict.FITTED, axis.uncertainty)
     if precise:
         return Finding(Verdict.CONFIRMED, axis.uncertainty)

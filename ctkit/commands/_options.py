@@ -106,6 +106,14 @@ Set = Annotated[
         help="Set one parameter of the solver; 'ctkit solvers NAME' lists them. May be repeated.",
     ),
 ]
+Scale = Annotated[
+    float | None,
+    Option(metavar="X", help="Multiply the values of bare arrays by this, before --offset."),
+]
+Offset = Annotated[
+    float | None,
+    Option(metavar="X", help="Add this to the values of bare arrays, as -1024 for HU + 1024."),
+]
 Window = Annotated[
     tuple[float, float] | None,
     Option(metavar="LOW HIGH", help="The display window in 1/mm, in place of the data's own."),

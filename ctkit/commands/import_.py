@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import Output, Shard, Window
+from ctkit.commands._options import Offset, Output, Scale, Shard, Window
 
 
 @command(
@@ -23,6 +23,12 @@ from ctkit.commands._options import Output, Shard, Window
             "ctkit import scan.h5:/raw/counts --geometry rig.toml --flat flat.tif --dark 100 "
             "-o scans.h5"
         ),
+        "Import ten detector rows from a folder with one TIFF for each view": (
+            "ctkit import views/ --geometry rig.toml --flat flats/ --rows 500:510 -o scans.h5"
+        ),
+        "Import 16-bit PNGs that store HU + 1024": (
+            "ctkit import slices/ --units hu --offset -1024 --pixel-mm 0.7 -o images.h5"
+        ),
         "Import a MATLAB stack whose cases come last": (
             "ctkit import recon.mat --axes row,column,case -o images.h5"
         ),
@@ -40,8 +46,8 @@ def import_(
         list[str] | None,
         Argument(
             metavar="PATH...",
-            help="Files or folders to import. FILE:/ARRAY names one array in a file. Without a "
-            "path, standard input is read.",
+            help="Files, folders or zip files to import. FILE:/ARRAY names one array in a file. "
+            "Without a path, standard input is read.",
         ),
     ] = None,
     geometry: Annotated[
@@ -93,14 +99,16 @@ def import_(
         str | None,
         Option(
             metavar="PATH",
-            help="The flat field, that is, the counts without an object. Give a file or a number.",
+            help="The flat field, that is, the counts without an object. Give a file, a folder "
+            "of frames or a number.",
         ),
     ] = None,
     dark: Annotated[
         str | None,
         Option(
             metavar="PATH",
-            help="The dark field, that is, the counts without a beam. Give a file or a number.",
+            help="The dark field, that is, the counts without a beam. Give a file, a folder "
+            "of frames or a number.",
         ),
     ] = None,
     air: Annotated[
@@ -116,8 +124,8 @@ def import_(
         str | None,
         Option(
             metavar="A:B",
-            help="The detector rows to read from a Data Exchange file, counted from 0 and without "
-            "row B. By default all are read.",
+            help="The detector rows, or the sinograms of a stack, to read. They count from 0, and "
+            "B is left out. By default all are read.",
         ),
     ] = None,
     bin_offset: Annotated[
@@ -127,14 +135,29 @@ def import_(
             help="The detector's offset in bins. It replaces the one that the geometry states.",
         ),
     ] = None,
+    bin: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Average every N neighbouring bins of the detector."),
+    ] = None,
+    pad: Annotated[
+        int | None,
+        Option(
+            metavar="BINS",
+            min=1,
+            help="Extend truncated views by this many bins at each end, falling smoothly to air.",
+        ),
+    ] = None,
+    scale: Scale = None,
+    offset: Offset = None,
     shard: Shard = None,
     output: Output = None,
 ) -> None:
     """Convert DICOM, public data sets or bare arrays to images or scans.
 
     The known data sets are Helsinki 2022, the FIPS walnut, the DL-Sparse-View challenge,
-    LoDoPaB-CT, 2DeteCT and any Data Exchange file. Bare arrays may come in NumPy, MATLAB, HDF5,
-    TIFF or NIfTI files. A file that 'ctkit export' wrote needs no flags.
+    LoDoPaB-CT, 2DeteCT and any Data Exchange or NXtomo file. Bare arrays may come in NumPy,
+    MATLAB, HDF5, TIFF, NIfTI, MetaImage, NRRD or PNG files. A file that 'ctkit export' wrote needs
+    no flags.
 
     Formats are recognised by their content, and folders are searched to any depth. Stray files,
     localisers, copies, and slices that are not axial or not in HU are skipped with a message.
@@ -146,7 +169,8 @@ def import_(
     --size and --pixel-mm resample all images to one centred grid. If you give only one of them, the
     other is chosen so that the largest field among the inputs is kept.
 
-    --flat, --dark and --air turn raw counts into line integrals.
+    --flat, --dark and --air turn raw counts into line integrals. Dead and stuck bins and bad
+    frames are mended, with a message.
 
     --truth takes images in any of these formats, or a ctkit file. They are joined to the sinograms
     by id, by the publisher's file name, or else by order.

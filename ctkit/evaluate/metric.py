@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.files.cases import Window
+from ctkit.checks.window import Window
 
 # Raise it with any change that moves a score: files of different versions share no board.
 METRIC_VERSION = 1

@@ -29,7 +29,7 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.importers.flags import checked_water
-from ctkit.importers.units import WATER_PER_MM
+from ctkit.units import WATER_PER_MM
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
-from ctkit.files.cases import BATCH, Batch, Images, Scans, Window
+from ctkit.files.cases import BATCH, Batch, Images, Scans
 from ctkit.files.hdf5 import write_texts
 from ctkit.files.history import Step
 from ctkit.files.shards import EmptyShardError, Shard, cut, parse_shard, write_empty

@@ -1,8 +1,9 @@
 """Reading the two kinds of file that hold cases, `scans` and `images`, a batch at a time."""
 
+import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,23 +11,21 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.data import ImageSample, ScanSample
+from ctkit.checks.ids import patients
+from ctkit.checks.window import DEFAULT_WINDOW, checked_window
 from ctkit.errors import CtkitError, UsageError, some
+from ctkit.files.config import stored_geometry
 from ctkit.files.hdf5 import File, plain
+from ctkit.files.per_case import DEGRADATIONS
 from ctkit.files.shards import cut, note_shard, passed_on
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
 
-Window = tuple[float, float]
-DEFAULT_WINDOW: Window = (0.0, 0.05)
-CLINICAL_WINDOW: Window = (0.0, 0.09)
 BATCH = 16
-
-
-def checked_window(window: Sequence[float]) -> Window:
-    low, high = map(float, window)
-    if not (math.isfinite(low) and math.isfinite(high) and low < high):
-        raise UsageError(f"the window [{low:g}, {high:g}] must run from low to high, in 1/mm.")
-    return low, high
+# Optional parts, whose absence would go unnoticed.
+_MEANT = {"truth": "truth", "window": "window", "percase": "per_case", "trainedon": "trained_on"}
+_MEANT |= dict.fromkeys(["groupid", "groupids"], "group_id")
 
 
 @dataclass(kw_only=True)
@@ -57,11 +56,26 @@ class ScanBatch(Batch):
 
 
 class CaseFile(File):
-    """What scans and images share: ids, groups, the window and `/per_case`."""
+    """What scans and images share: ids, groups, the window and `/per_case`.
 
-    def __init__(self, source: Location | File, *, may_be_shard: bool = False) -> None:
+    A file that another program wrote or edited passes the checks of `import`, unless `unchecked`.
+    """
+
+    sample: ImageSample | ScanSample
+
+    def __init__(
+        self, source: Location | File, *, may_be_shard: bool = False, unchecked: bool = False
+    ) -> None:
         self._may_be_shard, self._first = may_be_shard, 0
         super().__init__(source)
+        if not (self.is_sealed or unchecked):
+            with contextlib.suppress(CtkitError):  # it comes up again when that case is read
+                self._check()
+
+    def _check(self) -> None:
+        self.sample.check_values()
+        if self.attribute("window", None) is None:
+            self.window = self.sample.window()
 
     @classmethod
     def part(cls, source: Location | File, shard: str | None = None) -> Self:
@@ -90,8 +104,14 @@ class CaseFile(File):
             raise CtkitError(f"{self.name} holds no cases. Make it again with at least one.")
         if repeated := [case for case, count in Counter(self.case_ids).items() if count > 1]:
             raise self.damaged(f"these case ids stand more than once: {some(repeated)}")
-        has_groups = "group_id" in self.h5
-        self.group_ids = self.texts("group_id", len(self)) if has_groups else self.case_ids
+        if blank := [str(at) for at, case in enumerate(self.case_ids, 1) if not case.strip()]:
+            raise CtkitError(f"{self.name}: case {some(blank)} has an empty id. Give each its own.")
+        self.group_ids = self.case_ids
+        if "group_id" in self.h5:
+            self.group_ids = patients(self.name, self.case_ids, self.texts("group_id", len(self)))
+        for key in (present := {*self.h5, *self.h5.attrs}):
+            if (meant := _MEANT.get(str(key).lower().replace("_", ""), key)) not in present:
+                raise CtkitError(f"{self.name} has '{key}', which is not read. Name it {meant}.")
         try:
             self.window = checked_window(self.attribute("window", DEFAULT_WINDOW))
         except UsageError as error:
@@ -153,6 +173,10 @@ class CaseFile(File):
             raise self.damaged(f"/{name} does not hold real numbers")
         return dataset
 
+    def _any_case(self, dataset: h5py.Dataset) -> Callable[[int], NDArray]:
+        """By its place in the file, whichever shard is shown."""
+        return lambda at: self._floats(dataset, [at - self._first], finite=False)[0]
+
     def _floats(self, dataset: h5py.Dataset, indices: Sequence[int], finite: bool) -> NDArray:
         with np.errstate(over="ignore"):
             values = self._rows(dataset, indices).astype(np.float32, copy=False)
@@ -180,6 +204,8 @@ class Images(CaseFile):
             raise self.damaged(f"its pixel_mm is {self.pixel_mm}")
         # Made-up phantoms have no size of their own, and take that of the geometry.
         self.free_scale = bool(self.attribute("free_scale", False))
+        pixel_mm = None if self.free_scale else self.pixel_mm
+        self.sample = ImageSample(self.name, len(self), self._any_case(self._image), pixel_mm)
 
     def images(self, indices: Sequence[int], *, finite: bool = True) -> NDArray:
         return self._floats(self._image, indices, finite)
@@ -195,6 +221,7 @@ class Scans(CaseFile):
     """A file of sinograms on one geometry, with or without truth."""
 
     expected_kind = "scans"
+    sample: ScanSample
 
     def _read_header(self) -> None:
         super()._read_header()
@@ -203,6 +230,19 @@ class Scans(CaseFile):
         self.has_truth = "truth" in self.h5
         if self.has_truth:
             self._truth = self._numbers("truth", self.geometry.image_shape)
+        self.sample = ScanSample(
+            self.name,
+            len(self),
+            self.geometry,
+            self._any_case(self._sinogram),
+            self._any_case(self._truth) if self.has_truth else None,
+            is_degraded=any(name in DEGRADATIONS for name in self.per_case_names),
+        )
+
+    def _check(self) -> None:
+        super()._check()
+        self.sample.check_geometry()
+        self.sample.check_truth()
 
     def require_truth(self, purpose: str) -> None:
         if not self.has_truth:
@@ -228,10 +268,15 @@ class Scans(CaseFile):
 
 def read_geometry(file: File, group: str) -> Geometry:
     with file.reading():
-        angles = file.dataset(f"{group}/angles", [None])[()]
-        stored = dict(file.h5[group].attrs)
-    keys = Geometry.__dataclass_fields__.keys() - {"angles"}
+        angles = file.dataset(f"{group}/angles", [None])
+        values, units = angles[()], str(plain(angles.attrs.get("units", "")))
+        stored = {key: plain(value) for key, value in file.h5[group].attrs.items()}
+        if others := [key for key in file.h5[group] if key != "angles"]:
+            raise CtkitError(
+                f"{file.name}: /{group}/{others[0]} is not read. Store the geometry's keys as "
+                "attributes, and only the angles as a dataset."
+            )
     try:
-        return Geometry(angles=angles, **{key: plain(stored[key]) for key in keys & set(stored)})
+        return stored_geometry(stored, values, is_degrees=units.lower().startswith("deg"))
     except (CtkitError, TypeError) as error:
-        raise file.damaged(f"in /{group}, {error}") from None
+        raise CtkitError(f"{file.name}: in /{group}, {error}") from None

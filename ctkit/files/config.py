@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.history import Input, OutsideInput
@@ -127,15 +128,59 @@ def _from_table(table: dict[str, Any], image_size: int | None, pixel_mm: float |
     values = lower_keys(table)
     if values.keys() == {"geometry"} and isinstance(values["geometry"], dict):
         values = lower_keys(values["geometry"])
-    for key in sorted(values.keys() - _KEYS):
+    values, angle_keys = _known_keys({"image_size": image_size, "pixel_mm": pixel_mm} | values)
+    return _with_grid(values | {"angles": _angles(angle_keys)})
+
+
+def stored_geometry(attributes: dict[str, Any], angles: NDArray, is_degrees: bool) -> Geometry:
+    """That of an HDF5 file. Keys that describe the angles a second time must agree with them."""
+    values, said = _known_keys(lower_keys(attributes))
+    for key in ("image_size", "pixel_mm"):
+        _require(values, key)
+    geometry = Geometry(angles=np.deg2rad(angles) if is_degrees else angles, **values)
+    own = np.rad2deg(geometry.angles)
+    step = np.diff(np.unwrap(own, period=360)).mean() if len(own) > 1 else 0
+    actual = {"views": len(own), "first_angle_deg": own[0], "arc_deg": step * len(own)}
+    for key, value in said.items():
+        # An arc may be counted with or without the last step.
+        slack = 1e-3 + abs(step) * (key == "arc_deg")
+        meant = actual.get(key, own)
+        if np.shape(value) != np.shape(meant) or not np.allclose(value, meant, 0, slack):
+            raise CtkitError(
+                f"{key} is {value!s:.40}, but the angles, taken as "
+                f"{'degrees' if is_degrees else 'radians'}, give {np.round(meant, 3)!s:.40}. "
+                "Correct one of them."
+            )
+    return geometry
+
+
+def _known_keys(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of `Geometry`, and those that describe the angles."""
+    for key in sorted(table.keys() - _KEYS):
         raise CtkitError(f"there is no key '{key}'. {suggest(key, _KEYS)}")
-    values = {"image_size": image_size, "pixel_mm": pixel_mm} | values
-    for key in ("bins", "bin_mm", "image_size", "pixel_mm"):
-        if values.get(key) is None:
-            raise CtkitError(f"{key} is missing. Add a line '{key} = ...'.")
-    values = {key: _as_meant(value) for key, value in values.items()}
+    values = {key: _as_meant(value) for key, value in table.items() if value is not None}
+    for key in ("bins", "bin_mm"):
+        _require(values, key)
     angle_keys = {key: values.pop(key) for key in values.keys() & {*_EVEN_ANGLE_KEYS, "angles_deg"}}
-    return Geometry(angles=_angles(angle_keys), **values)
+    return values, angle_keys
+
+
+def _require(values: dict[str, Any], key: str) -> None:
+    if key not in values:
+        raise CtkitError(f"{key} is missing. Add '{key} = ...'.")
+
+
+def _with_grid(values: dict[str, Any]) -> Geometry:
+    """What is left out of the grid is chosen to cover what the detector sees."""
+    size, pixel_mm = (values.get(key) for key in ("image_size", "pixel_mm"))
+    if size is not None and pixel_mm is not None:
+        return Geometry(**values)
+    from ctkit.projector.coverage import with_covering_grid
+
+    size = None if size is None else checked_count("image_size", size)
+    pixel_mm = None if pixel_mm is None else checked_number("pixel_mm", pixel_mm)
+    values |= {"image_size": 1, "pixel_mm": 1e-9}  # which fits any scanner
+    return with_covering_grid(Geometry(**values), size, pixel_mm)
 
 
 def _as_meant(value: Any) -> Any:

@@ -3,11 +3,13 @@
 import re
 
 _MISREAD = re.compile(r"'*[=+\-@#\s]")
+_PADDED = re.compile(r"\s'*\Z")
 
 
 def escaped_cell(text: str) -> str:
-    return f"'{text}" if _MISREAD.match(text) else text
+    return "'" * bool(_MISREAD.match(text)) + text + "'" * bool(_PADDED.search(text))
 
 
 def unescaped_cell(cell: str) -> str:
-    return cell.removeprefix("'") if _MISREAD.match(cell) else cell
+    cell = cell.removeprefix("'") if _MISREAD.match(cell) else cell
+    return cell.removesuffix("'") if _PADDED.search(cell) else cell

@@ -25,7 +25,7 @@ from ctkit.files.streams import (
     sha256_of,
     whole_output,
 )
-from ctkit.files.untrusted import check_self_contained, excess, has_gaps, rehearse
+from ctkit.files.untrusted import check_self_contained, excess, has_gaps, rehearse, require_filters
 
 FORMAT_VERSION = 1
 TEXT = h5py.string_dtype()
@@ -58,7 +58,7 @@ def plain(value: Any) -> Any:
         items = [plain(item) for item in value.ravel()]
         return items[0] if value.size == 1 else items
     value = value.item() if isinstance(value, np.generic) else value
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def storable(text: str) -> str:
@@ -91,6 +91,8 @@ class File:
         self.location: Location = source.location if isinstance(source, File) else source
         self.name: str = name or (source.name if isinstance(source, File) else display_name(source))
         self._stream: IO[bytes] = source._stream if isinstance(source, File) else open_input(source)
+        self.is_sealed: bool = isinstance(source, File) and source.is_sealed
+        """Whether it ends in checksums, and so is just as ctkit wrote it."""
         try:
             self.h5: h5py.File = source.h5 if isinstance(source, File) else self._open_hdf5()
             with self.reading():
@@ -107,6 +109,7 @@ class File:
         if not start:
             raise CtkitError(f"{self.name} is empty. Did the command that makes it fail?")
         checked = CheckedStream.of(self._stream)
+        self.is_sealed = checked is not None
         if checked is None and self._has_signature():
             with self._as_path() as path:
                 rehearse(path, self.name)
@@ -221,6 +224,7 @@ class File:
             wanted = ", ".join("any" if length is None else str(length) for length in shape)
             raise self.damaged(f"/{name} has the shape {found.shape} instead of ({wanted})")
         with self.reading():
+            require_filters(found, self.name)
             if limit := excess(found):
                 raise CtkitError(
                     f"{self.name}: /{name} is too large, at {found.shape}, and the limit is "

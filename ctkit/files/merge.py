@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -13,8 +12,11 @@ import numpy as np
 
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
+from ctkit.files.closed import ClosedFile
 from ctkit.files.hdf5 import File, check_hdf5_name, create_file, plain, write_texts
 from ctkit.files.history import OutsideInput, Step
+from ctkit.files.reconstructions import was_edited
+from ctkit.files.run_hash import RUN_HASH
 from ctkit.files.shards import ATTRIBUTES, ROWS, read_shard
 from ctkit.files.streams import (
     Location,
@@ -22,7 +24,6 @@ from ctkit.files.streams import (
     as_list,
     check_one_pipe,
     check_output,
-    is_standard_stream,
 )
 from ctkit.files.writers import write_images, write_scans
 from ctkit.progress import progress
@@ -46,14 +47,14 @@ _COMBINED: dict[str, Any] = {
 
 
 class _ShardFile:
-    """A shard's header. Only a pipe stays open, as there may be more shards than descriptors."""
+    """A shard's header."""
 
     def __init__(self, location: Location, stack: contextlib.ExitStack) -> None:
-        self._pipe: File | None = None
-        self.location = location
-        if is_standard_stream(location) or not Path(str(location)).is_file():
-            self._pipe = stack.enter_context(File(location))
-        with self.opened() as file, file.reading():
+        with contextlib.ExitStack() as closing, (file := File(location)).reading():
+            closing.enter_context(file)
+            self._file, self.location = ClosedFile(file), location
+            if self._file.is_pipe:
+                stack.push(closing.pop_all())
             self.name, self.kind = file.name, file.kind
             if file.kind == "failure":
                 raise CtkitError(f"{file.name} records a failed job: {file.attribute('reason')}")
@@ -63,12 +64,19 @@ class _ShardFile:
                     "combine whole files, use 'ctkit import', or give several files of scores to "
                     "'ctkit rank'."
                 )
+            if (
+                file.kind == "images"
+                and shard.places
+                and was_edited(Images(file, may_be_shard=True, unchecked=True))
+            ):
+                raise CtkitError(f"{file.name} was changed after it was written. Make it again.")
             self.shard, self.sha256, self.history = shard, file.sha256, file.history
-            self.attributes = {k: v for k, v in file.h5.attrs.items() if k not in ATTRIBUTES}
+            own = (*ATTRIBUTES, RUN_HASH)
+            self.attributes = {k: v for k, v in file.h5.attrs.items() if k not in own}
             self.geometry = read_geometry(file, "geometry") if "geometry" in file.h5 else None
 
     def opened(self) -> contextlib.AbstractContextManager[File]:
-        return contextlib.nullcontext(self._pipe) if self._pipe else File(self.location)
+        return self._file.opened()
 
 
 def merge(shards: Locations, output: Location) -> None:

@@ -29,7 +29,9 @@ _OF_THE_FILE = ("measurement_hash", "truth_hash", "status", "seconds", "steps")
 _OF_THE_NOISE = ("i0", "electronic_noise", "dose_fraction", "floored_rays", *OF_EACH_RAY)
 
 
-def still_true(names: Iterable[str], *, same_sinogram: bool, same_grid: bool = True) -> list[str]:
+def still_true(
+    names: Iterable[str], *, same_sinogram: bool, same_grid: bool = True, same_bins: bool = True
+) -> list[str]:
     """The names that a new file may carry along from an old one.
 
     Hashes and a solver's run never carry. Dose and degradations go with the sinogram that they
@@ -39,6 +41,8 @@ def still_true(names: Iterable[str], *, same_sinogram: bool, same_grid: bool = T
     stale = {*_OF_THE_FILE}
     if not same_sinogram:
         stale |= {*_OF_THE_NOISE, *DEGRADATIONS}
+    if not same_bins:
+        stale |= {*_OF_THE_NOISE}
     if not same_grid:
         stale.add(LESION_MASK)
     return [name for name in names if name not in stale]

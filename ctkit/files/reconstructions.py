@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ctkit.errors import CtkitError
 from ctkit.files.cases import Images
-from ctkit.files.hdf5 import storable
+from ctkit.files.hdf5 import File, storable
+from ctkit.files.run_hash import RUN_HASH, run_hash
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,29 @@ class CaseRecord(NamedTuple):
     seconds: float | None = None
 
 
-def read_run(images: Images) -> Run:
+def read_records(images: Images) -> tuple[Run, list[CaseRecord]]:
+    """Of a reconstruction that was edited, only what counts against it is kept."""
+    run, records = _read_run(images), _read_case_records(images)
+    if not was_edited(images):
+        return run, records
+    log.warning(
+        f"{images.name} was changed after 'ctkit reconstruct' wrote it. It counts as an outside "
+        "entry under its file's name, without its solver, size or time."
+    )
+    return Run(finished=run.finished, trained_on=run.trained_on), []
+
+
+def was_edited(file: File) -> bool:
+    """Files of the first release have no hash of their run, so there any change counts."""
+    if file.is_sealed or "solver" not in file.h5.attrs:
+        return False
+    if (stated := file.attribute(RUN_HASH, None)) is None:
+        return any(step.get("operation") == "reconstruct" for step in file.history)
+    with file.reading():
+        return stated != run_hash(file.h5)
+
+
+def _read_run(images: Images) -> Run:
     def text(name: str) -> str:
         return storable(str(images.attribute(name, "")))
 
@@ -118,7 +141,7 @@ def _limits(solving: dict[str, Any], training: dict[str, Any]) -> list[Any]:
     ]
 
 
-def read_case_records(images: Images) -> list[CaseRecord]:
+def _read_case_records(images: Images) -> list[CaseRecord]:
     def column(name: str, convert: type) -> list:
         if name not in images.per_case_names:
             return [None] * len(images)

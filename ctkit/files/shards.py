@@ -13,7 +13,7 @@ import h5py
 
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.hdf5 import File, create_file, write_texts
-from ctkit.files.history import Step
+from ctkit.files.history import Input, Step
 from ctkit.geometry import checked_count
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def read_shard(file: File) -> Shard | None:
 
 
 def _stored_shard(source: object) -> Shard | None:
-    return read_shard(source) if isinstance(source, File) else None
+    return read_shard(source) if isinstance(source, File) else getattr(source, "shard", None)
 
 
 def note_shard(file: File, *, expected: bool = False) -> Shard | None:
@@ -131,11 +131,11 @@ def note_shard(file: File, *, expected: bool = False) -> Shard | None:
     return shard
 
 
-def require_whole(sources: Iterable[object], purpose: str) -> None:
+def require_whole(sources: Iterable[Input], purpose: str) -> None:
     """Refuse shards, unless all that hold cases are there."""
     runs: dict[str, dict[str, Shard]] = defaultdict(dict)
     for source in sources:
-        if isinstance(source, File) and (shard := read_shard(source)):
+        if shard := _stored_shard(source):
             runs[json.dumps([shard.count, shard.total, shard.lineage])][source.name] = shard
     for shards in runs.values():
         (name, first), present = next(iter(shards.items())), {s.index for s in shards.values()}

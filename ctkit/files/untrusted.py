@@ -169,10 +169,26 @@ def check_self_contained(h5: h5py.File, name: str, *, inner_links: bool = False)
 def _storage_fault(item: object) -> str | None:
     if not isinstance(item, h5py.h5d.DatasetID):
         return None
-    storage = item.get_create_plist()
+    _missing_filters(storage := item.get_create_plist())
     if storage.get_layout() == h5py.h5d.VIRTUAL:
         return "is a virtual data set"
     return "has external storage" if storage.get_external_count() else None
+
+
+def require_filters(dataset: h5py.Dataset, name: str) -> None:
+    if missing := _missing_filters(dataset.id.get_create_plist()):
+        raise CtkitError(
+            f"{name}: {dataset.name} is compressed with the HDF5 filter {missing[0]}, which "
+            "neither h5py nor hdf5plugin has. Save it again with gzip, or set HDF5_PLUGIN_PATH."
+        )
+
+
+def _missing_filters(storage: h5py.h5p.PropDCID) -> list[int]:
+    """Blosc, LZ4, Zstandard and their like are loaded once a file asks for one."""
+    used = [storage.get_filter(index)[0] for index in range(storage.get_nfilters())]
+    if not all(map(h5py.h5z.filter_avail, used)):
+        import hdf5plugin  # noqa: F401 - importing it registers them
+    return [number for number in used if not h5py.h5z.filter_avail(number)]
 
 
 def excess(dataset: h5py.Dataset) -> str | None:

@@ -7,11 +7,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError
-from ctkit.files.cases import DEFAULT_WINDOW, Batch, ImageBatch, ScanBatch, Window, checked_window
+from ctkit.files.cases import Batch, ImageBatch, ScanBatch
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.hdf5 import TEXT, create_file
 from ctkit.files.history import Step
+from ctkit.files.run_hash import RUN_HASH, run_hash
 from ctkit.files.shards import Shard, require_whole, write_shard
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
@@ -136,6 +138,8 @@ def write_images(
         h5.attrs["pixel_mm"] = float(pixel_mm)
         yield (writer := ImageWriter(h5, window))
         writer._require_cases()
+        if "solver" in h5.attrs:
+            h5.attrs[RUN_HASH] = run_hash(h5)
 
 
 @contextlib.contextmanager

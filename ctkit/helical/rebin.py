@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
-from ctkit.files.cases import CLINICAL_WINDOW, ScanBatch, Window, checked_window
+from ctkit.files.cases import ScanBatch
 from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.streams import Location, check_output
@@ -27,7 +28,7 @@ from ctkit.importers.flags import checked_grid, checked_water
 from ctkit.importers.grid import resample
 from ctkit.importers.import_data import record_by_hash
 from ctkit.importers.source import SourceFile
-from ctkit.importers.units import WATER_PER_MM, to_per_mm
+from ctkit.units import WATER_PER_MM, to_per_mm
 
 log = logging.getLogger(__name__)
 

@@ -82,6 +82,7 @@ def _axial_frames(folder: str | os.PathLike[str]) -> list[Frame]:
 
     sources = [SourceFile(Path(name), name, os.fspath(folder)) for name in files_under(folder)]
     frames = dicom.slices_of(dicom.among(sources, skip), skip)
+    frames = [frame for frame in frames if frame.states_hu] or frames
     if skipped:
         log.info(f"skipped {some(skipped, 3)}")
     if not frames:

@@ -1,6 +1,7 @@
 """ctkit's own files: images that serve as truth or change grid, and scans that get a truth."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,9 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
 def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
     opened = reading.open_files.enter_context(File(source.path, source.name))
     require_whole([opened], "import")
-    file = Scans(opened) if opened.kind == "scans" else Images(opened)
+    file = (Scans if opened.kind == "scans" else Images)(opened, unchecked=True)
+    if "trained_on" in file.h5 and not reading.as_truth:
+        reading.trained_on.update(file.texts("trained_on"))
     source.history = file.history
     if file.attribute("status", None) == "dnf":
         raise CtkitError(
@@ -37,7 +40,7 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         )
     layout: dict[str, Any]
     if isinstance(file, Scans):
-        if file.has_truth:
+        if file.has_truth and (reading.has_truth_flag or not reading.changes_detector):
             raise CtkitError(f"{source.name} already holds scans and their truth. Use it as it is.")
         rows, geometry = file.sinograms, file.geometry
         layout = {"shape": geometry.sinogram_shape, "is_sinogram": True, "geometry": geometry}
@@ -52,7 +55,7 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
     def per_case(index: int) -> dict[str, Any]:
         return {name: file.per_case(name, [index])[0] for name in carried}
 
-    return [
+    cases = [
         ImportedCase(
             source=source,
             case_id=case_id,
@@ -60,8 +63,17 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
             subject=helsinki.subject_of(case_id) or detect2.subject_of(case_id),
             read=partial(values, index),
             per_case=partial(per_case, index),
-            window=file.window,
+            window=None if file.attribute("window", None) is None else file.window,
             **layout,
         )
         for index, case_id in enumerate(file.case_ids)
     ]
+    if isinstance(file, Scans) and file.has_truth:
+        grid: dict[str, Any] = {
+            "shape": geometry.image_shape,
+            "spacing_mm": (geometry.pixel_mm,) * 2,
+        }
+        for index, case in enumerate(cases):
+            read_truth = partial(lambda at: file.truths([at])[0], index)
+            case.truth = replace(case, read=read_truth, is_sinogram=False, geometry=None, **grid)
+    return cases

@@ -7,15 +7,23 @@ come without units, `image_cases` and `sinogram_cases` in `plain_arrays` do the 
 import logging
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Protocol
 
+from ctkit.checks.ids import patients
 from ctkit.errors import CtkitError, some
-from ctkit.files.streams import display_name, is_standard_stream
+from ctkit.files.streams import display_name
 from ctkit.importers import ctkit_file
-from ctkit.importers.datasets import data_exchange, detect2, helsinki, lodopab, sparse_view, walnut
+from ctkit.importers.datasets import (
+    data_exchange,
+    detect2,
+    helsinki,
+    lodopab,
+    nxtomo,
+    sparse_view,
+    walnut,
+)
 from ctkit.importers.dicom import series as dicom
-from ctkit.importers.formats.detect import CONTAINERS, head_of, refuse_weights
+from ctkit.importers.formats.detect import CONTAINERS, head_of, refuse_near_misses
 from ctkit.importers.paths import files_below
 from ctkit.importers.plain_arrays import PlainArrayFormat
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
@@ -38,6 +46,7 @@ FORMATS: list[ImportFormat] = [
     sparse_view,
     lodopab,
     detect2,
+    nxtomo,
     data_exchange,
     *map(PlainArrayFormat, CONTAINERS),
     ctkit_file,
@@ -48,14 +57,15 @@ def find_cases(arguments: Sequence[str], reading: Reading) -> list[ImportedCase]
     """The cases under these paths: all images, or all sinograms."""
     found, as_truth = [], reading.as_truth
     for argument in dict.fromkeys(arguments):
-        is_folder = not is_standard_stream(argument) and Path(argument).is_dir()
-        found += (_in_folder if is_folder else _named)(argument, reading)
+        source = reading.open_files.source(argument)
+        found += _in_folder(source, reading) if source.path.is_dir() else _named(source)
     cases = []
     for known, run in groupby(found, key=lambda pair: pair[0]):  # truth may be joined by order
         cases += known.read([source for _, source in run], reading)
     cases = _of_one_kind(cases, reading, as_truth)
     cases = without_copies(cases, lambda case: case.case_id, reading)
     _check_ids(cases)
+    _check_groups(cases)
     notes = reading.skip_notes()
     if not cases:
         raise CtkitError(
@@ -77,13 +87,12 @@ def _format_of(source: SourceFile) -> ImportFormat | None:
     return next((known for known in FORMATS if known.recognises(source, head)), None)
 
 
-def _named(argument: str, reading: Reading) -> list[tuple[ImportFormat, SourceFile]]:
-    source = reading.open_files.source(argument)
+def _named(source: SourceFile) -> list[tuple[ImportFormat, SourceFile]]:
     path, key = source.path, source.key
     if not path.stat().st_size:
         raise CtkitError(f"{source.name} is empty. Did the command or download that makes it fail?")
     if (known := _format_of(source)) is None:
-        refuse_weights(source.name)
+        refuse_near_misses(source.name, head_of(path))
         raise CtkitError(
             f"{source.name} is in none of the known formats: {_names()}. Convert it to .npy, "
             "or leave it out; in a folder, such files are skipped."
@@ -93,8 +102,8 @@ def _named(argument: str, reading: Reading) -> list[tuple[ImportFormat, SourceFi
     return [(known, source)]
 
 
-def _in_folder(argument: str, reading: Reading) -> list[tuple[ImportFormat, SourceFile]]:
-    sources = [SourceFile(path, str(path), argument) for path in files_below(Path(argument))]
+def _in_folder(folder: SourceFile, reading: Reading) -> list[tuple[ImportFormat, SourceFile]]:
+    sources = list(map(folder.inside, files_below(folder.path)))
     formats: dict[SourceFile, ImportFormat | None] = dict.fromkeys(sources)
     faults: dict[SourceFile, CtkitError] = {}
     for source in sources:
@@ -109,7 +118,10 @@ def _in_folder(argument: str, reading: Reading) -> list[tuple[ImportFormat, Sour
     containers = {source.container for _, source in kept} - {None}
     endings = {source.path.suffix for _, source in kept} - {""}
     lookalikes = []
+    parts = {part for _, source in kept for part in source.parts}
     for source, known in formats.items():
+        if source.path in parts:
+            continue
         if source in faults:
             if not kept or source.container in containers or source.path.suffix in endings:
                 raise faults[source]
@@ -150,3 +162,10 @@ def _check_ids(cases: Sequence[ImportedCase]) -> None:
                 f"{other.source.name} and {case.source.name} hold different data under the same "
                 f"id, {case.case_id}. Leave one out."
             )
+
+
+def _check_groups(cases: Sequence[ImportedCase]) -> None:
+    names = some(list(dict.fromkeys(case.source.name for case in cases)), 3)
+    groups = patients(names, [case.case_id for case in cases], [case.group_id for case in cases])
+    for case, group in zip(cases, groups, strict=True):
+        case.group_id = group

@@ -12,8 +12,8 @@ from ctkit.files.history import Step
 from ctkit.files.streams import Locations, as_list
 from ctkit.geometry import checked_count, checked_number
 from ctkit.importers.source import ImportedCase
-from ctkit.importers.units import UNITS, WATER_PER_MM
 from ctkit.limits import MOST_PIXELS_A_SIDE
+from ctkit.units import UNITS, WATER_PER_MM
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,12 @@ def checked_grid(size: int | None, pixel_mm: float | None) -> tuple[int | None, 
     with as_usage():
         size = None if size is None else checked_count("--size", size, MOST_PIXELS_A_SIDE)
         return size, None if pixel_mm is None else checked_number("--pixel-mm", pixel_mm)
+
+
+def checked_scale(scale: float | None, offset: float | None) -> tuple[float | None, float | None]:
+    with as_usage():
+        scale = None if scale is None else checked_number("--scale", scale)
+        return scale, None if offset is None else checked_number("--offset", offset, positive=False)
 
 
 def checked_water(water: float) -> float:
@@ -77,14 +83,15 @@ def check_flags_fit(
 
 
 def check_flags_served(
-    first: ImportedCase, step: Step, flags: Mapping[str, object], bin_offset: float | None
+    first: ImportedCase, step: Step, flags: Mapping[str, object], of_scans: Mapping[str, object]
 ) -> None:
     """Left unused, these would let numbers pass as corrected."""
     unused = [key for key, value in flags.items() if value is not None and key not in step.settings]
-    if bin_offset is not None and not first.is_sinogram:
-        unused.append("bin-offset")
+    if not first.is_sinogram:
+        unused += [key for key, value in of_scans.items() if value is not None]
     if unused:
-        purpose = {"rows": "Data Exchange files", "bin-offset": "sinograms"}
+        purpose = dict.fromkeys(of_scans, "sinograms") | {"rows": "stacks of sinograms"}
+        purpose |= dict.fromkeys(["scale", "offset"], "bare arrays other than raw counts")
         raise UsageError(
             f"--{unused[0]} is for {purpose.get(unused[0], 'raw counts')}, and does not apply to "
             f"{first.source.name}. Leave it out"

@@ -50,7 +50,7 @@ def given_shape(given: GeometrySource | None, size: int | None) -> tuple[int, in
     if str(given).lower() in PRESETS:
         return load_geometry(given, size).sinogram_shape
     if Path(given).is_file():  # a pipe can be read only once
-        for grid in product((None, 1), (None, 1e-6)):  # a file may leave either to the images
+        for grid in product((None, 1), (None, 1e-6)):  # the images may set either
             with contextlib.suppress(CtkitError):
                 return load_geometry(given, *grid).sinogram_shape
     return 0, 0

@@ -5,19 +5,21 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.files.case_loop import case_loop
-from ctkit.files.cases import Window, checked_window
 from ctkit.files.config import GeometrySource
 from ctkit.files.history import OutsideInput, Step
 from ctkit.files.streams import Location, Locations, check_output, is_standard_stream
 from ctkit.geometry import checked_count
 from ctkit.importers.axes import parse_axes
-from ctkit.importers.counts import warn_of_floors
+from ctkit.importers.detector_change import DetectorChange
 from ctkit.importers.discover import find_cases
 from ctkit.importers.flags import (
+    as_usage,
     check_flags_fit,
     check_flags_served,
     checked_flags,
+    checked_scale,
     path_words,
     row_range,
     warn_of_idle_flags,
@@ -26,8 +28,9 @@ from ctkit.importers.geometry import given_shape, scan_geometry
 from ctkit.importers.grid import Regridder, choose_grid
 from ctkit.importers.source import ImportedCase, OpenFiles, Reading, SourceFile
 from ctkit.importers.truth import join_truth, own_truths
-from ctkit.importers.units import WATER_PER_MM
 from ctkit.importers.write import save_images, save_scans
+from ctkit.projector.coverage import with_grid_for_offset
+from ctkit.units import WATER_PER_MM
 
 
 def import_data(
@@ -48,6 +51,10 @@ def import_data(
     air: int | None = None,
     rows: str | None = None,
     bin_offset: float | None = None,
+    bin: int | None = None,
+    pad: int | None = None,
+    scale: float | None = None,
+    offset: float | None = None,
     shard: str | None = None,
 ) -> None:
     """Convert files and folders to one file of images, or of scans if they hold sinograms.
@@ -56,9 +63,17 @@ def import_data(
     `pixel_mm` set the image grid. `units` is that of bare images: 1/mm (the default), 1/cm or hu.
     `water` is the attenuation of 0 HU, in 1/mm. `axes` and `truth_axes` name the axes of bare
     arrays, as in "row,column,case". Raw counts need `flat` or `air`, and may have `dark`. `rows`
-    ("A:B") picks detector rows of a Data Exchange file. `bin_offset` replaces the geometry's.
+    ("A:B") picks detector rows. `bin_offset` replaces the geometry's. `bin` averages so many bins
+    into one, and `pad` extends truncated views by so many. Bare values are multiplied by `scale`,
+    and then `offset` is added.
     """
     size, pixel_mm, units, water = checked_flags(size, pixel_mm, units, water)
+    scale, offset = checked_scale(scale, offset)
+    with as_usage():
+        bin, pad = (
+            n if n is None else checked_count(flag, n)
+            for flag, n in (("--bin", bin), ("--pad", pad))
+        )
     window = None if window is None else checked_window(window)
     for words in (axes, truth_axes):
         if words is not None:
@@ -80,11 +95,12 @@ def import_data(
             dark=None if dark is None else str(dark),
             air=None if air is None else checked_count("--air", air),
             rows=None if rows is None else row_range(rows),
+            scale=scale,
+            offset=offset,
+            changes_detector=bool(bin or pad),
         )
         cases = find_cases(arguments, reading)
         check_flags_fit(cases[0], geometry, truth_arguments)
-        counting = {"flat": flat, "dark": dark, "air": air, "rows": rows}
-        check_flags_served(cases[0], step, counting, bin_offset)
         truths = [] if truth_arguments else own_truths(cases)
         if truth_arguments:
             reading = replace(
@@ -92,6 +108,17 @@ def import_data(
             )
             images = find_cases(truth_arguments, reading)
             truths, step.settings["truth_joined_by"] = join_truth(cases, images)
+        served = {
+            "flat": flat,
+            "dark": dark,
+            "air": air,
+            "rows": rows,
+            "scale": scale,
+            "offset": offset,
+        }
+        check_flags_served(
+            cases[0], step, served, {"bin-offset": bin_offset, "bin": bin, "pad": pad}
+        )
         warn_of_idle_flags(step, units=units, axes=axes, truth_axes=truth_axes)
 
         images = truths if cases[0].is_sinogram else cases
@@ -102,13 +129,16 @@ def import_data(
             if bin_offset is not None:
                 scan = scan.replace(bin_offset=bin_offset)
                 step.settings["bin_offset"] = scan.bin_offset
+                if side is None and pixel is None:
+                    scan = with_grid_for_offset(scan)
+            step.settings |= {key: n for key, n in (("bin", bin), ("pad", pad)) if n}
             side, pixel = scan.image_size, scan.pixel_mm
         assert side is not None
         step.settings |= {"size": side, "pixel_mm": pixel}
 
         sources = [case.source for case in cases + truths] + reading.other_sources
         sources = list(dict.fromkeys(sources))
-        check_output(output, [source.path for source in sources])
+        check_output(output, [path for source in sources for path in (source.path, *source.parts)])
         if reading.private:
             record_by_hash(step, sources, arguments + truth_arguments, output)
         else:
@@ -117,15 +147,19 @@ def import_data(
         window = window or _widest_window(images or cases)
         on_grid = Regridder(side, pixel or 1.0, bare_mm=pixel_mm)
         if scan is None:
-            save_images(loop, step, cases, on_grid, window, pixel is None)
+            save_images(loop, step, cases, on_grid, window, pixel is None, reading.trained_on)
         else:
-            save_scans(loop, step, cases, truths, on_grid, window, scan)
+            save_scans(loop, step, cases, truths, on_grid, window, DetectorChange(scan, bin, pad))
         on_grid.warn_of_losses()
-        warn_of_floors(reading)
+        reading.defects.warn()
 
 
-def _widest_window(cases: Sequence[ImportedCase]) -> Window:
-    return min(case.window[0] for case in cases), max(case.window[1] for case in cases)
+def _widest_window(cases: Sequence[ImportedCase]) -> Window | None:
+    """None if no file states one."""
+    if not any(case.window for case in cases):
+        return None
+    lows, highs = zip(*(case.window or DEFAULT_WINDOW for case in cases), strict=True)
+    return min(lows), max(highs)
 
 
 def record_by_name(step: Step, sources: Sequence[SourceFile]) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
-from ctkit.files.cases import Window
 from ctkit.files.untrusted import damaged, parsing
 from ctkit.geometry import Geometry, same_length
 
@@ -97,7 +97,7 @@ def _notes(values: dict[str, Any], is_exported: bool) -> Metadata:
         elif (array := np.array(column["values"], _number_type(column["type"]))).ndim == 0:
             raise ValueError(f"its {key} is no list")
         notes.per_case[key] = array
-    if notes.case_id is not None and not all(notes.case_id):
+    if notes.case_id is not None and not all(map(str.strip, notes.case_id)):
         raise ValueError("one of its case ids is empty")
     return notes
 
@@ -110,7 +110,10 @@ def _number_type(word: str) -> np.dtype:
 
 def _texts(value: Any) -> list[str]:
     items = np.asarray(value, object).ravel().tolist()
-    texts = [item.decode() if isinstance(item, bytes) else str(item) for item in items]
+    texts = [
+        item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
+        for item in items
+    ]
     if any("\0" in text for text in texts):
         raise ValueError("a label holds the character 0")
     "".join(texts).encode()  # refuses halves of surrogate pairs, which HDF5 cannot store

@@ -42,7 +42,7 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
         return
     visited.add(real)
     try:
-        entries = sorted(folder.iterdir(), key=_natural_order)
+        entries = sorted(folder.iterdir(), key=natural_order)
     except OSError as error:
         raise CtkitError(f"{folder} cannot be read: {error.strerror}.") from None
     for entry in entries:
@@ -52,6 +52,6 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
             yield entry
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
+def natural_order(path: Path) -> tuple[list[str | int], str]:
     parts = re.split(r"([0-9]+)", path.name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name

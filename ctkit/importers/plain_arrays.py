@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError
-from ctkit.files.cases import CLINICAL_WINDOW, DEFAULT_WINDOW
-from ctkit.importers.counts import flagged_correction
+from ctkit.checks.values import image_doubt, sinogram_doubt
+from ctkit.checks.window import CLINICAL_WINDOW
+from ctkit.errors import CtkitError, UsageError
+from ctkit.importers.fields import flagged_correction
 from ctkit.importers.source import ImportedCase, Reading, SourceFile
 from ctkit.importers.stack import Stack, open_stack
-from ctkit.importers.units import image_doubt, sinogram_doubt, to_per_mm
+from ctkit.importers.view_files import VIEWS_FIRST, are_views, stack_of_views
+from ctkit.units import to_per_mm
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +33,22 @@ class PlainArrayFormat:
     def read(self, sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
         if reading.axes is not None:
             reading.settings["truth_axes" if reading.as_truth else "axes"] = reading.axes
-        fields = {Path(path).resolve() for path in (reading.flat, reading.dark) if path}
-        sources = [s for s in sources if s.was_named or s.path.resolve() not in fields]
-        return [case for source in sources for case in _cases(source, reading)]
+        fields = [Path(path).resolve() for path in (reading.flat, reading.dark) if path]
+        sources = [
+            source
+            for source in sources
+            if source.was_named or not any(map(source.path.resolve().is_relative_to, fields))
+        ]
+        if are_views(sources, reading):
+            reading.other_sources += sources
+            return _cases(stack_of_views(sources, reading), reading)
+        layout = None, reading.axes, reading.sinogram_shape
+        stacks = (open_stack(source, reading.open_files, *layout) for source in sources)
+        return [case for stack in stacks for case in _cases(stack, reading)]
 
 
-def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
-    stack = open_stack(source, reading.open_files, None, reading.axes, reading.sinogram_shape)
+def _cases(stack: Stack, reading: Reading) -> list[ImportedCase]:
+    source = stack.source
     notes = stack.metadata
     if doubt := stack.doubt:
         log.warning("%s: %s", source.name, doubt)
@@ -48,14 +59,15 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         truths = image_cases(source, open_stack(source, reading.open_files, "truth"), reading)
         if reading.as_truth:
             return truths
-    correct = flagged_correction(source, reading, stack.shape)
-    scans = sinogram_cases(source, stack, correct, geometry=notes.geometry)
+    axes = reading.axes or (VIEWS_FIRST if source.path.is_dir() else None)
+    correct = flagged_correction(source, reading, stack.shape, axes=axes)
+    scans = sinogram_cases(source, stack, correct, reading, geometry=notes.geometry)
     if notes.geometry is not None and scans[0].shape != notes.geometry.sinogram_shape:
         raise CtkitError(
             f"{source.name} holds sinograms of {scans[0].shape}, which its geometry does not fit. "
             "Save the array alone, and give --geometry."
         )
-    for scan, truth in zip(scans, truths, strict=False):
+    for scan, truth in zip(scans, _chosen_rows(truths, source, reading), strict=False):
         scan.truth = truth
     return scans
 
@@ -73,37 +85,59 @@ def image_cases(
         reading.settings["water"] = reading.water
     if stack.units not in (None, units):
         log.warning("%s says that it is in %s, but --units counts.", source.name, stack.units)
-    doubt = _once(source, stack, partial(image_doubt, units=units))
+    _record_scale(reading)
+    pixel_mm = stack.pixel_mm or reading.pixel_mm
+    doubt = _once(source, partial(image_doubt, units=units, pixel_mm=pixel_mm))
+    # A truth in 1/mm is judged later, once the geometry has told its pixel size.
+    is_checked = units != "1/mm" or not reading.as_truth
 
     def read(index: int) -> NDArray:
-        values = stack.read(index).astype(np.float64)
-        if np.isfinite(values).all():
+        values = reading.rescaled(stack.read(index))
+        if is_checked and np.isfinite(values).all():
             doubt(values)
         return to_per_mm(values, units, reading.water)
 
-    window = stack.metadata.window or (CLINICAL_WINDOW if units == "hu" else DEFAULT_WINDOW)
-    return stack_cases(
-        source, stack, read, **{"spacing_mm": stack.spacing_mm, "window": window} | fields
-    )
+    window = stack.metadata.window or (CLINICAL_WINDOW if units == "hu" else None)
+    own = {"spacing_mm": stack.spacing_mm, "window": window, "is_checked": is_checked}
+    return stack_cases(source, stack, read, **own | fields)
 
 
 def sinogram_cases(
     source: SourceFile,
     stack: Stack,
     correct: Callable[[NDArray, int], NDArray] | None,
+    reading: Reading,
     **fields: Any,
 ) -> list[ImportedCase]:
     """The sinograms of a stack. `correct` makes line integrals of a case's values."""
-    doubt = _once(source, stack, sinogram_doubt)
+    doubt = _once(source, sinogram_doubt)
+    if is_scaled := correct is None and not reading.has_truth_flag:
+        _record_scale(reading)
 
     def read(index: int) -> NDArray:
-        values = stack.read(index)
+        values = reading.rescaled(stack.read(index)) if is_scaled else stack.read(index)
         if np.isfinite(values).all():
             doubt(values := values if correct is None else correct(values, index))
         return values
 
-    fields = {"is_sinogram": True, "window": stack.metadata.window or DEFAULT_WINDOW} | fields
-    return stack_cases(source, stack, read, **fields)
+    fields = {"is_sinogram": True, "is_checked": True, "window": stack.metadata.window} | fields
+    return _chosen_rows(stack_cases(source, stack, read, **fields), source, reading)
+
+
+def _record_scale(reading: Reading) -> None:
+    given = {"scale": reading.scale, "offset": reading.offset}
+    reading.settings |= {key: value for key, value in given.items() if value is not None}
+
+
+def _chosen_rows(
+    cases: list[ImportedCase], source: SourceFile, reading: Reading
+) -> list[ImportedCase]:
+    if (rows := reading.rows) is None or not cases:
+        return cases
+    if rows[-1] >= len(cases):
+        raise UsageError(f"{source.name} has the rows 0 to {len(cases) - 1}. Correct --rows.")
+    reading.settings["rows"] = [rows.start, rows.stop, rows.step]
+    return [cases[row] for row in rows]
 
 
 def stack_cases(
@@ -136,16 +170,13 @@ def stack_cases(
     ]
 
 
-def _once(
-    source: SourceFile, stack: Stack, doubt: Callable[[NDArray], str | None]
-) -> Callable[[NDArray], None]:
-    """What warns of a file's first implausible case. ctkit's own numbers are beyond doubt."""
-    is_silent = stack.metadata.is_exported
+def _once(source: SourceFile, doubt: Callable[[NDArray], str | None]) -> Callable[[NDArray], None]:
+    """What warns of a file's first implausible case."""
+    is_silent = False
 
     def check(values: NDArray) -> None:
         nonlocal is_silent
-        step = max(1, min(values.shape) // 128)  # percentiles of a sample are as telling
-        if not is_silent and (reason := doubt(values[::step, ::step])):
+        if not is_silent and (reason := doubt(values)):
             is_silent = True
             log.warning("%s: %s", source.name, reason)
 

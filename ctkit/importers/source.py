@@ -1,8 +1,9 @@
 """What a format's reader is given, and what it hands back."""
 
 import contextlib
+import hashlib
 import os
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,11 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
-from ctkit.files.cases import DEFAULT_WINDOW, Window
+from ctkit.files.atomic import temporary_folder
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import Location, display_name, is_standard_stream, open_input, sha256_of
 from ctkit.geometry import Geometry
+from ctkit.importers.archives import is_archive, unpack
+from ctkit.importers.defect_log import Defects
+from ctkit.importers.formats import itk
 from ctkit.importers.formats.detect import container_format, head_of, open_container
 from ctkit.importers.paths import as_file, split_path
 
@@ -45,11 +50,15 @@ class SourceFile:
     argument: str
     history: Sequence[dict[str, Any]] = ()
     key: str | None = None
+    was_named: bool = True
+    """Otherwise it was found in a folder."""
+    archive: Path | None = None
+    """The zip file that `path`, a folder, was unpacked from."""
 
     @property
     def location(self) -> Location:
         """Standard input stays that, although `path` is a copy of it."""
-        return self.argument if is_standard_stream(self.argument) else self.path
+        return self.argument if is_standard_stream(self.argument) else self.archive or self.path
 
     @property
     def stem(self) -> str:
@@ -68,14 +77,28 @@ class SourceFile:
             shapes = {key: array.shape for key, array in found.arrays.items()}
             return Listing(shapes, found.others, "ctkit" in found.labels, found.is_ctkit)
 
+    @cached_property
+    def parts(self) -> list[Path]:
+        """The other files that hold its values."""
+        is_header = self.path.is_file() and self.container is itk
+        return itk.data_files(self.path, self.name) if is_header else []
+
     @property
-    def was_named(self) -> bool:
-        return not Path(self.argument).is_dir()
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, *self.parts))
+
+    def inside(self, path: Path) -> "SourceFile":
+        """A file below this folder."""
+        name = f"{self.name}/{path.relative_to(self.path)}" if self.archive else str(path)
+        return SourceFile(path, name, self.argument, was_named=False)
 
     @cached_property
     def sha256(self) -> str:
-        with open_input(self.path) as stream:
-            return sha256_of(stream)
+        hashes = []
+        for path in self.parts if self.path.is_dir() and self.parts else [self.path, *self.parts]:
+            with open_input(path) as stream:
+                hashes.append(sha256_of(stream))
+        return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
 
 
 class OpenFiles(contextlib.ExitStack):
@@ -87,12 +110,18 @@ class OpenFiles(contextlib.ExitStack):
         self._open: OrderedDict[Hashable, tuple[Any, contextlib.ExitStack]] = OrderedDict()
 
     def source(self, location: Location) -> SourceFile:
-        """What the user typed: a file, `file.h5:/key`, a folder, or a pipe, which is copied."""
+        """What the user typed: a file, `file.h5:/key` or a folder.
+
+        A pipe is copied, and a zip archive becomes a folder.
+        """
         argument = "-" if location is None else os.fspath(location)
-        path, key = split_path(argument)
+        (path, key), name = split_path(argument), display_name(argument)
         if is_standard_stream(argument) or not path.is_dir():
             path = as_file(path, argument, self)
-        return SourceFile(path, display_name(argument), argument, key=key)
+            if key is None and head_of(path) and is_archive(path, name):
+                unpack(path, name, folder := self.enter_context(temporary_folder()))
+                return SourceFile(folder, name, argument, archive=path)
+        return SourceFile(path, name, argument, key=key)
 
     def opened(
         self, source: SourceFile, request: Hashable, load: Callable[[contextlib.ExitStack], T]
@@ -127,6 +156,7 @@ class ImportedCase:
     `read` gives an image in 1/mm or line integrals as (view, bin). `spacing_mm` is the distance
     between an image's rows and between its columns; like `geometry`, it is None if the file does
     not say. `subject` names the scanned object, where that tells which truth belongs to a scan.
+    Without a `window` the data choose it. Values that are `is_checked` were so in their own units.
 
     `truth` is the image that comes with a scan. `misfit` is how far that image's projection may
     be from the scan, as a share of its RMS; where it is set, this is checked. A geometry that
@@ -142,7 +172,8 @@ class ImportedCase:
     spacing_mm: tuple[float, float] | None = None
     geometry: Geometry | None = None
     subject: str | None = None
-    window: Window = DEFAULT_WINDOW
+    window: Window | None = None
+    is_checked: bool = False
     per_case: Callable[[], dict[str, Any]] = dict
     truth: "ImportedCase | None" = None
     misfit: float | None = None
@@ -181,11 +212,16 @@ class Reading:
     dark: str | None = None
     air: int | None = None
     rows: range | None = None
+    scale: float | None = None
+    offset: float | None = None
+    changes_detector: bool = False
     has_truth_flag: bool = False
     as_truth: bool = False
     other_sources: list[SourceFile] = field(default_factory=list)
     """Files that were read but hold no case, such as flat fields."""
-    floored: Counter[str] = field(default_factory=Counter)
+    defects: Defects = field(default_factory=Defects)
+    trained_on: set[str] = field(default_factory=set)
+    """What the models saw whose reconstructions are imported."""
     private: bool = False
     """Set by a reader whose paths may hold a patient's name."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
@@ -199,8 +235,11 @@ class Reading:
         self.other_sources.append(source)
         return source
 
+    def rescaled(self, stored: NDArray) -> NDArray:
+        return stored.astype(np.float64) * (self.scale or 1) + (self.offset or 0)
+
     def skip_notes(self) -> list[str]:
-        used = {source.path.absolute() for source in self.other_sources}
+        used = {Path(source.name).absolute() for source in self.other_sources}
         unused = {
             reason: [name for name in names if Path(name).absolute() not in used]
             for reason, names in self.skipped.items()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.files.cases import Images
 from ctkit.files.hdf5 import File, NotCtkitError
-from ctkit.files.reconstructions import CaseRecord, Run, read_case_records, read_run
+from ctkit.files.reconstructions import CaseRecord, Run, read_records
 from ctkit.files.untrusted import check_expansion, check_stack_size, damaged
 from ctkit.geometry import same_length
 from ctkit.importers.axes import Axes, named_axes, usual_axes
@@ -24,7 +24,7 @@ from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.detect import head_of, open_container
 from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.source import OpenFiles, SourceFile
-from ctkit.importers.units import known_units
+from ctkit.units import known_units
 
 _BLOCK_BYTES = 64 << 20
 
@@ -97,31 +97,33 @@ def _load(
     if series.recognises(source, head_of(source.path)):
         return _dicom_stack(source)
     container = closing.enter_context(open_container(source.path, source.name))
-    return _array_stack(source, container, key, axes, sinogram_shape)
+    return array_stack(source, container, key, axes, sinogram_shape)
 
 
 def _ctkit_stack(source: SourceFile, file: File) -> Stack:
-    images = Images(file, may_be_shard=True)  # the cases that it lacks are reported as missing
-    run, source.history = read_run(images), images.history
+    # The cases that a shard lacks are reported as missing, and odd values by the diagnosis.
+    images = Images(file, may_be_shard=True, unchecked=True)
+    (run, records), source.history = read_records(images), images.history
+    window = None if file.attribute("window", None) is None else images.window
     return Stack(
         source=source,
         shape=(len(images), images.size, images.size),
         read=lambda index: images.images([index], finite=False)[0],
         spacing_mm=None if images.free_scale else (images.pixel_mm, images.pixel_mm),
-        metadata=Metadata(case_id=images.case_ids, window=images.window),
+        metadata=Metadata(case_id=images.case_ids, group_id=images.group_ids, window=window),
         run=run,
-        records=read_case_records(images),
+        records=records,
     )
 
 
-def _array_stack(
+def array_stack(
     source: SourceFile,
     container: Container,
-    key: str | None,
-    axes: str | None,
-    sinogram_shape: tuple[int, int] | None,
+    key: str | None = None,
+    axes: str | None = None,
+    sinogram_shape: tuple[int, int] | None = None,
 ) -> Stack:
-    name, path = source.name, source.path
+    name = source.name
     metadata = read_metadata(container.labels, name)
     array = container.arrays[key := chosen_array(container, name, key, metadata)]
     if key not in ("", "sinogram"):
@@ -141,7 +143,7 @@ def _array_stack(
     count = 1 if order.case is None else array.shape[order.case]
     shape = count, array.shape[order.row], array.shape[order.column]
     check_stack_size(name, *shape)
-    check_expansion(name, math.prod(shape) * array.dtype.itemsize, path.stat().st_size)
+    check_expansion(name, math.prod(shape) * array.dtype.itemsize, source.size)
     metadata.check_count(name, count)
     doubt = f"{array.doubt}, and is read as 'ctkit import --axes {words}' would."
     return Stack(
@@ -162,6 +164,9 @@ def _array_stack(
 def chosen_array(container: Container, name: str, key: str | None, metadata: Metadata) -> str:
     arrays = container.arrays
     if key is not None:
+        if (key := container.aliases.get(key, key)) not in arrays:
+            arrays |= container.nested()
+            key = key.replace(".", "/") if key.replace(".", "/") in arrays else key
         if key not in arrays:
             way_out = "Leave the name out." if "" in arrays else suggest(key, list(arrays)[:50])
             raise CtkitError(f"{name}: there is no array '{key}'. {way_out}")
@@ -171,7 +176,9 @@ def chosen_array(container: Container, name: str, key: str | None, metadata: Met
         if own not in arrays:
             raise CtkitError(f"{name} has no array '{own}'. Name the one to read, as {name}:/NAME.")
         return own
-    planes = [key for key, array in arrays.items() if sum(n > 1 for n in array.shape) >= 2]
+    if not _planes(arrays):
+        arrays |= container.nested()
+    planes = _planes(arrays)
     if len(candidates := planes or list(arrays)) == 1:
         return candidates[0]
     if not planes:
@@ -180,6 +187,10 @@ def chosen_array(container: Container, name: str, key: str | None, metadata: Met
         f"{name} holds several arrays: {some([f'{k} {arrays[k].shape}' for k in planes])}. "
         f"Name one, as in {name}:/{planes[0]}."
     )
+
+
+def _planes(arrays: dict[str, StoredArray]) -> list[str]:
+    return [key for key, array in arrays.items() if sum(n > 1 for n in array.shape) >= 2]
 
 
 def _spacing(name: str, array: StoredArray, order: Axes) -> tuple[float, float] | None:

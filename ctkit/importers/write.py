@@ -1,17 +1,22 @@
 """Writing the imported cases, one at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
 
+from ctkit.checks.angles import arc_in_words
+from ctkit.checks.data import ImageSample, ScanSample
+from ctkit.checks.window import Window
+from ctkit.errors import some
 from ctkit.files.case_loop import CaseLoop
-from ctkit.files.cases import ImageBatch, ScanBatch, Window
+from ctkit.files.cases import ImageBatch, ScanBatch
 from ctkit.files.history import Step
-from ctkit.files.per_case import still_true
+from ctkit.files.per_case import DEGRADATIONS, still_true
 from ctkit.geometry import Geometry
+from ctkit.importers.detector_change import DetectorChange
 from ctkit.importers.grid import Regridder
 from ctkit.importers.source import ImportedCase
 from ctkit.importers.truth import Reprojection
@@ -24,17 +29,23 @@ def save_images(
     step: Step,
     cases: Sequence[ImportedCase],
     on_grid: Regridder,
-    window: Window,
+    window: Window | None,
     free_scale: bool,
+    trained_on: Collection[str],
 ) -> None:
     places = loop.choose(len(cases))
+    pixel_mm = None if free_scale else on_grid.pixel_mm
+    sample = ImageSample(_names(cases), len(cases), lambda at: on_grid(cases[at]), pixel_mm)
+    if not all(case.is_checked for case in cases):
+        sample.check_values()
     labelled = _labelled(cases, [], all(map(on_grid.keeps, cases)), places)
     loop.write(
         step,
         (ImageBatch(image=on_grid(case)[None], **labels) for case, _, labels in labelled),
         pixel_mm=on_grid.pixel_mm,
-        window=window,
+        window=window or sample.window(),
         attributes={"free_scale": True} if free_scale else {},
+        texts={"trained_on": sorted(trained_on)} if trained_on else {},
     )
     scale = (
         "; without --pixel-mm they take the field of the geometry they are projected with"
@@ -56,25 +67,47 @@ def save_scans(
     cases: Sequence[ImportedCase],
     truths: Sequence[ImportedCase],
     on_grid: Regridder,
-    window: Window,
-    geometry: Geometry,
+    window: Window | None,
+    detector: DetectorChange,
 ) -> None:
     loop.kind = "scans"  # which only the input could tell
-    places = loop.choose(len(cases))
+    places, geometry = loop.choose(len(cases)), detector.geometry
+    sample = ScanSample(
+        _names(cases),
+        len(cases),
+        geometry,
+        lambda at: detector(cases[at].values()),
+        (lambda at: on_grid(truths[at])) if truths else None,
+        is_degraded=any(name in DEGRADATIONS for name in cases[0].per_case()),
+    )
+    if not all(case.is_checked for case in cases):
+        sample.check_sinograms()
+    if sample.truth and not all(case.is_checked for case in truths):
+        sample.truth.check_values()
+    sample.check_geometry()
+    sample.check_truth()
     check = Reprojection(geometry, step.settings)
     own = [case.geometry for case in cases if case.geometry and not case.is_published]
     same_grid = all(map(on_grid.keeps, truths)) and all(_grid(g) == _grid(geometry) for g in own)
 
     def scans() -> Iterator[ScanBatch]:
-        for case, truth, labels in _labelled(cases, truths, same_grid, places):
-            sinogram, image = case.values()[None], None if truth is None else on_grid(truth)[None]
+        for case, truth, labels in _labelled(
+            cases, truths, same_grid, places, not detector.changes
+        ):
+            sinogram = detector(case.values())[None]
+            image = None if truth is None else on_grid(truth)[None]
             if truth is not None and on_grid.keeps(truth):
                 check(case, truth, sinogram, image)
             yield ScanBatch(sinogram=sinogram, truth=image, **labels)
 
-    loop.write(step, scans(), geometry=geometry, window=window)
+    loop.write(step, scans(), geometry=geometry, window=window or sample.window())
     check.report()
-    log.info("%s: %s", _count([cases[i] for i in places], "scan"), geometry)
+    count = _count([cases[i] for i in places], "scan")
+    log.info(f"{count}: {geometry}; {arc_in_words(geometry.angles)}")
+
+
+def _names(cases: Sequence[ImportedCase]) -> str:
+    return some(list(dict.fromkeys(case.source.name for case in cases)), 3)
 
 
 def _grid(geometry: Geometry) -> tuple[int, float]:
@@ -82,12 +115,21 @@ def _grid(geometry: Geometry) -> tuple[int, float]:
 
 
 def _labelled(
-    cases: Sequence[ImportedCase], truths: Sequence[ImportedCase], same_grid: bool, places: range
+    cases: Sequence[ImportedCase],
+    truths: Sequence[ImportedCase],
+    same_grid: bool,
+    places: range,
+    same_bins: bool = True,
 ) -> Iterator[tuple[ImportedCase, ImportedCase | None, dict[str, Any]]]:
     """Each case with its truth, and the labels of a batch that holds it alone."""
     # A truth may come from a file of other scans, whose dose and faults are not these scans'.
     of_truths = still_true(_shared_names(truths), same_sinogram=False)
-    names = still_true({*_shared_names(cases), *of_truths}, same_sinogram=True, same_grid=same_grid)
+    names = still_true(
+        {*_shared_names(cases), *of_truths},
+        same_sinogram=True,
+        same_grid=same_grid,
+        same_bins=same_bins,
+    )
     for case, truth in islice(zip_longest(cases, truths), places.start, places.stop):
         group, values = case.group_id, case.per_case()
         if truth is not None:

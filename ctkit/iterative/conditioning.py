@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.geometry import Geometry
 from ctkit.projector import Projector
 
 
@@ -15,16 +14,11 @@ class Conditioning(NamedTuple):
     column_norm: float  # the typical norm of one pixel's sinogram
 
 
-def ray_spacing_mm(geometry: Geometry) -> float:
-    """Between neighbouring rays, where they pass the axis."""
-    return float(np.diff(geometry.rays()[1][0]).max()) if geometry.bins > 1 else geometry.bin_mm
-
-
 @lru_cache(maxsize=8)
 def conditioning(A: Projector) -> Conditioning:
     """A Aᵀ falls as 1 / frequency, until the views are too far apart to overlap."""
     geometry, random = A.geometry, np.random.default_rng(0)
-    bins_across = geometry.image_size * geometry.pixel_mm / ray_spacing_mm(geometry)
+    bins_across = geometry.image_size * geometry.pixel_mm / geometry.ray_spacing_mm
     cycles = np.fft.rfftfreq(geometry.bins) * bins_across
     ramp = np.clip(cycles, 0.3, max(0.3, 2 * geometry.views / np.pi)).astype(np.float32)
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.iterative.arrays import to_numpy
-from ctkit.iterative.conditioning import ray_spacing_mm
 from ctkit.iterative.penalized import minimize_tv, transmission_weights
 from ctkit.projector import Projector
 
@@ -77,7 +76,7 @@ class Surroundings:
         geometry = self.A.geometry
         side_mm = geometry.image_size * geometry.pixel_mm
         # A zoomed grid has pixels that the detector cannot resolve, and too many of them.
-        inner = min(geometry.image_size, math.ceil(side_mm / ray_spacing_mm(geometry)))
+        inner = min(geometry.image_size, math.ceil(side_mm / geometry.ray_spacing_mm))
         pixel_mm = side_mm / inner
         reach_mm = float(np.abs(geometry.rays()[1][0]).max())
         room_mm = geometry.source_to_center_mm / math.sqrt(2) - 3 * pixel_mm

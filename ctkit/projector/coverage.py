@@ -5,6 +5,7 @@ beams are taken modulo 180°.
 """
 
 import logging
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,45 @@ def scan_coverage(geometry: Geometry) -> tuple[Coverage, float]:
     if geometry.beam == "fan" or (turn.closed and _is_displaced(geometry)):
         return turn, 2 * np.pi
     return coverage(geometry.angles, np.pi), np.pi
+
+
+def widens_the_field(geometry: Geometry) -> bool:
+    """Whether a displaced detector makes a full turn, and so sees out to its far end."""
+    return _is_displaced(geometry) and coverage(geometry.angles, 2 * np.pi).closed
+
+
+def with_covering_grid(
+    geometry: Geometry, size: int | None = None, pixel_mm: float | None = None
+) -> Geometry:
+    """With a grid that holds all that was measured. By default, a pixel is as wide as a ray."""
+    centred = geometry.replace(bin_offset=0)
+    radius = (geometry if widens_the_field(geometry) else centred).reach_mm
+    radius = min(radius, 0.6 * geometry.source_to_center_mm)  # the corners must clear the source
+    if size is None:
+        pixel_mm = pixel_mm or float(f"{geometry.ray_spacing_mm:.9g}")
+        size = math.ceil(2 * radius / pixel_mm * (1 - 1e-6))
+    return geometry.replace(image_size=size, pixel_mm=pixel_mm or 2 * radius / size)
+
+
+def with_grid_for_offset(geometry: Geometry) -> Geometry:
+    """A grid that was just as wide as the detector grows with the field that an offset opens."""
+    centred = with_covering_grid(geometry.replace(bin_offset=0), pixel_mm=geometry.pixel_mm)
+    if centred.image_size != geometry.image_size:
+        return geometry
+    return with_covering_grid(geometry, pixel_mm=geometry.pixel_mm)
+
+
+def merged_views(sinograms: NDArray, angles: NDArray, most: int) -> tuple[NDArray, NDArray]:
+    """The views in order along their arc, close ones averaged, and their angles from the first."""
+    cover = coverage(angles, 2 * np.pi)
+    order = np.argsort(cover.direction, kind="stable")
+    position, group = cover.position[cover.direction[order]], cover.direction[order]
+    if len(cover.position) > most:
+        step = float(np.median(np.diff(cover.position)))
+        group = (position / step + 0.5) // math.ceil(len(cover.position) / most)
+    _, first, count = np.unique(group, return_index=True, return_counts=True)
+    means = np.add.reduceat(sinograms[:, order], first, axis=1) / count[:, None].astype("f4")
+    return means, np.add.reduceat(position, first) / count
 
 
 def ray_weights(geometry: Geometry) -> NDArray:

@@ -7,13 +7,15 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.data import ImageSample
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.scoring.cases import Case, baselines, common_window, list_cases, open_scans
 from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_files import open_stacks, stem_of
 from ctkit.evaluate.scoring.names import named_entries
-from ctkit.files.cases import Scans, Window
+from ctkit.files.cases import Scans
 from ctkit.files.hdf5 import File, NotCtkitError
 from ctkit.files.shards import note_shard
 from ctkit.files.streams import (
@@ -106,10 +108,12 @@ def _gallery(
     """Images without scans: a line for each case, and a column for each file."""
     columns, windows = [], {}
     for source, (stack, *_) in images.items():
-        if source.path.is_dir() or not (stack.run and stack.ids and stack.metadata.window):
+        if source.path.is_dir() or not (stack.run and stack.ids):
             raise CtkitError(f"{source.name} has no ids or window. Add --scans, or import it.")
         columns.append((stack.run.name or stem_of(source.argument), stack.ids, stack.read))
-        windows[source.name] = stack.metadata.window
+        windows[source.name] = (
+            stack.metadata.window or ImageSample("", stack.shape[0], stack.read).window()
+        )
     scale = _image_scale(common_window(windows, window))
     ids = list(dict.fromkeys(case for _, own, _ in columns for case in own))
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import DEFAULT_WINDOW
 from ctkit.errors import UsageError, suggest
 from ctkit.files.case_loop import case_loop, in_batches
-from ctkit.files.cases import DEFAULT_WINDOW, ImageBatch
+from ctkit.files.cases import ImageBatch
 from ctkit.files.history import Step
 from ctkit.files.per_case import PLANNED
 from ctkit.files.streams import Location

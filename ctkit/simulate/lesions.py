@@ -13,9 +13,9 @@ from ctkit.files.cases import Batch, ImageBatch, Images
 from ctkit.files.history import Step
 from ctkit.files.per_case import LESION_MASK, still_true
 from ctkit.files.streams import Location
-from ctkit.importers.units import WATER_PER_MM
 from ctkit.seeds import random_for
 from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
+from ctkit.units import WATER_PER_MM
 
 log = logging.getLogger(__name__)
 

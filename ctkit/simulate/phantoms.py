@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
+from ctkit.checks.window import DEFAULT_WINDOW, Window
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.case_loop import case_loop, in_batches
-from ctkit.files.cases import DEFAULT_WINDOW, ImageBatch, Window
+from ctkit.files.cases import ImageBatch
 from ctkit.files.history import Step
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_count

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.angles import angle_doubt
+from ctkit.checks.data import tell
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop
-from ctkit.files.cases import BATCH, Images, ScanBatch, Window
+from ctkit.files.cases import BATCH, Images, ScanBatch
 from ctkit.files.config import GeometrySource, load_geometry
 from ctkit.files.history import Step
 from ctkit.files.per_case import still_true
@@ -66,6 +69,7 @@ def project(
             scan = load_geometry(geometry, source.size, pixel_mm, step.inputs)
         except CtkitError as error:
             raise CtkitError(f"cannot project {source.name}: {error}") from None
+        tell(str(geometry), [angle_doubt(scan.angles)])
         A = requested_projector(scan, device, backend, threads)
         step.settings["backend"] = A.backend
         measure, outside = oversampled(A, oversample), ~scan.field_of_view_mask()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.importers.units import WATER_PER_MM
 from ctkit.simulate.shapes import Ellipse
+from ctkit.units import WATER_PER_MM
 
 TORSO_FIELD_MM = 360.0
 _HU = {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import SHARED, needs_shared, run, save_scans
 
 import ctkit
-from ctkit.calibration.binning import Binning, shrunk
+from ctkit.binning import Binning, shrunk
 from ctkit.calibration.calibrate import calibrate
 from ctkit.files.cases import Scans
 from ctkit.geometry import even_angles
@@ -231,3 +231,18 @@ def test_the_walnuts_offset_is_found_and_its_shell_is_sharp():
     before, after = (np.quantile(np.hypot(*np.gradient(image)), 0.99) for image in images)
     print(f"offset {found.bin_offset}, edges {after / before:.2f} times as steep")
     assert after > 1.3 * before
+
+
+@pytest.mark.parametrize("kind", ["parallel", "flat"])
+@pytest.mark.parametrize(("arc", "stated"), [(180, 360), (360, 180), (250, 360)])
+def test_a_wrong_arc_is_mended_or_named_and_never_fitted(tmp_path, caplog, kind, arc, stated):
+    real = scan(kind, angles=even_angles(120, arc), bin_offset=3)
+    said = real.replace(angles=even_angles(120, stated), bin_offset=0)
+    path = save_scans(tmp_path / "s.h5", said, exact_sinogram(real)[None])
+    rows = {row["parameter"]: row for row in ctkit.calibrate(path, tmp_path / "out.h5")}
+    if arc == 250:
+        assert (rows["bin_offset"]["verdict"], rows["bin_offset"]["new"]) == ("cannot be told", 0)
+        assert "check the angles and the arc" in caplog.text
+    else:
+        assert (rows["arc_deg"]["old"], rows["arc_deg"]["new"]) == (stated, arc)
+        assert rows["bin_offset"]["new"] == pytest.approx(3, abs=0.3)

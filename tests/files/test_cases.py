@@ -39,7 +39,7 @@ def test_the_layout_is_plain_hdf5(scans):
 def test_a_file_written_without_ctkit_is_read(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.attrs.update(format=np.bytes_("ctkit"), format_version=[1.0], kind="scans")
-        file["sinogram"], file["case_id"] = np.ones((1, 2, 4), ">f8"), np.array([b"only"])
+        file["sinogram"], file["case_id"] = np.full((1, 2, 4), 0.1, ">f8"), np.array([b"only"])
         geometry = file.create_group("geometry")
         geometry.attrs.update(beam="parallel", bins=4.0, bin_mm=1, image_size=3, pixel_mm=1)
         geometry["angles"] = [0, 1]

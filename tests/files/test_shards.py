@@ -24,7 +24,7 @@ from ctkit.helical.simulator.simulate import simulate_helical
 from ctkit.simulate.lesions import insert_lesions
 from ctkit.solving.budget import OutOfTime
 
-TIMES = {"history", "seconds", "per_case/seconds"}
+TIMES = {"history", "seconds", "per_case/seconds", "run_hash"}  # which covers the times
 phantom = partial(ctkit.phantom, "ellipses", count=19, size=32)
 STAGES = [
     partial(insert_lesions, count="0:2", diameter="6:9"),

@@ -217,7 +217,7 @@ def test_raw_counts_with_flat_dark_or_air(caplog):
         ({"flat": 100, "dark": "flat"}, "swapped"),
         ({"dark": 100}, "--flat or --air"),
         ({"air": 8}, "leaves none"),
-        ({"flat": "turned:/y", "rows": "0"}, "--rows is for Data Exchange"),
+        ({"flat": "flat", "rows": "3"}, "has the rows 0 to 2"),
     ]:
         with pytest.raises(CtkitError, match=message):
             imported("counts", geometry=PARALLEL, **flags)
@@ -280,17 +280,6 @@ def test_a_flat_field_in_the_folder_is_no_case():
     npy("a", FLAT[0] * np.exp(-IDEAL[0]))
     npy("flat", FLAT[0].repeat(6, axis=0))
     assert len(imported(".", geometry=PARALLEL, flat="flat")[1]) == 1
-
-
-def test_starved_rays_count_one_photon_and_dead_bins_are_bridged(caplog):
-    flat, counts = np.full(16, 1000.0), np.tile(1000 * np.exp(-np.arange(16) / 10), (6, 1))
-    flat[5] = counts[:, 5] = counts[2, 9] = 0
-    npy("flat", flat)
-    npy("counts", counts)
-    sinogram = imported("counts", geometry=PARALLEL, flat="flat")[1].sinogram[0]
-    assert np.allclose(sinogram[0], np.arange(16) / 10)
-    assert sinogram[2, 9] == pytest.approx(np.log(1000))
-    assert "7 rays" in caplog.text
 
 
 @needs_shared

@@ -134,7 +134,8 @@ def test_nothing_personal_reaches_the_output(tmp_path):
     [
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "a localiser"),
         ({"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]}, "not axial"),
-        ({"RescaleType": "US"}, "not in Hounsfield units"),
+        ({"RescaleType": "US"}, "not in Hounsfield units, unless --units hu says so"),
+        ({"RescaleType": "MGML"}, "not in Hounsfield units"),
         ({"RescaleIntercept": None}, "not in Hounsfield units"),
         ({"SOPClassUID": uid.MRImageStorage}, "not a CT image"),
         ({"PixelSpacing": None}, "no pixel size"),

@@ -25,6 +25,7 @@ IDS = [f"case-{index}" for index in range(CASES)]
 TRUTH = np.zeros((CASES, SIDE, SIDE), np.float32)
 TRUTH[:, 6:26, 4:20] = 0.02
 TRUTH[:, 8:12, 6:10] = 0.04
+TRUTH[:, 15, 15] += 1e-6 * np.arange(CASES)  # copies would count as one patient
 # The cases grow harder in this order.
 BEST, MEDIAN, WORST = 3, 0, 1
 _HARDSHIP = np.array([2, 4, 1.5, 1, 3])[:, None, None]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
 from ctkit.evaluate.measures import METRICS
@@ -46,6 +47,20 @@ def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
         )
         for part in parts
     )
+
+
+def with_copies_merged(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """`score` does this too, but cannot see across files."""
+    known, found = table.loc[table["truth_hash"] != "", ["case", "group", "truth_hash"]], {}
+    for keep in ("first", "last"):  # files may differ in whether they were merged already
+        pairs = known.drop_duplicates("case", keep=keep)[["group", "truth_hash"]].drop_duplicates()
+        if pairs["truth_hash"].duplicated().any():
+            found |= originals(pairs.itertuples(index=False, name=None))
+    if not found:
+        return table
+    notes.append(Note(copies_in_words(found), warning=True))
+    groups = table["group"].map(lambda own: found.get(own, own))
+    return table.assign(group=groups.astype(str).astype("category"))
 
 
 def check_cases(table: pd.DataFrame) -> None:
@@ -128,7 +143,7 @@ def _ranges_that_psnr_implies(table: pd.DataFrame) -> Iterator[Note]:
         yield Note(text, warning=True)
 
 
-def without_doubles(table: pd.DataFrame) -> pd.DataFrame:
+def without_doubles(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
     """Each run and case once. The same result may stand in two files, as `fbp` often does."""
     keys = ["solver", "run", "group", "case"]
     if not (again := table.duplicated(keys)).any():
@@ -150,4 +165,6 @@ def without_doubles(table: pd.DataFrame) -> pd.DataFrame:
                 "apart. Leave one out, or give each its own name, by renaming its file or with "
                 "'ctkit reconstruct --name'."
             )
+    names = some(later["solver"].unique().tolist())
+    notes.append(Note(f"these have the same scores more than once, which count once: {names}."))
     return once

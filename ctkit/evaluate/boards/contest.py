@@ -77,7 +77,9 @@ def open_contest(
         yield contest
 
 
-def make_contest(parts: Sequence[ScoreInput], exclusion: Exclusion) -> Contest:
+def make_contest(
+    parts: Sequence[ScoreInput], exclusion: Exclusion, merge_copies: bool = True
+) -> Contest:
     _check_one_board(parts)
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
@@ -86,6 +88,7 @@ def make_contest(parts: Sequence[ScoreInput], exclusion: Exclusion) -> Contest:
     solvers = solver_names(table, notes)
     names = dict(zip(table["solver"].tolist(), solvers.tolist(), strict=True))
     table = _without(table.assign(solver=solvers), exclusion, parts)
+    table = combine.with_copies_merged(table, notes) if merge_copies else table
     combine.check_cases(table)
     combine.check_whole_groups(parts)
     table, invalid = _without_invalid(combine.on_one_data_range(table, notes), notes)
@@ -94,7 +97,7 @@ def make_contest(parts: Sequence[ScoreInput], exclusion: Exclusion) -> Contest:
             f"{parts[0].source.name} has over {MOST_SOLVERS} solvers, the limit of a board. Check "
             "the column solver, or rank fewer at once."
         )
-    table = combine.without_doubles(table.assign(run=run_labels(table, notes)))
+    table = combine.without_doubles(table.assign(run=run_labels(table, notes)), notes)
     patients = Patients(table, notes)
     results = {
         result.solver: result for result in patients.results() if result.solver not in invalid

@@ -9,18 +9,11 @@ from typing import get_args
 import pandas as pd
 
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.boards.spreadsheets import (
-    EXPECTED,
-    NO_VALUE,
-    TRUTH,
-    Block,
-    Sheet,
-    blocks,
-    check_header,
-    plain_text,
-    spelled,
-    summaries,
-)
+from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summaries
+from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
+from ctkit.evaluate.boards.headers import Sheet, spelled
+from ctkit.evaluate.boards.spreadsheets import EXPECTED
+from ctkit.evaluate.boards.summaries import summaries_by_their_numbers
 from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, score_table
 from ctkit.evaluate.measures import METRICS
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
@@ -104,6 +97,10 @@ def read_score_sheet(sheet: Sheet, metric: str = "hr") -> dict[str, pd.DataFrame
         given = _pivoted(given, identity, sheet.name)
     if (main := "hr" if "hr" in given else metric) not in given:
         raise CtkitError(f"{sheet.name} has no scores of {metric}. {EXPECTED}")
+    if found := summaries_by_their_numbers(given, main):
+        text = f"{sheet.name}: these summarise the other cases, and are left out: {some(found)}."
+        sheet.notes.append(Note(text, warning=True))
+        given = given[~given["case"].isin(found)].reset_index(drop=True)
     status = given.get("status", "ok")
     given["status"] = pd.Series(status, given.index).mask(
         given[main].isna() & (status == "ok"), "missing"

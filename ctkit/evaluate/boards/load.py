@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from ctkit.evaluate.boards.standings import STATUSES
 from ctkit.evaluate.boards.table import COLUMNS, RUN_LABELS, score_table
 from ctkit.evaluate.notes import Note
 from ctkit.files.checksums import CheckedStream
+from ctkit.files.closed import ClosedFile
 from ctkit.files.hdf5 import File
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.scores import Scores
@@ -58,13 +59,24 @@ class ScoreInput:
         """For messages. pandas cannot hold the bytes of a name that is not UTF-8."""
         return self.source.name.encode(errors="backslashreplace").decode()
 
+    @contextlib.contextmanager
+    def scores(self) -> Iterator[Scores]:
+        """The whole file, for the columns that a board does without."""
+        if not self.settings:
+            raise CtkitError(
+                f"{self.source.name} does not say under which conditions each case was scanned. "
+                "Give the files that 'ctkit score -o' writes."
+            )
+        with cast(ClosedFile, self.source).opened() as file:
+            yield Scores(file, may_be_shard=True)
+
 
 class _UnreadFile(File):
     """An input that is open but not yet read, since a pipe cannot be opened a second time."""
 
     def __init__(self, location: Location) -> None:
         self.location, self.name = location, display_name(location)
-        self._stream = open_input(location)
+        self._stream, self.is_sealed = open_input(location), False
 
     def is_spreadsheet(self) -> bool:
         """Empty or damaged input is left to the HDF5 reader, which names the fault."""
@@ -91,7 +103,7 @@ class _UnreadFile(File):
 def read_parts(
     locations: Locations, output: Location, stack: contextlib.ExitStack, metric: str = "hr"
 ) -> list[ScoreInput]:
-    """The inputs stay open in `stack`, for the history of `output`."""
+    """A pipe stays open in `stack`, for the history of `output`."""
     if not (files := as_list(locations)):
         raise UsageError("there are no scores. Name at least one file.")
     check_one_pipe(files)
@@ -113,13 +125,17 @@ def inputs_of(parts: Sequence[ScoreInput]) -> list[Input]:
 
 def _read(location: Location, stack: contextlib.ExitStack, metric: str) -> list[ScoreInput]:
     stem = "stdin" if is_standard_stream(location) else Path(str(location)).stem
-    unread = stack.enter_context(_UnreadFile(location))
-    if unread.is_spreadsheet():
-        return _spreadsheet(unread, stem, metric)
-    if (file := unread.as_hdf5()).kind == "board":
-        return _stored_boards(ScoreInput(file, stem), file)
-    scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that
-    return [ScoreInput(scores, stem, _table(scores), [], scores.settings, scores.data_range)]
+    with contextlib.ExitStack() as closing:
+        unread = closing.enter_context(_UnreadFile(location))
+        if unread.is_spreadsheet():
+            return _spreadsheet(unread, stem, metric)
+        source = ClosedFile(file := unread.as_hdf5())
+        if source.is_pipe:
+            stack.push(closing.pop_all())
+        if file.kind == "board":
+            return _stored_boards(ScoreInput(source, stem), file)
+        scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that
+        return [ScoreInput(source, stem, _table(scores), [], scores.settings, scores.data_range)]
 
 
 def _spreadsheet(file: _UnreadFile, stem: str, metric: str) -> list[ScoreInput]:

@@ -10,13 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
 
-from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.robustness.factors import Factor, choose_factors
-from ctkit.files.scores import Scores
 from ctkit.files.streams import Locations
 
 AXES = ("physics", "prior")
@@ -42,22 +40,27 @@ class Sample:
 def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion) -> Sample:
     with contextlib.ExitStack() as stack:
         parts = read_parts(scores, None, stack)
-        files = [_scores_of(part) for part in parts]
+        stated, per_case = [], []
+        for part in parts:
+            with part.scores() as file:
+                stated.append(pd.DataFrame(file.columns(AXES)).drop_duplicates("solver"))
+                per_case.append(file.per_case())
         ids = _ids_of_measurements(parts)
-        ranges = {file.data_range for file in files}
+        ranges = {part.data_range or 0 for part in parts}
         contest = make_contest(
             [_by_case(part, own, max(ranges)) for part, own in zip(parts, ids, strict=True)],
             exclusion,
+            merge_copies=False,  # one image under several conditions is the point here
         )
         cases = [case for _, case in contest.cases]
         origins, conditions = [], []
-        for file, part, own in zip(files, parts, ids, strict=True):
+        for numbers, part, own in zip(per_case, parts, ids, strict=True):
             rows = part.table[["case", "group", "truth_hash"]].astype(str).set_axis(own.astype(str))
             if len(rows := rows[~rows.index.duplicated() & rows.index.isin(cases)]):
                 origins.append(rows.assign(file=part.file_name))
-                values = pd.DataFrame(file.per_case(), dtype=float)
+                values = pd.DataFrame(numbers, dtype=float)
                 conditions.append(values.reindex(rows["case"]).set_axis(rows.index))
-        axes = _axes(files, contest.names)
+        axes = _axes(stated, contest.names)
     # Of several files with one case, the last that states a value counts.
     origin, known = (
         pd.concat(each).groupby(level=0).last().loc[cases] for each in (origins, conditions)
@@ -76,22 +79,13 @@ def _by_case(part: ScoreInput, ids: pd.Series, data_range: float) -> ScoreInput:
     return replace(part, table=part.table.assign(case=ids, group=ids, psnr=psnr), data_range=None)
 
 
-def _axes(files: Sequence[Scores], solvers: dict[str, str]) -> dict[str, dict[str, str]]:
+def _axes(files: Sequence[pd.DataFrame], solvers: dict[str, str]) -> dict[str, dict[str, str]]:
     axes: dict[str, dict[str, str]] = {}
     for file in files:
-        for entry in pd.DataFrame(file.columns(AXES)).drop_duplicates("solver").to_dict("records"):
+        for entry in file.to_dict("records"):
             stated = {axis: entry[axis] for axis in AXES if entry.get(axis)}
             axes.setdefault(solvers.get(entry["solver"], ""), {}).update(stated)
     return axes
-
-
-def _scores_of(part: ScoreInput) -> Scores:
-    if not isinstance(part.source, Scores):
-        raise CtkitError(
-            f"{part.source.name} does not say under which conditions each case was scanned. Give "
-            "the files that 'ctkit score -o' writes."
-        )
-    return part.source
 
 
 def _ids_of_measurements(parts: Sequence[ScoreInput]) -> list[pd.Series]:

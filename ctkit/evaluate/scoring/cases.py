@@ -10,8 +10,9 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import Window, checked_window
 from ctkit.errors import CtkitError, some
-from ctkit.files.cases import BATCH, Scans, Window, checked_window
+from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location

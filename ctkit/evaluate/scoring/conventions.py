@@ -1,22 +1,17 @@
 """Guessing the convention that an entry broke. `diagnosis` then puts each guess to the test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.binning import spread_over
 from ctkit.errors import some
 from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.thumbnails import (
-    ORIENTATIONS,
-    UPRIGHT,
-    Thumbnail,
-    best_orientation,
-    correlations,
-    spread_over,
-)
-from ctkit.importers.units import AIR_HU, WATER_PER_MM, to_per_mm
+from ctkit.evaluate.scoring.thumbnails import Thumbnail, best_orientation, correlations
+from ctkit.orientations import ORIENTATIONS, UPRIGHT
+from ctkit.units import AIR_HU, WATER_PER_MM, to_per_mm
 
 # A misfit is 1 less a correlation. These are the shares of it that a guess may leave.
 _LEFT_BY_ORDER = 0.25
@@ -77,20 +72,21 @@ class Repair:
 
 def guess_order(cases: Sequence[Case], own: NDArray, true: NDArray) -> dict[Case, Case]:
     """From the thumbnail patterns of the entry and of the truth, one of each for each case."""
-    own = ORIENTATIONS[best_orientation(np.array(spread_over(list(own), 16)), true)](own)
+    undo = ORIENTATIONS[best_orientation(np.array(spread_over(list(own), 16)), true)]
+    own = np.ascontiguousarray(undo(own))
     fit = np.einsum("nij,nij->n", own, true)
     # Comparing all with all takes quadratic time, so it waits for signs of a large shuffle.
     every, worst = range(len(cases)), np.argsort(fit)[:_PROBES].tolist()
     probes = sorted({*worst, *spread_over(every, _PROBES)})
     suspects = _misplaced(probes, own, true, fit)
-    if len(probes) < len(cases) and 4 * len(suspects) > _PROBES:
+    if len(probes) < len(cases) and 2 * len(suspects) > _PROBES:
         suspects = _misplaced(list(every), own, true, fit)
     if not suspects:
         return {}
     # Amid a shuffle, a swap of two similar slices is no longer in doubt.
     places = list(range(len(cases))) if 2 * len(suspects) > len(cases) else sorted(suspects)
     if len(places) > _MOST_ASSIGNED:
-        found = [int(correlations(true[[place]], own).argmax()) for place in places]
+        found = [int(row.argmax()) for row in _likenesses(true[places], own)]
     else:
         from scipy.optimize import linear_sum_assignment  # slow to load, and seldom needed
 
@@ -104,14 +100,21 @@ def guess_order(cases: Sequence[Case], own: NDArray, true: NDArray) -> dict[Case
 
 
 def _misplaced(places: list[int], own: NDArray, true: NDArray, fit: NDArray) -> set[int]:
-    """Those of `places` whose image fits another case far better, and those other cases."""
+    """Those of `places` whose image fits another case far better, and those other cases.
+
+    Among thousands, some case fits a poor image by chance. But its own image then fits it too.
+    """
     found: set[int] = set()
-    for start in range(0, len(places), _ROWS_AT_ONCE):
-        block = places[start : start + _ROWS_AT_ONCE]
-        for place, row in zip(block, correlations(own[block], true), strict=True):
-            if 1 - row.max() + _ROUNDING < _LEFT_BY_ORDER * (1 - fit[place]):
-                found |= {place, int(row.argmax())}
+    for place, row in zip(places, _likenesses(own[places], true), strict=True):
+        other = int(row.argmax())
+        if 1 - row[other] + _ROUNDING < _LEFT_BY_ORDER * (1 - max(fit[place], fit[other])):
+            found |= {place, other}
     return found
+
+
+def _likenesses(patterns: NDArray, others: NDArray) -> Iterator[NDArray]:
+    for start in range(0, len(patterns), _ROWS_AT_ONCE):
+        yield from correlations(patterns[start : start + _ROWS_AT_ONCE], others)
 
 
 def misfit(own: Sequence[NDArray], true: Sequence[NDArray], fault: str = UPRIGHT) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctkit.binning import spread_over
 from ctkit.evaluate.metric import headroom, pixels, rmse, scored_pixels
 from ctkit.evaluate.scoring.cases import Case, ImageOf
 from ctkit.evaluate.scoring.conventions import (
@@ -25,13 +26,8 @@ from ctkit.evaluate.scoring.conventions import (
 )
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import EntryImages
-from ctkit.evaluate.scoring.thumbnails import (
-    ORIENTATIONS,
-    Thumbnail,
-    pattern_of,
-    spread_over,
-    thumbnail,
-)
+from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
+from ctkit.orientations import ORIENTATIONS
 
 _SAMPLES = 3
 _MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all

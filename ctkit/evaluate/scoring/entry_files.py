@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -44,19 +45,34 @@ def open_stacks(
     that one forged entry cannot end the scoring of the others.
     """
     if not source.path.is_dir():
+        _check_own_parts(source)
         if rehearsed_sizes:
             rehearse(source.path, source.name, rehearsed_sizes)
         return [open_images(source, files)]
-    inside = [SourceFile(path, str(path), source.argument) for path in _files_in(source.path)]
+    inside = list(map(source.inside, _files_in(source.path)))
     if own := [each for each in inside if _is_ctkit_file(each, rehearsed_sizes)]:
         return [open_images(each, files) for each in own]
     stacks = [_outside_stack(each, files, rehearsed_sizes) for each in inside]
-    if not (kinds := {each.source.path.suffix.lower() for each in stacks if not each.fault}):
+    parts = {part for each in stacks if not each.fault for part in each.source.parts}
+    inside = [each for each in inside if each.path not in parts]
+    kinds = {each.source.path.suffix.lower() for each in stacks if not each.fault}
+    if not (kinds := kinds - {".png"} or kinds):  # beside other images, pictures are previews
         empty = f"{source.name} is empty. Put the images in it."
         raise CtkitError(stacks[0].fault if stacks else empty)
     if strays := [each.name for each in inside if each.path.suffix.lower() not in kinds]:
         log.info(f"skipped {some(strays, 3)} (no images in a known format)")
     return [each for each in stacks if each.source.path.suffix.lower() in kinds]
+
+
+def _check_own_parts(header: SourceFile) -> None:
+    """Beside a header lie other entries, and perhaps the truth."""
+    own = re.compile(rf"{re.escape(header.path.stem)}([_.-]\d+)?\.(z?raw|img|bin|dat)(\.gz)?", re.I)
+    for part in header.parts:
+        if part.parent != header.path.parent or part.is_symlink() or not own.fullmatch(part.name):
+            raise CtkitError(
+                f"{header.name} keeps its values in {part.name}, which may belong to something "
+                "else. Put the two in a folder of their own, and give that."
+            )
 
 
 def open_images(source: SourceFile, files: OpenFiles) -> Stack:
@@ -109,7 +125,7 @@ def history_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
     inputs: list[SourceFile] = [stack.source for stack in stacks]
     if source.path.is_dir() and not any(stack.run for stack in stacks):
         whole = hashlib.sha256(" ".join(filter(None, map(sha256_if_readable, inputs))).encode())
-        return [OutsideInput(source.path, source.name, whole.hexdigest())]
+        return [OutsideInput(source.location, source.name, whole.hexdigest())]
     return [OutsideInput(each.location, each.name, each.sha256, each.history) for each in inputs]
 
 

@@ -49,7 +49,7 @@ def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str
 def case_labels(case: Case, reference: Reference) -> Row:
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
-        "group": case.group,
+        "group": reference.originals.get(case.group, case.group),
         "rmse_fbp": reference.rmse_fbp[case.id],
         "measurement_hash": case.measurement_hash,
         "truth_hash": reference.truth_hash[case.id],

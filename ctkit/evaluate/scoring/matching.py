@@ -11,21 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.binning import spread_over
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.cases import Case
 from ctkit.evaluate.scoring.entry_files import stem_of
-from ctkit.evaluate.scoring.thumbnails import (
-    ORIENTATIONS,
-    best_orientation,
-    correlations,
-    pattern_of,
-    spread_over,
-)
+from ctkit.evaluate.scoring.thumbnails import best_orientation, correlations, pattern_of
 from ctkit.files.blind import blind_ids
 from ctkit.files.reconstructions import CaseRecord
 from ctkit.importers.source import SourceFile
 from ctkit.importers.stack import Stack, dicom_order
-from ctkit.importers.units import WATER_PER_MM, to_per_mm
+from ctkit.orientations import ORIENTATIONS
+from ctkit.units import WATER_PER_MM, to_per_mm
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,16 @@ import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.data import tell
+from ctkit.checks.detector import coarse_grid_doubt
+from ctkit.checks.window import Window, window_doubt
 from ctkit.errors import some
+from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.metric import (
     Calibration,
     Calibrator,
@@ -20,7 +25,6 @@ from ctkit.evaluate.metric import (
 from ctkit.evaluate.scoring.cases import Case, ImageOf, baselines, outside_integrals
 from ctkit.evaluate.scoring.conventions import edges_of
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
-from ctkit.files.cases import Window
 from ctkit.files.hashes import image_hash
 from ctkit.files.split import truth_range_of_all_folds
 from ctkit.files.spool import Spool
@@ -67,6 +71,9 @@ class Reference:
         for case in () if blind else cases:
             self._keep_truth(case, case.truth())
         self._add_baselines(self.own)
+        self.originals = originals(
+            (case.group, self.truth_hash[case.id]) for case in cases if not blind
+        )
 
     def complete(self) -> None:
         """Add the baselines of the cases that are not its own."""
@@ -92,6 +99,19 @@ class Reference:
             self.rmse_fbp[case.id] = rmse(baseline, true)
             if matches_baseline(true, baseline):
                 self._exact.append(case.id)
+
+    def warn_of_scans(self, is_window_chosen: bool) -> None:
+        """Say what in the scans would make every score misleading."""
+        if self.originals:
+            log.warning(copies_in_words(self.originals))
+        runs = ((scans, list(run)) for scans, run in groupby(self.own, lambda case: case.scans))
+        middles = {scans: run[len(run) // 2] for scans, run in runs}
+        for scans, case in middles.items():
+            grid = scans.geometry, case.sinogram(), self.truth_image(case), self.baseline(case)
+            tell(scans.name, [coarse_grid_doubt(*grid, self.threads)])
+            scans.sample.check_truth()
+            if scans.sample.truth and not is_window_chosen:
+                tell(scans.name, [window_doubt(self.window, scans.sample.truth.attenuation())])
 
     def warn_of_limits(self) -> None:
         """Name the cases on which the metric cannot do its work."""

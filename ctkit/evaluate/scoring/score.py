@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from numpy.typing import NDArray
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
 from ctkit.evaluate.figures_of_merit import contrast_kept, ncc, psnr, ssim, worst_rmse
 from ctkit.evaluate.metric import (
@@ -28,7 +29,6 @@ from ctkit.evaluate.scoring.labels import case_labels, entry_labels, image_label
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
 from ctkit.evaluate.scoring.submissions import EntryImages, Submissions, open_submissions
-from ctkit.files.cases import Window
 from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.scores import (
@@ -96,6 +96,7 @@ def score(
             return []
         calibrate = calibration != "none"
         reference = Reference(submitted.cases, submitted.window, calibrate, kept, threads, own=own)
+        reference.warn_of_scans(is_window_chosen=window is not None)
         reference.warn_of_limits()
         rows = _score_entries(submitted, reference, residual)
         if output is not None:

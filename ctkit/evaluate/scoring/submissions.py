@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
@@ -17,7 +18,7 @@ from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_files import reason_of
 from ctkit.evaluate.scoring.matching import ORDERS, Place
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, thumbnail
-from ctkit.files.cases import Scans, Window
+from ctkit.files.cases import Scans
 from ctkit.files.shards import require_whole
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations, as_list, check_one_pipe

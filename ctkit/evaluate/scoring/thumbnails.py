@@ -1,30 +1,15 @@
 """Quick comparisons that ignore gain and offset: for joining and diagnosis, never for scores."""
 
-from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.orientations import ORIENTATIONS
 from ctkit.projector.cpu.jit import checked, kernel
 
-Item = TypeVar("Item")
-
 _SIDE = 16
-
-UPRIGHT = ""
-ORIENTATIONS: dict[str, Callable[[NDArray], NDArray]] = {
-    UPRIGHT: lambda x: x,
-    "flipped upside down": lambda x: x[..., ::-1, :],
-    "flipped left to right": lambda x: x[..., ::-1],
-    "transposed": lambda x: x.swapaxes(-1, -2),
-    "transposed about the other diagonal": lambda x: x[..., ::-1, ::-1].swapaxes(-1, -2),
-    "rotated by 180 degrees": lambda x: x[..., ::-1, ::-1],
-    "rotated by 90 degrees clockwise": lambda x: np.rot90(x, 1, (-2, -1)),
-    "rotated by 90 degrees counter-clockwise": lambda x: np.rot90(x, -1, (-2, -1)),
-}
-"""Each fault, and what undoes it. A mask is a centred disc, which none of them changes."""
 
 
 class Thumbnail(NamedTuple):
@@ -63,11 +48,6 @@ def best_orientation(patterns: NDArray, others: NDArray) -> str:
         return correlations(ORIENTATIONS[fault](patterns), others).max(axis=1).sum()
 
     return max(ORIENTATIONS, key=likeness)
-
-
-def spread_over(items: Sequence[Item], most: int) -> list[Item]:
-    count = min(most, len(items))
-    return [items[(2 * step + 1) * len(items) // (2 * count)] for step in range(count)]
 
 
 @kernel

@@ -3,21 +3,20 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import CtkitError, UsageError
-from ctkit.geometry import Geometry
-from ctkit.importers.counts import Field, flagged_correction
+from ctkit.errors import CtkitError
+from ctkit.importers.datasets.beamline import angles_of, length_mm, number, parallel_geometry
+from ctkit.importers.fields import Field, flagged_correction
 from ctkit.importers.formats import hdf5
-from ctkit.importers.formats.container import StoredArray
+from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.detect import open_container
-from ctkit.importers.geometry import stated_geometry
 from ctkit.importers.plain_arrays import sinogram_cases
 from ctkit.importers.source import ImportedCase, Reading, SourceFile
 from ctkit.importers.stack import open_stack
-from ctkit.importers.units import MM_IN
 
 NAME = "Data Exchange"
 
@@ -26,6 +25,7 @@ log = logging.getLogger(__name__)
 _DATA, _FLAT, _DARK, _THETA = (
     f"exchange/{name}" for name in ("data", "data_white", "data_dark", "theta")
 )
+_ACQUISITION = "process/acquisition"  # where the APS's tomoscan keeps its settings
 # The pixel at the sample, with the unit that holds if the file names none.
 _PIXELS = {
     "measurement/instrument/detection_system/objective/resolution": "um",
@@ -53,32 +53,30 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         axes = "case,view,bin" if by_row else "view,case,bin"
         stack = open_stack(source, reading.open_files, _DATA, axes)
         shape = stack.shape
-        geometry = None if reading.sinogram_shape else _geometry(source, arrays, shape, reading)
+        geometry = None
+        if not reading.sinogram_shape:
+            angles, pixel_mm = _angles(source, container, shape[1]), length_mm(container, _PIXELS)
+            geometry = parallel_geometry(source, angles, shape[2], pixel_mm, reading)
         flat, dark = (
-            _field(source, arrays.get(key), key, by_row, reading) for key in (_FLAT, _DARK)
+            _field(source, container.array(key), key, by_row, reading) or _constant(container, kind)
+            for kind, key in (("flat", _FLAT), ("dark", _DARK))
         )
+    if dark is None and reading.dark is None:
+        log.warning(f"{source.name} has no /{_DARK}, so the dark level is 0. --dark sets it.")
     correct = flagged_correction(source, reading, shape, flat=flat, dark=dark, axes=axes)
     if correct is None:
         raise CtkitError(
             f"{source.name} has no flat field, /{_FLAT}. Give --flat or --air; if the values are "
             f"line integrals, import {source.name}:/{_DATA} with --geometry and --axes {axes}."
         )
-    cases = sinogram_cases(source, stack, correct, geometry=geometry, is_published=True)
-    rows = reading.rows or range(len(cases))
-    if rows[-1] >= len(cases):
-        raise UsageError(f"{source.name} has the rows 0 to {len(cases) - 1}. Correct --rows.")
-    reading.settings["rows"] = [rows.start, rows.stop, rows.step]
-    for case in cases:  # the rows of one sample are alike
-        case.group_id = case.case_id.rpartition("-")[0]
-    return [cases[row] for row in rows]
+    stack = replace(stack, is_volume=True)  # the rows of one sample are alike
+    return sinogram_cases(source, stack, correct, reading, geometry=geometry, is_published=True)
 
 
 def _field(
     source: SourceFile, array: StoredArray | None, key: str, by_row: bool, reading: Reading
 ) -> Field | None:
     if array is None or array.shape[0] == 0:
-        if key == _DARK and reading.dark is None:
-            log.warning(f"{source.name} has no /{_DARK}, so the dark level is 0. --dark sets it.")
         return None
     stated = array.stated_axes
     by_row = by_row if stated is None else stated.startswith("y:")
@@ -94,64 +92,32 @@ def _field(
             "Mend the file."
         )
     if len(array.shape) == 2:
-        return lambda row: stack.read(0)[row].astype(np.float64)
-    return lambda row: stack.read(row).mean(axis=0, dtype=np.float64)
+        return lambda row: stack.read(0)[row : row + 1]
+    return stack.read
 
 
-def _geometry(
-    source: SourceFile,
-    arrays: dict[str, StoredArray],
-    shape: tuple[int, int, int],
-    reading: Reading,
-) -> Geometry:
-    if (bin_mm := _pixel_mm(arrays) or reading.pixel_mm) is None:
-        raise UsageError(
-            f"{source.name} does not state its pixel size, on which attenuation depends. "
-            "Give the detector's pixel at the sample as --pixel-mm, or give --geometry."
-        )
-    log.info(
-        f"{source.name}: taken as a parallel beam with bins of {bin_mm:.5g} mm. If the axis is off "
-        "the detector's centre, fit it with 'ctkit calibrate' or give --bin-offset."
+def _constant(container: Container, key: str) -> Field | None:
+    """What tomoscan notes in place of frames that it did not take. 0 stands for none."""
+    level = number(container, f"{_ACQUISITION}/{key}_fields/{key}_field_value")
+    return (lambda row: level) if level else None
+
+
+def _angles(source: SourceFile, container: Container, views: int) -> NDArray:
+    if (theta := container.array(_THETA)) is not None:
+        return angles_of(source, _THETA, theta, views)
+    start, step, count = (
+        number(container, f"{_ACQUISITION}/rotation/{key}")
+        for key in ("rotation_start", "rotation_step", "num_angles")
     )
-    return stated_geometry(
-        source,
-        beam="parallel",
-        angles=_angles(source, arrays.get(_THETA), shape[1]),
-        bins=shape[2],
-        bin_mm=bin_mm,
-        image_size=shape[2],
-        pixel_mm=bin_mm,
+    if step:
+        if count not in (None, views):
+            log.warning(
+                f"{source.name} has {views} of the {count:g} views that were planned, and they are "
+                "taken to be the first. If some were dropped on the way, give --geometry."
+            )
+        return np.deg2rad((start or 0) + step * np.arange(views))
+    log.warning(
+        f"{source.name} has no /{_THETA}, so the views are taken to run from 0 to 180 degrees "
+        "inclusive. If they do not, give --geometry."
     )
-
-
-def _pixel_mm(arrays: dict[str, StoredArray]) -> float | None:
-    for key, usual in _PIXELS.items():
-        array = arrays.get(key)
-        if array is not None and array.is_real and array.shape == (1,):
-            scale = MM_IN.get(str(array.units or usual).strip().lower())
-            if scale and (length := float(array.whole()[0])) > 0:
-                return length * scale
-    return None
-
-
-def _angles(source: SourceFile, theta: StoredArray | None, views: int) -> NDArray:
-    if theta is None:
-        log.warning(
-            f"{source.name} has no /{_THETA}, so the views are taken to run from 0 to 180 degrees "
-            "inclusive. If they do not, give --geometry."
-        )
-        return np.linspace(0, math.pi, views)
-    if not theta.is_real or math.prod(theta.shape) != views:
-        raise CtkitError(
-            f"{source.name}: /{_THETA} does not hold one angle for each of the {views} views. "
-            "Give the angles with --geometry."
-        )
-    angles = theta.whole().astype(np.float64).ravel()
-    is_radians = (theta.units or "").lower().startswith("rad")
-    if theta.units is None and views > 1 and np.ptp(angles) <= 2 * math.pi + 0.1:
-        is_radians = True
-        log.warning(
-            f"{source.name}: /{_THETA} spans only {np.ptp(angles):.3g}, so it is taken to be in "
-            "radians, not the format's degrees. If that is wrong, give --geometry."
-        )
-    return angles if is_radians else np.deg2rad(angles)
+    return np.linspace(0, math.pi, views)

@@ -7,6 +7,8 @@ and moved by one for the first detector. reconstruction.tif becomes the truth.
 import logging
 import re
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,8 +98,9 @@ def _scan(source: SourceFile, number: int, reading: Reading, labels: dict) -> Im
         dark, *flats = (binned(file, (1, _COUNTS[1]))[0] for file in fields)
         counts = binned(source, _COUNTS)[:-1]  # the last view repeats the first
         flat = np.mean(flats, axis=0)
+        tell = partial(reading.defects.add, source.name, 0)
         sinogram = line_integrals(
-            counts, source, reading, flat=flat, dark=dark, least=LEAST_TRANSMISSION
+            counts, source.name, tell, flat=flat, dark=dark, least=LEAST_TRANSMISSION
         )
         if any(number in numbers for numbers in _FIRST_DETECTOR):
             sinogram[:, :-1] = sinogram[:, 1:]
@@ -118,7 +121,7 @@ def _scan(source: SourceFile, number: int, reading: Reading, labels: dict) -> Im
 def _beside(source: SourceFile, name: str, reading: Reading) -> SourceFile:
     if not (path := source.path.with_name(name)).is_file():
         raise CtkitError(f"{path} is missing, and {source.name} needs it. Fetch the whole folder.")
-    return reading.use(SourceFile(path, str(path), source.argument))
+    return reading.use(SourceFile(path, str(Path(source.name).with_name(name)), source.argument))
 
 
 def _reference(source: SourceFile, reading: Reading, labels: dict) -> ImportedCase:

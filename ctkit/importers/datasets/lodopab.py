@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError
-from ctkit.files.cases import CLINICAL_WINDOW
 from ctkit.files.untrusted import parsing
 from ctkit.geometry import Geometry
 from ctkit.importers.formats import hdf5

@@ -63,7 +63,7 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
         if role == "sinogram":
             misfit = _MISFIT * _PUBLISHED.image_size / size
             cases = sinogram_cases(
-                source, stack, None, geometry=geometry, is_published=True, misfit=misfit
+                source, stack, None, reading, geometry=geometry, is_published=True, misfit=misfit
             )
         else:
             spacing_mm = (geometry.pixel_mm, geometry.pixel_mm)

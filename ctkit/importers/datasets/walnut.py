@@ -8,7 +8,7 @@ import logging
 from collections.abc import Sequence
 
 from ctkit.geometry import Geometry, even_angles
-from ctkit.importers.counts import flagged_correction
+from ctkit.importers.fields import flagged_correction
 from ctkit.importers.plain_arrays import sinogram_cases
 from ctkit.importers.source import ImportedCase, Reading, SourceFile
 from ctkit.importers.stack import open_stack
@@ -42,7 +42,9 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
         )
         # There is no flat field, and the tube's output drifts from view to view.
         correct = flagged_correction(source, reading, stack.shape, air=_AIR_BINS, axes="bin,view")
-        cases += sinogram_cases(source, stack, correct, geometry=geometry, is_published=True)
+        cases += sinogram_cases(
+            source, stack, correct, reading, geometry=geometry, is_published=True
+        )
         log.info(
             f"{source.name}: read {key}. The published geometry has no detector offset, and the "
             "scanner had one: fit it with 'ctkit calibrate', or give --bin-offset."

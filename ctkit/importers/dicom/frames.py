@@ -18,7 +18,7 @@ from scipy import ndimage
 from ctkit.files.untrusted import check_stack_size, isolated, parsing
 from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.source import SourceFile
-from ctkit.importers.units import AIR_HU
+from ctkit.units import AIR_HU
 
 # pydicom's GDCM plug-in reads neither 12-bit JPEG nor high-throughput JPEG 2000.
 _OTHER_DECODERS = {uid.JPEGExtended12Bit: "jpeg8_decode"} | dict.fromkeys(
@@ -30,6 +30,12 @@ _CT_IMAGES = {
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
 }
+# What ITK and GDCM write for an image that is not said to be CT.
+_CAPTURES = {
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+}
+NOT_HU = "not in Hounsfield units"
 _LEAST_AXIAL = math.cos(math.radians(31))  # gantries tilt by up to 30 degrees
 _FOCAL_ANGLE = (0x7031, 0x1001)  # marks DICOM-CT-PD
 PROJECTIONS = "projections, not a CT image"
@@ -104,6 +110,8 @@ class Frame:
     padding: int | None
     is_lossy: bool
     is_compressed: bool = False
+    states_hu: bool = True
+    """ITK and GDCM call any values unspecified, even a scanner's that they only write back."""
     notes: Metadata | None = None
 
     def hounsfield(self) -> NDArray:
@@ -143,7 +151,8 @@ def frames_of(source: SourceFile) -> list[Frame | str]:
             return [PROJECTIONS]
         if not len(header):
             raise ValueError("its header ends early")
-        if not (classes & _CT_IMAGES if classes else header.get("Modality") == "CT"):
+        is_ct = classes & _CT_IMAGES if classes else header.get("Modality") == "CT"
+        if not is_ct and not (classes & _CAPTURES and _is_captured_ct(header)):
             return ["not a CT image"]
         if "PixelData" not in header:
             raise ValueError("it has no pixels")
@@ -152,6 +161,13 @@ def frames_of(source: SourceFile) -> list[Frame | str]:
             raise ValueError(f"it states {count} frames")
         check_stack_size(source.name, count, int(header.Rows), int(header.Columns))
         return [_frame(source, header, index, count) for index in range(count)]
+
+
+def _is_captured_ct(header: Dataset) -> bool:
+    """A screenshot, such as a dose report, has no pixel size."""
+    keys = ("NominalScannedPixelSpacing", "PixelSpacing", "SharedFunctionalGroupsSequence")
+    is_grey = header.get("BitsAllocated", 0) >= 16 and header.get("SamplesPerPixel") == 1
+    return is_grey and header.get("Modality") in ("CT", "OT") and any(key in header for key in keys)
 
 
 def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame | str:
@@ -173,10 +189,16 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
         for part in ("Slope", "Intercept", "Type")
     )
     unit = str(unit or "HU").strip().upper()
-    is_hu = (unit == "HU" or unit.startswith("HOUNSFIELD")) and slope and intercept is not None
-    if not is_hu or header.get("SamplesPerPixel", 1) != 1:
-        return "not in Hounsfield units"
-    spacing = np.array(get("PixelMeasuresSequence", "PixelSpacing") or [], dtype=np.float64)
+    states_hu = unit == "HU" or unit.startswith("HOUNSFIELD")
+    # A scanner's own enhanced files mean it when they say so, as for a map of perfusion.
+    may_be_hu = unit == "US" and not get("CTImageFrameTypeSequence", "FrameType")
+    is_grey = header.get("SamplesPerPixel", 1) == 1
+    if not ((states_hu or may_be_hu) and slope and intercept is not None and is_grey):
+        return NOT_HU
+    spacing = get("PixelMeasuresSequence", "PixelSpacing") or header.get(
+        "NominalScannedPixelSpacing"
+    )
+    spacing = np.array(spacing or [], dtype=np.float64)
     if spacing.shape != (2,) or not (np.isfinite(spacing) & (spacing > 0)).all():
         return "no pixel size"
     if corner := get("PlanePositionSequence", "ImagePositionPatient"):
@@ -202,6 +224,7 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
         padding=padding if isinstance(padding, int) else None,
         is_lossy=_text(header, "LossyImageCompression") == "01",
         is_compressed=header.file_meta.TransferSyntaxUID.is_compressed,
+        states_hu=states_hu and header.get("SOPClassUID") not in _CAPTURES,
         notes=_notes(source, header) if count == 1 else None,
     )
 

@@ -10,19 +10,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, some
-from ctkit.files.cases import CLINICAL_WINDOW
-from ctkit.importers.dicom.frames import Frame, frames_of
+from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
 from ctkit.importers.formats.detect import head_of
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
-from ctkit.importers.units import to_per_mm
 from ctkit.progress import progress
+from ctkit.units import to_per_mm
 
 log = logging.getLogger(__name__)
 
 NAME = "DICOM CT images"
+
+_MOST_IN_AIR_HU = -800
 
 
 def pseudonym(length: int, *identifiers: object) -> str:
@@ -43,12 +46,31 @@ def recognises(source: SourceFile, head: bytes) -> bool:
 
 def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
     reading.private = True
-    frames = slices_of(sources, reading.skip)
+    frames = _in_hounsfield_units(slices_of(sources, reading.skip), reading)
     if any(frame.notes is None for frame in frames):
         reading.settings["water"] = reading.water
     _warn_of_doubts(frames)
     places = {_case(frame, reading.water): _place(frame) for frame in frames}
     return without_copies(places, places.__getitem__, reading)
+
+
+def _in_hounsfield_units(frames: Sequence[Frame], reading: Reading) -> list[Frame]:
+    """Values without a unit count if they show air, unless the study has slices that state HU."""
+    unstated = defaultdict(list)
+    for frame in frames:
+        if not frame.states_hu:
+            unstated[_group(frame), frame.source.path.parent, frame.study_uid].append(frame)
+    if unstated and reading.units == "hu":
+        reading.settings["units"] = "hu"
+        return list(frames)
+    stated, left_out = {(_group(f), f.study_uid) for f in frames if f.states_hu}, set[int]()
+    for (group, _, study), own in unstated.items():
+        low = np.percentile(own[len(own) // 2].hounsfield(), 1)
+        if (group, study) in stated or low > _MOST_IN_AIR_HU:
+            left_out |= set(map(id, own))
+            for frame in own:
+                reading.skip(frame.source, f"{NOT_HU}, unless --units hu says so")
+    return [frame for frame in frames if id(frame) not in left_out]
 
 
 def among(

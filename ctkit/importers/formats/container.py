@@ -37,6 +37,11 @@ class StoredArray:
     def whole(self) -> NDArray:
         return self.read(0, 0, self.shape[0])
 
+    def convert(self, meaning: Callable[[NDArray], NDArray]) -> None:
+        """From now on, read what the stored numbers stand for."""
+        stored = self.read
+        self.read = lambda axis, start, stop: meaning(stored(axis, start, stop).astype(np.float64))
+
 
 @dataclass
 class Container:
@@ -47,6 +52,20 @@ class Container:
     is_matlab: bool = False
     is_ctkit: bool = False
     others: list[str] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Further names of arrays, which NeXus files are full of."""
+    nested: Callable[[], dict[str, StoredArray]] = dict
+    """The arrays inside structures. Finding them means reading them, so it waits for a need."""
+
+    def array(self, key: str) -> StoredArray | None:
+        return self.arrays.get(self.aliases.get(key, key))
+
+
+def held_array(values: NDArray) -> StoredArray:
+    def read(axis: int, start: int, stop: int) -> NDArray:
+        return values[along(axis, start, stop)]
+
+    return StoredArray(shape=values.shape, dtype=values.dtype, read=read, runs=(1,) * values.ndim)
 
 
 def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:

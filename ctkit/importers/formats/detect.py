@@ -13,11 +13,11 @@ from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import HOW_TO_BRING_WEIGHTS, is_weights
 from ctkit.files.streams import open_input
 from ctkit.files.untrusted import parsing
-from ctkit.importers.formats import hdf5, matlab, nifti, npy, tiff
+from ctkit.importers.formats import hdf5, itk, matlab, nifti, npy, png, tiff
 from ctkit.importers.formats.container import Container
 from ctkit.importers.formats.packed import GZIP
 
-CONTAINERS = [npy, matlab, hdf5, tiff, nifti]
+CONTAINERS = [npy, matlab, hdf5, tiff, nifti, itk, png]  # a PNG beside the others is a preview
 NAMES = ", ".join(known.NAME for known in CONTAINERS)
 
 _HEAD_BYTES = 4096
@@ -40,7 +40,11 @@ def container_format(head: bytes) -> Any:
     return next((known for known in candidates if known.recognises(head)), None)
 
 
-def refuse_weights(name: str) -> None:
+def refuse_near_misses(name: str, head: bytes) -> None:
+    if head.startswith(png.SIGNATURE):
+        raise CtkitError(f"{name} is a colour picture. Save the values as 16-bit grey, or as .npy.")
+    if ".tar" in Path(name).suffixes or name.endswith((".tgz", ".7z", ".rar")):
+        raise CtkitError(f"{name} is an archive, and ctkit opens only zip files. Unpack it first.")
     if is_weights(name):
         raise CtkitError(
             f"{name} is a file of PyTorch. If it holds images, save them with numpy.save. "
@@ -53,7 +57,7 @@ def open_container(path: Path, name: str) -> Iterator[Container]:
     if not (head := head_of(path)):
         raise CtkitError(f"{name} is empty. Did the command or download that makes it fail?")
     if (known := container_format(head)) is None:
-        refuse_weights(name)
+        refuse_near_misses(name, head)
         raise CtkitError(
             f"{name} is in none of the known formats: {NAMES}, DICOM. Convert it to .npy."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import plain
-from ctkit.files.untrusted import check_self_contained, isolated
+from ctkit.files.untrusted import check_self_contained, isolated, require_filters
 from ctkit.importers.formats.container import LABELS, Container, StoredArray, along
 from ctkit.limits import MOST_CASES, MOST_LABEL_BYTES
 
@@ -48,6 +48,13 @@ def _describe(path: Path, name: str) -> Container:
                 found.arrays[key] = _array(path, name, item, is_matlab)
 
         h5.visititems(add)
+        own = {h5[key].id: key for key in found.arrays}
+        links: list[str] = []
+        h5.visit_links(links.append)
+        for link in set(links) - found.arrays.keys():
+            if (item := h5.get(link)) is not None and item.id in own:
+                found.aliases[link] = own[item.id]
+        found.others = sorted(found.aliases)
     return found
 
 
@@ -57,16 +64,18 @@ def _array(path: Path, name: str, item: h5py.Dataset, is_matlab: bool) -> Stored
     return StoredArray(
         shape=item.shape[order] or (1,),
         dtype=np.dtype(item.dtype.str),
-        read=partial(isolated, name, _read, path, item.name, is_matlab),
+        read=partial(isolated, name, _read, path, name, item.name, is_matlab),
         runs=(item.chunks or (1, *item.shape[1:]))[order],
         units=units if isinstance(units, str) else None,
         stated_axes=axes if isinstance(axes, str) else None,
     )
 
 
-def _read(path: Path, key: str, is_matlab: bool, axis: int, start: int, stop: int) -> NDArray:
+def _read(
+    path: Path, name: str, key: str, is_matlab: bool, axis: int, start: int, stop: int
+) -> NDArray:
     with h5py.File(path, "r", locking=False) as h5:
-        item = h5[key]
+        require_filters(item := h5[key], name)
         if not item.id.get_storage_size():
             raise ValueError(f"no values were written to {key}")
         if not item.shape:

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from ctkit.files.untrusted import isolated
-from ctkit.importers.formats.container import LABELS, Container
+from ctkit.importers.formats.container import LABELS, Container, StoredArray, held_array
 from ctkit.importers.formats.packed import ByteSource, first_bytes, packed_array
 
 NAME = "MATLAB"
@@ -27,6 +27,7 @@ _MATRIX, _COMPRESSED = 14, 15
 _INTEGERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 12: "i8", 13: "u8"}
 _TYPES = _INTEGERS | {7: "f4", 9: "f8"}
 _NUMERIC_CLASSES, _OBJECT_CLASS = range(6, 16), 17
+_CELL_AND_STRUCTURE = (1, 2)
 _COMPLEX, _LOGICAL = 0x800, 0x200
 _HEAD_BYTES = 1024
 
@@ -36,7 +37,7 @@ def recognises(head: bytes) -> bool:
 
 
 def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
-    found, labels = Container({}, is_matlab=True), []
+    found, labels, structures = Container({}, is_matlab=True), [], []
     for order, source, start, head in _variables(path):
         head.seek(8)
         (flags,) = struct.unpack_from(order + "I", _element(head, order))
@@ -62,9 +63,26 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
                 found.arrays[key].dtype = np.result_type(dtype, np.complex64)
         else:
             found.others.append(key)
+            structures += [key] * bool(key and flags & 0xFF in _CELL_AND_STRUCTURE)
     if labels:
         found.labels = whole_variables(path, name, labels)
+    if structures:
+        found.nested = partial(_fields, path, name, structures)
     return found
+
+
+def _fields(path: Path, name: str, structures: list[str]) -> dict[str, StoredArray]:
+    """By their paths, as in a v7.3 file. The elements of a cell array count from 1."""
+
+    def inside(key: str, value: Any) -> Iterator[tuple[str, StoredArray]]:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "fiuc":
+            yield key, held_array(value)
+        elif isinstance(value, dict | list) or (np.ndim(value) and value.dtype.hasobject):
+            for part, held in value.items() if isinstance(value, dict) else enumerate(value, 1):
+                yield from inside(f"{key}/{part}", held)
+
+    variables = whole_variables(path, name, structures)
+    return dict(pair for key, value in variables.items() for pair in inside(key, value))
 
 
 def whole_variables(path: Path, name: str, keys: list[str]) -> dict[str, Any]:

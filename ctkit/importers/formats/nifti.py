@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.packed import file_source, first_bytes, packed_array
-from ctkit.importers.units import MM_IN
 from ctkit.limits import MOST_LABEL_BYTES
+from ctkit.units import MM_IN
 
 NAME = "NIfTI"
 
@@ -42,12 +41,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
     )
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
-        stored = array.read
-
-        def scaled(axis: int, start: int, stop: int) -> NDArray:
-            return stored(axis, start, stop).astype(np.float64) * slope + intercept
-
-        array.read = scaled
+        array.convert(lambda stored: stored * slope + intercept)
     _orient(array, header)
     comments = [item.content for item in header.extensions if item.get_code() == 6]
     notes = [text.rstrip(b"\0") for text in comments if text.startswith(b'{"ctkit"')]

@@ -18,11 +18,10 @@ from ctkit.errors import CtkitError
 from ctkit.files.untrusted import check_stack_size, isolated
 from ctkit.importers.formats.container import Container, StoredArray, along
 from ctkit.importers.formats.packed import packed_array
-from ctkit.importers.units import MM_IN
+from ctkit.importers.formats.tiff_calibration import pixel_mm, value_scale
 
 NAME = "TIFF"
 
-_CENTIMETRE = 3
 _ORIENTATIONS = {
     2: "row,-column",
     3: "-row,-column",
@@ -41,6 +40,7 @@ class _Layout:
     offset: int | None  # of the values, if they lie in one piece
     pages: list[int]  # otherwise, the offsets of the pages
     pixel_mm: tuple[float, float] | None
+    value_scale: tuple[list[float], str | None]
     axes: str | None
     notes: str | None
 
@@ -60,7 +60,9 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
         array = packed_array(
             path, name, closing, offset=layout.offset, shape=shape, dtype=dtype, fortran=False
         )
-    array.axes = layout.axes
+    array.axes, (polynomial, array.units) = layout.axes, layout.value_scale
+    if polynomial:
+        array.convert(lambda stored: np.polyval(polynomial[::-1], stored))
     if layout.pixel_mm:
         array.spacing_mm = (*[None] * (len(shape) - 2), *layout.pixel_mm)
     return Container({"": array}, {"ctkit": layout.notes} if layout.notes else {})
@@ -134,15 +136,8 @@ def _describe(path: Path, name: str) -> _Layout:
             dtype=np.dtype(tiff.byteorder + first.dtype.char),
             offset=offset,
             pages=pages,
-            pixel_mm=_pixel_mm(tiff, page),
+            pixel_mm=pixel_mm(tiff, page),
+            value_scale=value_scale(tiff, name, first.dtype.kind in "iu"),
             axes=axes and "case," * (len(shape) > 2) + axes,
             notes=json.dumps(json.loads(info)) if info.startswith('{"ctkit"') else None,
         )
-
-
-def _pixel_mm(tiff: Any, page: Any) -> tuple[float, float] | None:
-    """Dots per inch describe a print, and are ignored."""
-    unit = "cm" if page.resolutionunit == _CENTIMETRE else (tiff.imagej_metadata or {}).get("unit")
-    across, down = page.resolution
-    scale = MM_IN.get(str(unit).lower())
-    return (scale / down, scale / across) if scale and across and down else None

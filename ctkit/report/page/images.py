@@ -10,6 +10,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
+from ctkit.binning import spread_over
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.load import ScoreInput
@@ -18,9 +19,7 @@ from ctkit.evaluate.scoring.cases import Case, list_cases, open_scans
 from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry_files import open_images, open_stacks, sha256_if_readable
 from ctkit.evaluate.scoring.matching import Place
-from ctkit.evaluate.scoring.thumbnails import spread_over
 from ctkit.files.hashes import image_hash
-from ctkit.files.scores import Scores
 from ctkit.files.streams import Location, display_name, is_standard_stream
 from ctkit.files.tables import Row
 from ctkit.importers.paths import files_below, split_path
@@ -108,17 +107,18 @@ class SuppliedImages:
         if not (board.contest and self._scans):
             return []
         on_board, matched = board.contest.names, []
-        for scores in (part.source for part in board.parts if isinstance(part.source, Scores)):
-            every = scores.rows()
+        for part in (part for part in board.parts if part.settings):
+            with part.scores() as scores:
+                every, has_joins = scores.rows(), "image_file" in scores.h5
             shown = [row for row in every if row["solver"] in on_board]
             rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
             for row in shown:
                 rows[on_board[row["solver"]], row["case"]].append(row)
             cases = self._cases({case: own[0] for (_, case), own in rows.items()})
-            if "image_file" not in scores.h5:
+            if not has_joins:
                 self._record_joins(shown, cases)
             self._open({row["image_file"] for row in every} - {"", *self._stacks})
-            matched.append(ScoredFile(scores.settings, cases, rows, self._stacks))
+            matched.append(ScoredFile(part.settings, cases, rows, self._stacks))
         return matched
 
     def _cases(self, rows: dict[str, Row]) -> dict[str, Case]:
@@ -180,4 +180,4 @@ def _offers(location: Location, files: OpenFiles) -> list[SourceFile]:
         return [top]
     below = [path for path in files_below(top.path) if path.is_file()]
     folders = dict.fromkeys(p for path in below for p in path.parents if top.path in p.parents)
-    return [top, *(SourceFile(path, str(path), top.argument) for path in (*below, *folders))]
+    return [top, *map(top.inside, (*below, *folders))]

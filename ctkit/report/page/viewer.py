@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ctkit.files.cases import Window
+from ctkit.checks.window import Window
 from ctkit.report.figures.panels import DIFFERENCE_COLORS, Scale
 from ctkit.report.figures.style import WIDTH, add_axes, label
 from ctkit.report.html import Widget

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.evaluate.metric import MetricBatch, mean_headroom
-from ctkit.files.cases import Scans, Window
+from ctkit.files.cases import Scans
 from ctkit.projector.devices import is_out_of_memory
 from ctkit.seeds import derive_seed, random_for
 from ctkit.solving.learned import LearnedSolver

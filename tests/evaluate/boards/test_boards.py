@@ -43,9 +43,12 @@ def stored(tmp_path):
         usual = dict.fromkeys(["rmse", "rmse_fbp", "ssim", "psnr", "rmse_uncalibrated"], 1.0)
         usual |= dict.fromkeys(["gain", "offset", "params", "seconds"])
         usual |= {"status": "ok", "finished": True, "verified": True, "seen": False}
-        usual |= {"measurement_hash": "m", "truth_hash": "t"}
+        usual |= {"measurement_hash": "m"}
         rows = [
-            usual | {"solver": name, "case": f"{i}", "group": f"{i}", "hr": hr, "hr_raw": hr} | own
+            usual
+            | {"solver": name, "case": f"{i}", "group": f"{i}", "truth_hash": f"{i}"}
+            | {"hr": hr, "hr_raw": hr}
+            | own
             for name, scores, own in entries
             for i, hr in enumerate(scores)
         ]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import SHARED, needs_shared
 
 from ctkit.errors import CtkitError
+from ctkit.evaluate.boards.cells import read_number
 from ctkit.evaluate.boards.rank import rank
-from ctkit.evaluate.boards.spreadsheets import read_number
 from ctkit.evaluate.boards.stattest import stattest
 from ctkit.evaluate.scoring.score import score
 from ctkit.report.text import format_table

@@ -10,6 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.rank import rank
 from ctkit.evaluate.scoring.score import score
 from ctkit.files.hdf5 import write_texts
+from ctkit.files.run_hash import run_hash
 from ctkit.importers.source import OpenFiles
 from ctkit.importers.stack import open_stack
 
@@ -27,6 +28,7 @@ def trained(study, seed, name="net", flags="--budget 30s", data="a", **solving):
         del file["history"]
         write_texts(file, "history", list(map(json.dumps, history)))
         write_texts(file, "trained_on", [data])
+        file.attrs["run_hash"] = run_hash(file)
     score(path, scores := study.folder / f"scores{seed}.h5", scans=study.scans, residual=False)
     return scores
 

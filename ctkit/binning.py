@@ -1,11 +1,14 @@
-"""Coarser copies of sinograms and images, on which fits are quick and noise is low."""
+"""Less of the data, for what must be quick: wider bins, larger pixels and a few cases."""
 
-import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.projector.coverage import coverage
+from ctkit.geometry import Geometry
+
+Item = TypeVar("Item")
 
 
 class Binning:
@@ -20,24 +23,20 @@ class Binning:
         kept = sinograms[..., self._first : self._first + self.bins * self.factor]
         return kept.reshape(*kept.shape[:-1], self.bins, self.factor).mean(axis=-1)
 
+    def of(self, geometry: Geometry) -> Geometry:
+        edge = (
+            self.bins - 1e-3
+        ) / 2  # the bins that are dropped may be all that lay beyond the axis
+        offset = min(max(self.coarse_offset(geometry.bin_offset), -edge), edge)
+        return geometry.replace(
+            bins=self.bins, bin_mm=geometry.bin_mm * self.factor, bin_offset=offset
+        )
+
     def coarse_offset(self, offset: float) -> float:
         return (offset + self._shift) / self.factor
 
     def fine_offset(self, offset: float) -> float:
         return offset * self.factor - self._shift
-
-
-def merged_views(sinograms: NDArray, angles: NDArray, most: int) -> tuple[NDArray, NDArray]:
-    """The views in order along their arc, close ones averaged, and their angles from the first."""
-    cover = coverage(angles, 2 * np.pi)
-    order = np.argsort(cover.direction, kind="stable")
-    position, group = cover.position[cover.direction[order]], cover.direction[order]
-    if len(cover.position) > most:
-        step = float(np.median(np.diff(cover.position)))
-        group = (position / step + 0.5) // math.ceil(len(cover.position) / most)
-    _, first, count = np.unique(group, return_index=True, return_counts=True)
-    means = np.add.reduceat(sinograms[:, order], first, axis=1) / count[:, None].astype("f4")
-    return means, np.add.reduceat(position, first) / count
 
 
 def shrunk(images: NDArray, size: int) -> NDArray:
@@ -46,3 +45,8 @@ def shrunk(images: NDArray, size: int) -> NDArray:
     edges = np.clip(np.linspace(0, old, size + 1)[:, None] - np.arange(old), 0, 1)
     shares = (np.diff(edges, axis=0) * size / old).astype(np.float32)
     return shares @ images @ shares.T
+
+
+def spread_over(items: Sequence[Item], most: int) -> list[Item]:
+    count = min(most, len(items))
+    return [items[(2 * step + 1) * len(items) // (2 * count)] for step in range(count)]

@@ -1,0 +1,45 @@
+"""Angles that were meant in the other unit, and the arc in words."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_TURNS = 2.5
+_LEAST_ARC_DEG = 7  # a little over 2π
+_GOLDEN = (1 + math.sqrt(5)) / 2
+# With the tiny golden angles of Wundrak et al., IEEE Trans. Med. Imaging 34(6), 2015.
+_GOLDEN_STEPS = np.outer([np.pi, 2 * np.pi], 1 / (_GOLDEN + np.arange(16))).ravel()
+
+
+def angle_doubt(angles: NDArray) -> str | None:
+    span = float(np.ptp(angles))
+    if len(angles) > 2 and 0 < math.degrees(span) < _LEAST_ARC_DEG:
+        return (
+            f"its views span only {math.degrees(span):.3g} degrees. If the angles were meant as "
+            "radians, convert them: a geometry file takes degrees."
+        )
+    if span > _MOST_TURNS * 2 * np.pi and not _is_meant_to_turn_on(angles):
+        return (
+            f"its views span {span:.4g} radians, which is {span / (2 * np.pi):.0f} turns. If the "
+            "angles were meant as degrees, convert them: /geometry/angles takes radians."
+        )
+    return None
+
+
+def _is_meant_to_turn_on(angles: NDArray) -> bool:
+    """Golden-angle scans do, and so do repeated turns."""
+    if not (step := float(np.median(np.abs(np.diff(angles))))):
+        return True
+    views_a_turn = 2 * np.pi / step
+    is_whole = views_a_turn > 2.5 and abs(views_a_turn - round(views_a_turn)) < 1e-4 * views_a_turn
+    return is_whole or bool(np.isclose(step, _GOLDEN_STEPS, rtol=2e-4).any())
+
+
+def arc_in_words(angles: NDArray) -> str:
+    first, last = np.rad2deg(angles[[0, -1]]).round(3) + 0.0
+    if len(angles) == 1:
+        return f"one view at {first:g} degrees"
+    steps = np.rad2deg(np.diff(np.sort(angles)))
+    arc = steps.sum() + np.median(steps)  # the last view stands for one step too
+    return f"an arc of {arc:.4g} degrees, with views from {first:g} to {last:g}"

@@ -1,0 +1,151 @@
+"""A real detector's defects, against the exact chords of the same object."""
+
+import logging
+
+import numpy as np
+import pytest
+import tifffile
+from closed_forms import exact_sinogram, scan
+from hypothesis import given
+from hypothesis import strategies as st
+from support import SHARED, needs_shared
+
+import ctkit
+from ctkit.geometry import even_angles
+from ctkit.importers.counts import line_integrals
+from ctkit.importers.defects import steady_mean
+
+GEOMETRY = scan("parallel", size=48, views=90, bins=120, field_mm=60, bin_mm=0.6)
+EXACT = exact_sinogram(GEOMETRY)
+BEAM, DARK = 30000, 100
+
+
+def measured(chords, beam=BEAM, seed=0):
+    random = np.random.default_rng(seed)
+    return (random.poisson(beam * np.exp(-chords)) + random.normal(DARK, 2, chords.shape)).round()
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    air = np.zeros((10, GEOMETRY.bins))
+    return {"counts": measured(EXACT), "flat": measured(air, seed=1), "dark": measured(air, 0, 2)}
+
+
+def error(rig, right=EXACT, **flags):
+    for name, values in rig.items():
+        np.save(name, values)
+    flags = flags or {"flat": "flat.npy", "dark": "dark.npy"}
+    ctkit.import_data("counts.npy", "s.h5", geometry=GEOMETRY, **flags)
+    with ctkit.Scans("s.h5") as scans:
+        return np.abs(scans.sinograms([0])[0] - right)
+
+
+def test_sound_counts_give_the_plain_formula(rig, caplog):
+    dark = rig["dark"].mean(axis=0)
+    assert (
+        error(rig, -np.log((rig["counts"] - dark) / (rig["flat"].mean(axis=0) - dark))).max() < 1e-6
+    )
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@given(st.integers(0, 999), st.sampled_from([30, 1000, 1e6, None]), st.floats(0, 4), st.booleans())
+def test_no_sound_scan_is_mended(seed, beam, density, is_centred):
+    chords = (
+        density * exact_sinogram(GEOMETRY, [(0.02, 0.01, 0, 0.8, 0.8, 0)])
+        if is_centred
+        else density * EXACT
+    )
+    counts = (
+        1000 * np.exp(-chords)
+        if beam is None
+        else np.random.default_rng(seed).poisson(beam * np.exp(-chords))
+    )
+    found = set()
+    line_integrals(
+        counts, "", lambda kind, at: at.any() and found.add(kind.name), flat=beam or 1000
+    )
+    assert found <= {"STARVED"}
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"flat": BEAM + DARK, "dark": DARK}, {"air": 8, "dark": DARK}]
+)
+@pytest.mark.parametrize("level", [0, DARK, 5000, 65535])
+def test_dead_and_stuck_bins_are_bridged(rig, caplog, level, flags):
+    for name in ("counts", "flat"):
+        rig[name][:, [3, 50, 51, 70]] = level + np.random.default_rng(5).normal(
+            0, 1, (len(rig[name]), 4)
+        )
+    assert error(rig, **flags).mean(axis=0).max() < 0.03
+    assert "50, 51, 70 (counted from 0)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "words"),
+    [
+        ("dark", 3, BEAM, "dark frames that differ grossly from the rest were left out: 3 "),
+        (
+            "flat",
+            slice(4),
+            DARK,
+            "flat frames that differ grossly from the rest were left out: 0, 1, 2, 3 ",
+        ),
+        ("flat", 9, BEAM / 2, "left out: 9 "),
+        ("flat", (2, 60), 65000, ""),
+        ("dark", (2, 60), 20000, ""),
+        ("counts", 40, DARK, "blank views were given their neighbours' values: 40 "),
+        ("counts", ([5, 9], [60, 44]), 0, "2 rays dropped out"),
+        ("counts", (5, 60), 64000, "1 rays dropped out or were far too bright"),
+    ],
+)
+def test_bad_frames_views_and_rays_are_mended(rig, caplog, name, place, value, words):
+    rig[name][place] = value
+    found = error(rig)
+    assert np.delete(found, 40, axis=0).max() < 0.06 and found[40].mean() < 0.02
+    assert words in caplog.text
+
+
+def test_two_darks_that_disagree_give_the_darker():
+    mean, odd = steady_mean(np.array([[9000.0] * 20, [100.0] * 20]), is_flat=False)
+    assert (mean[0], odd.tolist()) == (100, [True, False])
+
+
+def test_saturation_is_named(rig, caplog):
+    error({name: np.minimum(values, 16383) for name, values in rig.items()})
+    assert "saturated" in caplog.text
+
+
+def test_a_starved_shadow_counts_one_photon(rig, caplog):
+    counts = 1000 * np.exp(-EXACT)
+    counts[:, 50:70] = 0
+    assert error({"counts": counts}, np.log(1000), flat=1000)[:, 50:70].max() < 1e-5
+    assert "1,800 rays had no counts" in caplog.text
+
+
+@pytest.mark.parametrize("arc", [180, 360])
+def test_a_sample_on_the_air_bins_of_one_end_is_left_out(rig, caplog, arc):
+    chords = exact_sinogram(
+        GEOMETRY.replace(angles=even_angles(90, arc)), [(0.05, 0.6, 0, 0.7, 0.7, 0)]
+    )
+    drift = np.linspace(0.8, 1.2, 90)[:, None]
+    assert error({"counts": BEAM * drift * np.exp(-chords)}, chords, air=10).max() < 0.02
+    assert "covers the air bins at one end" in caplog.text
+
+
+def test_a_sample_on_both_ends_is_named(rig, caplog):
+    error({"counts": measured(exact_sinogram(GEOMETRY, [(0.03, 0, 0, 1.3, 1.3, 0)]))}, air=10)
+    assert "neither end looks like air" in caplog.text
+
+
+@needs_shared
+def test_the_real_neutron_scan_loses_its_two_bad_bins_and_nothing_else(tmp_path):
+    counts = tifffile.imread(path := SHARED / "data/raw_scans/sinogram_360_neutron_image.tif")
+    geometry = scan("parallel", bins=503, angles=np.linspace(0, 2 * np.pi, 459))
+    ctkit.import_data(path, tmp_path / "s.h5", geometry=geometry, air=30)
+    with ctkit.Scans(tmp_path / "s.h5") as scans:
+        found = scans.sinograms([0])[0]
+    air = np.hstack([counts[:, :30], counts[:, -30:]]).mean(axis=1, keepdims=True)
+    plain = -np.log(np.maximum(counts, 1) / air)
+    assert np.flatnonzero(np.abs(found - plain).max(axis=0) > 1e-5).tolist() == [314, 346]
+    assert found.max() < 4
