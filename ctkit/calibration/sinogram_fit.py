@@ -6,7 +6,7 @@ does. In a parallel beam, or with an object that is symmetric about the axis, bo
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from numpy.typing import NDArray
 
@@ -76,6 +76,7 @@ def fit_to_sinograms(sinograms: NDArray, old: Geometry, keep: Collection[str]) -
         note = f"at best, the two measurements of a line differ by {mismatch:.0%}"
         offset, new = Finding(Verdict.UNKNOWN, note=f"{note}: check the angles and the arc"), old
         sense = sense if sense.verdict is Verdict.KEPT else Finding(Verdict.UNKNOWN, note=note)
+    measure: Callable[[NDArray, Geometry], float]
     measure, compared = conjugates.residual, "between the two measurements of each line"
     if not chosen.by_twins:
         measure, compared = moment_residual, "of the views' masses and centroids"

@@ -51,7 +51,8 @@ def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
 
 def with_copies_merged(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
     """`score` does this too, but cannot see across files."""
-    known, found = table.loc[table["truth_hash"] != "", ["case", "group", "truth_hash"]], {}
+    known = table.loc[table["truth_hash"] != "", ["case", "group", "truth_hash"]]
+    found: dict[str, str] = {}
     for keep in ("first", "last"):  # files may differ in whether they were merged already
         pairs = known.drop_duplicates("case", keep=keep)[["group", "truth_hash"]].drop_duplicates()
         if pairs["truth_hash"].duplicated().any():

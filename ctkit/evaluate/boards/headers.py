@@ -85,7 +85,7 @@ def _with_one_header(top: list[tuple[int, list[str]]]) -> list[tuple[int, list[s
             (a.strip(), b.strip()) for a, b in itertools.zip_longest(upper, lower, fillvalue="")
         ]
         # A title that spans columns stands only in the first.
-        spans = itertools.accumulate((a for a, _ in pairs), lambda before, own: own or before)
+        spans = itertools.accumulate([a for a, _ in pairs], lambda before, own: own or before)
         figures = {
             index: f"{a} {b}" if spelled(b) in METRICS else f"{b} {a}"
             for index, (a, (_, b)) in enumerate(zip(spans, pairs, strict=True))
