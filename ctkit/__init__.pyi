@@ -4,6 +4,7 @@ from ctkit.errors import UnmetError as UnmetError
 from ctkit.errors import UsageError as UsageError
 from ctkit.evaluate.boards.rank import rank as rank
 from ctkit.evaluate.boards.stattest import stattest as stattest
+from ctkit.evaluate.quality.quality import quality as quality
 from ctkit.evaluate.scoring.check import check_entries as check_entries
 from ctkit.evaluate.scoring.score import score as score
 from ctkit.exporters.export import export as export

@@ -15,6 +15,10 @@ class UsageError(CtkitError):
     """Flags that are missing or do not go together; commands exit with 2."""
 
 
+class NoSliceError(CtkitError):
+    """A sound DICOM file that is no axial CT slice, such as a localiser."""
+
+
 class UnmetError(CtkitError):
     """The work is done and written, but an entry falls short. `rows` is the result."""
 

@@ -1,6 +1,8 @@
 """Attenuation and lengths in other units."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,3 +36,16 @@ def to_per_mm(values: NDArray, units: str, water: float) -> NDArray:
         floored = np.where(np.isneginf(values), values, np.maximum(values, AIR_HU))
         return water * (1 + floored / 1000)
     return values / 10 if units == "1/cm" else values
+
+
+def to_hu(values: NDArray, units: str, water: float) -> NDArray:
+    return values if units == "hu" else 1000 * (to_per_mm(values, units, water) / water - 1)
+
+
+def water_in(history: Sequence[dict[str, Any]]) -> float:
+    """The attenuation of 0 HU, in 1/mm, with which the data came in."""
+    stated = (
+        step.get("settings") for step in history if step.get("operation") in ("import", "rebin")
+    )
+    values = [each.get("water") for each in stated if isinstance(each, dict)]
+    return next((x for x in values if isinstance(x, float) and 0 < x < 1e3), WATER_PER_MM)

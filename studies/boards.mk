@@ -66,6 +66,11 @@ $(foreach fold,$(folds), \
 	$(foreach solver,$(retuned), \
 		$(call for_each_run,last_board,$(solver),$(call tuned_on,$(solver),retuned))))
 
+# The phantom is measured with the solvers of the board retrained.
+tuning_of = $(call tuned_on,$1,$(first_kind))
+model_of = $(call model,$(if $(filter $1,$(mixed)),mixed,noisy),$2)
+$(foreach fold,$(firstword $(folds)),$(call measure_quality,$(call noisy,test),model_of))
+
 # A solver for which a board changes nothing enters it with the images of the board before.
 images = $(call of_all_folds,files,recon/$1,$(call run_names,$2))
 as_retrained = $(call images,retrained,$(filter $(twice),$1)) $(call images,noisy,$(filter-out $(twice),$1))
@@ -94,8 +99,8 @@ $(OUT)/boards.txt: $(scores)
 	$(CTKIT) rank --compare $^; $(if $(without),echo; echo 'Without $(filter $(SET_APART),$(ENTRIES))'; \
 	$(CTKIT) rank --compare $^ $(without);) true; } > $@.partial && mv $@.partial $@
 
-$(OUT)/report.html: $(scores) $(call setting,notes,$(REPORTING))
-	$(RUN) report --compare $(scores) \
+$(OUT)/report.html: $(scores) $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))
+	$(RUN) report --compare $(scores) $(quality_file) \
 		$(addprefix --scans ,$(call test_scans,noiseless) $(call test_scans,noisy)) \
 		$(addprefix --recon $(OUT)/recon/,noiseless noisy $(if $(twice),retrained) $(if $(retuned),retuned)) \
 		$(REPORTING) -o $@

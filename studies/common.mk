@@ -12,9 +12,11 @@
 #   TUNED        in place of TUNE, the folder OUT/tuned of another run, such as a smaller one
 #   FOLDS        the number of folds of a cross-validation
 #   SEEDS        the seeds of training, such as '0 1 2'; by default SEED
+#   QUALITY      the repeats of a phantom, such as 100, to measure detectability; see quality.mk
 #   SEED         the seed of the data and of each job
 #   DEVICE       that of each job
 #   TITLE        that of the report
+#   AGAINST      the solver that the report compares the others with; by default the leader
 #   OUT          the output folder, without spaces; by default the scale's name
 #   SLURM        yes, or options for srun, such as SLURM='--partition=gpu --gpus=1'
 # A study sets its own defaults, and then includes this file.
@@ -97,10 +99,12 @@ splitting = $(if $(FOLDS),--folds $(FOLDS) $(addprefix --val ,$(N_VAL)),$(SPLIT)
 FORGET_FOLDS = @rm -rf $*/[0-9] $*/[0-9][0-9]*
 
 include $(here)solvers.mk
+include $(here)quality.mk
 
 DESCRIBING = --title $(call quoted,$(TITLE)) $(NOTES) $(solver_notes) \
 	$(addprefix --tuned ,$(tuned_folders))
-REPORTING = $(DESCRIBING) --figures $(OUT)/figures
+against = $(if $(AGAINST),--against $(call quoted,$(AGAINST)))
+REPORTING = $(DESCRIBING) --figures $(OUT)/figures $(against)
 
 failures:
 	@$(CTKIT) study failures $(OUT)

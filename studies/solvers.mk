@@ -39,7 +39,8 @@ $(foreach solver,$(ENTRIES),$(eval $(call stamps,$(solver))))
 # it adds the rule for that. SEARCH is empty, or a name with a slash for a study that has several.
 tuning = $(strip $(if $(TUNE),$(call new_tuning,$1,$2$(call in_fold,$3)$1,$4,$5), \
 	$(if $(TUNED),$(call earlier_tuning,$(TUNED)/$2$(call in_fold,$3)$1,$(TUNED)/$2$1))))
-new_tuning = $(eval $(call tuning_rule,$1,$2,$(if $(filter $1,$(TRAINED)),$3),$4)) \
+new_tuning = $(if $(filter $(OUT)/tuned/$2,$(tuned_folders)),, \
+		$(eval $(call tuning_rule,$1,$2,$(if $(filter $1,$(TRAINED)),$3),$4))) \
 	$(call listed,$(OUT)/tuned/$2)
 earlier_tuning = $(call listed,$(or $(firstword $(wildcard $1 $2)), \
 	$(error $1 does not exist. Tune that solver first, or leave it out of SOLVERS)))

@@ -38,6 +38,10 @@ ctkit robustness scores.h5 -o robustness.html
 ctkit show --scans data/test.h5 recon/*.h5 -o picture.png
 ctkit report scores.h5 --scans data/test.h5 --recon recon -o report.html
 
+ctkit phantom low-contrast --size 32 | ctkit project --geometry mayo |
+    ctkit simulate-noise --i0 1e7 --repeats 20 | ctkit reconstruct --solver fbp -o repeats.h5
+ctkit quality repeats.h5 -o quality.h5
+
 ctkit study init breast study
 ctkit study solvers fbp
 ctkit study job -- ctkit --version

@@ -17,6 +17,15 @@ _GROUP_SYNOPSIS = ["COMMAND", "[OPTIONS]"]
 
 def command_class(declared: Command) -> type[TyperCommand]:
     class CommandWithHelp(TyperCommand):
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords)
+            for option in self.params:  # typer has no repeated flag with several values
+                if option.multiple and " " in (option.metavar or ""):
+                    option.nargs = len(str(option.metavar).split())
+
+        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+            return super().parse_args(ctx, _with_window_words_twice(args))
+
         def collect_usage_pieces(self, ctx: Any) -> list[str]:
             return usage_of(declared).synopsis
 
@@ -24,6 +33,21 @@ def command_class(declared: Command) -> type[TyperCommand]:
             print(*_command_help(declared), sep="\n")
 
     return CommandWithHelp
+
+
+def _with_window_words_twice(words: list[str]) -> list[str]:
+    """`--window` takes two numbers or one word, and typer only a fixed number of values."""
+    found: list[str] = []
+    for word in words:
+        flag, _, value = (
+            word.partition("=") if word.startswith("--window=") else ("".join(found[-1:]), "", word)
+        )
+        found += (
+            [word, value]
+            if flag == "--window" and value[:1].isalpha() and value.lower() not in ("nan", "inf")
+            else [word]
+        )
+    return found
 
 
 def group_class(group: str, commands: Sequence[Command]) -> type[TyperGroup]:

@@ -29,6 +29,36 @@ Exclude = Annotated[
         help="Leave out a solver, or all that match a pattern such as 'tv-*'. May be repeated.",
     ),
 ]
+Truth = Annotated[
+    str | None,
+    Option(
+        "--truth",
+        metavar="IMAGES",
+        help="In place of --scans: the true images, as a file or a folder in any format.",
+    ),
+]
+Baseline = Annotated[
+    str | None,
+    Option(
+        "--baseline",
+        metavar="IMAGES",
+        help="With --truth: the images that headroom is measured from, such as the low-dose ones.",
+    ),
+]
+Metric = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="The score to go by: any column of numbers, such as ssim, rmse_hu or one of your own.",
+    ),
+]
+HigherIsBetter = Annotated[
+    bool | None,
+    Option(
+        "--higher-is-better/--lower-is-better",
+        help="Which way the metric is better, where ctkit cannot tell from its name.",
+    ),
+]
 ColumnNames = Annotated[
     str | None, Option("--columns", metavar="A,B,...", help="Print only these columns.")
 ]

@@ -106,6 +106,10 @@ Set = Annotated[
         help="Set one parameter of the solver; 'ctkit solvers NAME' lists them. May be repeated.",
     ),
 ]
+Units = Annotated[
+    str | None,
+    Option(metavar="U", help="The units of bare images: 1/mm (the default), 1/cm or hu."),
+]
 Scale = Annotated[
     float | None,
     Option(metavar="X", help="Multiply the values of bare arrays by this, before --offset."),
@@ -116,7 +120,31 @@ Offset = Annotated[
 ]
 Window = Annotated[
     tuple[float, float] | None,
-    Option(metavar="LOW HIGH", help="The display window in 1/mm, in place of the data's own."),
+    Option(
+        metavar="LOW HIGH",
+        help="The window in 1/mm, in place of the data's own. It is used for display, and "
+        "sets the metric's foreground.",
+    ),
+]
+
+
+ShownUnits = Annotated[
+    str | None,
+    Option(
+        "--units",
+        metavar="U",
+        help="The units of the window and of what is shown: hu or 1/mm. By default, clinical "
+        "images are shown in HU.",
+    ),
+]
+ShownWindow = Annotated[
+    tuple[str, str] | None,
+    Option(
+        "--window",
+        metavar="LOW HIGH",
+        help="The display window, in 1/mm unless --units says hu; or one of the words soft-tissue, "
+        "lung, bone and brain.",
+    ),
 ]
 
 

@@ -55,7 +55,7 @@ def _flag(name: str, kind: type, info: OptionInfo, default: Any) -> str:
     # Inside Annotated, typer takes the first positional argument for a flag, not for a default.
     flags = [flag for flag in (info.default, *(info.param_decls or ())) if isinstance(flag, str)]
     spelled = ", ".join(flags or [f"--{name.replace('_', '-')}"])
-    if kind is bool:
+    if kind in (bool, bool | None):
         opposite = f"/--no-{spelled[2:]}" if default and not flags else ""
         return (spelled + opposite).replace("/", ", ")
     choices = [

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import Offset, Output, Scale, Shard, Window
+from ctkit.commands._options import Offset, Output, Scale, Shard, Units, Window
 
 
 @command(
@@ -75,10 +75,7 @@ def import_(
             help="The pixel size of the output. Bare arrays are taken to have this pixel size.",
         ),
     ] = None,
-    units: Annotated[
-        str | None,
-        Option(metavar="U", help="The units of bare images: 1/mm (the default), 1/cm or hu."),
-    ] = None,
+    units: Units = None,
     water: Annotated[
         float, Option(metavar="MU", help="The attenuation of water (0 HU), in 1/mm.")
     ] = 0.02,

@@ -12,6 +12,8 @@ class Kind(StrEnum):
     ELLIPSES = "ellipses"
     SHEPP_LOGAN = "shepp-logan"
     TORSO = "torso"
+    LOW_CONTRAST = "low-contrast"
+    INSERTS = "inserts"
 
 
 @command(
@@ -28,7 +30,9 @@ def phantom(
     kind: Annotated[
         Kind,
         Argument(
-            metavar="KIND", help="The kind of phantom: breast, ellipses, shepp-logan or torso."
+            metavar="KIND",
+            help="The kind of phantom: breast, ellipses, shepp-logan, torso, low-contrast or "
+            "inserts.",
         ),
     ],
     count: Annotated[
@@ -37,6 +41,13 @@ def phantom(
     size: Annotated[
         int, Option(metavar="S", min=4, max=8192, help="The side of the images, in pixels.")
     ] = 512,
+    pixel_mm: Annotated[
+        float | None,
+        Option(
+            metavar="MM",
+            help="The pixel size of low-contrast and inserts. By default the field is 220 mm.",
+        ),
+    ] = None,
     seed: Seed = 0,
     window: Window = None,
     shard: Shard = None,
@@ -51,7 +62,20 @@ def phantom(
     The kind torso is a chest with bone, lung and a few faint lesions, whose mask is stored in the
     file. These three have no physical size of their own, and fill the field of the geometry that
     they are projected with. The torso is life-size with the geometry mayo.
+
+    The kinds low-contrast and inserts are cylinders of water, 200 mm across, for 'ctkit quality'.
+    The first is the MITA phantom, with four rods of 3 to 14 HU, and comes both with and without
+    them. The second has rods of air, polyethylene, acrylic and bone.
     """
     from ctkit.simulate.phantoms import phantom
 
-    phantom(kind.value, output, count=count, size=size, seed=seed, window=window, shard=shard)
+    phantom(
+        kind.value,
+        output,
+        count=count,
+        size=size,
+        seed=seed,
+        window=window,
+        shard=shard,
+        pixel_mm=pixel_mm,
+    )

@@ -1,3 +1,4 @@
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -6,12 +7,17 @@ from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._judging import (
     ColumnNames,
     Exclude,
+    HigherIsBetter,
+    Metric,
     ScoresInput,
     TableOutput,
     print_rows,
     prints_table,
 )
 from ctkit.commands._options import Format, Seed, TableFormat
+from ctkit.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 
 @command(
@@ -21,6 +27,10 @@ from ctkit.commands._options import Format, Seed, TableFormat
         "Print the board": "ctkit rank scores.h5",
         "Add a late entry, for a paper": "ctkit rank scores.h5 late.h5 --format latex",
         "Rank a table with the columns solver, patient, hr": "ctkit rank table.csv",
+        "Rank a table by a column of its own": "ctkit rank htc.csv --metric mcc",
+        "Write the table of a paper": (
+            "ctkit rank scores.h5 --table paper --columns psnr,ssim,rmse_hu --format latex"
+        ),
         "See who moves under noise": "ctkit rank --compare noiseless.h5 noisy.h5 --exclude 'tv-*'",
         "Split the variance of repeated runs": "ctkit rank seed1.h5 seed2.h5 --table variance",
     },
@@ -34,9 +44,15 @@ def rank(
         str | None,
         Option(
             metavar="NAME",
-            help="The table to print: board or variance. With --compare, it is correlations or "
-            "places.",
+            help="The table to print: board, variance or paper. With --compare, it is "
+            "correlations or places.",
         ),
+    ] = None,
+    metric: Metric = "hr",
+    higher_is_better: HigherIsBetter = None,
+    against: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The solver that the table 'paper' tests the others against."),
     ] = None,
     exclude: Exclude = None,
     seed: Seed = 0,
@@ -56,6 +72,9 @@ def rank(
     its hr is 0, if it did not finish, or if its entry is invalid. --columns and --format give the
     columns that the plain table leaves out.
 
+    --metric ranks by any other column. The table paper gives the metrics of --columns as mean ± SD,
+    with marks for paired tests; in LaTeX it has the best in bold, and a caption.
+
     --compare gives Spearman's and Kendall's correlations between boards, over the solvers that are
     ranked on the first. A board may also be a finished table with the columns solver and hr.
 
@@ -68,11 +87,31 @@ def rank(
     run or seed, and several boards in a column board. A wide table may name the metric in each
     title, as in unet_hr. An empty hr is a failed case.
     """
+    from ctkit.evaluate.boards.paper import PAPER, paper_table
     from ctkit.evaluate.boards.rank import rank_tables
+    from ctkit.evaluate.measures import MetricChoice
+    from ctkit.report.paper_table import paper_latex
 
-    printing = prints_table(style, output)
+    printing, choice = prints_table(style, output), MetricChoice(metric, higher_is_better)
+    if table == PAPER and not compare:
+        names = columns.split(",") if columns else ()
+        paper = paper_table(scores or "-", output, choice, names, against, exclude or ())
+        if style is TableFormat.LATEX:
+            print(paper_latex(paper), end="", flush=True)
+        else:
+            print_rows(paper.rows(), style, ",".join(paper.rows()[0]))
+            log.info(paper.caption.replace("; the best is in bold", ""))
+        return
+    if against is not None:
+        raise UsageError("--against is for the marks of --table paper. Add that, or leave it out.")
     rows, *beside = rank_tables(
-        scores or "-", output, exclude=exclude or (), seed=seed, compare=compare, table=table
+        scores or "-",
+        output,
+        choice,
+        exclude=exclude or (),
+        seed=seed,
+        compare=compare,
+        table=table,
     )
     if printing:
         if beside and not (table or columns) and style in (None, TableFormat.TABLE):

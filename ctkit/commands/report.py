@@ -4,8 +4,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import Exclude, Notes, Searches
-from ctkit.commands._options import Output, Seed
+from ctkit.commands._judging import (
+    Baseline,
+    Exclude,
+    HigherIsBetter,
+    Metric,
+    Notes,
+    Searches,
+    Truth,
+)
+from ctkit.commands._options import Output, Seed, ShownUnits, ShownWindow
 from ctkit.errors import UsageError
 
 
@@ -23,6 +31,9 @@ class FigureFormat(StrEnum):
         "Save the figures for a paper": (
             "ctkit report scores.h5 --figures figures --figure-format pdf -o report.html"
         ),
+        "Add image quality, and compare all with your method": (
+            "ctkit report scores.h5 quality.h5 --against ours -o report.html"
+        ),
         "Set boards side by side": "ctkit report --compare noiseless.h5 noisy.h5 -o report.html",
     },
 )
@@ -31,8 +42,8 @@ def report(
         list[str] | None,
         Argument(
             metavar="SCORES...",
-            help="Scores files, tables of scores or finished boards. Without one, or with '-', "
-            "standard input is read.",
+            help="Scores files, tables of scores, finished boards, or files from 'ctkit quality'. "
+            "Without one, or with '-', standard input is read.",
         ),
     ] = None,
     compare: Annotated[
@@ -48,6 +59,8 @@ def report(
             "repeated.",
         ),
     ] = None,
+    truth: Truth = None,
+    baseline: Baseline = None,
     recon: Annotated[
         list[str] | None,
         Option(
@@ -57,6 +70,14 @@ def report(
             "repeated.",
         ),
     ] = None,
+    metric: Metric = "hr",
+    higher_is_better: HigherIsBetter = None,
+    against: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Compare every solver with this one, and not with the leader."),
+    ] = None,
+    window: ShownWindow = None,
+    units: ShownUnits = None,
     tuned: Searches = None,
     exclude: Exclude = None,
     figures: Annotated[
@@ -78,8 +99,10 @@ def report(
     with the origin of the data and a paragraph of methods. With --compare, it also shows how the
     ranks move between the boards, and their correlations.
 
-    --scans and --recon add pictures of the best, median and worst cases. These files are matched to
-    boards and entries by their hashes, so their order does not matter.
+    --recon, with --scans or --truth, adds pictures of the best, median and worst cases. These files
+    are matched to boards and entries by their hashes, so their order does not matter.
+
+    A file from 'ctkit quality' adds its curves, and a plot of headroom against detectability.
 
     Figures have 8-point text and are up to 7 inches wide. The significance matrix shows the first
     60 solvers. Pictures take up to about 20 MB, beyond which the last solvers are left out; viewing
@@ -103,4 +126,11 @@ def report(
         title=title,
         notes=notes or (),
         seed=seed,
+        metric=metric,
+        higher_is_better=higher_is_better,
+        against=against,
+        truth=truth,
+        baseline=baseline,
+        units=units,
+        window=window,
     )

@@ -3,7 +3,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import ColumnNames, Exclude, Notes, Searches, print_rows, prints_table
+from ctkit.commands._judging import (
+    ColumnNames,
+    Exclude,
+    HigherIsBetter,
+    Metric,
+    Notes,
+    Searches,
+    print_rows,
+    prints_table,
+)
 from ctkit.commands._options import Format
 
 
@@ -23,7 +32,8 @@ def robustness(
         list[str] | None,
         Argument(
             metavar="SCORES...",
-            help="Scores files. Without one, or with '-', standard input is read.",
+            help="Scores files, or long tables with a column for each factor. Without "
+            "one, or with '-', standard input is read.",
         ),
     ] = None,
     table: Annotated[
@@ -46,16 +56,12 @@ def robustness(
         Option(
             "--factor",
             metavar="NAME",
-            help="The name of a per-case value to analyse as a factor. May be repeated.",
+            help="The name of a per-case value or a column to analyse as a factor. May be "
+            "repeated.",
         ),
     ] = None,
-    metric: Annotated[
-        str,
-        Option(
-            metavar="NAME",
-            help="The score whose dependence on the factors is fitted: hr, hr_raw, ssim or psnr.",
-        ),
-    ] = "hr",
+    metric: Metric = "hr",
+    higher_is_better: HigherIsBetter = None,
     exclude: Exclude = None,
     title: Annotated[str, Option(metavar="TEXT", help="The page's title.")] = "Robustness",
     notes: Notes = None,
@@ -86,6 +92,7 @@ def robustness(
         sweep=sweep,
         factors=factors or (),
         metric=metric,
+        higher_is_better=higher_is_better,
         table=table,
         exclude=exclude or (),
         title=title,

@@ -5,9 +5,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import prints_table
-from ctkit.commands._options import Format, Output, Shard, Threads, Window, print_table
+from ctkit.commands._judging import Baseline, Truth, prints_table
+from ctkit.commands._options import (
+    Format,
+    Offset,
+    Output,
+    Scale,
+    Shard,
+    Threads,
+    Units,
+    print_table,
+)
 from ctkit.errors import UnmetError, UsageError
+from ctkit.report.terminal import lines_below
 
 
 class CalibrationMode(StrEnum):
@@ -29,6 +39,9 @@ class Order(StrEnum):
         "Print a row for each case": "ctkit score --scans test.h5 recon/tv.h5 --format csv",
         "Score an outside stack as it is": "ctkit score --scans test.h5 own.npy --calibration none",
         "Score a contest's entries": "ctkit score --scans test.h5 submissions/* -o scores.h5",
+        "Score denoised images, with no sinogram anywhere": (
+            "ctkit score --truth full-dose/ --baseline quarter-dose/ denoised/* -o scores.h5"
+        ),
         "Validate an entry before sending it": "ctkit score --check --scans blind.h5 own.npy",
         "Fail a build on a poor score": (
             "ctkit score --scans test.h5 own.npy --require 'hr>=0.5' -o scores.h5"
@@ -36,14 +49,6 @@ class Order(StrEnum):
     },
 )
 def score(
-    scans: Annotated[
-        list[str],
-        Option(
-            "--scans",
-            metavar="SCANS",
-            help="The scans that the solvers were given. May be repeated.",
-        ),
-    ],
     reconstructions: Annotated[
         list[str] | None,
         Argument(
@@ -53,6 +58,19 @@ def score(
             "'-', standard input is read.",
         ),
     ] = None,
+    scans: Annotated[
+        list[str] | None,
+        Option(
+            "--scans",
+            metavar="SCANS",
+            help="The scans that the solvers were given. May be repeated.",
+        ),
+    ] = None,
+    truth: Truth = None,
+    baseline: Baseline = None,
+    units: Units = None,
+    scale: Scale = None,
+    offset: Offset = None,
     calibration: Annotated[
         CalibrationMode,
         Option(
@@ -60,7 +78,14 @@ def score(
             "scoring. With none, the images are scored as they are."
         ),
     ] = CalibrationMode.GROUP,
-    window: Window = None,
+    window: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH",
+            help="The range of attenuation, in 1/mm, above whose lowest 5 % a pixel is foreground. "
+            "It changes the calibration, and so the scores.",
+        ),
+    ] = None,
     order: Annotated[
         Order,
         Option(
@@ -109,6 +134,10 @@ def score(
     the same measurements with a Hann filter, and 1 for the truth. A case that is missing, has the
     wrong shape, is unfinished or is not finite scores 0, and so does its patient.
 
+    With --truth in place of --scans, only images are needed, and DICOM series are joined by
+    position. Headroom is then measured from --baseline; without one there is none, and boards go by
+    RMSE. Such scores never share a board with those of scans.
+
     Images are joined to the scans by their ids, or else by their order. An entry that cannot be
     read is listed as invalid, and the others are still scored. Flips, shifts, wrong units and
     shuffled cases are reported together with the score that they cost, and are never repaired.
@@ -128,24 +157,32 @@ def score(
     offset and rmse_uncalibrated it takes the median over cases. An invalid or unfinished entry
     meets no requirement.
     """
+    from ctkit.evaluate.measures import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries
     from ctkit.evaluate.scoring.score import score
     from ctkit.evaluate.scoring.summary import summary
 
     if check and (output is not None or require or shard):
         raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
+    if not scans and (check or truth is None):
+        raise UsageError("give --scans" + ("." if check else ", or --truth for images alone."))
     printing = prints_table(style, output) and bool(style or check or sys.stdout.isatty())
     entries, unmet = reconstructions or "-", None
     try:
         if check:
             rows = check_entries(
-                entries, scans=scans, strict=strict, order=order.value, threads=threads
+                entries, scans=scans or (), strict=strict, order=order.value, threads=threads
             )
         else:
             rows = score(
                 entries,
                 "-" if output is None and not printing else output,
-                scans=scans,
+                scans=scans or (),
+                truth=truth,
+                baseline=baseline,
+                units=units,
+                scale=scale,
+                offset=offset,
                 calibration=calibration.value,
                 window=window,
                 order=order.value,
@@ -160,5 +197,7 @@ def score(
         rows, unmet = error.rows, error
     if printing:
         print_table(rows if style or check else summary(rows), style)
+        if not (style or check):
+            print(lines_below([calibration_in_words(summary(rows)[0], calibration.value)]), end="")
     if unmet:
         raise unmet

@@ -1,9 +1,16 @@
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import Output, Threads, Window
+from ctkit.commands._judging import Baseline, Truth
+from ctkit.commands._options import Output, ShownUnits, ShownWindow, Threads
+
+
+class PictureFormat(StrEnum):
+    PNG = "png"
+    PDF = "pdf"
 
 
 @command(
@@ -13,6 +20,10 @@ from ctkit.commands._options import Output, Threads, Window
         "Compare reconstructions": "ctkit show --scans test.h5 recon/*.h5 -o picture.png",
         "Look at a file of scans or images": "ctkit show test.h5 -o test.png",
         "Choose cases and window": "ctkit show test.h5 --case 1 --case 9 --window 0 0.03 -o a.png",
+        "Make the figure of a paper": (
+            "ctkit show --scans test.h5 recon/*.h5 --case 1 --zoom 40 70 24 --window soft-tissue "
+            "-o figure.pdf"
+        ),
     },
 )
 def show(
@@ -20,7 +31,7 @@ def show(
         list[str] | None,
         Argument(
             metavar="FILE...",
-            help="Files of images or scans, or .npy stacks. Without a file and without --scans, "
+            help="Files of scans, or images in any format. Without a file, --scans or --truth, "
             "standard input is read.",
         ),
     ] = None,
@@ -32,6 +43,8 @@ def show(
             help="The scans that the solvers were given. May be repeated.",
         ),
     ] = None,
+    truth: Truth = None,
+    baseline: Baseline = None,
     cases: Annotated[
         list[str] | None,
         Option(
@@ -41,23 +54,56 @@ def show(
             "repeated. By default four cases are drawn.",
         ),
     ] = None,
-    window: Window = None,
+    window: ShownWindow = None,
+    units: ShownUnits = None,
+    zoom: Annotated[
+        list[int] | None,
+        Option(
+            metavar="ROW COLUMN SIZE",
+            help="Add an enlarged inset of the square of SIZE pixels around this pixel, counted "
+            "from 0 at the top left. May be repeated.",
+        ),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option(
+            "--metric",
+            metavar="NAME",
+            help="A score to print above each panel, or 'none'. May be repeated.",
+        ),
+    ] = None,
+    differences: Annotated[
+        bool,
+        Option("--differences/--no-differences", help="Draw the differences from the truth."),
+    ] = True,
+    style: Annotated[
+        PictureFormat | None,
+        Option("--format", help="By default it is pdf for a name that ends in .pdf, and else png."),
+    ] = None,
     threads: Threads = None,
     output: Output = None,
 ) -> None:
-    """Draw truth, FBP, results and differences as a PNG.
+    """Draw truth, FBP, results and differences as a PNG or PDF.
 
-    All images share one display window, and all differences from the truth share one scale. The
-    images are drawn as they are, without calibration. If you give only scans, their sinograms are
-    drawn too.
+    All images share one display window, and all differences from the truth share one scale.
+    Clinical images are shown in HU, in the soft-tissue window. The images are drawn as the solvers
+    made them, without calibration, and each has its scores above it. If you give only scans, their
+    sinograms are drawn too.
     """
     from ctkit.report.show import show
 
     show(
-        files or ([] if scans else "-"),
+        files or ([] if scans or truth else "-"),
         "-" if output is None else output,
         scans=scans or (),
         cases=cases or (),
+        truth=truth,
+        baseline=baseline,
         window=window,
+        units=units,
+        zoom=cast(list[tuple[int, int, int]], zoom or []),  # Typer has no type for repeated triples
+        metrics=metrics,
+        differences=differences,
+        format=style,
         threads=threads,
     )

@@ -42,6 +42,14 @@ def simulate_noise(
             help="The standard deviation of the detector's electronic noise, in photons.",
         ),
     ] = None,
+    repeats: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Make N independent scans of each case, which stay in its group.",
+        ),
+    ] = None,
     seed: Seed = 0,
     shard: Shard = None,
     output: Output = None,
@@ -69,6 +77,7 @@ def simulate_noise(
         i0=i0,
         dose_fraction=dose_fraction,
         electronic_noise=electronic_noise,
+        repeats=repeats,
         seed=seed,
         shard=shard,
     )

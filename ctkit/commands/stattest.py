@@ -6,6 +6,8 @@ from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._judging import (
     ColumnNames,
     Exclude,
+    HigherIsBetter,
+    Metric,
     ScoresInput,
     TableOutput,
     print_rows,
@@ -25,9 +27,8 @@ from ctkit.commands._options import Format
 )
 def stattest(
     scores: ScoresInput = None,
-    metric: Annotated[
-        str, Option(metavar="NAME", help="The score to test, such as hr, ssim, psnr or rmse.")
-    ] = "hr",
+    metric: Metric = "hr",
+    higher_is_better: HigherIsBetter = None,
     against: Annotated[
         str | None, Option(metavar="NAME", help="The solver to test in place of the leader.")
     ] = None,
@@ -53,6 +54,7 @@ def stattest(
         scores or "-",
         output,
         metric=metric,
+        higher_is_better=higher_is_better,
         against=against,
         all_pairs=all_pairs,
         exclude=exclude or (),

@@ -1,13 +1,15 @@
 """The figures that boards and tests know: which way is better, and how a patient's cases pool."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import UsageError, suggest
+from ctkit.errors import UsageError
+from ctkit.evaluate.metric import WORST, WORST_OTHERS
 
 Pool = Callable[[NDArray, NDArray], NDArray]
 """From values (run, case) and the first case of each patient to values (run, patient)."""
@@ -43,9 +45,10 @@ def _psnr_of_mean_square(values: NDArray, starts: NDArray) -> NDArray:
 
 @dataclass(frozen=True)
 class Measure:
+    name: str
     title: str
     higher_is_better: bool
-    pool: Pool
+    pool: Pool = _mean
     low: float = -math.inf
     high: float = math.inf
     ideal: float | None = None
@@ -56,22 +59,116 @@ class Measure:
     def compared(self, values: NDArray) -> NDArray:
         return values if self.ideal is None else np.abs(values - self.ideal)
 
+    def merit(self, values: NDArray) -> NDArray:
+        """Higher is better."""
+        return self.compared(values) * (1 if self.higher_is_better else -1)
 
-METRICS = {
-    "hr": Measure("headroom", True, _mean, high=1),
-    "hr_raw": Measure("headroom without the floor", True, _mean, high=1),
-    "rmse": Measure("RMSE", False, _root_mean_square, low=0),
-    "ssim": Measure("SSIM", True, _mean, low=-1, high=1),
-    "psnr": Measure("PSNR", True, _psnr_of_mean_square),
-    "nrmse": Measure("NRMSE", False, _mean_of_known, low=0, partial=True),
-    "ncc": Measure("normalised cross-correlation", True, _mean_of_known, -1, 1, partial=True),
-    "worst_rmse": Measure("RMSE of the worst region", False, _largest, low=0),
-    "residual": Measure("residual", False, _mean, low=0),
-    "lesion_contrast": Measure("lesion contrast", False, _mean_of_known, ideal=1, partial=True),
+    @property
+    def worst(self) -> float:
+        """What a failed case counts as."""
+        return (WORST | WORST_OTHERS).get(
+            self.name, self.low if self.higher_is_better else self.high
+        )
+
+    @property
+    def column(self) -> str:
+        """Where a table of scores holds it."""
+        return self.name if self.name in METRICS else OTHER
+
+    @property
+    def compared_title(self) -> str:
+        return self.title if self.ideal is None else f"distance of {self.title} from {self.ideal:g}"
+
+
+OTHER = "other metric"
+
+_CALIBRATED = [
+    Measure("hr", "headroom", True, high=1),
+    Measure("hr_raw", "headroom without the floor", True, high=1),
+    Measure("rmse", "RMSE", False, _root_mean_square, low=0),
+    Measure("ssim", "SSIM", True, low=-1, high=1),
+    Measure("psnr", "PSNR", True, _psnr_of_mean_square),
+    Measure("nrmse", "NRMSE", False, _mean_of_known, low=0, partial=True),
+    Measure("ncc", "normalised cross-correlation", True, _mean_of_known, -1, 1, partial=True),
+    Measure("worst_rmse", "RMSE of the worst region", False, _largest, low=0),
+    Measure("lesion_contrast", "lesion contrast", False, _mean_of_known, ideal=1, partial=True),
+]
+_AS_SUBMITTED = [
+    Measure("residual", "residual", False, low=0),
+    Measure("rmse_uncalibrated", "uncalibrated RMSE", False, _root_mean_square, low=0),
+    Measure("rmse_hu", "RMSE in HU", False, _root_mean_square, low=0),
+    Measure("bias_hu", "bias in HU", False, _mean_of_known, ideal=0, partial=True),
+    Measure("psnr_uncalibrated", "uncalibrated PSNR", True, _psnr_of_mean_square),
+    Measure("ssim_uncalibrated", "uncalibrated SSIM", True, low=-1, high=1),
+]
+METRICS = {measure.name: measure for measure in (*_CALIBRATED, *_AS_SUBMITTED)}
+"""The figures of `score`."""
+HEADROOM = METRICS["hr"]
+QUALITY = {
+    measure.name: measure
+    for measure in (
+        Measure("d_cho", "detectability d′ (CHO)", True, _mean_of_known, low=0, partial=True),
+        Measure("d_npwe", "detectability d′ (NPWE)", True, _mean_of_known, low=0, partial=True),
+        Measure("auc", "AUC", True, _mean_of_known, 0, 1, partial=True),
+        Measure("noise_hu", "noise in HU", False, _mean_of_known, low=0, partial=True),
+        Measure("ttf50", "TTF50", True, _mean_of_known, low=0, partial=True),
+        Measure("ttf10", "TTF10", True, _mean_of_known, low=0, partial=True),
+    )
 }
+# Words in the name of a figure from elsewhere that leave no doubt.
+_HIGHER = {"mcc", "matthews", "dice", "iou", "jaccard", "f1", "accuracy", "correlation", "auc"}
+_HIGHER |= {"ssim", "msssim", "fsim", "vif", "psnr", "snr", "cnr", "headroom"}
+_LOWER = {"mse", "rmse", "nrmse", "nmse", "mae", "lpips", "fid", "error", "loss", "seconds"}
+_NO_METRICS = {"solver", "case", "group", "patient", "status", "rank", "n", "note", "history", ""}
 
 
-def metric_name(word: str) -> str:
-    if (name := word.strip().lower().replace("-", "_")) not in METRICS:
-        raise UsageError(f"no metric '{word}'. {suggest(word, METRICS)}")
-    return name
+def column_name(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip("\ufeff\u200b# \t\xa0").lower())
+
+
+def calibration_in_words(
+    names: Iterable[str], calibration: str | None, titled: bool = False
+) -> str:
+    """Which of these figures were taken after calibration. It is empty if that is not known."""
+    names = list(names)
+    after = [name for name in names if METRICS.get(name) in _CALIBRATED and calibration == "group"]
+    before = [name for name in names if name in METRICS and name not in after]
+    parts = {"After calibration to the truth": after, "Uncalibrated": before}
+    words = {
+        state: [METRICS[x].title if titled else x for x in own] for state, own in parts.items()
+    }
+    return " ".join(
+        f"{state}: {', '.join(own)}." for state, own in words.items() if own and calibration
+    )
+
+
+@dataclass(frozen=True)
+class MetricChoice:
+    """What `--metric`, `--higher-is-better` and `--lower-is-better` ask for."""
+
+    word: str = "hr"
+    higher_is_better: bool | None = None
+
+    @property
+    def name(self) -> str:
+        if (name := column_name(self.word)) in _NO_METRICS:
+            raise UsageError(f"--metric cannot be '{self.word}'. Name a column of scores.")
+        return name
+
+    def measure(self) -> Measure:
+        name, asked = self.name, self.higher_is_better
+        if known := (METRICS | QUALITY).get(name):
+            if asked not in (None, known.higher_is_better):
+                raise UsageError(f"ctkit knows which way {name} is better. Leave that flag out.")
+            return known
+        words = set(re.split(r"[\W_]+", name))
+        if asked is None and bool(words & _HIGHER) == bool(words & _LOWER):
+            raise UsageError(
+                f"ctkit cannot tell which way {name} is better. Give --higher-is-better or "
+                "--lower-is-better."
+            )
+        higher = bool(words & _HIGHER) if asked is None else asked
+        return Measure(name, self.word.strip(), higher, _mean_of_known, partial=True)
+
+
+BY_DEFAULT = MetricChoice()

@@ -42,6 +42,9 @@ WORST_OTHERS = {
     "worst_rmse": math.inf,
     "residual": math.inf,
     "lesion_contrast": 0.0,
+    **dict.fromkeys(["rmse_uncalibrated", "rmse_hu", "bias_hu"], math.inf),
+    "psnr_uncalibrated": -math.inf,
+    "ssim_uncalibrated": -1.0,
 }
 
 

@@ -9,7 +9,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import BATCH, Batch, Images, Scans
 from ctkit.files.hdf5 import write_texts
 from ctkit.files.history import Step
-from ctkit.files.shards import EmptyShardError, Shard, cut, parse_shard, write_empty
+from ctkit.files.shards import EmptyShardError, Shard, cut, parse_shard, require_whole, write_empty
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry
@@ -28,8 +28,13 @@ class CaseLoop:
         self._shard: Shard | None = None
         self._count = 0
 
-    def open(self, reader: type[Reader], location: Location) -> Reader:
-        """The input, which shows only the cases of this shard."""
+    def open(self, reader: type[Reader], location: Location, whole: bool = False) -> Reader:
+        """The input, which shows only the cases of this shard; or all, for `choose` to cut."""
+        if whole:
+            require_whole(
+                [source := self._closing.enter_context(reader(location, may_be_shard=True))], "this"
+            )
+            return source
         source = self._closing.enter_context(reader.part(location, self._asked))
         self._shard, self._count = source.shard, len(source)
         return source

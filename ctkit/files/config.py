@@ -158,7 +158,7 @@ def _known_keys(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of `Geometry`, and those that describe the angles."""
     for key in sorted(table.keys() - _KEYS):
         raise CtkitError(f"there is no key '{key}'. {suggest(key, _KEYS)}")
-    values = {key: _as_meant(value) for key, value in table.items() if value is not None}
+    values = {key: as_meant(value) for key, value in table.items() if value is not None}
     for key in ("bins", "bin_mm"):
         _require(values, key)
     angle_keys = {key: values.pop(key) for key in values.keys() & {*_EVEN_ANGLE_KEYS, "angles_deg"}}
@@ -183,10 +183,10 @@ def _with_grid(values: dict[str, Any]) -> Geometry:
     return with_covering_grid(Geometry(**values), size, pixel_mm)
 
 
-def _as_meant(value: Any) -> Any:
+def as_meant(value: Any) -> Any:
     """A number in quotes is a number, and a word may be in any case."""
     if isinstance(value, list):
-        return list(map(_as_meant, value))
+        return list(map(as_meant, value))
     if not isinstance(value, str):
         return value
     word = unicodedata.normalize("NFKC", value).strip().lower()

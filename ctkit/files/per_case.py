@@ -9,6 +9,10 @@ NOISE_CORRELATION = "noise_correlation"
 OF_EACH_RAY = (INCIDENT_PHOTONS, NOISE_CORRELATION)
 LESION_MASK = "lesion_mask"
 """uint8 (case, row, column): 0 outside the lesions, and each lesion's own number inside."""
+INSERTS, HAS_INSERTS = "inserts", "has_inserts"
+"""A phantom's rods as JSON, each [x_mm, y_mm, diameter_mm, contrast_hu]; and 0 if it lacks them."""
+REPEAT_OF = "repeat_of"
+"""The id of the case that `simulate-noise --repeats` scanned again."""
 PLANNED = "planned/"
 """Before the name of each factor of a design. `NAME=LEVEL` is 1 for the cases of that kind."""
 
@@ -24,6 +28,16 @@ DEGRADATIONS = (
     "dead_channels",
 )
 """The strengths that `degrade` records, in the order in which their effects act."""
+
+RECORDED_FACTORS = (
+    "i0",
+    "dose_fraction",
+    "electronic_noise",
+    *DEGRADATIONS,
+    "lesion_hu",
+    "lesion_mm",
+)
+"""The conditions of a scan that ctkit's commands record."""
 
 _OF_THE_FILE = ("measurement_hash", "truth_hash", "status", "seconds", "steps")
 _OF_THE_NOISE = ("i0", "electronic_noise", "dose_fraction", "floored_rays", *OF_EACH_RAY)

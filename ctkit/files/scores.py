@@ -4,13 +4,14 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+import h5py
 from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import File, create_file
 from ctkit.files.history import Step
 from ctkit.files.shards import ROWS, Shard, note_shard, write_shard
 from ctkit.files.streams import Location
-from ctkit.files.tables import Columns, Row, fill_table, read_columns, read_table
+from ctkit.files.tables import UNCALIBRATED, Columns, Row, fill_table, read_columns, read_table
 
 SCORE_COLUMNS: Columns = {
     **dict.fromkeys(["solver", "case", "group"], str),
@@ -38,13 +39,22 @@ ENTRY_COLUMNS: Columns = {
 """What is known of an entry. Only the recipe differs between its rows, if it is made of folds."""
 IMAGE_COLUMNS: Columns = {"image_file": str, "image_index": int | None}
 """Where a row's image came from: the SHA-256 of its file, and its place in that file."""
-OPTIONAL_COLUMNS: Columns = {**FIGURE_COLUMNS, **ENTRY_COLUMNS, "entry_hash": str, **IMAGE_COLUMNS}
+UNCALIBRATED_COLUMNS: Columns = dict.fromkeys(UNCALIBRATED, float | None)
+OPTIONAL_COLUMNS: Columns = {
+    **FIGURE_COLUMNS,
+    **ENTRY_COLUMNS,
+    "entry_hash": str,
+    **IMAGE_COLUMNS,
+    **UNCALIBRATED_COLUMNS,
+}
 """A file may lack these. They are then read as None, or as empty text."""
 INVALID = "invalid"
 """The status of every row of an entry that could not be scored."""
 HASH_COLUMNS: Columns = {"measurement_hash": str, "truth_hash": str}
 STORED_COLUMNS: Columns = {**SCORE_COLUMNS, **HASH_COLUMNS, **OPTIONAL_COLUMNS}
 """The schema of scores, in the order of the file."""
+NO_BASELINE = "none"
+_OF_THE_BASELINE = dict.fromkeys(["hr", "hr_raw", "rmse_fbp"], float | None)
 _CASE_PREFIX = "per_case/"
 SETTINGS = ("metric_version", "baseline", "mask", "calibration", "window")
 """The attributes in which files must agree to share a board."""
@@ -64,7 +74,8 @@ class Scores(File):
 
     def _stored(self) -> Columns:
         absent = [name for name in OPTIONAL_COLUMNS if name not in self.h5]
-        return {name: kind for name, kind in STORED_COLUMNS.items() if name not in absent}
+        stored = {name: kind for name, kind in STORED_COLUMNS.items() if name not in absent}
+        return stored | (_OF_THE_BASELINE if self.settings["baseline"] == NO_BASELINE else {})
 
     def rows(self) -> list[Row]:
         empty = empty_cells(OPTIONAL_COLUMNS)
@@ -79,6 +90,13 @@ class Scores(File):
         if not len(columns["solver"]):
             raise self.damaged("it has no rows")
         return columns
+
+    def numbers(self, name: str) -> NDArray | None:
+        """Any column of numbers, also one that another program added."""
+        for key in (name, _CASE_PREFIX + name):
+            if isinstance(found := self.h5.get(key), h5py.Dataset) and found.dtype.kind in "biuf":
+                return read_columns(self, {"solver": str, key: float | None})[key]
+        return None
 
     def per_case(self) -> dict[str, dict[str, float]]:
         """The numbers that the scans held for each case, such as `i0`: by name, then by case."""

@@ -22,7 +22,7 @@ Locations = Location | Sequence[Location]
 _BLOCK = 1 << 20
 _ELSEWHERE = " Free space there, or set TMPDIR to another folder."
 
-_SUFFIXES = {"web page": (".html", ".htm"), "PNG": (".png",)}
+_SUFFIXES = {"web page": (".html", ".htm"), "PNG": (".png",), "PDF": (".pdf",)}
 
 
 _NAMES_OF_STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")

@@ -17,6 +17,7 @@ Row = dict[str, Any]
 Columns = Mapping[str, Any]
 """The type of each column: str, bool, int, float, or a number `| None`, which is stored as NaN."""
 
+UNCALIBRATED = ("rmse_hu", "bias_hu", "psnr_uncalibrated", "ssim_uncalibrated")
 BOARD_COLUMNS: Columns = {
     "rank": int | None,
     "solver": str,
@@ -35,6 +36,9 @@ BOARD_COLUMNS: Columns = {
     "runs": int | None,
     "seed_sd": float | None,
     "note": str,
+    **dict.fromkeys(UNCALIBRATED, float | None),
+    "calibration": str,
+    "ranked_by": str,
 }
 VARIANCE_COLUMNS: Columns = {
     "source": str,
@@ -66,7 +70,7 @@ _STORED_AS = {bool: np.uint8, int: np.int64}
 
 def board_row(cells: Row) -> Row:
     """With every column of a board, in order."""
-    return dict.fromkeys(BOARD_COLUMNS) | {"note": ""} | cells
+    return dict.fromkeys(BOARD_COLUMNS) | {"note": "", "calibration": "", "ranked_by": "hr"} | cells
 
 
 def write_table(

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -29,6 +30,16 @@ from ctkit.units import known_units
 _BLOCK_BYTES = 64 << 20
 
 
+class SlicePosition(NamedTuple):
+    """A DICOM slice under the ids that `import` would give it. `along` orders its series."""
+
+    case_id: str
+    group: str
+    has_patient_id: bool
+    position_mm: float
+    along: float
+
+
 @dataclass(kw_only=True, eq=False)
 class Stack:
     """`shape` is (case, row, column). `read(index)` gives one case in `units`; it may hold NaN.
@@ -48,6 +59,11 @@ class Stack:
     has_case_axis: bool = True
     is_volume: bool = False
     is_dicom: bool = False
+    slices: Sequence[SlicePosition] = ()
+    per_case: Callable[[str, int], Any] = lambda name, index: None
+    """A value of `/per_case` by its name, or None."""
+    is_no_slice: bool = False
+    """Whether the `fault` is only that it is DICOM of another kind, such as a localiser."""
     doubt: str | None = None
     fault: str = ""
     """Why it cannot be read at all."""
@@ -79,7 +95,11 @@ def open_stack(
     """
     request = (key or source.key, axes, sinogram_shape)
     opened = partial(files.opened, source, request, partial(_load, source, *request))
-    return replace(opened(), read=lambda index: opened().read(index))
+    return replace(
+        opened(),
+        read=lambda index: opened().read(index),
+        per_case=lambda name, index: opened().per_case(name, index),
+    )
 
 
 def _load(
@@ -113,6 +133,9 @@ def _ctkit_stack(source: SourceFile, file: File) -> Stack:
         metadata=Metadata(case_id=images.case_ids, group_id=images.group_ids, window=window),
         run=run,
         records=records,
+        per_case=lambda name, index: (
+            images.per_case(name, [index])[0] if name in images.per_case_names else None
+        ),
     )
 
 
@@ -153,6 +176,9 @@ def array_stack(
         units=known_units(array.units or metadata.units),
         spacing_mm=metadata.spacing_mm(_spacing(name, array, order)),
         metadata=metadata,
+        per_case=lambda name, index: (
+            metadata.per_case[name][index] if name in metadata.per_case else None
+        ),
         has_case_axis=order.case is not None,
         is_volume=bool(
             order.case is not None and array.spacing_mm and array.spacing_mm[order.case]
@@ -235,7 +261,8 @@ def _dicom_stack(source: SourceFile) -> Stack:
 
     first, *_ = frames = series.one_series([source], source.name)
     metadata = Metadata(
-        case_id=[i for f in frames if f.notes for i in f.notes.case_id or ()] or None
+        case_id=[i for f in frames if f.notes for i in f.notes.case_id or ()] or None,
+        group_id=[i for f in frames if f.notes for i in f.notes.group_id or ()] or None,
     )
     metadata.check_count(source.name, len(frames))
     read = series.exported_values if first.notes else lambda frame: frame.hounsfield()
@@ -247,6 +274,7 @@ def _dicom_stack(source: SourceFile) -> Stack:
         spacing_mm=(first.notes or metadata).spacing_mm(first.spacing_mm),
         metadata=metadata,
         is_dicom=True,
+        slices=[] if first.notes else [SlicePosition(*series.position_of(each)) for each in frames],
     )
 
 

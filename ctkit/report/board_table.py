@@ -14,6 +14,11 @@ from ctkit.report.terminal import (
 from ctkit.report.text import format_table
 
 _TIERS = "tier: at 5 % / at 1 %."
+_FORMATS = dict.fromkeys(["hr", "hr_sd", "ssim"], ".4f") | {
+    "rmse": ".2e",
+    "rmse_hu": ".1f",
+    "bias_hu": "+.1f",
+}
 _LEGEND = {
     "range": "range: the rank's 95 % interval.",
     "tier": _TIERS,
@@ -26,30 +31,44 @@ def plain_table(rows: Sequence[Row]) -> str:
     """`--columns` and the other formats have the columns that are merged or left out here."""
     if "pareto" in rows[0]:
         return _board(rows)
+    if "d_npwe" in rows[0] and "insert" in rows[0]:
+        return _quality(rows)
     return _tests(rows) if "verdict" in rows[0] else _with_notes(rows, rows)
 
 
 def _board(rows: Sequence[Row]) -> str:
-    shown = [_board_row(row) for row in rows]
+    from ctkit.evaluate.measures import calibration_in_words  # help must start without NumPy
+
+    figures = _figures(rows)
+    shown = [_board_row(row, figures) for row in rows]
     legend = [text for name, text in _LEGEND.items() if says_something(shown, name)]
     if any(row["status"] == "below_floor" for row in rows):
         legend.append("floor: below_floor.")
+    figures = [name for name in figures if says_something(shown, name)]
+    legend.append(calibration_in_words(figures, rows[0]["calibration"]))
     noted = [{**row, "note": "; ".join(filter(None, _remarks(row)))} for row in rows]
-    return _with_notes(shown, noted, " ".join(dict.fromkeys(legend)))
+    return _with_notes(shown, noted, " ".join(dict.fromkeys(filter(None, legend))))
 
 
-def _board_row(row: Row) -> Row:
+def _board_row(row: Row, figures: Sequence[str]) -> Row:
     return {
         "board": row.get("board"),
         "rank": row["rank"] or Numeral(row["status"].removeprefix("below_")),
         "range": _pair(*dict.fromkeys([row["rank_low"], row["rank_high"]]), between="-"),
         "tier": _pair(row["tier"], row["tier_1pct"], between="/"),
         "solver": row["solver"],
-        **{name: _numeral(row[name], ".4f") for name in ("hr", "hr_sd", "ssim")},
-        "rmse": _numeral(row["rmse"], ".2e"),
+        **{name: _numeral(row[name], _FORMATS.get(name, "#.4g")) for name in figures},
         "params": _numeral(row["params"], "d", "*" if row["pareto"] else " "),
         "seconds": _numeral(row["seconds"], "#.3g", "*" if row["pareto_seconds"] else " "),
     }
+
+
+def _figures(rows: Sequence[Row]) -> list[str]:
+    """The error in HU shows what calibration hides, and there is room for only one error."""
+    main, errors = rows[0]["ranked_by"], ["rmse_hu", "bias_hu"]
+    names = [main, f"{main}_distance", f"{main}_sd", "ssim"]
+    names += errors if says_something(rows, "rmse_hu") else ["rmse"]
+    return [name for name in dict.fromkeys(names) if name in rows[0]]
 
 
 def _remarks(row: Row) -> list[Any]:
@@ -75,6 +94,28 @@ def _tests(rows: Sequence[Row]) -> str:
     heading = ", ".join(f"{name} = {rows[0][name]}" for name in same)
     legend = _TIERS if says_something(shown, "tier") else ""
     return f"{printable(heading)}\n\n" + _with_notes(shown, rows, legend)
+
+
+def _quality(rows: Sequence[Row]) -> str:
+    """Two tables, as one would be too wide."""
+    labels = [name for name in ("solver", "object", "i0", "insert") if name in rows[0]]
+    parts = [
+        {"diameter_mm": "g", "contrast_hu": "g"}
+        | dict.fromkeys(["measured_hu", "background_hu", "noise_hu"], ".1f"),
+        dict.fromkeys(["nps_mean", "nps_peak", "ttf50", "ttf10"], ".3f")
+        | dict.fromkeys(["d_npwe", "d_cho", "d_cho_low", "d_cho_high"], ".2f")
+        | {"auc": ".3f"},
+    ]
+    tables = [
+        [
+            {name: row[name] for name in labels}
+            | {name: _numeral(row[name], spec) for name, spec in part.items()}
+            for row in rows
+        ]
+        for part in parts
+    ]
+    legend = "Uncalibrated. Frequencies are in 1/mm, and the interval of d_cho is at 95 %."
+    return _with_notes(tables[0], []) + "\n" + _with_notes(tables[1], [], legend)
 
 
 def _numeral(value: float | None, spec: str, mark: str = "") -> Numeral | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import h5py
+import numpy as np
 
 from ctkit.errors import some
 from ctkit.files.cases import CaseFile, Images, Scans, read_geometry
@@ -26,6 +27,8 @@ def info(file: Location) -> dict[str, Any]:
             facts["views"] = scans.geometry.views
             radius = scans.geometry.field_of_view_mm
             facts |= {"field_of_view_mm": radius, "field_of_view_radius_mm": radius}
+            if "i0" in scans.per_case_names:
+                facts["median_i0"] = float(np.median(scans.per_case("i0")))
         elif opened.kind == "images":
             images = Images(opened)
             facts |= _cases(images) | {"image_size": images.size}

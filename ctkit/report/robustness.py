@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from ctkit.errors import UsageError, suggest
+from ctkit.evaluate.measures import MetricChoice
 from ctkit.evaluate.notes import tell
 from ctkit.evaluate.robustness.tables import TABLES, analyse
 from ctkit.files.streams import Location, Locations, as_list, check_output_as
@@ -24,6 +25,7 @@ def robustness(
     title: str = "Robustness",
     notes: str | Sequence[str] = (),
     tuned: Locations = (),
+    higher_is_better: bool | None = None,
 ) -> list[Row]:
     """Return one of the tables of docs/robustness.md, and write all as a page to `output`."""
     if table not in TABLES:
@@ -31,7 +33,8 @@ def robustness(
     inputs = [*as_list(scores), *(as_list(sweep) if sweep else [])]
     if output is not None:
         check_output_as("web page", output, inputs)
-    found = analyse(scores, sweep=sweep, factors=factors, metric=metric, exclude=exclude)
+    choice = MetricChoice(metric, higher_is_better)
+    found = analyse(scores, sweep=sweep, factors=factors, choice=choice, exclude=exclude)
     tell(found.notes)
     if output is not None:
         from ctkit.report.html import write_page  # matplotlib is slow to import
@@ -43,4 +46,4 @@ def robustness(
         write_page(output, title, [*sections(found), searches], notes=notes, inputs=inputs)
     if not found.tables[table]:
         log.info(f"the table '{table}' is empty: nothing of that kind was found.")
-    return found.tables[table]
+    return found.printed(table)

@@ -1,16 +1,18 @@
-"""`show`: truth, FBP, results and differences of a few cases, on one window."""
+"""`show`: truth, baseline, results and differences of a few cases, on one window."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.checks.data import ImageSample
-from ctkit.checks.window import Window
-from ctkit.errors import CtkitError, UsageError, some
-from ctkit.evaluate.scoring.cases import Case, baselines, common_window, list_cases, open_scans
+from ctkit.errors import CtkitError, UsageError, some, suggest
+from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, cases_of_scans, open_cases
+from ctkit.evaluate.scoring.cases import Case, baselines, common_window, open_scans, scanned
 from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_files import open_stacks, stem_of
@@ -27,13 +29,28 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.files.tables import Row
+from ctkit.importers.bare_units import AS_STORED
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
-from ctkit.report.figures.panels import DIFFERENCE_COLORS, Line, Panel, Scale, draw
+from ctkit.report.display import Display, WindowChoice, choose_display
+from ctkit.report.figures.panels import Line, Panel, Scale, Zoom, draw
+from ctkit.report.panel_scores import BASELINE, panel_scores
+from ctkit.units import water_in
 
 DEFAULT_CASES = 4
-_ENTRIES_IN_A_LINE = 3
-_DIFFERENCE_SHARE = 0.2
+FORMATS = ("png", "pdf")
+_PANELS_IN_A_LINE = 6
+_DIFFERENCE_SHARE = {False: 0.2, True: 0.25}  # of the window; in HU, soft tissue gives ±100
+
+
+@dataclass(frozen=True)
+class _Request:
+    cases: Sequence[str | int]
+    window: WindowChoice
+    units: str | None
+    metrics: Sequence[str] | None
+    differences: bool
+    threads: int | None
 
 
 def show(
@@ -41,33 +58,56 @@ def show(
     output: Location,
     *,
     scans: Locations = (),
+    truth: Location = None,
+    baseline: Location = None,
     cases: Sequence[str | int] = (),
-    window: Window | None = None,
+    window: WindowChoice = None,
+    units: str | None = None,
+    zoom: Sequence[Sequence[int]] = (),
+    metrics: Sequence[str] | None = None,
+    differences: bool = True,
+    format: str | None = None,
     threads: int | None = None,
 ) -> list[Row]:
-    """Write a PNG, and return the `case` and `title` of each panel in it."""
-    locations, scan_locations = as_list(files), as_list(scans)
-    inputs = [*scan_locations, *locations]
-    if not inputs:
+    """Write a PNG or a PDF, and return the `case` and `title` of each image and entry's difference.
+
+    `window` is two numbers or a word such as "lung". Each `zoom` is the row and column of an
+    inset's centre, and its size. `metrics` are the scores above each panel.
+    """
+    locations, source = as_list(files), CaseSource(scans, truth, baseline)
+    if not (inputs := [*source.locations, *locations]):
         raise UsageError("there is nothing to show. Name a file of scans or images.")
+    if (
+        kind := format or ("pdf" if Path(str(output)).suffix.lower() == ".pdf" else "png")
+    ) not in FORMATS:
+        raise UsageError(f"there is no format '{kind}'. {suggest(kind, FORMATS)}")
     check_one_pipe(inputs)
-    check_output_as("PNG", output, inputs)
+    check_output_as(kind.upper(), output, inputs)
     wanted = [cases] if isinstance(cases, str | int) else cases
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    request = _Request(wanted, window, units, metrics, differences, threads)
 
     with OpenFiles() as opened:
-        scan_files, images = open_scans(scan_locations, opened), {}
-        for source in map(opened.source, locations):
-            if (file := _as_scans(source)) is None:
-                images[source] = open_stacks(source, opened)
+        judged = open_cases(source, opened, None, AS_STORED) if truth is not None else None
+        scan_files, images = open_scans(source.scan_files, opened), {}
+        for each in map(opened.source, locations):
+            if (file := _as_scans(each)) is None:
+                bare = replace(AS_STORED, infers_hu=not scan_files)
+                images[each] = open_stacks(each, opened, bare=bare)
             else:
                 scan_files.append(opened.enter_context(file))
-        if scan_files:
-            lines = _comparison(scan_files, images, wanted, window, threads)
-        else:
-            lines = _gallery(images, wanted, window)
+        if scan_files and not judged:
+            # Files may differ in their windows if the user gives one.
+            judged = cases_of_scans(
+                scan_files, None if window is None else scan_files[0].window, AS_STORED
+            )
+        lines = _comparison(judged, images, request) if judged else _gallery(images, request)
         with whole_output(output, inputs) as stream:
-            draw(lines, stream)
-    return [{"case": case, "title": p.title} for case, panels in lines for p in panels if p]
+            draw(lines, stream, kind, [Zoom(*each) for each in zoom])
+    panels = [(case, panel) for case, own in lines for panel in own if panel and panel.place >= 0]
+    order = list(dict.fromkeys(case for case, _ in panels))
+    panels.sort(key=lambda pair: (order.index(pair[0]), pair[1].place))
+    return [{"case": case, "title": panel.title} for case, panel in panels]
 
 
 def _as_scans(source: SourceFile) -> Scans | None:
@@ -98,71 +138,79 @@ def _choose(ids: Sequence[str], wanted: Sequence[str | int], name: str) -> list[
     return list(dict.fromkeys(chosen))
 
 
-def _image_scale(window: Window) -> Scale:
-    return Scale("attenuation (1/mm)", *window)
-
-
-def _gallery(
-    images: dict[SourceFile, list[Stack]], wanted: Sequence[str | int], window: Window | None
-) -> list[Line]:
-    """Images without scans: a line for each case, and a column for each file."""
+def _gallery(images: dict[SourceFile, list[Stack]], request: _Request) -> list[Line]:
+    """Images without a truth: a line for each case, and a column for each file."""
     columns, windows = [], {}
     for source, (stack, *_) in images.items():
         if source.path.is_dir() or not (stack.run and stack.ids):
-            raise CtkitError(f"{source.name} has no ids or window. Add --scans, or import it.")
+            raise CtkitError(
+                f"{source.name} has no ids or window. Add --scans or --truth, or import it."
+            )
         columns.append((stack.run.name or stem_of(source.argument), stack.ids, stack.read))
         windows[source.name] = (
             stack.metadata.window or ImageSample("", stack.shape[0], stack.read).window()
         )
-    scale = _image_scale(common_window(windows, window))
+    own = common_window(windows, None) if request.window is None else next(iter(windows.values()))
+    display = choose_display(
+        own, water_in(next(iter(images)).history), request.window, request.units
+    )
     ids = list(dict.fromkeys(case for _, own, _ in columns for case in own))
 
     def panels(case: str) -> Iterator[Panel]:
         for name, own, read in columns:
-            yield Panel(name, read(own.index(case)) if case in own else None, scale)
+            yield Panel(name, read(own.index(case)) if case in own else None, display.grey)
 
-    chosen = [ids[index] for index in _choose(ids, wanted, some(list(windows)))]
-    return [(case, list(panels(case))) for case in chosen]
+    chosen = [ids[index] for index in _choose(ids, request.cases, some(list(windows)))]
+    lines = [(case, list(panels(case))) for case in chosen]
+    display.warn_if_blind([p.image for _, own in lines for p in own if p.image is not None])
+    return [*lines]
 
 
 def _comparison(
-    files: Sequence[Scans],
-    images: dict[SourceFile, list[Stack]],
-    wanted: Sequence[str | int],
-    window: Window | None,
-    threads: int | None,
+    judged: CaseSet, images: dict[SourceFile, list[Stack]], request: _Request
 ) -> list[Line]:
-    cases, scale = (
-        list_cases(files),
-        _image_scale(common_window({file.name: file.window for file in files}, window)),
-    )
+    cases = judged.cases
+    display = choose_display(judged.window, cases[0].water, request.window, request.units)
     entries, _ = named_entries([make_entry(*each, cases) for each in images.items()], [])
-    names = some([file.name for file in files])
-    chosen = [cases[index] for index in _choose([case.id for case in cases], wanted, names)]
-    sinograms = [] if entries else [case.sinogram() for case in chosen]
-    if sinograms:
-        low, high = min(float(s.min()) for s in sinograms), max(float(s.max()) for s in sinograms)
-        measured = Scale("line integral", low, high if high > low else low + 1, "viridis")
-
+    names = some(list(dict.fromkeys(case.origin for case in cases)))
+    chosen = [cases[index] for index in _choose([case.id for case in cases], request.cases, names)]
+    scores = panel_scores(judged, entries, chosen, request.metrics, display.in_hu, request.threads)
+    starts: list[NDArray | None] = [*baselines(chosen, request.threads)] or [None] * len(chosen)
+    sinograms = _sinograms([] if entries else chosen)
     lines: list[Line] = []
-    for index, (case, baseline) in enumerate(zip(chosen, baselines(chosen, threads), strict=True)):
-        truth = case.truth() if case.scans.has_truth else None
-        start = [] if truth is None else [Panel("truth", truth, scale)]
-        start.append(Panel("FBP", baseline, scale))
-        if not entries:
-            lines.append((case.id, [*start, Panel("sinogram", sinograms[index], measured)]))
-        for first in range(0, len(entries), _ENTRIES_IN_A_LINE):
-            some_entries = entries[first : first + _ENTRIES_IN_A_LINE]
-            results = [p for entry in some_entries for p in _result(entry, case, truth, scale)]
-            lines.append((case.id, [*([None] * len(start) if first else start), *results]))
+    for case, start in zip(chosen, starts, strict=True):
+        results = {entry.name: _image(entry, case) for entry in entries}
+        upper = [Panel("truth", case.truth(), display.grey)] if case.has_truth else []
+        if start is not None:
+            name = "FBP" if judged.scans else "baseline"
+            upper.append(Panel(name, start, display.grey, scores.get((BASELINE, case), ())))
+        for place, (name, image) in enumerate(results.items(), 1):
+            upper.append(Panel(name, image, display.grey, scores.get((name, case), ()), place))
+        upper += sinograms.get(case, [])
+        shows_differences = bool(entries and request.differences and case.has_truth)
+        lower = [None, *(_difference(x, case, display) for x in upper[1:] if shows_differences)]
+        for first in range(0, len(upper), _PANELS_IN_A_LINE):
+            rows = (upper, lower) if shows_differences else (upper,)
+            lines += [(case.id, row[first : first + _PANELS_IN_A_LINE]) for row in rows]
+    shown = [p for _, own in lines for p in own if p and p.scale == display.grey]
+    display.warn_if_blind([panel.image for panel in shown if panel.image is not None])
     return lines
 
 
-def _result(entry: Entry, case: Case, truth: NDArray | None, scale: Scale) -> Iterator[Panel]:
-    image = place.image(case) if (place := entry.places.get(case.id)) else None
-    yield Panel(entry.name, image, scale)
-    if truth is not None:
-        reach = _DIFFERENCE_SHARE * (scale.high - scale.low)
-        difference = None if image is None else np.where(case.mask, image - truth, 0)
-        signed = Scale("difference (1/mm)", -reach, reach, DIFFERENCE_COLORS)
-        yield Panel(f"{entry.name} − truth", difference, signed)
+def _image(entry: Entry, case: Case) -> NDArray | None:
+    return place.image(case) if (place := entry.places.get(case.id)) else None
+
+
+def _sinograms(cases: Sequence[Case]) -> dict[Case, list[Panel]]:
+    values = {case: case.sinogram() for case in scanned(cases)}
+    low, high = (
+        float(end([end(x.ravel()) for x in values.values()] or [0])) for end in (np.min, np.max)
+    )
+    scale = Scale("line integral", low, high if high > low else low + 1, "viridis")
+    return {case: [Panel("sinogram", own, scale, is_image=False)] for case, own in values.items()}
+
+
+def _difference(panel: Panel, case: Case, display: Display) -> Panel:
+    reach = _DIFFERENCE_SHARE[display.in_hu] * (display.window[1] - display.window[0])
+    values = None if panel.image is None else np.where(case.mask, panel.image - case.truth(), 0)
+    return Panel(f"{panel.title} − truth", values, display.signed(reach), place=panel.place or -1)

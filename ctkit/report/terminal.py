@@ -25,7 +25,8 @@ _NAMES = {"solver", "a", "b", "case", "board", "workspace", "name", "test", "fil
 _LABELS = {"rank", "iteration", "change", "design", "factor", "axis", "value", "meaning"}
 _FLAWS = {*_USUAL, "status", "verdict", "reproduced", "exceeds_noise"}
 _KEPT = _NAMES | _LABELS | _FLAWS | {"hr", "mean_diff", "effect", "ci_low", "ci_high", "p_holm"}
-_LAST_TO_GO = ("gain", "rmse", "psnr", "ssim", "p", "p_t", "strongest_factor")
+_KEPT |= {"insert", "d_cho", "d_cho_low", "d_cho_high"}
+_LAST_TO_GO = ("gain", "rmse", "psnr", "bias_hu", "rmse_hu", "ssim", "p", "p_t", "strongest_factor")
 _REMARKS = ("note", "reason", "diagnosis", "same_as", "cause")  # these move below the table
 
 

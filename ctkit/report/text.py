@@ -26,6 +26,9 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
     "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "†": r"$^\dagger$",
+    "′": "$'$",
 }
 
 
@@ -74,10 +77,14 @@ def _markdown(columns: list[str], cells: list[list[Any]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def latex_text(text: str) -> str:
+    escaped = text.translate(str.maketrans(_LATEX))
+    return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would be set as a dash
+
+
 def _latex(columns: list[str], cells: list[list[Any]]) -> str:
     def line(row: Sequence[Any]) -> str:
-        text = " & ".join(rounded(value).translate(str.maketrans(_LATEX)) for value in row)
-        return re.sub("-(?=-)", "-{}", text) + r" \\"  # two hyphens would be set as a dash
+        return " & ".join(latex_text(rounded(value)) for value in row) + r" \\"
 
     sides = "".join("r" if right else "l" for right in numeric_columns(columns, cells))
     head = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", line(columns), r"\hline"]

@@ -1,17 +1,20 @@
 """`simulate-noise`: photon noise and electronic noise, and the record of the dose."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError
-from ctkit.files.case_loop import case_loop, map_cases
+from ctkit.files.case_loop import case_loop, in_batches, map_cases
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
-from ctkit.files.per_case import INCIDENT_PHOTONS, NOISE_CORRELATION
+from ctkit.files.per_case import INCIDENT_PHOTONS, LESION_MASK, NOISE_CORRELATION, REPEAT_OF
 from ctkit.files.streams import Location
+from ctkit.geometry import checked_count
 from ctkit.helical.ray_noise import correlated_normal
+from ctkit.limits import MOST_CASES, within
 from ctkit.seeds import random_for
 from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
 
@@ -39,19 +42,21 @@ def simulate_noise(
     i0: Strength | None = None,
     dose_fraction: Strength | None = None,
     electronic_noise: Strength | None = None,
+    repeats: int | None = None,
     seed: int = 0,
     shard: str | None = None,
 ) -> None:
     """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean.
 
     Scans that have noise already are cut to `dose_fraction` of their dose instead.
-    `electronic_noise` is the detector's standard deviation, in photons.
+    `electronic_noise` is the detector's standard deviation, in photons. With `repeats`, each case
+    is scanned so many times.
     """
     if (i0 is None) == (dose_fraction is None):
         raise UsageError("give either --i0, for clean scans, or --dose-fraction, for noisy ones.")
     given = {"i0": i0, "dose_fraction": dose_fraction, "electronic_noise": electronic_noise}
     with case_loop("scans", output, shard) as loop:
-        source = loop.open(Scans, scans)
+        source = loop.open(Scans, scans, whole=repeats is not None)
         # A second pass with the same seed must not repeat the first one's draws.
         passes = earlier_passes(source, "simulate-noise")
         strengths = {
@@ -68,18 +73,44 @@ def simulate_noise(
             )
         floored: list[int] = []
 
-        def add_noise(batch: ScanBatch, indices: range) -> ScanBatch:
-            randoms = [random_for(seed, "noise", passes, case) for case in batch.case_id]
-            drawn = {name: values[indices] for name, values in strengths.items()}
+        def add_noise(batch: ScanBatch, indices: Sequence[int]) -> ScanBatch:
+            # A slice keeps its id when it gets lesions, and must not get the same noise too.
+            kind = "noise with lesions" if repeats and LESION_MASK in batch.per_case else "noise"
+            randoms = [random_for(seed, kind, passes, case) for case in batch.case_id]
+            drawn = {name: values[list(indices)] for name, values in strengths.items()}
             (_lower_dose if i0 is None else _count_photons)(batch, randoms, **drawn)
             floored.extend(batch.per_case["floored_rays"].tolist())
             return batch
 
         step = Step("simulate-noise", [source], recorded(**given), seed)
-        noisy = map_cases(source, add_noise)
+        if repeats is None:
+            noisy = map_cases(source, add_noise)
+        else:
+            step.settings["repeats"] = repeats = _checked_repeats(source, repeats, i0)
+            places = loop.choose(len(source) * repeats)
+            noisy = (add_noise(*_repeated(source, some, repeats)) for some in in_batches(places))
         loop.write(step, noisy, geometry=source.geometry, window=source.window)
-        dark, rays = sum(floored), len(source) * source.geometry.views * source.geometry.bins
+        dark, rays = sum(floored), len(floored) * source.geometry.views * source.geometry.bins
         log.info(f"{dark} of {rays} rays ({dark / rays:.3%}) saw no photon and were floored at 1.")
+
+
+def _checked_repeats(source: Scans, repeats: int, i0: Strength | None) -> int:
+    if i0 is None or has_noise(source):
+        raise UsageError(
+            f"--repeats needs --i0 and scans without noise, or the repeats of {source.name} would "
+            "share some of theirs."
+        )
+    within("the number of cases", len(source) * checked_count("--repeats", repeats), MOST_CASES)
+    return int(repeats)
+
+
+def _repeated(source: Scans, places: range, repeats: int) -> tuple[ScanBatch, list[int]]:
+    """Those places of the output, and the case that each is a scan of."""
+    batch = source.read(indices := [place // repeats for place in places])
+    batch.per_case[REPEAT_OF] = np.array(batch.case_id, object)
+    pairs = zip(batch.case_id, places, strict=True)
+    batch.case_id = [f"{case}-r{place % repeats + 1:04d}" for case, place in pairs]
+    return batch, indices
 
 
 def _check_earlier_noise(source: Scans, lowering: bool) -> None:

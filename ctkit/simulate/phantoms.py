@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from ctkit.checks.window import DEFAULT_WINDOW, Window
-from ctkit.errors import CtkitError, suggest
+from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop, in_batches
 from ctkit.files.cases import ImageBatch
 from ctkit.files.history import Step
@@ -15,6 +15,7 @@ from ctkit.files.streams import Location
 from ctkit.geometry import checked_count
 from ctkit.limits import MOST_CASES, MOST_PHANTOM_PIXELS_A_SIDE
 from ctkit.seeds import random_for
+from ctkit.simulate.cylinders import RODS, write_cylinder
 from ctkit.simulate.lesions import add_lesions
 from ctkit.simulate.shapes import Ellipse, grid
 from ctkit.simulate.torso import TORSO_FIELD_MM, torso
@@ -105,28 +106,33 @@ def phantom(
     seed: int = 0,
     window: Window | None = None,
     shard: str | None = None,
+    pixel_mm: float | None = None,
 ) -> None:
     """Write phantoms as a file of images. Each depends only on the kind, size, seed and index."""
-    if kind not in PHANTOMS:
-        raise CtkitError(f"there is no phantom '{kind}'. {suggest(kind, PHANTOMS)}")
+    if kind not in (kinds := [*PHANTOMS, *RODS]):
+        raise CtkitError(f"there is no phantom '{kind}'. {suggest(kind, kinds)}")
     count = checked_count("count", count, MOST_CASES)
     size = checked_count("size", size, MOST_PHANTOM_PIXELS_A_SIDE)
     step = Step("phantom", settings={"kind": kind, "count": count, "size": size}, seed=seed)
-    pixel_mm = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
+    if kind in RODS:
+        return write_cylinder(kind, output, step, size, pixel_mm, count, window, shard)
+    if pixel_mm is not None:
+        raise UsageError(f"--pixel-mm is for the phantoms {' and '.join(RODS)}. Leave it out.")
+    pixel = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
 
     def make(places: range) -> ImageBatch:
         ids = [f"{kind}{size}-s{seed}-{place:05d}" for place in places]
         images = [PHANTOMS[kind](size, random_for(seed, "phantom", case)) for case in ids]
         batch = ImageBatch(case_id=ids, group_id=ids, image=np.array(images))
         if kind == "torso":
-            _add_faint_lesions(batch, pixel_mm, seed)
+            _add_faint_lesions(batch, pixel, seed)
         return batch
 
     with case_loop("images", output, shard) as loop:
         loop.write(
             step,
             map(make, in_batches(loop.choose(count))),
-            pixel_mm=pixel_mm,
+            pixel_mm=pixel,
             window=window or DEFAULT_WINDOW,
             attributes={"free_scale": int(kind != "breast")},
         )

@@ -5,8 +5,8 @@
 #   make -j SCALE=smoke                 without DATA, on torso phantoms
 #   make failures, make retry           list the jobs that failed, or run them again
 #
-# It ends in out/scores.h5, out/report.html and out/table.tex. Run it again to go on after a kill.
-# common.mk has more settings.
+# It ends in out/scores.h5, out/report.html, out/table.tex (the board) and out/paper-table.tex (mean
+# and SD, with tests). Run it again to go on after a kill. common.mk has more settings.
 
 SCALE ?= full
 OUT ?= out
@@ -21,12 +21,14 @@ SOLVE ?= $(word 2,$(settings_$(SCALE)))
 SPLIT ?= --train 0.6 --val 0.1 --test 0.3
 # The columns of table.tex, from those of 'ctkit rank --format csv'.
 TABLE_COLUMNS ?= rank,solver,hr,hr_sd,ssim,psnr,params,seconds,tier,failed,status
+# The metrics of paper-table.tex.
+PAPER_COLUMNS ?= hr,rmse_hu,psnr_uncalibrated,ssim_uncalibrated
 
 TITLE := Comparison of CT reconstruction methods
 
 include $(firstword $(wildcard common.mk ../common.mk))
 
-all: $(OUT)/report.html $(OUT)/table.tex
+all: $(OUT)/report.html $(OUT)/table.tex $(OUT)/paper-table.tex
 	@$(CTKIT) rank $(OUT)/scores.h5
 	@$(CTKIT) study failures $(OUT)
 	@echo "The report is $(OUT)/report.html, and the table $(OUT)/table.tex"
@@ -62,8 +64,12 @@ run = $(if $(filter $1,$(TRAINED)), \
 		$(call train,$(call files,models,$4),$1,$2,$3,$(call part,train),$(call part,val))) \
 	$(call solve,$(call files,recon,$4),$1,$2,$3,$(call part,test),$(call files,models,$4))
 
-$(foreach fold,$(folds),$(foreach solver,$(ENTRIES),$(call for_each_run,run,$(solver), \
-	$(call tuning,$(solver),,$(fold),$(call part,train),$(call part,val)))))
+tuning_of = $(call tuning,$1,,$(fold),$(call part,train),$(call part,val))
+model_of = $(call files,models,$2)
+
+$(foreach fold,$(folds),$(foreach solver,$(ENTRIES), \
+	$(call for_each_run,run,$(solver),$(call tuning_of,$(solver)))))
+$(foreach fold,$(firstword $(folds)),$(call measure_quality,$(call part,test),model_of))
 
 tests := $(foreach fold,$(folds),$(call part,test))
 entries := $(foreach fold,$(folds),$(call files,recon,$(call run_names,$(ENTRIES))))
@@ -75,5 +81,10 @@ $(OUT)/table.tex: $(OUT)/scores.h5 $(call setting,table,$(TABLE_COLUMNS))
 	$(CTKIT) rank $< --format latex --columns $(call quoted,$(TABLE_COLUMNS)) > $@.partial
 	@mv $@.partial $@
 
-$(OUT)/report.html: $(OUT)/scores.h5 $(call setting,notes,$(REPORTING))
-	$(RUN) report $< $(addprefix --scans ,$(tests)) --recon $(OUT)/recon $(REPORTING) -o $@
+$(OUT)/paper-table.tex: $(OUT)/scores.h5 $(call setting,paper-table,$(PAPER_COLUMNS) $(against))
+	$(CTKIT) rank $< --table paper --format latex --columns $(call quoted,$(PAPER_COLUMNS)) \
+		$(against) > $@.partial
+	@mv $@.partial $@
+
+$(OUT)/report.html: $(OUT)/scores.h5 $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))
+	$(RUN) report $< $(quality_file) $(addprefix --scans ,$(tests)) --recon $(OUT)/recon $(REPORTING) -o $@

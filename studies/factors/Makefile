@@ -52,6 +52,7 @@ endif
 TITLE := Robustness to many factors
 
 include $(firstword $(wildcard common.mk ../common.mk))
+$(if $(QUALITY),$(error this study takes no QUALITY. Use the study compare))
 
 ifdef FOLDS
 $(error this study tests on phantoms of their own, so it has no FOLDS. SEEDS repeats its training)

@@ -104,8 +104,12 @@ run = $(if $(filter $1,$(TRAINED)), \
 	$(foreach patient,$(in_test), \
 		$(call solve,$(OUT)/recon/$4/$(patient).h5,$1,$2,$3,$(call scans,$(patient)),$(model)))
 
-$(foreach fold,$(folds),$(foreach solver,$(ENTRIES),$(call for_each_run,run,$(solver), \
-	$(call tuning,$(solver),,$(fold),$(call scans,$(in_train)),$(call scans,$(in_val))))))
+tuning_of = $(call tuning,$1,,$(fold),$(call scans,$(in_train)),$(call scans,$(in_val)))
+model_of = $(call model,,,,$2)
+
+$(foreach fold,$(folds),$(foreach solver,$(ENTRIES), \
+	$(call for_each_run,run,$(solver),$(call tuning_of,$(solver)))))
+$(foreach fold,$(firstword $(folds)),$(call measure_quality,$(call scans,$(firstword $(in_test))),model_of))
 
 all_tested := $(foreach fold,$(folds),$(in_test))
 entries := $(foreach run,$(call run_names,$(ENTRIES)),$(all_tested:%=$(OUT)/recon/$(run)/%.h5))
@@ -120,5 +124,5 @@ $(OUT)/boards.txt: $(OUT)/scores.h5
 
 SOLVED_AT_ONCE := each patient
 
-$(OUT)/report.html: $(OUT)/scores.h5 $(call setting,notes,$(REPORTING))
-	$(RUN) report $< $(tested) $(addprefix --recon ,$(entries)) $(REPORTING) -o $@
+$(OUT)/report.html: $(OUT)/scores.h5 $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))
+	$(RUN) report $< $(quality_file) $(tested) $(addprefix --recon ,$(entries)) $(REPORTING) -o $@

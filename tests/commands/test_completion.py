@@ -91,7 +91,7 @@ def test_fish_completes_names_and_files(home):
             ["tv-iterative", "tv-iterative-sup", "tv-smoothed", "tv-mine.py"],
         ),
         ("ctkit project --geometry ", ["breast", "mayo", "htc2022", "parallel", "scanner.toml"]),
-        ("ctkit score --sc", ["--scans"]),
+        ("ctkit score --scan", ["--scans"]),
     ],
 )
 def test_offers_hold_own_files_and_import_nothing_slow(line, offered, home):

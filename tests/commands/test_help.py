@@ -36,7 +36,7 @@ def test_help_gives_choices_ranges_and_defaults():
     def help_of(name):
         return " ".join(CliRunner().invoke(build_app(name), [name, "-h"]).stdout.split())
 
-    assert "ctkit score --scans SCANS [RECON...] [OPTIONS]" in help_of("score")
+    assert "ctkit project --geometry G [IMAGES] [OPTIONS]" in help_of("project")
     assert "--format table|csv|json|markdown|latex How" in help_of("score")
     assert "Range: 4 to 8192. Default: 512." in help_of("phantom")
     assert "Default: --table-out." in help_of("simulate-helical")

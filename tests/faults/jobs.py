@@ -34,6 +34,7 @@ project in/design.h5 --geometry mayo -o in/clean.h5
 simulate-noise in/clean.h5 --i0 @planned/i0 -o in/mixed.h5
 reconstruct in/mixed.h5 --solver sirt --set iterations=3 -o in/mixed-sirt.h5
 score --scans in/mixed.h5 in/mixed-sirt.h5 -o in/mixed-scores.h5
+phantom inserts --size 32 -o in/rods.h5
 lab init in/lab {LAB}
 """
 
@@ -84,12 +85,14 @@ JOBS = {
         is_timed=True,
     ),
     "score": Job("score --scans in/test.h5 in/fbp.h5 -o {}", input="in/fbp.h5"),
+    "quality": Job("quality in/rods.h5 -o {}", input="in/rods.h5"),
     "rank": Job("rank in/scores.h5 -o {}", input="in/scores.h5"),
     "stattest": Job("stattest in/scores.h5 -o {}", input="in/scores.h5"),
     "robustness": Job("robustness in/mixed-scores.h5 -o {}", "a.html", "in/mixed-scores.h5"),
     "report": Job("report in/scores.h5 -o {}", "a.html", "in/scores.h5"),
     "report, figures": Job("report in/scores.h5 --figures out -o {}", "a.html"),
     "show": Job("show in/fbp.h5 -o {}", "a.png", "in/fbp.h5"),
+    "show, pdf": Job("show in/fbp.h5 --format pdf -o {}", "a.pdf"),
     "export": Job("export in/scans.h5 --format npz -o {}", "a.npz", "in/scans.h5"),
     "export, blind": Job("export in/scans.h5 --blind --format nii.gz -o {}", "a.nii.gz"),
     "export, mat73": Job("export in/scans.h5 --format mat73 -o {}", "a.mat"),

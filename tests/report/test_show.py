@@ -6,6 +6,7 @@ from matplotlib import colormaps
 from matplotlib.image import imread
 from support import run, save_images, save_scans
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.geometry import Geometry, even_angles
 from ctkit.report.show import show
@@ -37,7 +38,7 @@ def test_panels_share_a_window_and_keep_their_orientation(tmp_path, scans):
     picture = imread(tmp_path / "a.png")
     truth, patch = where(picture, [0.4] * 3), where(picture, [0.48] * 3)
     too_high = where(picture, colormaps["RdBu_r"](0.7))
-    assert truth[1] < patch[1] < too_high[1]
+    assert truth[1] < patch[1] == too_high[1] and patch[0] < too_high[0]
     assert patch[0] < where(picture, [230 / 255, 159 / 255, 0])[0]
 
 
@@ -59,11 +60,44 @@ def test_refusals_leave_no_picture(tmp_path, scans):
     with pytest.raises(CtkitError, match="no case '7'"):
         show(scans, out, cases=["7"])
     with pytest.raises(UsageError, match="PNG"):
-        show(scans, tmp_path / "a.pdf")
-    assert not list(tmp_path.glob("*a.p*"))
+        show(scans, tmp_path / "a.svg")
+    with pytest.raises(UsageError, match="does not fit"):
+        show(scans, out, zoom=[(16, 0, 4)])
+    assert not list(tmp_path.glob("*a.[ps]*"))
 
 
 def test_the_command_works_in_a_pipe(tmp_path):
     images = save_images(tmp_path / "x.h5", TRUTH[:1]).read_bytes()
     done = run("show", "--window", 0, 0.1, stdin=images)
     where(imread(io.BytesIO(done.stdout)), [0.2] * 3)
+
+
+@pytest.mark.parametrize("window", [("-160", "240"), ("soft-tissue",)])
+def test_a_window_in_hu(tmp_path, window):
+    water = save_images(tmp_path / "x.h5", TRUTH[:1])
+    where(imread(io.BytesIO(run("show", water, "--window", *window).stdout)), [0.4] * 3)
+
+
+def test_clinical_images_are_shown_as_soft_tissue_and_a_blind_window_is_named(tmp_path, caplog):
+    water = save_images(tmp_path / "x.h5", TRUTH[:1] * 1.14, window=CLINICAL_WINDOW)
+    show(water, tmp_path / "a.png")
+    where(imread(tmp_path / "a.png"), [0.75] * 3)
+    assert not caplog.text
+    show(water, tmp_path / "a.png", window=(500, 900), units="hu")
+    assert "shows nothing of these images, whose values run from 140 to 140" in caplog.text
+
+
+def test_insets_enlarge_and_a_name_chooses_pdf(tmp_path, scans):
+    result = TRUTH.copy()
+    result[:, 2:4, 5:7] = 0.04
+    file = save_images(tmp_path / "x.h5", result)
+    words = ["show", file, "--scans", scans, "--case", 1, "--no-differences"]
+
+    def bright(*more):
+        picture = imread(io.BytesIO(run(*words, *more).stdout))
+        return (np.abs(picture[..., :3] - 0.8).max(axis=-1) < 1.5 / 255).sum()
+
+    # The spot is an eighth of the panel's side, and fills an inset of two fifths.
+    assert bright("--zoom", 3, 6, 2, "--zoom", 12, 12, 4) / bright() == pytest.approx(11, rel=0.2)
+    show(file, tmp_path / "a.pdf", scans=scans, cases=[1])
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")

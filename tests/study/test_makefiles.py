@@ -210,3 +210,24 @@ def test_weights_from_elsewhere_count_for_a_solvers_hash(tmp_path):
         weights.write_text(content)
         hashes.add(roster(["mine"], str(tmp_path))[0]["source"])
     assert len(hashes) == 2
+
+
+def test_quality_uses_one_fold_its_tuning_and_the_models_that_met_noise(tmp_path):
+    ctkit.init_study("breast", tmp_path)
+    words = ["SOLVERS=sirt red-cnn", "TUNE=3", "FOLDS=2", "SEEDS=1 2", "QUALITY=20"]
+    assert "overriding" not in make(tmp_path, "-n", *words)
+    plan = planned(tmp_path, *words)
+    assert after("--model", plan["quality/recon/red-cnn.h5"]) == ["models/noisy/1/red-cnn-seed1.h5"]
+    assert after("--tuned", plan["quality/recon/sirt.h5"]) == ["tuned/noiseless/1/sirt"]
+    assert "smoke/quality.h5" in plan["report.html"]
+
+
+def test_a_comparison_with_quality_and_a_broken_solver(tmp_path):
+    ctkit.init_study("compare", tmp_path)
+    (tmp_path / "solvers/mine.py").write_text(MINE.format("1 / 0"))
+    make(tmp_path, "SOLVERS=fbp sirt mine", "QUALITY=20", "SOLVE=1m30s", "AGAINST=sirt")
+    measured = ctkit.rank(tmp_path / "out/quality.h5", metric="noise_hu")
+    assert {row["solver"] for row in measured} == {"fbp", "sirt"}
+    assert float((tmp_path / "out/quality/seconds").read_text()) == pytest.approx(90 * 40 / 3)
+    assert "Image quality" in (tmp_path / "out/report.html").read_text()
+    assert "difference from sirt" in (tmp_path / "out/paper-table.tex").read_text()

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, plain_text, read_count, read_number
-from ctkit.evaluate.boards.headers import MOST_TITLE_LINES, Lines, Sheet, spelled
+from ctkit.evaluate.boards.headers import MOST_TITLE_LINES, Lines, Sheet
 from ctkit.evaluate.boards.summaries import is_summary
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import METRICS, column_name
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS
 
@@ -57,7 +57,7 @@ class Block:
 
     def words(self, column: str, meanings: Mapping[str, Any], dtype: type = object) -> NDArray:
         def meaning(cell: str) -> Any:
-            if (word := spelled(cell)) not in meanings:
+            if (word := column_name(cell)) not in meanings:
                 known = ", ".join(filter(None, meanings))
                 raise CtkitError(f"{column} is '{cell}'. Use one of {known}, or rename the column.")
             return meanings[word]
@@ -113,7 +113,7 @@ def summaries(words: Iterable[str], column: str, sheet: Sheet) -> list[str]:
     """The labels that mark a mean or a total, with a note that they are left out."""
     found = [word for word in words if is_summary(word)]
     # A solver may well be a median filter.
-    found = [word for word in found if (column, spelled(word)) != ("solver", "median")]
+    found = [word for word in found if (column, column_name(word)) != ("solver", "median")]
     if found:
         text = f"{sheet.name}: these labels mark a summary, which is left out: {some(found)}."
         sheet.notes.append(Note(text, warning=True))
@@ -153,7 +153,8 @@ def _filled_lines(sheet: Sheet) -> Lines:
             cells = (cells + [""] * width)[:width]
         # Tables joined with cat repeat the header.
         if cells[last].strip() != sheet.titles[last] or any(
-            spelled(cell) != spelled(title) for cell, title in zip(cells, sheet.titles, strict=True)
+            column_name(cell) != column_name(title)
+            for cell, title in zip(cells, sheet.titles, strict=True)
         ):
             yield number, cells
 

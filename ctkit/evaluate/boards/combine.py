@@ -10,7 +10,7 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.evaluate.notes import Note
 
 _SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."
@@ -21,6 +21,12 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
     stated = [part for part in parts if part.settings]
     for part in stated[1:]:
         for key, value in stated[0].settings.items():
+            if key == "baseline" and (value == "fbp-hann") != (part.settings[key] == "fbp-hann"):
+                raise CtkitError(
+                    f"of {stated[0].source.name} and {part.source.name}, one was scored against "
+                    "scans and the other against images, so they have no common baseline and "
+                    "cannot share a board. Set them apart with --compare."
+                )
             if part.settings[key] != value:
                 raise CtkitError(
                     f"{stated[0].source.name} was scored with {key} {value}, and "
@@ -128,7 +134,9 @@ def on_one_data_range(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
         "ranges. Score all entries against the same --scans."
     )
     notes.append(Note(text, warning=True))
-    return table.assign(ssim=np.nan, psnr=np.nan)
+    return table.assign(
+        **dict.fromkeys(["ssim", "psnr", "ssim_uncalibrated", "psnr_uncalibrated"], np.nan)
+    )
 
 
 def _ranges_that_psnr_implies(table: pd.DataFrame) -> Iterator[Note]:
@@ -151,10 +159,10 @@ def without_doubles(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
         return table
     once, later = table[~again], table[again].reset_index(drop=True)
     first = later[keys].merge(once, how="left", on=keys)
-    for name in [*METRICS, "status", "finished", "seen"]:
+    for name in [*METRICS, OTHER, "status", "finished", "seen"]:
         a, b = first[name], later[name]
         differs = a != b
-        if name in METRICS:
+        if name in (*METRICS, OTHER):
             # Sums of other lengths or on other threads round otherwise.
             differs = a.notna() & b.notna() & ~np.isclose(a, b, rtol=1e-6, atol=1e-9)
         if differs.any():

@@ -23,15 +23,20 @@ class Comparison:
     rows: list[Row]
     """A row for each pair of boards."""
     places: list[Row]
-    """For each solver ranked on the first board: its rank, hr, status and move, by board."""
+    """For each solver ranked on the first board: its rank, score, status and move, by board."""
     notes: list[Note]
+    column: str
+    """The one that the boards are ordered by."""
 
     def side_by_side(self) -> list[Row]:
         rows = []
         for place in self.places:
             row = {"solver": place["solver"]}
             for index, name in enumerate(place["rank"]):
-                row |= {f"{name} {each}": place[each][name] for each in ("rank", "hr")}
+                row |= {
+                    f"{name} rank": place["rank"][name],
+                    f"{name} {self.column}": place["score"][name],
+                }
                 if index:
                     row[f"{name} move"] = place["move"][name]
             odd = [f"{own} on {name}" for name, own in place["status"].items() if own != "ranked"]
@@ -63,10 +68,12 @@ def make_comparison(boards: Sequence[Board]) -> Comparison:
             )
             notes.append(Note(text, warning=True))
     rows = [_pair(a, b, solvers) for a, b in itertools.combinations(boards, 2)]
-    places = [{"solver": name, "rank": {}, "hr": {}, "status": {}, "move": {}} for name in solvers]
+    places = [
+        {"solver": name, "rank": {}, "score": {}, "status": {}, "move": {}} for name in solvers
+    ]
     for board in boards:
         _add_places(places, first, board)
-    return Comparison(rows, places, notes)
+    return Comparison(rows, places, notes, first.score_column)
 
 
 def _standing(board: Board) -> dict[str, float]:
@@ -90,8 +97,8 @@ def _add_places(places: Sequence[Row], first: Board, board: Board) -> None:
     rows = {row["solver"]: row for row in board.rows}
     for place in places:
         row = rows.get(place["solver"], {"status": "absent"})
-        for name in ("rank", "hr", "status"):
-            place[name][board.name] = row.get(name)
+        for name, column in (("rank", "rank"), ("score", board.score_column), ("status", "status")):
+            place[name][board.name] = row.get(column)
         place["move"][board.name] = moves.get(place["solver"])
 
 

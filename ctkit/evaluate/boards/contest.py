@@ -10,9 +10,19 @@ import pandas as pd
 
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
+from ctkit.evaluate.boards.inserts import as_scores
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
 from ctkit.evaluate.boards.runs import run_labels, solver_names
+from ctkit.evaluate.measures import (
+    BY_DEFAULT,
+    HEADROOM,
+    METRICS,
+    OTHER,
+    QUALITY,
+    Measure,
+    MetricChoice,
+)
 from ctkit.evaluate.notes import Note, counted
 from ctkit.files.history import Input
 from ctkit.files.shards import require_whole
@@ -36,6 +46,10 @@ class Contest:
     notes: list[Note]
     names: dict[str, str]
     """The solver that each entry counts for, such as `unet` for `unet-seed1`."""
+    measure: Measure
+    """What the solvers are compared by."""
+    calibration: str
+    """As `score` records it, or empty if that is not known."""
 
 
 class Exclusion:
@@ -62,15 +76,15 @@ def _matching(names: Sequence[str], pattern: str) -> list[str]:
 
 @contextlib.contextmanager
 def open_contest(
-    scores: Locations, output: Location = None, exclude: Iterable[str] = (), metric: str = "hr"
+    scores: Locations,
+    output: Location = None,
+    exclude: Iterable[str] = (),
+    choice: MetricChoice = BY_DEFAULT,
 ) -> Iterator[Contest]:
-    """The inputs stay open in the block, for the history of `output`.
-
-    `metric` is what a wide table holds if it does not say.
-    """
+    """A pipe stays open in the block, for the history of `output`."""
     with contextlib.ExitStack() as stack:
         exclusion = Exclusion(exclude)
-        contest = make_contest(read_parts(scores, output, stack, metric), exclusion)
+        contest = make_contest(read_parts(scores, output, stack, choice), exclusion, choice)
         exclusion.check_all_used()
         if not contest.results:
             raise CtkitError(f"{contest.inputs[0].name} has no valid entry. Score at least one.")
@@ -78,9 +92,12 @@ def open_contest(
 
 
 def make_contest(
-    parts: Sequence[ScoreInput], exclusion: Exclusion, merge_copies: bool = True
+    parts: Sequence[ScoreInput],
+    exclusion: Exclusion,
+    choice: MetricChoice,
+    merge_copies: bool = True,
 ) -> Contest:
-    _check_one_board(parts)
+    _check_one_board(parts := [as_scores(part, choice) for part in parts])
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)
@@ -98,13 +115,18 @@ def make_contest(
             "the column solver, or rank fewer at once."
         )
     table = combine.without_doubles(table.assign(run=run_labels(table, notes)), notes)
-    patients = Patients(table, notes)
+    measure = _measure(choice, table, parts, notes)
+    patients = Patients(table, notes, measure)
     results = {
         result.solver: result for result in patients.results() if result.solver not in invalid
     }
     by_case = all(group == case for group, case in patients.cases)
-    unit = "case" if by_case and not any(part.of_patients for part in parts) else "patient"
-    notes += [*_flaws(results.values(), unit, len(patients.ids)), *_copies(table)]
+    unit = "case" if by_case else "patient"
+    if any(part.of_patients for part in parts):
+        unit = "patient"
+    elif all(part.quality for part in parts):
+        unit = "insert"
+    notes += [*_flaws(results.values(), unit, len(patients.ids), measure), *_copies(table)]
     return Contest(
         inputs_of(parts),
         settings,
@@ -116,7 +138,38 @@ def make_contest(
         invalid,
         notes,
         names,
+        measure,
+        str(settings.get("calibration") or _calibration_by_gains(table)),
     )
+
+
+def _calibration_by_gains(table: pd.DataFrame) -> str:
+    """The table that `score` prints has no settings."""
+    gains = table["gain"].dropna()
+    return "" if gains.empty else "none" if (gains == 1).all() else "group"
+
+
+def _measure(
+    choice: MetricChoice, table: pd.DataFrame, parts: Sequence[ScoreInput], notes: list[Note]
+) -> Measure:
+    """The one asked for. Scores without headroom go by RMSE, and `quality` by detectability."""
+    held = [name for name in METRICS if table[name].notna().any()]
+    if choice.name == "hr" and "hr" not in held:
+        if table[OTHER].notna().any():
+            return QUALITY["d_cho"]
+        if "rmse" in held:
+            notes.append(Note("there is no baseline, and so no headroom: the order is by rmse."))
+            return METRICS["rmse"]
+        return HEADROOM
+    column = choice.name if choice.name in METRICS else OTHER
+    if lacking := [
+        p for p in parts if p.table[column].isna().all() and (p.table["status"] == "ok").any()
+    ]:
+        known = [name for name in METRICS if lacking[0].table[name].notna().any()]
+        raise CtkitError(
+            f"{lacking[0].source.name} has no {choice.name}. {suggest(choice.name, known)}"
+        )
+    return choice.measure()
 
 
 def _check_one_board(parts: Sequence[ScoreInput]) -> None:
@@ -163,12 +216,15 @@ def _without_invalid(table: pd.DataFrame, notes: list[Note]) -> tuple[pd.DataFra
     return table if broken.all() else table[~broken], invalid
 
 
-def _flaws(results: Iterable[SolverResult], unit: str, count: int) -> Iterator[Note]:
+def _flaws(
+    results: Iterable[SolverResult], unit: str, count: int, measure: Measure
+) -> Iterator[Note]:
+    worst = "0" if measure is HEADROOM else "the worst"
     everyone = counted(count, unit)
     for result in results:
         if result.failed:
             yield Note(
-                f"{result.solver} has missing or failed cases, so it scores 0 on "
+                f"{result.solver} has missing or failed cases, so it scores {worst} on "
                 f"{len(result.failed)} of {everyone}"
                 f"{' in at least one run' * (len(result.runs) > 1)}: {some(result.failed)}.",
                 warning=True,

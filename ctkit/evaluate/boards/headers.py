@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import METRICS, column_name
 from ctkit.evaluate.notes import Note
 
 MOST_TITLE_LINES = 100
 # Other words for a column, which count only where the table lacks ctkit's own.
 _ALIASES = {
     "solver": ["solvers", "solver_name", "method", "algorithm", "model", "team"],
-    "case": ["case_id", "slice", "image"],
+    "case": ["case_id", "slice", "image", "insert"],
     "patient": ["patient_id", "group_id", "subject"],
     "hr": ["headroom"],
     "psnr": ["psnr_(db)", "psnr_[db]", "psnr_db"],
@@ -37,12 +37,8 @@ class Sheet:
     notes: list[Note] = field(default_factory=list)
 
 
-def spelled(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip("\ufeff\u200b# \t\xa0").lower())
-
-
 def _names(titles: Iterable[str]) -> list[str]:
-    header = list(map(spelled, titles))
+    header = list(map(column_name, titles))
     for column, others in _ALIASES.items():
         if column not in header and (found := [word for word in others if word in header]):
             header[header.index(found[0])] = column
@@ -85,11 +81,13 @@ def _with_one_header(top: list[tuple[int, list[str]]]) -> list[tuple[int, list[s
             (a.strip(), b.strip()) for a, b in itertools.zip_longest(upper, lower, fillvalue="")
         ]
         # A title that spans columns stands only in the first.
-        spans = itertools.accumulate([a for a, _ in pairs], lambda before, own: own or before)
+        spans: list[str] = []
+        for title, _ in pairs:
+            spans.append(title or "".join(spans[-1:]))
         figures = {
-            index: f"{a} {b}" if spelled(b) in METRICS else f"{b} {a}"
+            index: f"{a} {b}" if column_name(b) in METRICS else f"{b} {a}"
             for index, (a, (_, b)) in enumerate(zip(spans, pairs, strict=True))
-            if index and a and b and (spelled(a) in METRICS) != (spelled(b) in METRICS)
+            if index and a and b and (column_name(a) in METRICS) != (column_name(b) in METRICS)
         }
         tops = {pairs[index][0] for index in figures} - {""}
         is_data = any(re.fullmatch(r"[\d\W]+(e.?\d+)?|n/?a|nan", b, re.I) for _, b in pairs[1:])

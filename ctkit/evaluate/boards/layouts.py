@@ -4,18 +4,20 @@ import itertools
 import math
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 import pandas as pd
 
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summaries
 from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
-from ctkit.evaluate.boards.headers import Sheet, spelled
+from ctkit.evaluate.boards.conditions import FACTOR, factor_columns, with_conditions
+from ctkit.evaluate.boards.headers import Sheet
 from ctkit.evaluate.boards.spreadsheets import EXPECTED
 from ctkit.evaluate.boards.summaries import summaries_by_their_numbers
 from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, score_table
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import METRICS, OTHER, column_name
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS, Row, board_row
@@ -24,10 +26,6 @@ UNITS = {"case", "patient", "group"}
 _NOT_SCORES = {*COLUMNS, *UNITS, "board", "metric", "rank", "n", "", "index", "id", "unnamed:_0"}
 _NOT_SCORES |= {"note", "notes", "comment", "comments", "remark", "remarks"}
 _ANY_METRIC = "|".join(sorted(METRICS, key=len, reverse=True))
-_WITH_METRIC = [
-    re.compile(rf"(?P<name>.+?)[\s_.:/(\[-]+(?P<metric>{_ANY_METRIC})[)\]]?", re.IGNORECASE),
-    re.compile(rf"(?P<metric>{_ANY_METRIC})[\s_.:/-]+(?P<name>[^(\[%].*)", re.IGNORECASE),
-]
 
 _STATUSES = {
     **dict.fromkeys(["", "ok", "ranked", "below_floor"], "ok"),
@@ -42,10 +40,20 @@ _BOARD_STATUSES = {
 }
 
 
+def _with_metric(asked: str) -> Iterator[re.Pattern]:
+    """Titles such as unet_hr, and such as hr unet."""
+    metric = f"(?P<metric>{_ANY_METRIC}|{re.escape(asked)})"
+    yield re.compile(rf"(?P<name>.+?)[\s_.:/(\[-]+{metric}[)\]]?", re.IGNORECASE)
+    yield re.compile(rf"{metric}[\s_.:/-]+(?P<name>[^(\[%].*)", re.IGNORECASE)
+
+
 def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
     """The columns that hold scores, and what each title says of them, such as their solver."""
     header = set(sheet.header)
-    unclear = CtkitError(f"{sheet.name} has the columns {some(sheet.titles, 12)}. {EXPECTED}")
+    unclear = CtkitError(
+        f"{sheet.name} has the columns {some(sheet.titles, 12)}. {EXPECTED} "
+        "--metric names another column than hr."
+    )
     if "solver" in header and header & UNITS:
         if not {"metric", "value"} <= header:
             raise unclear
@@ -54,11 +62,11 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
     left_out = summaries([sheet.titles[index] for index in own], across, sheet)
     titles = {i: plain_text(sheet.titles[i]) for i in own if sheet.titles[i] not in left_out}
-    if not titles or header & {*METRICS, "value", "score"}:
+    if not titles or header & {*METRICS, metric, "value", "score"}:
         raise unclear
     if "metric" in header:
         return {index: {across: title} for index, title in titles.items()}
-    for pattern in _WITH_METRIC:
+    for pattern in _with_metric(metric):
         found = {i: match for i, title in titles.items() if (match := pattern.fullmatch(title))}
         if len(found) == len(titles):
             return {
@@ -77,25 +85,36 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
     return {index: {across: title, "metric": metric} for index, title in titles.items()}
 
 
-def read_score_sheet(sheet: Sheet, metric: str = "hr") -> dict[str, pd.DataFrame]:
-    """The scores of each board, under "" if there is no column `board`.
+def read_score_sheet(
+    sheet: Sheet, metric: str, factors: Sequence[str] | None
+) -> tuple[dict[str, pd.DataFrame], dict[str, dict[str, float]]]:
+    """The scores of each board, under "" if there is no column `board`; and the factors' values.
 
     `metric` is what an unlabelled wide table holds, and stands in for a missing column `hr`.
     """
-    check_header(sheet, [*COLUMNS, "patient", "board", "metric", "value"])
-    header = set(sheet.header)
-    if long := "solver" in header and header & UNITS and header & {"hr", metric}:
-        given = pd.concat(map(_known_columns, blocks(sheet)), ignore_index=True)
+    check_header(sheet, [*COLUMNS, "patient", "board", "metric", "value", metric])
+    header, column = set(sheet.header), metric if metric in METRICS else OTHER
+    varied = [] if factors is None else factor_columns(sheet, factors, metric)
+    if long := "solver" in header and header & UNITS and header & {"hr", "rmse", "d_cho", metric}:
+        own = "d_cho" if metric == "hr" and not header & {"hr", "rmse"} else metric
+        if own not in header | {"hr"}:
+            raise CtkitError(
+                f"{sheet.name} has no {metric}. {suggest(metric, header - UNITS - {'solver', ''})}"
+            )
+        read = [_known_columns(block, own, varied) for block in blocks(sheet)]
+        given = pd.concat(read, ignore_index=True)
     else:
         given = _melted(sheet, _value_columns(sheet, metric))
     given["group"] = next(given[key] for key in ("patient", "group", "case") if key in given)
     given["case"] = given.get("case", given["group"])
+    conditions = with_conditions(given, varied if long else [])
     identity = [name for name in _IDENTITY if name in given]
     given = given.astype(dict.fromkeys(identity, "category"))
     _check_once(given, identity if long else [*identity, "metric"], sheet.name)
     if not long:
-        given = _pivoted(given, identity, sheet.name)
-    if (main := "hr" if "hr" in given else metric) not in given:
+        given = _pivoted(given, identity, sheet.name, metric)
+    usual = [name for name in dict.fromkeys(["hr", column, "rmse", OTHER]) if name in given]
+    if (main := next((name for name in usual if given[name].notna().any()), column)) not in given:
         raise CtkitError(f"{sheet.name} has no scores of {metric}. {EXPECTED}")
     if found := summaries_by_their_numbers(given, main):
         text = f"{sheet.name}: these summarise the other cases, and are left out: {some(found)}."
@@ -106,16 +125,18 @@ def read_score_sheet(sheet: Sheet, metric: str = "hr") -> dict[str, pd.DataFrame
         given[main].isna() & (status == "ok"), "missing"
     )
     table = score_table(given)
-    for column, other in [("solver", "group"), ("group", "solver")]:
-        _check_spelling(table[column], table[other], sheet.name)
+    for names, other in [("solver", "group"), ("group", "solver")]:
+        _check_spelling(table[names], table[other], sheet.name)
     if "board" not in given:
-        return {"": table}
-    return dict(list(table.groupby(given["board"], sort=False)))
+        return {"": table}, conditions
+    return dict(list(table.groupby(given["board"], sort=False))), conditions
 
 
-def _known_columns(block: Block) -> pd.DataFrame:
+def _known_columns(block: Block, metric: str = "hr", factors: Sequence[str] = ()) -> pd.DataFrame:
     """Every column that ctkit knows by its name. Only its own files can vouch for hashes."""
-    columns = {"line": block.lines}
+    columns = {"line": block.lines} | {FACTOR + name: block.texts(name, True) for name in factors}
+    if metric not in METRICS and metric in block.sheet.header:
+        columns[OTHER] = block.numbers(metric, "value")
     for name in block.sheet.header:
         if name in {"solver", "board", *UNITS}:
             columns[name] = block.texts(name, required=True)
@@ -130,7 +151,7 @@ def _known_columns(block: Block) -> pd.DataFrame:
         elif COLUMNS[name] is bool:
             columns[name] = block.words(name, TRUTH | {"": DEFAULTS[name]}, bool)
         else:
-            columns[name] = block.numbers(name)
+            columns[name] = block.numbers(name, "value" if name in ("gain", "offset") else None)
     return pd.DataFrame(columns)
 
 
@@ -140,14 +161,17 @@ def _melted(sheet: Sheet, titles: dict[int, dict[str, str]]) -> pd.DataFrame:
     for block in blocks(sheet):
         labels = _known_columns(block)
         if "metric" in sheet.header:
-            labels["metric"] = block.converted("metric", spelled, object)
-        values = {i: block.numbers(i, own.get("metric", "value")) for i, own in titles.items()}
+            labels["metric"] = block.converted("metric", column_name, object)
+        values = {
+            i: block.numbers(i, own["metric"] if own.get("metric") in METRICS else "value")
+            for i, own in titles.items()
+        }
         pieces.append(labels.join(pd.DataFrame(values)))
     cells = pd.concat(pieces).melt(list(labels), var_name="column")
     return cells.join(pd.DataFrame(list(titles.values()), list(titles)), on="column")
 
 
-def _pivoted(cells: pd.DataFrame, identity: list[str], name: str) -> pd.DataFrame:
+def _pivoted(cells: pd.DataFrame, identity: list[str], name: str, asked: str) -> pd.DataFrame:
     """A row for each solver and case again, with a column for each metric."""
     known = cells[cells["metric"].isin(METRICS)]
     for metric, own in known[["line", "value"]].groupby(known["metric"]):
@@ -158,6 +182,8 @@ def _pivoted(cells: pd.DataFrame, identity: list[str], name: str) -> pd.DataFram
                 f"{name}, line {line}: {metric} cannot be {value:g}. Give fractions rather than "
                 "percentages."
             )
+    if asked not in METRICS:
+        known = pd.concat([known, cells[cells["metric"] == asked].assign(metric=OTHER)])
     figures = known.pivot(index=identity, columns="metric", values="value")
     labels = cells.drop_duplicates(identity).drop(columns=figures.columns, errors="ignore")
     return labels.join(figures, on=identity)
@@ -194,16 +220,19 @@ def _check_spelling(column: pd.Series, other: pd.Series, name: str) -> None:
             )
 
 
-def is_board(sheet: Sheet) -> bool:
-    return {"solver", "hr"} <= set(sheet.header) and not UNITS & set(sheet.header)
+def is_board(sheet: Sheet, metric: str) -> bool:
+    header = set(sheet.header)
+    return "solver" in header and bool(header & {"hr", metric}) and not header & UNITS
 
 
-def read_board_sheet(sheet: Sheet) -> dict[str, list[Row]]:
+def read_board_sheet(sheet: Sheet, metric: str) -> dict[str, list[Row]]:
     """The rows of each board, under "" if there is no column `board`. Ranks are as given."""
     check_header(sheet, [*BOARD_COLUMNS, "board"])
     boards: dict[str, dict[str, Row]] = {}
     for block in blocks(sheet):
-        known = [name for name in sheet.header if name in {*BOARD_COLUMNS, "board"}]
+        by = {metric, *(block.texts("ranked_by") if "ranked_by" in sheet.header else ())}
+        own = {name + ending for name in by for ending in ("", "_sd", "_distance")}
+        known = [name for name in sheet.header if name in {*BOARD_COLUMNS, "board", *own}]
         for index, cells in enumerate(zip(*(_column(block, name) for name in known), strict=True)):
             row = board_row(dict(zip(known, cells, strict=True)))
             board = boards.setdefault(row.pop("board", ""), {})
@@ -213,7 +242,13 @@ def read_board_sheet(sheet: Sheet) -> dict[str, list[Row]]:
                     f"{row['solver']} stands on the board a second time. For scores of single "
                     "cases add a column 'case', and for several boards a column 'board'.",
                 )
-            if row["status"] == "ranked" and row["hr"] is None:
+            if "hr" not in sheet.header and "ranked_by" not in sheet.header:
+                row["ranked_by"] = metric
+            if row["ranked_by"] != "hr":
+                row["status"] = row["status"] or (
+                    "dnf" if row.get(row["ranked_by"]) is None else "ranked"
+                )
+            elif row["status"] == "ranked" and row["hr"] is None:
                 raise block.error(index, f"{row['solver']} is ranked without an hr. Fill it in.")
             row["status"] = row["status"] or _status(row, sheet)
             row["hr"] = row["hr"] and max(0.0, row["hr"])
@@ -228,11 +263,13 @@ def read_board_sheet(sheet: Sheet) -> dict[str, list[Row]]:
 
 
 def _column(block: Block, name: str) -> list:
+    if name not in {*BOARD_COLUMNS, "board"}:
+        return [None if math.isnan(x) else x for x in block.numbers(name, "value").tolist()]
     of_type = BOARD_COLUMNS.get(name, str)
     if name == "status":
         return block.words(name, _BOARD_STATUSES).tolist()
     if of_type is str:
-        return block.texts(name, required=name != "note").tolist()
+        return block.texts(name, required=name not in ("note", "calibration")).tolist()
     if (convert := get_args(of_type)[0]) is bool:
         return block.words(name, TRUTH | {"": None}).tolist()
     return [None if math.isnan(value) else convert(value) for value in block.numbers(name).tolist()]

@@ -16,11 +16,13 @@ from ctkit.evaluate.boards.layouts import is_board, read_board_sheet, read_score
 from ctkit.evaluate.boards.spreadsheets import read_sheet
 from ctkit.evaluate.boards.standings import STATUSES
 from ctkit.evaluate.boards.table import COLUMNS, RUN_LABELS, score_table
+from ctkit.evaluate.measures import METRICS, OTHER, MetricChoice
 from ctkit.evaluate.notes import Note
 from ctkit.files.checksums import CheckedStream
 from ctkit.files.closed import ClosedFile
 from ctkit.files.hdf5 import File
 from ctkit.files.history import Input, OutsideInput
+from ctkit.files.quality import QualityFile
 from ctkit.files.scores import Scores
 from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import (
@@ -53,6 +55,10 @@ class ScoreInput:
     """Whether a table calls its units patients."""
     named: bool = False
     """Whether the board's name comes from a column `board`, and not from the file's."""
+    conditions: dict[str, dict[str, float]] = field(default_factory=dict)
+    """A table's factors: by name, then by case."""
+    quality: list[Row] = field(default_factory=list)
+    """The rows of a file from `quality`, which `as_scores` makes a table of."""
 
     @property
     def file_name(self) -> str:
@@ -61,12 +67,7 @@ class ScoreInput:
 
     @contextlib.contextmanager
     def scores(self) -> Iterator[Scores]:
-        """The whole file, for the columns that a board does without."""
-        if not self.settings:
-            raise CtkitError(
-                f"{self.source.name} does not say under which conditions each case was scanned. "
-                "Give the files that 'ctkit score -o' writes."
-            )
+        """Of one with `settings`: the whole file, for the columns that a board does without."""
         with cast(ClosedFile, self.source).opened() as file:
             yield Scores(file, may_be_shard=True)
 
@@ -101,9 +102,16 @@ class _UnreadFile(File):
 
 
 def read_parts(
-    locations: Locations, output: Location, stack: contextlib.ExitStack, metric: str = "hr"
+    locations: Locations,
+    output: Location,
+    stack: contextlib.ExitStack,
+    choice: MetricChoice,
+    factors: Sequence[str] | None = None,
 ) -> list[ScoreInput]:
-    """A pipe stays open in `stack`, for the history of `output`."""
+    """A pipe stays open in `stack`, for the history of `output`.
+
+    With `factors`, a table may hold one case under several values of them, or of the usual ones.
+    """
     if not (files := as_list(locations)):
         raise UsageError("there are no scores. Name at least one file.")
     check_one_pipe(files)
@@ -112,7 +120,7 @@ def read_parts(
     parts: list[ScoreInput] = []
     for place, location in enumerate(files, 1):
         try:
-            parts += _read(location, stack, metric)
+            parts += _read(location, stack, choice.name, factors)
         except EmptyShardError:
             if place == len(files) and not parts:
                 raise
@@ -123,31 +131,39 @@ def inputs_of(parts: Sequence[ScoreInput]) -> list[Input]:
     return list({id(part.source): part.source for part in parts}.values())
 
 
-def _read(location: Location, stack: contextlib.ExitStack, metric: str) -> list[ScoreInput]:
+def _read(
+    location: Location, stack: contextlib.ExitStack, metric: str, factors: Sequence[str] | None
+) -> list[ScoreInput]:
     stem = "stdin" if is_standard_stream(location) else Path(str(location)).stem
     with contextlib.ExitStack() as closing:
         unread = closing.enter_context(_UnreadFile(location))
         if unread.is_spreadsheet():
-            return _spreadsheet(unread, stem, metric)
+            return _spreadsheet(unread, stem, metric, factors)
         source = ClosedFile(file := unread.as_hdf5())
         if source.is_pipe:
             stack.push(closing.pop_all())
         if file.kind == "board":
             return _stored_boards(ScoreInput(source, stem), file)
+        if file.kind == "quality":
+            return [ScoreInput(source, stem, quality=QualityFile(file).rows())]
         scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that
-        return [ScoreInput(source, stem, _table(scores), [], scores.settings, scores.data_range)]
+        return [
+            ScoreInput(source, stem, _table(scores, metric), [], scores.settings, scores.data_range)
+        ]
 
 
-def _spreadsheet(file: _UnreadFile, stem: str, metric: str) -> list[ScoreInput]:
+def _spreadsheet(
+    file: _UnreadFile, stem: str, metric: str, factors: Sequence[str] | None
+) -> list[ScoreInput]:
     with file:
         content = file.as_bytes()
     source = OutsideInput(file.location, file.name, hashlib.sha256(content).hexdigest())
     sheet = read_sheet(content, file.name)
     part = ScoreInput(source, stem, notes=sheet.notes, of_patients="patient" in sheet.header)
-    if is_board(sheet):
-        boards = read_board_sheet(sheet)
+    if is_board(sheet, metric):
+        boards = read_board_sheet(sheet, metric)
         return [_named(part, board, finished=rows) for board, rows in boards.items()]
-    tables = read_score_sheet(sheet, metric)
+    tables, part.conditions = read_score_sheet(sheet, metric, factors)
     return [_named(part, board, table=table) for board, table in tables.items()]
 
 
@@ -156,12 +172,13 @@ def _named(part: ScoreInput, board: str, **content: Any) -> ScoreInput:
 
 
 def _stored_boards(part: ScoreInput, file: File) -> list[ScoreInput]:
-    later = {
-        name: kind for name, kind in {**BOARD_COLUMNS, "board": str}.items() if name in file.h5
-    }
+    numbers = dict.fromkeys(map(str, np.atleast_1d(file.attribute("columns", []))), float | None)
+    known = numbers | {**BOARD_COLUMNS, "board": str}
+    later = {name: kind for name, kind in known.items() if name in file.h5}
     boards: dict[str, list[Row]] = {}
     for row in read_table(file, {"solver": str, "hr": float | None, "status": str} | later):
-        if row["status"] not in STATUSES or (row["status"] == "ranked" and row["hr"] is None):
+        lacks_hr = row["hr"] is None and row.get("ranked_by", "hr") == "hr"
+        if row["status"] not in STATUSES or (row["status"] == "ranked" and lacks_hr):
             raise file.damaged(f"the status or the hr of {row['solver']} cannot be read")
         name = row.pop("board", "")
         boards.setdefault(name, []).append(board_row(row))
@@ -170,8 +187,10 @@ def _stored_boards(part: ScoreInput, file: File) -> list[ScoreInput]:
     return [_named(part, board, finished=rows) for board, rows in boards.items()]
 
 
-def _table(file: Scores) -> pd.DataFrame:
+def _table(file: Scores, metric: str) -> pd.DataFrame:
     columns = file.columns(COLUMNS)
+    if metric not in METRICS and (own := file.numbers(metric)) is not None:
+        columns[OTHER] = own
     for name in columns.keys() & RUN_LABELS:
         seeds, index = np.unique(columns[name], return_inverse=True)
         labels = ["" if np.isnan(seed) else str(int(seed)) for seed in seeds]

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.measures import METRICS
-from ctkit.evaluate.metric import WORST, WORST_OTHERS, headroom
+from ctkit.evaluate.measures import HEADROOM, METRICS, OTHER, Measure
+from ctkit.evaluate.metric import headroom
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import Row
 from ctkit.limits import MOST_ROWS
@@ -21,7 +21,6 @@ from ctkit.limits import MOST_ROWS
 if TYPE_CHECKING:
     import pandas as pd
 
-_WORST = WORST | WORST_OTHERS
 _Figures = dict[str, NDArray]
 
 
@@ -43,41 +42,55 @@ class SolverResult:
     seconds: float | None
     diagnosis: str
     invalid: bool
+    measures: dict[str, Measure]
+    gain: float
+    offset: float
+    """The medians of the calibration; NaN if unknown."""
 
     def mean(self, figure: str) -> float | None:
         """None unless every patient has the figure: a mean over the others could flatter."""
         values = self.figures[figure]
-        if METRICS[figure].partial:
+        if self.measures[figure].partial:
             values = values[~np.isnan(values)]
         if not len(values) or np.isnan(values).any():
             return None
         # With fsum, the same scores on other patients give the very same mean.
         return -math.inf if -math.inf in values else math.fsum(values.tolist()) / len(values)
 
-    @property
-    def seed_sd(self) -> float | None:
-        """The SD of the runs' mean headroom."""
-        return float(self.by_run["hr"].mean(axis=1).std(ddof=1)) if len(self.runs) > 1 else None
+    def defined(self, measure: Measure) -> NDArray:
+        """The patients' values, without those on which the figure is undefined."""
+        values = self.figures[measure.name]
+        return values[~np.isnan(values)] if measure.partial else values
+
+    def runs_of(self, measure: Measure) -> NDArray:
+        """(run, patient), as solvers are compared, on the same patients."""
+        values = measure.compared(self.by_run[measure.name])
+        return values[:, ~np.isnan(values).all(axis=0)] if measure.partial else values
 
 
 class Patients:
     """The cases of a table, sorted by patient. Every solver is judged on all of them."""
 
-    def __init__(self, table: "pd.DataFrame", notes: list[Note]) -> None:
+    def __init__(self, table: "pd.DataFrame", notes: list[Note], main: Measure = HEADROOM) -> None:
+        self.measures = METRICS | {main.name: main}
         cases = table.groupby(["group", "case"])
         self.cases: list[tuple[str, str]] = cases.size().index.tolist()
         sizes = cases.size().groupby("group").size()
         self._groups, self._sizes = sizes.index.to_numpy(), sizes.to_numpy()
         self._starts = self._sizes.cumsum() - self._sizes
         self.ids: list[str] = self._groups.tolist()
-        self.metrics = [name for name in METRICS if table[name].notna().any()] or ["hr"]
+        held = [name for name, each in self.measures.items() if table[each.column].notna().any()]
+        self.metrics = held or [main.name]
         # Where a figure is undefined for every solver, failing costs nothing in it.
         self._defined = {
-            name: cases[name].count().to_numpy() > 0
+            name: cases[self.measures[name].column].count().to_numpy() > 0
             for name in self.metrics
-            if METRICS[name].partial
+            if self.measures[name].partial
         }
-        self._table = table.assign(place=cases.ngroup(), sound=table["status"] == "ok")
+        place, sound = cases.ngroup(), table["status"] == "ok"
+        if main.column == OTHER and main.name in held:  # a gap must not pay
+            sound &= table[OTHER].notna() | ~self._defined[main.name][place]
+        self._table = table.assign(place=place, sound=sound)
         self._pools_headroom = "hr" in self.metrics and self._check_pooling(notes)
         if (runs := table.groupby(["solver", "run"]).ngroups) * len(self.cases) > MOST_ROWS:
             raise CtkitError(
@@ -122,9 +135,9 @@ class Patients:
 
         sound = grid("sound", False)
         whole = np.logical_and.reduceat(sound, self._starts, axis=1)
-        cases = {name: grid(name, np.nan) for name in self.metrics}
+        cases = {name: grid(self.measures[name].column, np.nan) for name in self.metrics}
         for name, values in cases.items():
-            values[~sound & self._defined.get(name, True)] = _WORST[name]
+            values[~sound & self._defined.get(name, True)] = self.measures[name].worst
         by_run = self._pooled(cases, grid("rmse_fbp", np.nan), whole)
         if "hr" in cases:
             cases["hr"], by_run["hr"] = np.maximum(cases["hr"], 0), np.maximum(by_run["hr"], 0)
@@ -134,9 +147,13 @@ class Patients:
         return SolverResult(
             solver,
             runs.tolist(),
-            _or_unknown(by_run, whole.shape),
-            figures=_or_unknown({k: v.mean(axis=0) for k, v in by_run.items()}, whole.shape[1:]),
-            by_case=_or_unknown({k: v.mean(axis=0) for k, v in cases.items()}, sound.shape[1:]),
+            self._or_unknown(by_run, whole.shape),
+            figures=self._or_unknown(
+                {k: v.mean(axis=0) for k, v in by_run.items()}, whole.shape[1:]
+            ),
+            by_case=self._or_unknown(
+                {k: v.mean(axis=0) for k, v in cases.items()}, sound.shape[1:]
+            ),
             failed=self._groups[~whole.all(axis=0)].tolist(),
             seen=self._groups[seen].tolist(),
             finished=bool(rows["finished"].all()) and "dnf" not in statuses,
@@ -144,15 +161,18 @@ class Patients:
             seconds=math.fsum(seconds) / len(seconds) if seconds else None,
             diagnosis=next(filter(None, rows["diagnosis"].unique()), ""),
             invalid="invalid" in statuses,
+            measures=self.measures,
+            gain=rows["gain"].median() if rows["gain"].count() else math.nan,
+            offset=rows["offset"].median() if rows["offset"].count() else math.nan,
         )
 
     def _pooled(self, cases: _Figures, baseline: NDArray, whole: NDArray) -> _Figures:
         """`whole` says which patients of which runs have all their cases."""
         starts, sizes, pooled = self._starts, self._sizes, {}
         for name, values in cases.items():
-            own = np.where(sizes == 1, values[:, starts], METRICS[name].pool(values, starts))
+            own = np.where(sizes == 1, values[:, starts], self.measures[name].pool(values, starts))
             defined = name not in self._defined or np.add.reduceat(self._defined[name], starts) > 0
-            pooled[name] = np.where(~whole & defined, _WORST[name], own)
+            pooled[name] = np.where(~whole & defined, self.measures[name].worst, own)
         if self._pools_headroom and (shared := whole & (sizes > 1)).any():
             errors, baselines = cases["rmse"].tolist(), baseline.tolist()
             runs, patients = np.nonzero(shared)
@@ -164,10 +184,9 @@ class Patients:
             pooled.setdefault("hr_raw", np.full(whole.shape, np.nan))[shared] = pooled["hr"][shared]
         return pooled
 
-
-def _or_unknown(values: _Figures, shape: tuple[int, ...]) -> _Figures:
-    """With every metric. Those that are unknown take no memory."""
-    return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in METRICS}
+    def _or_unknown(self, values: _Figures, shape: tuple[int, ...]) -> _Figures:
+        """With every metric. Those that are unknown take no memory."""
+        return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in self.measures}
 
 
 def by_patient(rows: Sequence[Row]) -> list[SolverResult]:

@@ -2,22 +2,39 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ctkit.evaluate.boards.patients import SolverResult
-from ctkit.files.tables import BOARD_COLUMNS, Row, board_row
+from ctkit.evaluate.measures import HEADROOM, Measure
+from ctkit.files.tables import BOARD_COLUMNS, Columns, Row, board_row
 
 STATUSES = ["ranked", "below_floor", "dnf", "invalid"]
 
 
-def standings(results: Sequence[SolverResult]) -> list[Row]:
+def standings(results: Sequence[SolverResult], measure: Measure = HEADROOM) -> list[Row]:
     """The order and the means. Tiers and intervals are left empty."""
-    return in_order([_row(result) for result in results], merit)
+    return in_order([_row(result, measure) for result in results], partial(merit, measure=measure))
 
 
-def merit(row: Row) -> tuple[float, ...]:
-    """Smaller is better."""
-    figures = (math.inf if row[name] is None else -row[name] for name in ("hr", "ssim"))
+def score_column(measure: Measure) -> str:
+    """The column by which a board is ordered."""
+    return measure.name if measure.ideal is None else f"{measure.name}_distance"
+
+
+def board_columns(measure: Measure) -> Columns:
+    own = [measure.name, score_column(measure), f"{measure.name}_sd"]
+    return {**BOARD_COLUMNS, **{name: float | None for name in own if name not in BOARD_COLUMNS}}
+
+
+def merit(row: Row, measure: Measure = HEADROOM) -> tuple[float, ...]:
+    """Smaller is better. SSIM breaks ties in headroom."""
+    sign = -1 if measure.higher_is_better else 1
+    names = ("hr", "ssim") if measure is HEADROOM else (score_column(measure),)
+    figures = (math.inf if row[name] is None else sign * row[name] for name in names)
     return STATUSES.index(row["status"]), *figures
 
 
@@ -30,34 +47,55 @@ def in_order(rows: Sequence[Row], key: Callable[[Row], Any]) -> list[Row]:
     ]
 
 
-def invalid_row(solver: str, reason: str) -> Row:
-    return board_row({"solver": solver, "status": "invalid", "note": reason})
+def invalid_row(solver: str, reason: str, measure: Measure) -> Row:
+    cells = {"solver": solver, "status": "invalid", "note": reason, "ranked_by": measure.name}
+    return dict.fromkeys(board_columns(measure)) | board_row(cells)
 
 
-def _row(result: SolverResult) -> Row:
-    hr = result.figures["hr"]
-    status = "ranked" if hr.any() else "below_floor"
-    return dict.fromkeys(BOARD_COLUMNS) | {
-        **{name: result.mean(name) for name in result.figures if name in BOARD_COLUMNS},
-        "solver": result.solver,
-        "hr_sd": float(hr.std(ddof=1)) if len(hr) > 1 else None,
-        "params": result.params,
-        "status": "invalid" if result.invalid else status if result.finished else "dnf",
-        "n": len(hr),
-        "failed": len(result.failed),
-        "seen": len(result.seen),
-        "seconds": result.seconds,
-        "runs": len(result.runs),
-        "seed_sd": result.seed_sd,
-        "note": result.diagnosis and f"likely {result.diagnosis}",
-    }
+def _row(result: SolverResult, measure: Measure) -> Row:
+    values = result.defined(measure)
+    status = "below_floor" if measure is HEADROOM and not values.any() else "ranked"
+    columns, runs = board_columns(measure), result.runs_of(measure)
+    return (
+        dict.fromkeys(columns)
+        | board_row({})
+        | {
+            **{name: result.mean(name) for name in result.figures if name in columns},
+            **(
+                {}
+                if measure.ideal is None
+                else {score_column(measure): _mean(measure.compared(values))}
+            ),
+            "solver": result.solver,
+            "hr_sd": _sd(result.figures["hr"]),
+            f"{measure.name}_sd": _sd(values),
+            "params": result.params,
+            "status": "invalid" if result.invalid else status if result.finished else "dnf",
+            "n": len(values),
+            "failed": len(result.failed),
+            "seen": len(result.seen),
+            **({} if measure.name == "seconds" else {"seconds": result.seconds}),
+            "runs": len(result.runs),
+            "seed_sd": _sd(runs.mean(axis=1)) if runs.size else None,
+            "note": result.diagnosis and f"likely {result.diagnosis}",
+            "ranked_by": measure.name,
+        }
+    )
 
 
-def mark_fronts(rows: Sequence[Row]) -> None:
-    """A solver is on a front unless another is as good in headroom and cost, and better in one."""
+def _mean(values: NDArray) -> float | None:
+    return None if not values.size or np.isnan(values).any() else float(values.mean())
+
+
+def _sd(values: NDArray) -> float | None:
+    return float(values.std(ddof=1)) if len(values) > 1 and np.isfinite(values).all() else None
+
+
+def mark_fronts(rows: Sequence[Row], measure: Measure = HEADROOM) -> None:
+    """A solver is on a front unless another is as good in score and cost, and better in one."""
     for front, cost in (("pareto", "params"), ("pareto_seconds", "seconds")):
         points = {
-            row["solver"]: (row[cost], -row["hr"])
+            row["solver"]: (row[cost], merit(row, measure)[1])
             for row in rows
             if row["status"] == "ranked" and row[cost] is not None
         }

@@ -12,15 +12,16 @@ from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.boards.standings import standings
 from ctkit.evaluate.boards.variance import seed_spread
-from ctkit.evaluate.measures import METRICS, metric_name
+from ctkit.evaluate.measures import METRICS, MetricChoice, calibration_in_words
 from ctkit.evaluate.notes import Note, counted, joined, tell
 from ctkit.evaluate.statistics.paired import (
-    DECIMALS,
     EXACT_UP_TO,
     FIGURES,
     holm,
     is_separated,
     paired_test,
+    size_of,
+    without_rounding,
 )
 from ctkit.evaluate.statistics.tiers import LEVELS, Tiers, is_far, make_tiers, percent, power_notes
 from ctkit.files.history import Step
@@ -51,14 +52,16 @@ def stattest(
     against: str | None = None,
     all_pairs: bool = False,
     exclude: Iterable[str] = (),
+    higher_is_better: bool | None = None,
 ) -> list[Row]:
     """A row for each pair of solvers. A `tests` file is written only if `output` is given."""
-    metric, exclude = metric_name(metric), Exclusion(exclude).patterns
+    choice, exclude = MetricChoice(metric, higher_is_better), Exclusion(exclude).patterns
     if all_pairs and against is not None:
         raise UsageError("--against and --all-pairs both choose the pairs. Leave one out.")
-    with open_contest(scores, output, exclude, metric) as contest:
+    with open_contest(scores, output, exclude, choice) as contest:
+        metric = contest.measure.name
         tell(contest.notes)
-        tests = make_tests(contest, metric, against, all_pairs)
+        tests = make_tests(contest, against, all_pairs)
         tell(tests.notes)
         if output is not None:
             asked = {"metric": metric, "against": against, "all_pairs": all_pairs}
@@ -68,11 +71,9 @@ def stattest(
     return tests.rows
 
 
-def make_tests(
-    contest: Contest, metric: str = "hr", against: str | None = None, all_pairs: bool = False
-) -> Tests:
-    _check(contest, metric, against)
-    sample, notes = _Sample(contest, metric), []
+def make_tests(contest: Contest, against: str | None = None, all_pairs: bool = False) -> Tests:
+    _check(contest, against)
+    sample, notes = _Sample(contest), []
     if all_pairs:
         pairs = list(itertools.combinations(sample.order, 2))
     else:
@@ -88,16 +89,12 @@ def make_tests(
     return Tests(rows, [*notes, *_notes(sample, tiers, len(rows))])
 
 
-def _check(contest: Contest, metric: str, against: str | None) -> None:
+def _check(contest: Contest, against: str | None) -> None:
     name = contest.inputs[0].name
     if len(contest.results) < 2:
         raise CtkitError(
             f"{name} holds one valid solver, {next(iter(contest.results))}, and a test needs two. "
             "Score another beside it, such as fbp."
-        )
-    if metric not in contest.metrics:
-        raise CtkitError(
-            f"{name} has no {metric}. Give --metric one of {', '.join(contest.metrics)}."
         )
     if against in contest.invalid:
         raise CtkitError(f"{against} is invalid, and has no scores. Give --against another solver.")
@@ -108,13 +105,14 @@ def _check(contest: Contest, metric: str, against: str | None) -> None:
 class _Sample:
     """Each solver's values of one metric, on the patients for which the metric is defined."""
 
-    def __init__(self, contest: Contest, metric: str) -> None:
-        self.contest, self.metric, self.measure = contest, metric, METRICS[metric]
+    def __init__(self, contest: Contest) -> None:
+        self.contest, self.measure = contest, contest.measure
+        self.metric = metric = contest.measure.name
         figures = {name: result.figures[metric] for name, result in contest.results.items()}
         defined = ~np.isnan(list(figures.values())).all(axis=0)
         self.values = {name: self.measure.compared(own[defined]) for name, own in figures.items()}
         self.n, self.sign = int(defined.sum()), 1 if self.measure.higher_is_better else -1
-        if "hr" in contest.metrics:
+        if "hr" in contest.metrics and metric in METRICS:
             rows = standings(list(contest.results.values()))
             self.order = [row["solver"] for row in rows]
             self.ranked = [row["solver"] for row in rows if row["rank"]]
@@ -144,7 +142,7 @@ class _Sample:
         if any(result.failed for result in results):
             # Zeros widen the spread, so failing can raise a p-value even as it lowers the mean.
             remarks.append("a high p is then no sign of a tie")
-        if seed_spread(*results, self.metric):
+        if seed_spread(*results, self.measure):
             remarks.append("seeds outweigh the gap")
         return row | {"a": a, "b": b, "verdict": self._verdict(row), "note": joined(remarks)}
 
@@ -159,7 +157,7 @@ class _Sample:
             return
         if not is_separated(test, 0.05) and is_far(test["mean_diff"], a):
             yield f"not separated, though {abs(test['mean_diff']):.3g} apart"
-        if 0 < (unequal := np.count_nonzero((a - b).round(DECIMALS))) < 6 <= self.n:
+        if 0 < (unequal := np.count_nonzero(without_rounding(a - b, size_of(a, b)))) < 6 <= self.n:
             yield f"only {unequal} differ: too few for Wilcoxon's test to reach 5 %"
 
     def _verdict(self, test: Row) -> str:
@@ -185,9 +183,15 @@ def _caveats(result: SolverResult, metric: str) -> list[str]:
 def _notes(sample: _Sample, tiers: Tiers, pairs: int) -> Iterator[Note]:
     n, unit, measure = sample.n, sample.contest.unit, sample.measure
     if sample.metric != "hr":
-        what = f"the distance of {sample.metric} from 1" if measure.ideal else sample.metric
+        what = (
+            sample.metric
+            if measure.ideal is None
+            else f"the distance of {sample.metric} from {measure.ideal:g}"
+        )
         better = "higher" if measure.higher_is_better else "lower"
         yield Note(f"differences are a minus b in {what}, where {better} is better.")
+    if words := calibration_in_words([sample.metric], sample.contest.calibration):
+        yield Note(words[0].lower() + words[1:])
     if undefined := len(sample.contest.units) - n:
         yield Note(
             f"the tests leave out {counted(undefined, unit)} on which no solver has a value of "

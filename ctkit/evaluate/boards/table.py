@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.files.scores import STORED_COLUMNS
 from ctkit.files.tables import Row
 
@@ -17,10 +17,23 @@ RUN_LABELS = ("run", "seed", "train_seed")
 """These only tell runs apart. They are held as text, since a table may label its runs freely."""
 HASHES = ("measurement_hash", "truth_hash", "entry_hash")
 _USED = (
-    *("solver", "case", "group", "status", "finished", "seen", *METRICS, "rmse_fbp"),
+    *(
+        "solver",
+        "case",
+        "group",
+        "status",
+        "finished",
+        "seen",
+        *METRICS,
+        "rmse_fbp",
+        "gain",
+        "offset",
+    ),
     *("params", "seconds", "recipe", "protocol_hash", "reason", "diagnosis", *HASHES),
 )
-COLUMNS = {name: STORED_COLUMNS[name] for name in _USED} | dict.fromkeys(RUN_LABELS, str)
+COLUMNS = (
+    {name: STORED_COLUMNS[name] for name in _USED} | dict.fromkeys(RUN_LABELS, str) | {OTHER: float}
+)
 """The columns of scores that bear on a board."""
 DEFAULTS = {name: "" if kind is str else np.nan for name, kind in COLUMNS.items()}
 DEFAULTS |= {"status": "ok", "finished": True, "seen": False}

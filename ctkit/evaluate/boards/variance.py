@@ -1,4 +1,4 @@
-"""Where the spread of headroom comes from, when solvers have repeated runs.
+"""Where the spread of a score comes from, when solvers have repeated runs.
 
 The model is hr = mean + solver + seed (within solver) + case + solver by case + residual. Each
 variance is estimated by equating a mean square to its expectation, as in the analysis of variance.
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.evaluate.boards.patients import SolverResult
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import Measure
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import Row
 
@@ -65,9 +65,9 @@ def _interaction(values: NDArray) -> float:
     return float(np.square(rest).sum() / max(1, (rows - 1) * (columns - 1)))
 
 
-def seed_spread(a: SolverResult, b: SolverResult, metric: str = "hr") -> float | None:
+def seed_spread(a: SolverResult, b: SolverResult, measure: Measure) -> float | None:
     """The SD of the gap between one run of each, if it exceeds the gap between their means."""
-    runs = [METRICS[metric].compared(each.by_run[metric]) for each in (a, b)]
+    runs = [measure.compared(each.by_run[measure.name]) for each in (a, b)]
     known = np.isfinite(np.concatenate(runs)).all(axis=0)
     if not known.any() or len(a.runs) == len(b.runs) == 1:
         return None
@@ -76,14 +76,16 @@ def seed_spread(a: SolverResult, b: SolverResult, metric: str = "hr") -> float |
     return spread if spread > abs(means[0].mean() - means[1].mean()) + 1e-12 else None
 
 
-def seed_notes(ranked: Sequence[SolverResult], split: Sequence[Row]) -> Iterator[Note]:
+def seed_notes(
+    ranked: Sequence[SolverResult], split: Sequence[Row], measure: Measure
+) -> Iterator[Note]:
     """`ranked` is in the order of the board."""
     known = [row for row in split if row["share"] is not None]
     if shares := [f"{row['source'].replace('_', ' ')} {100 * row['share']:.1f} %" for row in known]:
-        yield Note(f"the variance of headroom splits into {', '.join(shares)}.")
+        yield Note(f"the variance of {measure.title} splits into {', '.join(shares)}.")
     for a, b in itertools.pairwise(ranked):
-        if spread := seed_spread(a, b):
-            gap = a.figures["hr"].mean() - b.figures["hr"].mean()
+        if spread := seed_spread(a, b, measure):
+            gap = abs(a.runs_of(measure).mean() - b.runs_of(measure).mean())
             yield Note(
                 f"the gap between {a.solver} and {b.solver} is {gap:.2g}, but its standard "
                 f"deviation from run to run is {spread:.2g}. Other seeds could reverse their "

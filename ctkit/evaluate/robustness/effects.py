@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.evaluate.measures import HEADROOM, Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.statistics.paired import holm
@@ -25,8 +26,13 @@ def cell(value: float | NDArray) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def interval_cells(estimate: Estimates) -> Row:
+def interval_cells(estimate: Estimates, measure: Measure | None = None) -> Row:
+    """The interval of a mean ends where its `measure` does."""
     low, high = estimate.interval()
+    if measure is not None:
+        least = 0 if measure is HEADROOM or measure.ideal is not None else measure.low
+        value = estimate.value  # which a fit may have put beyond
+        low, high = np.clip([low, high], np.minimum(least, value), np.maximum(measure.high, value))
     return {"ci_low": cell(low), "ci_high": cell(high)}
 
 
@@ -75,7 +81,10 @@ class Effects:
     def curves(self) -> list[Row]:
         return [
             {"factor": factor.name, "level": level, "solver": solver}
-            | {"mean": cell(means.value[step, index]), **interval_cells(means[step, index])}
+            | {
+                "mean": cell(means.value[step, index]),
+                **interval_cells(means[step, index], self._sample.measure),
+            }
             | {"n": int(factor.members[:, step].sum())}
             for factor, means in self._at_levels
             for step, level in enumerate(factor.levels)
@@ -87,7 +96,7 @@ class Effects:
         return [row for factor, means in self._at_levels for row in self._crossings(factor, means)]
 
     def _crossings(self, factor: Factor, means: Estimates) -> Iterator[Row]:
-        levels = factor.levels
+        levels, is_higher = factor.levels, self._sample.measure.higher_is_better
         for a, b in itertools.combinations(range(len(self._names)), 2):
             lead = means[:, a] - means[:, b]
             # Both leads must hold, and each was sought among all levels (Bonferroni).
@@ -101,6 +110,7 @@ class Effects:
             if first > second:
                 a, b, first, second = b, a, second, first
             gaps = means.value[:, a] - means.value[:, b]
+            a, b = (a, b) if is_higher else (b, a)
             yield {
                 "factor": factor.name,
                 "a": self._names[a],

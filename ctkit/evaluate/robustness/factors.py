@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, suggest
+from ctkit.evaluate.measures import column_name
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.statistics.regression import independent
-from ctkit.files.per_case import DEGRADATIONS, PLANNED
+from ctkit.files.per_case import DEGRADATIONS, PLANNED, RECORDED_FACTORS
 
-_RECORDED = ("i0", "dose_fraction", "electronic_noise", *DEGRADATIONS, "lesion_hu", "lesion_mm")
-_LOGARITHMIC = ("i0", "dose_fraction", "views")
+_LOGARITHMIC = ("i0", "dose_fraction", "dose", "views")
 _SIGN_IS_A_DIRECTION = ("detector_shift", "distance_error", "lesion_hu")
 _IF_NOT_APPLIED = {"dose_fraction": 1, "electronic_noise": 0} | {
     name: 0 for name in DEGRADATIONS if name != "beam_hardening"
@@ -78,10 +78,10 @@ def choose_factors(
     # What was applied counts before what was planned.
     columns = planned | {n: v for n, v in known.items() if not n.startswith(PLANNED)}
     names = list(dict.fromkeys(name.partition("=")[0] for name in columns))
-    asked = list(dict.fromkeys(n if n in names else n.replace("-", "_") for n in wanted))
+    asked = list(dict.fromkeys(n if n in names else column_name(n) for n in wanted))
     if unknown := [name for name in asked if name not in names]:
         raise CtkitError(f"{files[0]} has no factor '{unknown[0]}'. {suggest(unknown[0], names)}")
-    usual = dict.fromkeys([*(name.partition("=")[0] for name in planned), *_RECORDED])
+    usual = dict.fromkeys([*(name.partition("=")[0] for name in planned), *RECORDED_FACTORS])
     factors: list[Factor] = []
     for name in asked or [name for name in usual if name in names]:
         factor = _factor(name, columns, files)

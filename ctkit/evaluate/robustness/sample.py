@@ -10,9 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
 
+from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
+from ctkit.evaluate.boards.inserts import as_scores
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
+from ctkit.evaluate.measures import Measure, MetricChoice
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.robustness.factors import Factor, choose_factors
 from ctkit.files.streams import Locations
@@ -35,21 +38,29 @@ class Sample:
     invalid: dict[str, str]
     notes: list[Note]
     on_one_data_range: bool
+    measure: Measure
+    metrics: list[str]
 
 
-def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion) -> Sample:
+def read_sample(
+    scores: Locations, factors: Sequence[str], exclusion: Exclusion, choice: MetricChoice
+) -> Sample:
     with contextlib.ExitStack() as stack:
-        parts = read_parts(scores, None, stack)
-        stated, per_case = [], []
-        for part in parts:
-            with part.scores() as file:
-                stated.append(pd.DataFrame(file.columns(AXES)).drop_duplicates("solver"))
-                per_case.append(file.per_case())
+        parts = [as_scores(x, choice) for x in read_parts(scores, None, stack, choice, factors)]
+        stated, per_case = [], [part.conditions for part in parts]
+        for at, part in enumerate(parts):
+            if part.settings:
+                with part.scores() as file:
+                    stated.append(pd.DataFrame(file.columns(AXES)).drop_duplicates("solver"))
+                    per_case[at] = file.per_case()
+        if finished := [part.source.name for part in parts if part.finished]:
+            raise CtkitError(f"{finished[0]} is a finished board. Give the scores of its cases.")
         ids = _ids_of_measurements(parts)
         ranges = {part.data_range or 0 for part in parts}
         contest = make_contest(
             [_by_case(part, own, max(ranges)) for part, own in zip(parts, ids, strict=True)],
             exclusion,
+            choice,
             merge_copies=False,  # one image under several conditions is the point here
         )
         cases = [case for _, case in contest.cases]
@@ -68,15 +79,29 @@ def read_sample(scores: Locations, factors: Sequence[str], exclusion: Exclusion)
     notes = list(contest.notes)
     columns = {name: column.to_numpy() for name, column in known.items()}
     chosen = choose_factors(columns, factors, origin["file"].to_numpy(), notes)
-    patient = _related(origin["group"], origin["truth_hash"])
+    patient = _related(
+        origin["group"], origin["truth_hash"].mask(origin["truth_hash"] == "", origin["group"])
+    )
     results, invalid = contest.results, contest.invalid
-    return Sample(cases, patient, chosen, results, axes, invalid, notes, len(ranges) == 1)
+    return Sample(
+        cases,
+        patient,
+        chosen,
+        results,
+        axes,
+        invalid,
+        notes,
+        len(ranges) == 1,
+        contest.measure,
+        contest.metrics,
+    )
 
 
 def _by_case(part: ScoreInput, ids: pd.Series, data_range: float) -> ScoreInput:
     """PSNR is moved to one data range, or that of each file would pass for an effect."""
-    psnr = part.table["psnr"] + 20 * math.log10(data_range / (part.data_range or data_range))
-    return replace(part, table=part.table.assign(case=ids, group=ids, psnr=psnr), data_range=None)
+    gain = 20 * math.log10(data_range / part.data_range) if part.data_range else 0
+    psnr = {name: part.table[name] + gain for name in ("psnr", "psnr_uncalibrated")}
+    return replace(part, table=part.table.assign(case=ids, group=ids, **psnr), data_range=None)
 
 
 def _axes(files: Sequence[pd.DataFrame], solvers: dict[str, str]) -> dict[str, dict[str, str]]:

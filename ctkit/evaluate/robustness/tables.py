@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.errors import UsageError, some, suggest
+from ctkit.errors import some
 from ctkit.evaluate.boards.contest import Exclusion
-from ctkit.evaluate.measures import metric_name
+from ctkit.evaluate.measures import BY_DEFAULT, HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.robustness.effects import LEVEL, Effects, cell, interval_cells
 from ctkit.evaluate.robustness.sample import AXES, Sample, read_sample
@@ -18,7 +18,7 @@ from ctkit.files.streams import Locations, as_list, check_one_pipe
 from ctkit.files.tables import Row
 
 TABLES = ("summary", "sensitivity", "curves", "crossings", "groups")
-FITTED_METRICS = ("hr", "hr_raw", "ssim", "psnr")
+_BESIDE_HEADROOM = ("hr", "hr_raw", "ssim", "psnr")  # for these, the summary stays that of headroom
 TAIL = 0.1
 
 
@@ -26,11 +26,20 @@ TAIL = 0.1
 class Robustness:
     sample: Sample
     sweep: Sample | None
-    metric: str
+    summarised: Measure
+    """What the columns hr, hr_tail and hr_worst hold."""
     tables: dict[str, list[Row]]
     group_sensitivity: list[Row]
     """As the table `sensitivity`, with "AXIS: VALUE" for the solver."""
     notes: list[Note]
+
+    def printed(self, table: str) -> list[Row]:
+        """With the columns named after what they hold."""
+        name = self.summarised.name
+        names = {"hr": name, "hr_tail": f"{name}_tail", "hr_worst": f"{name}_worst"}
+        return [
+            {names.get(key, key): value for key, value in row.items()} for row in self.tables[table]
+        ]
 
 
 def analyse(
@@ -38,27 +47,27 @@ def analyse(
     *,
     sweep: Locations = None,
     factors: Sequence[str] = (),
-    metric: str = "hr",
+    choice: MetricChoice = BY_DEFAULT,
     exclude: Iterable[str] = (),
 ) -> Robustness:
     """`scores` are a sample of conditions. A `sweep` only adds its curves and crossings."""
     factors = [factors] if isinstance(factors, str) else factors
-    if (metric := metric_name(metric)) not in FITTED_METRICS:
-        raise UsageError(f"--metric cannot be '{metric}'. {suggest(metric, FITTED_METRICS)}")
     check_one_pipe([*as_list(scores), *(swept := as_list(sweep) if sweep else [])])
     exclusion = Exclusion(exclude)
-    samples = {"sample": (sample := read_sample(scores, factors, exclusion))}
+    samples = {"sample": (sample := read_sample(scores, factors, exclusion, choice))}
     if swept:
-        samples["sweep"] = _along_the_sweep(read_sample(swept, (), exclusion))
+        samples["sweep"] = _along_the_sweep(read_sample(swept, (), exclusion, choice))
     exclusion.check_all_used()
     notes = [note for each in samples.values() for note in each.notes]
+    is_usual = sample.measure.name in _BESIDE_HEADROOM and "hr" in sample.metrics
+    main = HEADROOM if is_usual else sample.measure
     if not sample.results:
-        return Robustness(sample, None, metric, {name: [] for name in TABLES}, [], notes)
-    summary = _summary(sample)
+        return Robustness(sample, None, main, {name: [] for name in TABLES}, [], notes)
+    summary = _summary(sample, main)
     order = [row["solver"] for row in summary]
-    fitted = {name: _fitted(each, metric, order, notes) for name, each in samples.items()}
+    fitted = {name: _fitted(each, order, notes) for name, each in samples.items()}
     effects = {name: Effects(each, fitted[name]) for name, each in samples.items()}
-    groups, group_sensitivity = _groups(sample, summary, fitted["sample"])
+    groups, group_sensitivity = _groups(sample, main, summary, fitted["sample"])
     tables = {
         "summary": summary,
         "sensitivity": effects["sample"].sensitivity(),
@@ -73,7 +82,7 @@ def analyse(
         )
         notes.append(Note(text, warning=True))
     notes = list(dict.fromkeys(notes))
-    return Robustness(sample, samples.get("sweep"), metric, tables, group_sensitivity, notes)
+    return Robustness(sample, samples.get("sweep"), main, tables, group_sensitivity, notes)
 
 
 def _along_the_sweep(sweep: Sample) -> Sample:
@@ -83,8 +92,9 @@ def _along_the_sweep(sweep: Sample) -> Sample:
     return replace(sweep, factors=swept or sweep.factors)
 
 
-def _fitted(sample: Sample, metric: str, order: list[str], notes: list[Note]) -> dict[str, NDArray]:
+def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, NDArray]:
     """The scores to fit, best solver first. The baseline's headroom is 0 by definition."""
+    metric = sample.measure.name
     names = [name for name in dict.fromkeys([*order, *sample.results]) if name in sample.results]
     if broken := [n for n in names if len(sample.results[n].failed) == len(sample.cases)]:
         text = (
@@ -93,51 +103,60 @@ def _fitted(sample: Sample, metric: str, order: list[str], notes: list[Note]) ->
         )
         notes.append(Note(text, warning=True))
     names = [name for name in names if name not in broken]
-    if metric == "ssim" and not sample.on_one_data_range:
+    if metric.startswith("ssim") and not sample.on_one_data_range:
         text = (
             "each file's SSIM uses its own data range, which can pass for an effect of whatever "
             "differs between the files. Use --metric psnr, or score in one run, repeating --scans."
         )
         notes.append(Note(text, warning=True))
-    if metric.startswith("hr"):
+    if metric in ("hr", "hr_raw"):
         names = [name for name in names if not _is_baseline(sample, name)]
-    scores = {name: sample.results[name].by_case[metric] for name in names}
+    scores = {name: _values(sample, name, sample.measure) for name in names}
     if failed := [name for name, values in scores.items() if not np.isfinite(values).all()]:
         text = (
-            f"these solvers are not fitted, because they failed on a case, which then has no "
-            f"finite {metric}: {some(failed)}."
+            f"these solvers are not fitted, because they have no finite {metric} on some case, "
+            f"as when it failed: {some(failed)}."
         )
         notes.append(Note(text, warning=True))
     return {name: values for name, values in scores.items() if name not in failed}
+
+
+def _values(sample: Sample, solver: str, measure: Measure) -> NDArray:
+    return measure.compared(sample.results[solver].by_case[measure.name])
 
 
 def _is_baseline(sample: Sample, solver: str) -> bool:
     return not sample.results[solver].by_case["hr_raw"].any()
 
 
-def _mean(sample: Sample, values: NDArray) -> Row:
+def _mean(sample: Sample, values: NDArray, measure: Measure) -> Row:
+    if not np.isfinite(values).all():
+        return {"hr": cell(values[~np.isnan(values)].mean()), "ci_low": None, "ci_high": None}
     mean = fit(np.ones((len(values), 1)), values[:, None], sample.patient)[0, 0]
-    return {"hr": float(values.mean()), **interval_cells(mean)}
+    return {"hr": float(values.mean()), **interval_cells(mean, measure)}
 
 
-def _summary(sample: Sample) -> list[Row]:
+def _summary(sample: Sample, main: Measure) -> list[Row]:
     rows: list[Row] = []
+    sign = 1 if main.higher_is_better else -1
     for solver, result in sample.results.items():
-        hr, raw = result.by_case["hr"], result.by_case["hr_raw"]
+        values, raw = _values(sample, solver, main), result.by_case["hr_raw"]
+        worst_first = sign * np.sort(sign * values[~np.isnan(values)])
+        worst = raw.argmin() if main is HEADROOM else np.nanargmin(sign * values)
         # Streaks throw single cases of a faint lesion far off, which a mean would follow.
         kept = result.by_case["lesion_contrast"][~np.isnan(result.by_case["lesion_contrast"])]
         rows.append(
-            {"solver": solver, **_mean(sample, hr)}
-            | {"hr_tail": float(np.sort(hr)[: math.ceil(TAIL * len(hr))].mean())}
-            | {"hr_worst": float(hr.min()), "hr_raw_worst": cell(raw.min())}
-            | {"below_fbp": float((raw < 0).mean())}
+            {"solver": solver, **_mean(sample, values, main)}
+            | {"hr_tail": float(worst_first[: math.ceil(TAIL * len(worst_first))].mean())}
+            | {"hr_worst": float(worst_first[0]), "hr_raw_worst": cell(raw.min())}
+            | {"below_fbp": None if np.isnan(raw).all() else float((raw < 0).mean())}
             | {"lesion_median": float(np.median(kept)) if len(kept) else None}
             | {axis: sample.axes.get(solver, {}).get(axis) for axis in AXES}
-            | {"n": len(hr), "failed": len(result.failed)}
-            | {"worst_case": sample.cases[raw.argmin()] if raw.any() else None}
+            | {"n": len(values), "failed": len(result.failed)}
+            | {"worst_case": sample.cases[worst] if raw.any() or main is not HEADROOM else None}
             | {"note": "" if result.finished else "did not finish"}
         )
-    rows.sort(key=lambda row: (-row["hr"], row["solver"]))
+    rows.sort(key=lambda row: (-sign * row["hr"], row["solver"]))
     empty = dict.fromkeys(rows[0])
     return rows + [
         empty | {"solver": s, "note": f"invalid: {w}"} for s, w in sample.invalid.items()
@@ -145,7 +164,7 @@ def _summary(sample: Sample) -> list[Row]:
 
 
 def _groups(
-    sample: Sample, summary: list[Row], fitted: dict[str, NDArray]
+    sample: Sample, main: Measure, summary: list[Row], fitted: dict[str, NDArray]
 ) -> tuple[list[Row], list[Row]]:
     """Means over the solvers that share a place on an axis, and the sensitivity of those means."""
     rows: list[Row] = []
@@ -158,11 +177,11 @@ def _groups(
         for value, own in members.items():
             names = [row["solver"] for row in own]
             scores[f"{axis}: {value}"] = np.mean([fitted[name] for name in names], axis=0)
-            hr = np.mean([sample.results[name].by_case["hr"] for name in names], axis=0)
+            hr = np.mean([_values(sample, name, main) for name in names], axis=0)
             means = ("hr_tail", "hr_worst", "below_fbp")
             rows.append(
-                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr)}
-                | {key: float(np.mean([row[key] for row in own])) for key in means}
+                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr, main)}
+                | {key: cell(np.mean(np.array([row[key] for row in own], float))) for key in means}
                 | {"strongest_factor": None, "effect": None, "members": ", ".join(names)}
             )
     sensitivity = Effects(sample, scores).sensitivity()
@@ -170,7 +189,7 @@ def _groups(
         clear = [e for e in sensitivity if e["solver"] == name and is_clear(e)]
         if strongest := max(clear, key=lambda effect: abs(effect["effect"]), default=None):
             row |= {"strongest_factor": step_of(strongest), "effect": strongest["effect"]}
-    rows.sort(key=lambda row: (row["axis"], -row["hr"]))
+    rows.sort(key=lambda row: (row["axis"], row["hr"] * (-1 if main.higher_is_better else 1)))
     return rows, sensitivity
 
 

@@ -1,10 +1,11 @@
-"""The cases of one or more files of scans, with their baselines and residuals."""
+"""The cases that entries are judged on. Those of scans come with their baselines and residuals."""
 
 import contextlib
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -16,17 +17,53 @@ from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location
+from ctkit.importers.stack import SlicePosition
 from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
+from ctkit.units import water_in
 
 
-@dataclass(frozen=True, eq=False)
-class Case:
+@dataclass(eq=False, kw_only=True)
+class Case(ABC):
+    """`shape` is that of an entry's image, and `origin` names the file of the truth."""
+
     id: str
     group: str
+    mask: NDArray
+    shape: tuple[int, int]
+    origin: str
+    pixel_mm: float | None
+    water: float
+    has_truth: bool = True
+    has_own_id: bool = True
+    position: SlicePosition | None = None
+
+    @abstractmethod
+    def truth(self) -> NDArray: ...
+
+    @abstractmethod
+    def lesions(self) -> NDArray | None: ...
+
+    @cached_property
+    @abstractmethod
+    def measurement_hash(self) -> str: ...
+
+    def baseline(self) -> NDArray | None:
+        """The one that was given, if any. That of scans is made by `baselines`."""
+        return None
+
+    def on_the_mask(self, image: NDArray) -> NDArray:
+        if image.shape == self.mask.shape:
+            return image
+        padded = np.zeros(self.mask.shape, image.dtype)
+        padded[self.mask] = image.ravel()
+        return padded
+
+
+@dataclass(eq=False, kw_only=True)
+class ScanCase(Case):
     scans: Scans
     index: int
-    mask: NDArray
 
     def truth(self) -> NDArray:
         return self.scans.truths([self.index])[0]
@@ -53,8 +90,8 @@ def open_scans(locations: Sequence[Location], stack: contextlib.ExitStack) -> li
     return [stack.enter_context(Scans(location, may_be_shard=True)) for location in locations]
 
 
-def list_cases(files: Sequence[Scans]) -> list[Case]:
-    cases: dict[str, Case] = {}
+def list_cases(files: Sequence[Scans]) -> list[ScanCase]:
+    cases: dict[str, ScanCase] = {}
     for scans in files:
         if shared := [case for case in scans.case_ids if case in cases]:
             raise CtkitError(
@@ -67,8 +104,18 @@ def list_cases(files: Sequence[Scans]) -> list[Case]:
             raise CtkitError(
                 f"{scans.name}: no pixel lies in the field of view. Check the geometry's lengths."
             )
+        alike = partial(
+            ScanCase,
+            scans=scans,
+            mask=mask,
+            shape=mask.shape,
+            origin=scans.name,
+            pixel_mm=scans.geometry.pixel_mm,
+            water=water_in(scans.history),
+            has_truth=scans.has_truth,
+        )
         for index, (case, group) in enumerate(zip(scans.case_ids, scans.group_ids, strict=True)):
-            cases[case] = Case(case, group, scans, index, mask)
+            cases[case] = alike(id=case, group=group, index=index)
     return list(cases.values())
 
 
@@ -101,13 +148,21 @@ def scalar_values(files: Sequence[Scans]) -> dict[str, dict[str, float]]:
 ImageOf = Callable[[Case], NDArray]
 
 
+def scanned(cases: Sequence[Case]) -> list[ScanCase]:
+    """Of one set, all or none."""
+    return [case for case in cases if isinstance(case, ScanCase)]
+
+
 def baselines(cases: Sequence[Case], threads: int | None) -> Iterator[NDArray]:
-    """The Hann FBP of each case."""
-    for projector, _, sinograms in _batches(cases, threads):
+    """The Hann FBP of each scan, or each image that was given as a baseline."""
+    yield from (image for case in cases if (image := case.baseline()) is not None)
+    for projector, _, sinograms in _batches(scanned(cases), threads):
         yield from projector.fbp(sinograms, filter="hann")
 
 
-def outside_integrals(cases: Sequence[Case], threads: int | None) -> Iterator[tuple[Case, NDArray]]:
+def outside_integrals(
+    cases: Sequence[ScanCase], threads: int | None
+) -> Iterator[tuple[Case, NDArray]]:
     """The line integrals of the matter outside the mask, for the cases that have any."""
     surroundings = None
     for projector, batch, sinograms in _batches(cases, threads):
@@ -117,7 +172,7 @@ def outside_integrals(cases: Sequence[Case], threads: int | None) -> Iterator[tu
 
 
 def residuals(
-    cases: Sequence[Case], image_of: ImageOf, outside_of: ImageOf, threads: int | None
+    cases: Sequence[ScanCase], image_of: ImageOf, outside_of: ImageOf, threads: int | None
 ) -> Iterator[float | None]:
     """‖A p − y‖ / ‖y‖, of the images as they are. It is None where nothing was measured.
 
@@ -134,8 +189,8 @@ def residuals(
 
 
 def _batches(
-    cases: Sequence[Case], threads: int | None
-) -> Iterator[tuple[Projector, list[Case], NDArray]]:
+    cases: Sequence[ScanCase], threads: int | None
+) -> Iterator[tuple[Projector, list[ScanCase], NDArray]]:
     for scans, run in groupby(cases, lambda case: case.scans):
         projector, together = Projector(scans.geometry, threads=threads), list(run)
         for start in range(0, len(together), BATCH):

@@ -3,6 +3,7 @@
 import logging
 
 from ctkit.errors import UnmetError, some
+from ctkit.evaluate.scoring.case_set import CaseSource
 from ctkit.evaluate.scoring.diagnosis import diagnose
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import open_submissions
@@ -30,13 +31,15 @@ def check_entries(
     """
     lines: list[tuple] = []
     with (
-        open_submissions(reconstructions, scans, None, order, need_truth=False) as submitted,
+        open_submissions(
+            reconstructions, CaseSource(scans), None, order, need_truth=False
+        ) as submitted,
         Spool() as kept,
     ):
         count = len(submitted.cases)
         if submitted.entries:
             reference = Reference(
-                submitted.cases, submitted.window, True, kept, threads, blind=True
+                submitted.cases, submitted.case_set.window, True, kept, threads, blind=True
             )
         for images in submitted.read():
             entry, failed = images.entry, count - len(images.sound)

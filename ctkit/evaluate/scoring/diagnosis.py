@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctkit.binning import spread_over
-from ctkit.evaluate.metric import headroom, pixels, rmse, scored_pixels
+from ctkit.evaluate.metric import headroom, pixels, rmse
 from ctkit.evaluate.scoring.cases import Case, ImageOf
 from ctkit.evaluate.scoring.conventions import (
     Repair,
@@ -58,10 +58,14 @@ def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
                 repair, errors = without, others
     if repair == Repair():
         return Diagnosis()
-    if reference.blind:
+    if reference.blind or not reference.has_baseline:
         return Diagnosis(repair.words())
     shared = _shared_with_baseline(images.sound, reference, repair)
-    note = " (as the FBP is, so check the truth and the geometry of the scans)" if shared else ""
+    note = (
+        f" (as the {reference.baseline_name} is, so check the truth and the geometry of the scans)"
+        if shared
+        else ""
+    )
     return Diagnosis(repair.words() + note, _board_headroom(errors, reference))
 
 
@@ -83,8 +87,9 @@ def _order_and_placement(
     images: EntryImages, reference: Reference, own: dict[str, Thumbnail]
 ) -> Repair:
     cases, order = images.sound, dict[Case, Case]()
-    for grid in dict.fromkeys(map(_grid, cases)):
-        alike = [case for case in cases if _grid(case) == grid]
+    grids = {key: _grid(case) for key, case in {id(case.mask): case for case in cases}.items()}
+    for grid in dict.fromkeys(grids.values()):
+        alike = [case for case in cases if grids[id(case.mask)] == grid]
         sides = ([side[case.id].pattern for case in alike] for side in (own, reference.thumbnails))
         order |= guess_order(alike, *map(np.array, sides))
     small = {case: images.thumbnails[order.get(case, case).id] for case in cases}
@@ -92,10 +97,9 @@ def _order_and_placement(
     return replace(placed, order=order)
 
 
-def _grid(case: Case) -> tuple[int, float]:
+def _grid(case: Case) -> tuple[int, int]:
     """Only cases with one mask can stand in for each other."""
-    geometry = case.scans.geometry
-    return geometry.image_size, geometry.field_of_view_mm / geometry.pixel_mm
+    return len(case.mask), int(np.count_nonzero(case.mask))
 
 
 def _placement(
@@ -132,8 +136,8 @@ def _errors(images: EntryImages, reference: Reference, repair: Repair) -> Errors
     fits = reference.calibrations(images.sound, mended)
     errors = {}
     for case in images.sound:
-        raw, baseline = pixels(mended(case), case.mask), reference.calibrated_baseline(case)
-        errors[case] = rmse(scored_pixels(raw, fits[case.group], baseline), reference.truth(case))
+        values = reference.scored_pixels(pixels(mended(case), case.mask), fits[case.group], case)
+        errors[case] = rmse(values, reference.truth(case))
     return errors
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.cases import Case, scanned
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks, reason_of, stem_of
 from ctkit.evaluate.scoring.matching import match_cases
@@ -15,6 +15,7 @@ from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
 from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import Location, display_name
+from ctkit.importers.bare_units import AS_STORED, BareUnits
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
 
@@ -27,6 +28,7 @@ def open_entries(
     files: OpenFiles,
     order: str,
     seeds_of: Sequence[str] = (),
+    bare: BareUnits = AS_STORED,
 ) -> tuple[list[Entry], list[InvalidEntry]]:
     """Whatever is wrong with one file or folder makes only that one invalid."""
     entries, invalid = [], []
@@ -35,7 +37,7 @@ def open_entries(
     for path, location in {display_name(each): each for each in locations}.items():
         inputs: list[Input] = []
         try:
-            stacks = open_stacks(source := files.source(location), files, sizes)
+            stacks = open_stacks(source := files.source(location), files, sizes, bare=bare)
             inputs = history_inputs(source, stacks)
             entries.append(replace(make_entry(source, stacks, cases, order), inputs=inputs))
         except EmptyShardError:
@@ -75,7 +77,9 @@ def _matched(
     name: str, source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str
 ) -> Entry:
     places, how = match_cases(source, stacks, cases, order)
-    if all(place.record.measurement_hash is None for place in places.values()):
+    if not scanned(cases[:1]):
+        log.info(f"{source.name} is joined to the truth {how}.")
+    elif all(place.record.measurement_hash is None for place in places.values()):
         why = "" if how.endswith("id") else ", as it has no ids"
         log.info(
             f"{source.name} is an outside entry, joined {how}{why}. Its measurements cannot be "

@@ -8,12 +8,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.hdf5 import File, storable
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.shards import read_shard
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.untrusted import rehearse
+from ctkit.importers.bare_units import AS_STORED, BareUnits
 from ctkit.importers.paths import files_below, split_path
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack, open_stack
@@ -36,20 +37,40 @@ def reason_of(error: Exception, name: str) -> str:
     return storable(f"{name} cannot be read ({type(error).__name__}: {error}). Save it again.")
 
 
+def inner_stem(source: SourceFile, stack: Stack) -> str:
+    """The path of a stack's file within the entry, without its ending."""
+    if stack.source is source:
+        return storable(stem_of(source.argument))
+    inner = stack.source.path.relative_to(source.path)
+    return storable((inner.parent / stem_of(stack.source.path)).as_posix())
+
+
 def open_stacks(
-    source: SourceFile, files: OpenFiles, rehearsed_sizes: Collection[int] = ()
+    source: SourceFile,
+    files: OpenFiles,
+    rehearsed_sizes: Collection[int] = (),
+    *,
+    bare: BareUnits = AS_STORED,
+    is_own: bool = False,
 ) -> list[Stack]:
-    """Either all are ctkit's own files, or none is.
+    """Either all are ctkit's own files, or none is. The user's own data may have links.
 
     Given the scans' image sizes, even files with checksums are tried in a child process first, so
     that one forged entry cannot end the scoring of the others.
     """
+    return bare.applied(_stacks(source, files, rehearsed_sizes, is_own))
+
+
+def _stacks(
+    source: SourceFile, files: OpenFiles, rehearsed_sizes: Collection[int], is_own: bool
+) -> list[Stack]:
     if not source.path.is_dir():
-        _check_own_parts(source)
+        if not is_own:
+            _check_own_parts(source)
         if rehearsed_sizes:
             rehearse(source.path, source.name, rehearsed_sizes)
         return [open_images(source, files)]
-    inside = list(map(source.inside, _files_in(source.path)))
+    inside = list(map(source.inside, _files_in(source.path, is_own)))
     if own := [each for each in inside if _is_ctkit_file(each, rehearsed_sizes)]:
         return [open_images(each, files) for each in own]
     stacks = [_outside_stack(each, files, rehearsed_sizes) for each in inside]
@@ -81,10 +102,10 @@ def open_images(source: SourceFile, files: OpenFiles) -> Stack:
     return stack
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, is_own: bool) -> list[Path]:
     files, top = [], folder.resolve()
     for file in files_below(folder):
-        if not file.resolve().is_relative_to(top):
+        if not is_own and not file.resolve().is_relative_to(top):
             raise CtkitError(
                 f"{file} is a link that leads out of {folder}, and is never followed. Put the "
                 "file itself in the folder."
@@ -112,12 +133,12 @@ def _outside_stack(source: SourceFile, files: OpenFiles, rehearsed_sizes: Collec
             rehearse(source.path, source.name, rehearsed_sizes)
         return open_images(source, files)
     except Exception as error:  # a stranger's file may break its reader in any way
-        fault = reason_of(error, source.name)
+        fault, is_no_slice = reason_of(error, source.name), isinstance(error, NoSliceError)
 
     def refuse(index: int) -> NoReturn:
         raise CtkitError(fault)
 
-    return Stack(source=source, shape=(1, 0, 0), read=refuse, fault=fault)
+    return Stack(source=source, shape=(1, 0, 0), read=refuse, fault=fault, is_no_slice=is_no_slice)
 
 
 def history_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:

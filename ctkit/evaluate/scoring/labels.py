@@ -4,7 +4,7 @@ import logging
 import math
 
 from ctkit.errors import some
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.cases import Case, ScanCase
 from ctkit.evaluate.scoring.diagnosis import diagnose
 from ctkit.evaluate.scoring.entry_files import sha256_if_readable
 from ctkit.evaluate.scoring.reference import Reference
@@ -31,10 +31,10 @@ def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str
         first_with[content] = name
     words, hr_if_fixed = diagnose(images, reference)
     if words:
-        log.warning(
-            f"{name}: its images are likely {words}. With that undone, its hr would be "
-            f"{hr_if_fixed:.4f}. It is scored as it is."
+        gain = (
+            "" if hr_if_fixed is None else f" With that undone, its hr would be {hr_if_fixed:.4f}."
         )
+        log.warning(f"{name}: its images are likely {words}.{gain} It is scored as it is.")
     return {
         **{key: getattr(run, key) for key in _OF_THE_RUN},
         "solver": name,
@@ -50,7 +50,7 @@ def case_labels(case: Case, reference: Reference) -> Row:
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
         "group": reference.originals.get(case.group, case.group),
-        "rmse_fbp": reference.rmse_fbp[case.id],
+        "rmse_fbp": reference.rmse_fbp.get(case.id),
         "measurement_hash": case.measurement_hash,
         "truth_hash": reference.truth_hash[case.id],
     }
@@ -65,7 +65,7 @@ def image_labels(images: EntryImages, case: Case, reference: Reference) -> Row:
         "protocol_hash": run.protocol,
         "params": run.params,
         "status": images.status[case.id],
-        "verified": bool(made_from),
+        "verified": bool(made_from) and isinstance(case, ScanCase),
         "seen": not run.trained_on.isdisjoint(
             [reference.truth_hash[case.id], case.measurement_hash, group_hash(case.group)]
         ),

@@ -1,4 +1,4 @@
-"""Which image of an entry belongs to which case: by id or by order, the scans' own or blind."""
+"""Which image of an entry belongs to which case: by position, by id or by order."""
 
 import logging
 import math
@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.entry_files import stem_of
+from ctkit.evaluate.scoring.cases import Case, scanned
+from ctkit.evaluate.scoring.entry_files import inner_stem, stem_of
+from ctkit.evaluate.scoring.positions import by_position
 from ctkit.evaluate.scoring.thumbnails import best_orientation, correlations, pattern_of
 from ctkit.files.blind import blind_ids
 from ctkit.files.reconstructions import CaseRecord
 from ctkit.importers.source import SourceFile
 from ctkit.importers.stack import Stack, dicom_order
 from ctkit.orientations import ORIENTATIONS
-from ctkit.units import WATER_PER_MM, to_per_mm
+from ctkit.units import to_per_mm
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,11 @@ class Place(NamedTuple):
 
     def misfit(self, case: Case) -> str:
         """Why the image cannot be that of the case, found without reading it."""
-        if self.stack.fault or self.stack.shape[1:] == case.mask.shape:
+        if self.stack.fault or self.stack.shape[1:] == case.shape:
             return self.stack.fault
         return (
             f"{self.stack.name} has images of {self.stack.shape[1:]} pixels, and "
-            f"{case.scans.name} of {case.mask.shape}. Reconstruct on the grid of the scans."
+            f"{case.origin} of {case.shape}. Reconstruct on the same grid."
         )
 
     def image(self, case: Case) -> NDArray:
@@ -56,31 +57,36 @@ class Place(NamedTuple):
             raise CtkitError(misfit)
         values = self.stack.read(self.at)
         with np.errstate(all="ignore"):
-            values = to_per_mm(values, self.stack.units or "1/mm", WATER_PER_MM)
-            return values.astype(np.float32, copy=False)
+            values = to_per_mm(values, self.stack.units or "1/mm", case.water)
+            return case.on_the_mask(values.astype(np.float32, copy=False))
 
 
 def match_cases(
     source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str
 ) -> tuple[dict[str, Place], str]:
     """The place of each case that the stacks of `source` hold, by id; and how they were found."""
-    places, how = _by_id(source, stacks, {case.id: case for case in cases}), "by id"
+    found = by_position(source.name, stacks, cases)
+    places, how = {case: Place(*place) for case, place in found.items()}, "by position"
+    if not places:
+        places, how = _by_id(source, stacks, {case.id: case for case in cases}), "by id"
     if not places:
         places, how = _by_id(source, stacks, dict(_blind_cases(cases))), "by blind id"
     if not places:
         places, how = _by_order(source, stacks, cases, order)
     elif left := _left_out(stacks, places):
-        log.warning(f"{source.name}: not in the scans, and so left out: {left}.")
+        where = "the scans" if scanned(cases[:1]) else "the truth"
+        log.warning(f"{source.name}: not in {where}, and so left out: {left}.")
     held = [case for case in cases if case.id in places]
     _tell_of_headers(source.name, stacks, held)
+    _warn_of_other_pixels(source.name, places, held)
     _check_fit(source.name, places, held)
     return places, how
 
 
 def _blind_cases(cases: Sequence[Case]) -> list[tuple[str, Case]]:
     """Each case with its blind id, as in the blind copies of the files of scans, one by one."""
-    found = []
-    for _, run in groupby(cases, lambda case: case.scans):
+    found: list[tuple[str, Case]] = []
+    for _, run in groupby(scanned(cases), lambda case: case.scans):
         own = list(run)
         ids = blind_ids([case.id for case in own], [case.measurement_hash for case in own])
         found += [(label, own[index]) for label, index in ids.items()]
@@ -96,8 +102,8 @@ def _by_id(source: SourceFile, stacks: Sequence[Stack], cases: dict[str, Case]) 
                 exact[label].append(Place(stack, at))
         elif stack.shape[0] == 1 and stack.source is not source:
             inner = stack.source.path.relative_to(source.path).as_posix()
-            if (stem := stem_of(stack.name)) in ids:
-                exact[stem].append(Place(stack, 0))
+            if named := [x for x in (inner_stem(source, stack), stem_of(stack.name)) if x in ids]:
+                exact[named[0]].append(Place(stack, 0))
             elif label := _id_in_name(inner, ids):
                 partial[label].append(Place(stack, 0))
     claims = {label: places for label, places in (partial | exact).items() if label in ids}
@@ -130,19 +136,20 @@ def _left_out(stacks: Sequence[Stack], places: dict[str, Place]) -> str:
 def _by_order(
     source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str
 ) -> tuple[dict[str, Place], str]:
-    if stated := [label for stack in stacks for label in stack.ids or ()]:
+    stated = [label for stack in stacks for label in stack.ids or ()]
+    if stated and cases[0].has_own_id:
         raise CtkitError(
-            f"{source.name} holds none of the scans' cases: its ids are {some(stated, 2)}, but the "
-            f"scans have {some([case.id for case in cases], 2)}. Give the scans that it was made "
-            "from, or give a stack without ids, which is joined by order."
+            f"{source.name} holds none of the cases of {cases[0].origin}: its ids are "
+            f"{some(stated, 2)}, not {some([case.id for case in cases], 2)}. Give the cases that "
+            "it was made from, or give a stack without ids, which is joined by order."
         )
     if (count := len(images := _in_order(source, stacks))) != len(cases):
         raise CtkitError(
-            f"{source.name} holds {count} image{'s' * (count > 1)}, and the scans {len(cases)} "
-            "cases. Without ids, give one image for each case, in order, with NaN for a gap. "
-            "Or give a folder with one file a case, named by its id."
+            f"{source.name} holds {count} image{'s' * (count > 1)}, and {cases[0].origin} "
+            f"{len(cases)} cases. Without ids, give one image for each case, in order, with NaN "
+            "for a gap. Or give a folder with one file a case, named by its id."
         )
-    blind = cases if order == "scans" else [case for _, case in _blind_cases(cases)]
+    blind = cases if order == "scans" else [case for _, case in _blind_cases(cases)] or cases
     is_blind = order == "blind" or _looks_blind(cases, blind, images)
     how = "by order of the blind file" if is_blind else "by order"
     ids = [case.id for case in (blind if is_blind else cases)]
@@ -162,8 +169,8 @@ def _in_order(source: SourceFile, stacks: Sequence[Stack]) -> list[Place]:
 
 def _looks_blind(cases: Sequence[Case], blind: Sequence[Case], images: Sequence[Place]) -> bool:
     """Whether, where the two orders differ, each image is most like its blind order's truth."""
-    places = [at for at, case in enumerate(cases) if case is not blind[at] and case.scans.has_truth]
-    places = [at for at in places if cases[at].scans is cases[places[0]].scans]
+    places = [at for at, case in enumerate(cases) if case is not blind[at] and case.has_truth]
+    places = [at for at in places if cases[at].mask is cases[places[0]].mask]
     patterns, sample = [], []
     for at in spread_over(places, _SAMPLES):
         try:
@@ -195,23 +202,36 @@ def _tell_of_headers(name: str, stacks: Sequence[Stack], cases: Sequence[Case]) 
     if doubtful := next((stack for stack in stacks if stack.doubt), None):
         log.warning(f"{doubtful.name}: {doubtful.doubt}")
     for units in sorted({stack.units or "1/mm" for stack in stacks} - {"1/mm"}):
-        water = f", with water at {WATER_PER_MM} /mm" if units == "hu" else ""
-        log.info(f"{name} states its units as {units}, and is converted to 1/mm{water}.")
-    # The hash of the measurements vouches for the pixel size.
-    unverified = [stack for stack in stacks if not Place(stack, 0).record.measurement_hash]
-    sizes = {case.scans.geometry.pixel_mm for case in cases}
-    for stated in {stack.pixel_mm for stack in unverified if stack.pixel_mm}:
-        if odd := [size for size in sizes if not math.isclose(size, stated, rel_tol=1e-3)]:
+        water = f", with water at {cases[0].water:g} /mm" if units == "hu" and cases else ""
+        if scanned(cases[:1]):
+            log.info(f"{name} has the units {units}, and is converted to 1/mm{water}.")
+
+
+def _warn_of_other_pixels(name: str, places: dict[str, Place], cases: Sequence[Case]) -> None:
+    for case in cases:
+        own, true = (place := places[case.id]).stack.pixel_mm, case.pixel_mm
+        # The hash of the measurements vouches for the pixel size.
+        if (
+            own
+            and true
+            and not place.record.measurement_hash
+            and not math.isclose(own, true, rel_tol=1e-3)
+        ):
             log.warning(
-                f"{name} has pixels of {stated:.5g} mm, and the scans of {min(odd):.5g} mm. "
-                "Nothing is resampled: images are compared pixel by pixel."
+                f"{name} has pixels of {own:.5g} mm, and {case.origin} of {true:.5g} mm. Nothing "
+                "is resampled: images are compared pixel by pixel."
             )
+            return
 
 
 def _check_fit(name: str, places: dict[str, Place], cases: Sequence[Case]) -> None:
     if all(misfits := [places[case.id].misfit(case) for case in cases]):
         raise CtkitError(misfits[0])
-    stated = [(case, known) for case in cases if (known := places[case.id].record.measurement_hash)]
+    stated = [
+        (case, known)
+        for case in scanned(cases)
+        if (known := places[case.id].record.measurement_hash)
+    ]
     if other := [case for case, known in stated if known != case.measurement_hash]:
         raise CtkitError(
             f"{name} was made from other measurements than those in {other[0].scans.name}: "

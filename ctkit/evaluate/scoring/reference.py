@@ -21,8 +21,9 @@ from ctkit.evaluate.metric import (
     matches_baseline,
     pixels,
     rmse,
+    scored_pixels,
 )
-from ctkit.evaluate.scoring.cases import Case, ImageOf, baselines, outside_integrals
+from ctkit.evaluate.scoring.cases import Case, ImageOf, baselines, outside_integrals, scanned
 from ctkit.evaluate.scoring.conventions import edges_of
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.files.hashes import image_hash
@@ -63,7 +64,9 @@ class Reference:
         self.outline = lru_cache(_OUTLINES_KEPT)(self._outline)
         self._baseline_fits, self._exact = Calibrator(window), list[str]()
         # Projectors share their tables while one is alive, so these spare each entry the set-up.
-        files = {case.scans for case in cases}
+        files = {case.scans for case in scanned(cases)}
+        self.has_baseline = bool(files) or cases[0].baseline() is not None
+        self.baseline_name = "FBP" if files else "baseline"
         self._projectors = [Projector(scans.geometry, threads=threads) for scans in files]
         # Folds get the same SSIM and PSNR whether they are scored together or apart.
         ends = [max(end, 0) for scans in files for end in truth_range_of_all_folds(scans)]
@@ -87,6 +90,10 @@ class Reference:
         self._low, self._high = min(self._low, true.min()), max(self._high, true.max())
 
     def _add_baselines(self, cases: Sequence[Case]) -> None:
+        if not self.has_baseline:
+            for case in cases:  # which tells the groups that cannot be calibrated
+                self._baseline_fits.add(case.group, true := self.truth(case), true)
+            return
         with progress("baseline", len(cases)) as bar:
             for case, image in zip(cases, baselines(cases, self.threads), strict=True):
                 if self.blind:
@@ -104,7 +111,9 @@ class Reference:
         """Say what in the scans would make every score misleading."""
         if self.originals:
             log.warning(copies_in_words(self.originals))
-        runs = ((scans, list(run)) for scans, run in groupby(self.own, lambda case: case.scans))
+        runs = (
+            (scans, list(run)) for scans, run in groupby(scanned(self.own), lambda case: case.scans)
+        )
         middles = {scans: run[len(run) // 2] for scans, run in runs}
         for scans, case in middles.items():
             grid = scans.geometry, case.sinogram(), self.truth_image(case), self.baseline(case)
@@ -126,9 +135,9 @@ class Reference:
                 )
         if self._exact:
             log.warning(
-                f"the FBP equals the truth of {some(self._exact)}, so nothing can score above 0 "
-                "there. Use scans with fewer views or a lower dose than those from which the "
-                "truth was made."
+                f"the {self.baseline_name} equals the truth of {some(self._exact)}, so nothing can "
+                "score above 0 there. Use scans with fewer views or a lower dose than those from "
+                "which the truth was made."
             )
 
     @property
@@ -159,13 +168,18 @@ class Reference:
 
     @cached_property
     def _with_outside(self) -> set[Case]:
-        for case, integrals in outside_integrals(self.own, self.threads):
+        for case, integrals in outside_integrals(scanned(self.own), self.threads):
             self._spool[f"outside {case.id}"] = integrals
         return {case for case in self.own if f"outside {case.id}" in self._spool}
 
     def calibrated_baseline(self, case: Case) -> NDArray:
         fit = self._baseline_fits.fit(case.group) if self.calibrate else Calibration()
         return fit(pixels(self.baseline(case), case.mask))
+
+    def scored_pixels(self, values: NDArray, fit: Calibration, case: Case) -> NDArray:
+        if not self.has_baseline:
+            return fit(values)
+        return scored_pixels(values, fit, self.calibrated_baseline(case))
 
     def calibrations(self, cases: Sequence[Case], image_of: ImageOf) -> dict[str, Calibration]:
         """The metric's first pass: the fit of each group. The cases must be whole groups."""

@@ -12,7 +12,7 @@ from ctkit.evaluate.scoring.summary import entry_lines
 from ctkit.files.scores import INVALID
 from ctkit.files.tables import Row
 
-_FIGURES = (*METRICS, "rmse_uncalibrated", "gain", "offset", "failed", "seen", "params", "seconds")
+_FIGURES = (*METRICS, "gain", "offset", "failed", "seen", "params", "seconds")
 _SIGNS = {
     ">=": operator.ge,
     "<=": operator.le,

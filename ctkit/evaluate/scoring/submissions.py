@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
-from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
+from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, open_cases
+from ctkit.evaluate.scoring.cases import Case
 from ctkit.evaluate.scoring.entries import open_entries
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_files import reason_of
 from ctkit.evaluate.scoring.matching import ORDERS, Place
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, thumbnail
-from ctkit.files.cases import Scans
 from ctkit.files.shards import require_whole
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations, as_list, check_one_pipe
+from ctkit.importers.bare_units import AS_STORED, BareUnits
 from ctkit.importers.source import OpenFiles
 
 log = logging.getLogger(__name__)
@@ -89,11 +90,13 @@ class EntryImages:
 
 @dataclass
 class Submissions:
-    files: list[Scans]
-    cases: list[Case]
-    window: Window
+    case_set: CaseSet
     entries: list[Entry]
     invalid: list[InvalidEntry]
+
+    @property
+    def cases(self) -> Sequence[Case]:
+        return self.case_set.cases
 
     def read(self) -> Iterator[EntryImages]:
         """Each takes the place of the last. An entry that proves unreadable joins `invalid`."""
@@ -112,29 +115,28 @@ class Submissions:
 @contextlib.contextmanager
 def open_submissions(
     reconstructions: Locations,
-    scans: Locations,
+    source: CaseSource,
     window: Window | None,
     order: str,
     need_truth: bool,
     seeds_of: Sequence[str] = (),
+    bare: BareUnits = AS_STORED,
 ) -> Iterator[Submissions]:
-    recon_files, scan_files = as_list(reconstructions), as_list(scans)
     if order not in ORDERS:
         raise UsageError(f"no order '{order}'. {suggest(order, ORDERS)}")
-    if not recon_files or not scan_files:
-        raise UsageError("score needs at least one reconstruction and one file of scans.")
-    check_one_pipe([*scan_files, *recon_files])
-    with OpenFiles(most=1) as opened:
-        files = open_scans(scan_files, opened)
-        require_whole(files if need_truth else (), "scoring")
-        for file in files if need_truth else ():
+    if not (recon_files := as_list(reconstructions)) or not source.locations:
+        raise UsageError("score needs at least one reconstruction, and --scans or --truth.")
+    check_one_pipe([*source.locations, *recon_files])
+    # Images of the truth, of the baseline and of an entry are read in turn.
+    with OpenFiles(most=1 if source.truth is None else 3) as opened:
+        judged = open_cases(source, opened, window, bare)
+        require_whole(judged.scans if need_truth else (), "scoring")
+        for file in judged.scans if need_truth else ():
             if not file.has_truth and not file.history:
                 log.info("to validate an entry against scans without truth, add --check.")
             file.require_truth("scoring")
-        cases, window = list_cases(files), common_window({f.name: f.window for f in files}, window)
-        for case in cases:
+        for case in judged.cases:
             # Broken scans must fail here, and not pass for a fault of the first entry.
-            _ = case.measurement_hash, case.scans.has_truth and case.truth()
-        yield Submissions(
-            files, cases, window, *open_entries(recon_files, cases, opened, order, seeds_of)
-        )
+            _ = case.measurement_hash, case.has_truth and case.truth()
+        entries = open_entries(recon_files, judged.cases, opened, order, seeds_of, judged.bare)
+        yield Submissions(judged, *entries)

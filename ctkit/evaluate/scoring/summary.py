@@ -6,11 +6,23 @@ from collections.abc import Sequence
 
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import HEADROOM, METRICS
 from ctkit.files.tables import Row
 
 _MEDIANS = ("rmse_uncalibrated", "gain", "offset")
-_SHOWN = ("solver", "hr", "ssim", "psnr", "rmse", *_MEDIANS, "n", "failed", "status")
+_SHOWN = (
+    "solver",
+    "hr",
+    "ssim",
+    "psnr",
+    "rmse",
+    "rmse_hu",
+    "bias_hu",
+    *_MEDIANS,
+    "n",
+    "failed",
+    "status",
+)
 
 
 def entry_lines(rows: Sequence[Row]) -> list[Row]:
@@ -19,7 +31,7 @@ def entry_lines(rows: Sequence[Row]) -> list[Row]:
     results = by_patient([row | {"solver": name} for name, own in entries.items() for row in own])
     means = {each.solver: {name: each.mean(name) for name in METRICS} for each in results}
     lines = []
-    for standing in standings(results):
+    for standing in standings(results, HEADROOM if rows[0]["hr"] is not None else METRICS["rmse"]):
         own = entries[standing["solver"]]
         failed = any(row["status"] != "ok" for row in own)
         medians = {

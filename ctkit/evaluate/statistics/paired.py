@@ -16,22 +16,32 @@ DECIMALS = 12
 FIGURES = ("mean_diff", "ci_low", "ci_high", "dz", "p_t", "p_wilcoxon")
 
 
+def size_of(*scores: ArrayLike) -> float:
+    """A power of ten, at most 1. A metric such as an MSE may be small throughout."""
+    largest = max(float(np.abs(each).max(initial=0)) for each in scores)
+    return 10.0 ** math.ceil(math.log10(largest)) if 1e-300 < largest < 1e-3 else 1
+
+
+def without_rounding(values: NDArray, size: float) -> NDArray:
+    return (values / size).round(DECIMALS)
+
+
 def paired_test(a: ArrayLike, b: ArrayLike, unit: str = "patient") -> Row:
     """n, the mean of a - b with its 95 % interval, dz, two-sided p-values, and a note."""
-    differences = np.subtract(a, b, dtype=np.float64)
-    row = t_test(differences, unit)
+    differences, size = np.subtract(a, b, dtype=np.float64), size_of(a, b)
+    row = t_test(differences, unit, size)
     if row["n"] > 1:
-        row["p_wilcoxon"] = wilcoxon(differences.round(DECIMALS))
+        row["p_wilcoxon"] = wilcoxon(without_rounding(differences, size))
     return row
 
 
-def t_test(differences: NDArray, unit: str = "patient") -> Row:
+def t_test(differences: NDArray, unit: str = "patient", size: float = 1) -> Row:
     n, mean = len(differences), float(differences.mean())
     row: Row = dict.fromkeys(FIGURES) | {"n": n, "mean_diff": mean, "note": ""}
     if n == 1:
         return row | {"note": f"one {unit}: no test is possible"}
-    if np.ptp(differences) < 10**-DECIMALS:
-        if abs(mean) < 10**-DECIMALS:
+    if np.ptp(differences) < size * 10**-DECIMALS:
+        if abs(mean) < size * 10**-DECIMALS:
             same = {"ci_low": 0.0, "ci_high": 0.0, "dz": 0.0, "p_t": 1.0}
             return row | same | {"note": f"the same score on every {unit}"}
         return row | {"note": f"the same difference on every {unit}: no spread for a t-test"}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.evaluate.notes import Note, counted
-from ctkit.evaluate.statistics.paired import critical_t, is_separated, t_test
+from ctkit.evaluate.statistics.paired import critical_t, is_separated, size_of, t_test
 
 LEVELS = {"tier": 0.05, "tier_1pct": 0.01}
 FEW = 30
@@ -30,6 +30,7 @@ def make_tiers(values: Mapping[str, NDArray]) -> Tiers:
     tiers = Tiers()
     if len(best := next(iter(values.values()), np.empty(0))) < 2:
         return tiers
+    size = size_of(*values.values())
     for name, level in LEVELS.items():
         column = tiers.columns[name] = {}
         left, number = list(values), 0
@@ -37,7 +38,7 @@ def make_tiers(values: Mapping[str, NDArray]) -> Tiers:
             (head, *others), left, number = left, [], number + 1
             column[head] = number
             for solver in others:
-                test = t_test(values[head] - values[solver])
+                test = t_test(values[head] - values[solver], size=size)
                 if is_separated(test, level):
                     left.append(solver)
                     continue

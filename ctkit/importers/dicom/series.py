@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.checks.window import CLINICAL_WINDOW
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
 from ctkit.importers.formats.detect import head_of
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
@@ -108,7 +108,7 @@ def one_series(sources: Sequence[SourceFile], name: str) -> list[Frame]:
     frames = slices_of(among(sources, lambda *_: None), lambda _, reason: reasons.add(reason))
     if not frames:
         skipped = f" (skipped: {', '.join(sorted(reasons))})" if reasons else ""
-        raise CtkitError(f"{name} holds no axial DICOM CT slice{skipped}. Name a file of images.")
+        raise NoSliceError(f"{name} holds no axial DICOM CT slice{skipped}. Name a file of images.")
     first = frames[0]
     for frame in frames:
         if frame.shape != first.shape or (frame.notes is None) != (first.notes is None):
@@ -137,6 +137,16 @@ def _place(frame: Frame) -> tuple[str, str, float]:
     return _group(frame), frame.series_uid, along
 
 
+def position_of(frame: Frame) -> tuple[str, str, bool, float, float]:
+    """The fields of a `SlicePosition`."""
+    group, series_uid, along = _place(frame)
+    # Not a running number, so that a slice keeps its id when only part of its series is imported.
+    instance = frame.instance_uid or frame.source.sha256
+    own = pseudonym(10, "slice", series_uid, instance, frame.index, along)
+    case_id = f"{group}-{pseudonym(4, 'series', series_uid)}-{own}"
+    return case_id, group, bool(frame.patient_id), frame.position_mm, along
+
+
 def _in_order(frames: Sequence[Frame]) -> Iterator[Frame]:
     """The series in the order of their paths, which the user controls, and each by position."""
     series = defaultdict(list)
@@ -163,13 +173,10 @@ def _case(frame: Frame, water: float) -> ImportedCase:
             window=notes.window or CLINICAL_WINDOW,
             per_case=lambda: {key: values[0] for key, values in notes.per_case.items()},
         )
-    group, series_uid, along = _place(frame)
-    # Not a running number, so that a slice keeps its id when only part of its series is imported.
-    instance = frame.instance_uid or frame.source.sha256
-    own = pseudonym(10, "slice", series_uid, instance, frame.index, along)
+    case_id, group, *_ = position_of(frame)
     return ImportedCase(
         source=frame.source,
-        case_id=f"{group}-{pseudonym(4, 'series', series_uid)}-{own}",
+        case_id=case_id,
         group_id=group,
         shape=frame.shape,
         spacing_mm=frame.spacing_mm,

@@ -34,7 +34,7 @@ _AXES = ("column", "row", "case")
 
 
 @dataclass
-class _Layout:
+class _Axes:
     shape: tuple[int, ...]
     dtype: np.dtype
     spacing: tuple[float, ...]
@@ -123,7 +123,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
     return Container({"": array})
 
 
-def _axes(layout: _Layout) -> str | None:
+def _axes(layout: _Axes) -> str | None:
     along = np.abs(layout.directions).argmax(axis=0)
     if len(along) > 3 or len(set(along)) < len(along):
         return None
@@ -133,7 +133,7 @@ def _axes(layout: _Layout) -> str | None:
     )
 
 
-def _spacing_mm(layout: _Layout, header: str) -> tuple[float | None, ...]:
+def _spacing_mm(layout: _Axes, header: str) -> tuple[float | None, ...]:
     """Pixels of exactly 1 are what a header has when nobody said."""
     unit = re.search(r'(?im)^(?:(?:space )?units: *"|DistanceUnits *= *)([^"\s]+)', header)
     if not unit and layout.spacing[-2:] == (1, 1):
@@ -159,7 +159,7 @@ def _in_plain_words() -> Any:
         raise ValueError(str(error).strip().splitlines()[-1].rpartition("): ")[2]) from None
 
 
-def _describe(path: Path, name: str) -> _Layout:
+def _describe(path: Path, name: str) -> _Axes:
     import SimpleITK
 
     with _in_plain_words():
@@ -168,7 +168,7 @@ def _describe(path: Path, name: str) -> _Layout:
         raise CtkitError(f"{name} has several values in each pixel. Save it as plain grey.")
     one = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID()))
     directions = np.reshape(reader.GetDirection(), (reader.GetDimension(),) * 2)
-    return _Layout(reader.GetSize()[::-1], one.dtype, reader.GetSpacing()[::-1], directions)
+    return _Axes(reader.GetSize()[::-1], one.dtype, reader.GetSpacing()[::-1], directions)
 
 
 def _unpack(path: Path, target: str, *files: Path) -> None:

@@ -29,7 +29,8 @@ function startViewer(viewer) {
   const [buttons, selects, canvases] = [all(".cases button"), all("select"), all(".frame canvas")];
   const greys = Array.from({ length: 256 }, (_, i) => [i, i, i]);
   const ramp = greys.map((_, i) => i);
-  const words = (value) => String(Number(value.toPrecision(3))).replace("-", "−");
+  const { factor, shift, unit } = data.shown;
+  const words = (value, from = 0) => String(Number((factor * value + from).toPrecision(from ? 4 : 3))).replace("-", "−");
   let chosen = data.cases[data.first];
   let centre = [0.5, 0.5];
   let shown = []; // the values of each canvas: truth, two results, two differences
@@ -61,8 +62,8 @@ function startViewer(viewer) {
       if (values) paint(canvases[i], chosen.side, values, ...scales[i < 3 ? 0 : 1]);
     });
     all(".scale canvas").forEach((bar, i) => paint(bar, 256, ramp, 0, 256, scales[i][2]));
-    inputs.window.value = `${words(level - half)} to ${words(level + half)} /mm`;
-    inputs.differences.value = `${words(-reach)} to ${words(reach)} /mm`;
+    inputs.window.value = `${words(level - half, shift)} to ${words(level + half, shift)} ${unit}`;
+    inputs.differences.value = `${words(-reach)} to ${words(reach)} ${unit}`;
   }
 
   function move() {
@@ -100,7 +101,7 @@ function startViewer(viewer) {
         return move();
       }
       const [column, row] = point.map((p) => Math.max(0, Math.min(chosen.side - 1, Math.floor(p * chosen.side))));
-      if (shown[i]) inputs.readout.value = `[${row}, ${column}] ${words(shown[i][row * chosen.side + column])} /mm`;
+      if (shown[i]) inputs.readout.value = `[${row}, ${column}] ${words(shown[i][row * chosen.side + column], i < 3 ? shift : 0)} ${unit}`;
     };
     canvas.onpointerleave = () => { inputs.readout.value = ""; };
     canvas.ondblclick = (event) => zoomAt(event, event.shiftKey ? -1 : 1);

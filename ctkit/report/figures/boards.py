@@ -13,6 +13,8 @@ from matplotlib.path import Path
 from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
+from ctkit.evaluate.boards.standings import score_column
+from ctkit.evaluate.measures import HEADROOM, Measure
 from ctkit.report.figures.style import (
     BLUE,
     COLORS,
@@ -45,11 +47,11 @@ _UNRANKED = {"below_floor": "floor"}
 _NODE = 0.26
 
 
-def cost_figure(rows: Sequence[Row], cost: str, front: str, title: str) -> Figure:
-    """Headroom against the column `cost`, on a log scale with a place of its own for 0."""
+def cost_figure(rows: Sequence[Row], cost: str, front: str, title: str, measure: Measure) -> Figure:
+    """The score against the column `cost`, on a log scale with a place of its own for 0."""
     x, ticks = _log_positions([row[cost] for row in rows], whole=cost == "params")
-    y = np.array([row["hr"] for row in rows])
-    reach = max(float(np.ptp(y)), 0.02)
+    y = np.array([row[score_column(measure)] for row in rows])
+    reach = max(float(np.ptp(y)), 0.02 * (1 if measure is HEADROOM else np.abs(y).max() or 1))
     low = np.array([min(ticks) - 0.4, y.min() - 0.1 * reach])
     span = np.array([max(ticks) + 0.4, y.max() + 0.1 * reach]) - low
     on_front = np.array([bool(row[front]) for row in rows])
@@ -67,13 +69,13 @@ def cost_figure(rows: Sequence[Row], cost: str, front: str, title: str) -> Figur
     axes = add_axes(figure, 0.62, 0.72, *size)
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set(xlim=(low[0], low[0] + span[0]), ylim=(low[1], low[1] + span[1]))
-    axes.set(xlabel=title, ylabel="headroom")
+    axes.set(xlabel=title, ylabel=measure.compared_title)
     axes.locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     axes.grid(axis="y")
     axes.plot(*stairs.T, color=VERMILION, linewidth=0.8, linestyle=(0, (4, 2)))
     for text, point, spot in zip(labels, points, spots, strict=False):
         if spot:
-            _name_point(axes, text, point, spot, size)
+            name_point(axes, text, point, spot, size)
     keys: dict[str, Artist] = {}
     kinds = [("on the Pareto front", on_front, _ON_FRONT), ("behind it", ~on_front, _OFF_FRONT)]
     for name, chosen, look in kinds:
@@ -95,7 +97,7 @@ def _log_positions(costs: Sequence[float], whole: bool) -> tuple[NDArray, dict[f
     return np.array([math.log10(cost) if cost > 0 else first - step for cost in costs]), ticks
 
 
-def _name_point(axes: Axes, text: str, point: NDArray, spot: Spot, size: NDArray) -> None:
+def name_point(axes: Axes, text: str, point: NDArray, spot: Spot, size: NDArray) -> None:
     x, y = spot.centre / size
     axes.text(x, y, text, ha="center", va="center", transform=axes.transAxes)
     if spot.anchor is not None:
@@ -103,8 +105,10 @@ def _name_point(axes: Axes, text: str, point: NDArray, spot: Spot, size: NDArray
         axes.add_line(Line2D(*ends.T, color=GREY, linewidth=0.4, transform=axes.transAxes))
 
 
-def distributions(cases: Mapping[str, NDArray], means: Mapping[str, float], noun: str) -> Figure:
-    """The headroom of each solver's cases, as dots or, when they are many, as their density."""
+def distributions(
+    cases: Mapping[str, NDArray], means: Mapping[str, float], noun: str, title: str
+) -> Figure:
+    """The score of each solver's cases, as dots or, when they are many, as their density."""
     figure, axes = named_rows(list(cases))
     rows, values = np.arange(len(cases)), np.array(list(cases.values()))
     count = values.shape[1]
@@ -127,7 +131,7 @@ def distributions(cases: Mapping[str, NDArray], means: Mapping[str, float], noun
     scores = [means[name] for name in cases]
     diamond: dict = _ON_FRONT | {"ms": 4}
     (keys["the board's score"],) = axes.plot(scores, rows, zorder=5, **diamond)
-    axes.set_xlabel("headroom")
+    axes.set_xlabel(title)
     legend_below(figure, keys)
     return figure
 

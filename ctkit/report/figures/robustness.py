@@ -1,8 +1,8 @@
 """The figures of the robustness page. Call them inside `style.styled`."""
 
 import math
+import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,17 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from ctkit.evaluate.measures import Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.tables import is_clear, level_text, step_of
 from ctkit.files.tables import Row
 from ctkit.report.figures import style
 
 _ROW = 0.21  # inches
-_LINES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _COLUMNS = 3
 
 
-def spread(rows: Sequence[Row], names: Sequence[str]) -> Figure:
+def spread(rows: Sequence[Row], names: Sequence[str], measure: Measure) -> Figure:
     """From the worst case to the mean, a line for each row."""
     figure = style.new_figure(height=0.9 + _ROW * len(rows))
     axes, places = figure.subplots(), np.arange(len(rows))
@@ -34,14 +34,14 @@ def spread(rows: Sequence[Row], names: Sequence[str]) -> Figure:
         axes.plot(mean, places, "o", color=style.BLUE)[0],
     ]
     axes.set_yticks(places, map(style.label, names))
-    axes.set(xlabel="headroom", ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlabel=measure.compared_title, ylim=(len(rows) - 0.5, -0.5))
     axes.grid(axis="x")
     labels = ["worst case", "worst tenth", "mean, with its 95 % interval"]
     figure.legend(handles, labels, loc="outside upper right", ncols=3)
     return figure
 
 
-def effect_map(rows: Sequence[Row]) -> Figure:
+def effect_map(rows: Sequence[Row], measure: Measure) -> Figure:
     """Solvers down, and factors across."""
     solvers = list(dict.fromkeys(row["solver"] for row in rows))
     steps = [step_of(row) for row in rows[: len(rows) // len(solvers)]]
@@ -49,13 +49,20 @@ def effect_map(rows: Sequence[Row]) -> Figure:
     reach = np.abs(effects).max() or 1
     labels = [style.label(step, 2.2) for step in steps]
     height = 0.3 + max(map(style.text_width, labels)) + _ROW * len(solvers)
-    figure = style.new_figure(min(max(1.9 + 0.34 * len(steps), 4), 12), height)
+    figure = style.new_figure(min(max(2.7 + 0.34 * len(steps), 4.5), 12), max(height, 2.2))
     axes = figure.subplots()
-    axes.pcolormesh(effects, cmap="RdBu", vmin=-reach, vmax=reach, edgecolors="white", linewidth=1)
+    colors = "RdBu" if measure.higher_is_better else "RdBu_r"  # red is a loss
+    mesh = axes.pcolormesh(effects, cmap=colors, vmin=-reach, vmax=reach, edgecolors="white", lw=1)
+    bar = figure.colorbar(
+        mesh, aspect=12, label=textwrap.fill(f"change in {measure.compared_title}", 20)
+    )
+    bar.outline.set_visible(False)
     for (down, across), row in zip(np.ndindex(effects.shape), rows, strict=True):
         if is_clear(row):
             effect = row["effect"]
-            text = f"{effect:.{2 if reach < 10 else 0}f}".replace("-", "−")
+            text = format(
+                effect, ".0e" if reach < 0.01 else ".2f" if reach < 10 else ".0f"
+            ).replace("-", "−")
             color = "white" if abs(effect) > 0.6 * reach else style.INK
             axes.text(across + 0.5, down + 0.5, text, ha="center", va="center", color=color, size=7)
     axes.set_xticks(np.arange(len(steps)) + 0.5, labels, rotation=90)
@@ -72,7 +79,7 @@ def curves(
     """A panel for each factor. A solver's place in `order` sets its look in every figure."""
     factors = [factor for factor in factors if any(row["factor"] == factor.name for row in rows)]
     solvers = [name for name in order if any(row["solver"] == name for row in rows)]
-    looks = {name: _look(order.index(name)) for name in solvers}
+    looks = {name: style.look(order.index(name)) for name in solvers}
     across = min(len(factors), _COLUMNS)
     down = math.ceil(len(factors) / across)
     height = (3 if len(factors) == 1 else 1.8 * down) + 0.2 * math.ceil(len(solvers) / _COLUMNS)
@@ -88,12 +95,6 @@ def curves(
     handles = [Line2D([], [], **look) for look in looks.values()]
     figure.legend(handles, map(style.label, solvers), loc="outside upper center", ncols=_COLUMNS)
     return figure
-
-
-def _look(index: int) -> dict[str, Any]:
-    turn, color = divmod(index, len(style.COLORS))
-    line, marker = _LINES[turn % len(_LINES)]
-    return {"color": style.COLORS[color], "linestyle": line, "marker": marker, "markersize": 3}
 
 
 def _draw_curves(

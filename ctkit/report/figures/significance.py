@@ -51,7 +51,7 @@ def _outcome(test: Row) -> str:
     return f"separated {level}" if better else test["verdict"]
 
 
-def forest(tests: Sequence[Row]) -> Figure:
+def forest(tests: Sequence[Row], title: str) -> Figure:
     """`tests` compare one solver, `a`, with each of the others."""
     figure, axes = named_rows([test["b"] for test in tests], right=1.75, top=0.25)
     axes.axvline(0, color=INK, linewidth=0.8)
@@ -59,8 +59,8 @@ def forest(tests: Sequence[Row]) -> Figure:
         look: dict = _MARKERS[_outcome(test)]
         if test["ci_low"] is not None:
             axes.plot([test["ci_low"], test["ci_high"]], [y, y], color=look["color"])
-        axes.plot([test["mean_diff"]], [y], markersize=4, **look)
-    axes.set_xlabel(f"headroom of {label(tests[0]['a'], 1.5)} minus that of the solver")
+        axes.plot(np.array([test["mean_diff"]], float), [y], markersize=4, **look)
+    axes.set_xlabel(f"{title} of {label(tests[0]['a'], 1.5)} minus that of the solver")
 
     columns = {
         "dz": ["" if t["dz"] is None else _short(t["dz"]) for t in tests],

@@ -65,6 +65,7 @@ ROW = 0.19
 LINE = 1.35 * FONT_SIZE / 72
 """The height of a line of text."""
 
+_LINES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _DOT = 0.045
 _REACHES = np.array([0.06, 0.1, *np.geomspace(0.16, 5, 24)])
 _TURNS = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -108,6 +109,13 @@ def _has_glyphs(text: str) -> bool:
         warnings.simplefilter("always")
         text_to_path.get_text_width_height_descent(text, FontProperties(), False)
     return not any("Glyph" in str(warning.message) for warning in caught)
+
+
+def look(index: int) -> dict[str, Any]:
+    """That of a solver's curve."""
+    turn, color = divmod(index, len(COLORS))
+    line, marker = _LINES[turn % len(_LINES)]
+    return {"color": COLORS[color], "linestyle": line, "marker": marker, "markersize": 3}
 
 
 def new_figure(width: float = WIDTH, height: float = 3.2) -> Figure:

@@ -1,13 +1,16 @@
 """What the page says of one board: its table, tests, costs and spread."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.boards.stattest import make_tests
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import HEADROOM, METRICS, Measure, calibration_in_words
 from ctkit.evaluate.notes import Note, counted, joined
 from ctkit.report.figures.boards import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.figures.significance import forest, significance_matrix
@@ -21,10 +24,14 @@ _BOARD_COLUMNS = [
     Column("solver"),
     Column("tier", hint="by the unadjusted paired t-test at 5 %"),
     Column("tier_1pct", "at 1 %", hint="the tier at 1 %"),
-    Column("hr", "headroom", ".4f", "the share of the FBP's error that is removed", bar=True),
-    Column("hr_sd", "SD", ".4f"),
+]
+_FIGURE_COLUMNS = [
     Column("ssim", "SSIM", ".4f"),
     Column("rmse", "RMSE", ".2e"),
+    Column("rmse_hu", "RMSE, HU", ".1f", "without calibration"),
+    Column("bias_hu", "bias, HU", "+.1f", "in the foreground, without calibration"),
+]
+_COST_COLUMNS = [
     Column("params", "parameters"),
     Column("seconds", "s/case", ".3g", "seconds for one case"),
     Column("flags", "remarks"),
@@ -69,19 +76,48 @@ def judged(board: Board) -> list[str]:
     return [name for name in solver_names(board) if board.contest and name in board.contest.results]
 
 
-def standings(board: Board) -> Iterator[Block]:
+def score_format(measure: Measure) -> str:
+    return ".4f" if measure is HEADROOM else "#.4g"
+
+
+def _columns(board: Board, in_hu: bool) -> list[Column]:
+    measure, spec = board.measure, score_format(board.measure)
+    hint = "the share of the baseline's error that is removed" * (measure is HEADROOM)
+    own = [Column(measure.name, measure.title, spec, hint, bar=measure is HEADROOM)]
+    own.append(Column(f"{measure.name}_sd", "SD", spec))
+    if measure.ideal is not None:
+        own.append(Column(board.score_column, f"distance from {measure.ideal:g}", spec))
+    has_hu = in_hu and any(row["rmse_hu"] is not None for row in board.rows)
+    others = [
+        x
+        for x in (*_FIGURE_COLUMNS, *_COST_COLUMNS)
+        if x.key not in (measure.name, "rmse" * has_hu)
+    ]
+    return [*_BOARD_COLUMNS, *own, *others]
+
+
+def standings(board: Board, in_hu: bool) -> Iterator[Block]:
+    measure, columns = board.measure, _columns(board, in_hu)
     ranked = [row for row in board.rows if row["rank"]]
     facts = {"ranked": f"{len(ranked)} of {counted(len(board.rows), 'solver')}"}
     if ranked:
         first = some([row["solver"] for row in ranked if row["rank"] == ranked[0]["rank"]], 2)
-        facts = {"first": first, "its headroom": f"{ranked[0]['hr']:.4f}"} | facts
+        facts = {
+            "first": first,
+            f"its {measure.title}": format(ranked[0][measure.name] or 0, score_format(measure)),
+        } | facts
     caption = (
         "The board, as its file states it. It holds no single cases, so nothing is tested here."
     )
     if contest := board.contest:
         facts["scored on"] = sample(contest)
-        caption = f"Mean headroom over {counted(len(contest.units), contest.unit)}, with its SD."
-        caption += " RMSE is in 1/mm." if contest.settings else ""
+        caption = (
+            f"Mean {measure.title} over {counted(len(contest.units), contest.unit)}, with its SD."
+        )
+        shown = [column.key for column in columns if column.key in contest.metrics]
+        caption += " RMSE is in 1/mm." if contest.settings and "rmse" in shown else ""
+        state = calibration_in_words(shown, contest.calibration, titled=True)
+        caption = f"{caption} {state}".rstrip()
     if any(row["tier"] for row in ranked):
         facts["first tier, at 5 %"] = counted(sum(row["tier"] == 1 for row in ranked), "solver")
         caption += (
@@ -93,26 +129,35 @@ def standings(board: Board) -> Iterator[Block]:
     marks = {row["solver"]: f"[{number}]" for number, row in enumerate(noted, 1)}
     yield Table(
         [{**row, **_extras(row, marks.get(row["solver"], ""))} for row in board.rows],
-        _BOARD_COLUMNS,
+        columns,
         f"{caption} Click a heading to sort.",
         band="tier",
         muted="unranked",
         footnotes=[f"{marks[row['solver']]} {row['solver']}: {row['note']}" for row in noted],
     )
     yield from remarks(board.notes, solver_names(board))
-    if contest and set(contest.metrics) - {column.key for column in _BOARD_COLUMNS}:
-        columns = [Column(name, hint=METRICS[name].title) for name in contest.metrics]
+    if contest and set(contest.metrics) - {column.key for column in columns}:
+        columns = [Column(name, hint=METRICS.get(name, measure).title) for name in contest.metrics]
         rows = [
             {"solver": solver}
             | {name: contest.results[solver].mean(name) for name in contest.metrics}
             for solver in judged(board)
         ]
-        yield Details("The means of all metrics", [Table(rows, [Column("solver"), *columns])])
+        yield Details(
+            "The means of all metrics",
+            [
+                Table(
+                    rows,
+                    [Column("solver"), *columns],
+                    calibration_in_words(contest.metrics, contest.calibration),
+                )
+            ],
+        )
     if board.variance:
         columns = [*map(Column, ["source", "variance"]), Column("sd", "SD")]
         columns.append(Column("share", spec=".1%", bar=True))
         rows = [row | {"source": row["source"].replace("_", " ")} for row in board.variance]
-        yield Table(rows, columns, "Where the variance of headroom over repeated runs comes from.")
+        yield Table(rows, columns, f"Where the variance of {measure.title} over runs comes from.")
 
 
 def sample(contest: Contest) -> str:
@@ -136,23 +181,39 @@ def _extras(row: Row, mark: str) -> Row:
     }
 
 
-def significance(board: Board, prefix: str) -> Iterator[Block]:
+def significance(board: Board, prefix: str, against: str | None) -> Iterator[Block]:
     solvers = judged(board)
     if not board.contest or len(solvers) < 2:
         return
-    tests = make_tests(board.contest, against=solvers[0])
+    first_named, title = against if against in solvers else solvers[0], board.measure.compared_title
+    tests = make_tests(board.contest, against=first_named)
+    if against not in (None, first_named):
+        yield Callout(
+            f"{against} has no scores on this board, so the tests are of its leader.", True
+        )
     rows = sorted(tests.rows, key=lambda test: solvers.index(test["b"]))
     units = counted(len(board.contest.units), board.contest.unit)
     yield Chart(
         f"{prefix}forest",
-        forest(rows),
-        f"{solvers[0]} against each other solver: the mean paired difference over {units} with its "
-        "95 % t interval, Cohen's dz, and the p of the paired t-test, unadjusted and after Holm's "
-        f"correction for {counted(len(rows), 'test')}. Markers follow the unadjusted p, and hide "
-        "intervals narrower than themselves.",
+        forest(rows, title),
+        f"{first_named} against each other solver: the mean paired difference over {units} with "
+        "its 95 % t interval, Cohen's dz, and the p of the paired t-test, unadjusted and after "
+        f"Holm's correction for {counted(len(rows), 'test')}. Markers follow the unadjusted p, and "
+        "hide intervals narrower than themselves.",
     )
     yield from remarks([note for note in tests.notes if note not in board.notes], solvers)
-    yield Details("These tests as a table, with Wilcoxon's", [Table(rows, _TEST_COLUMNS)])
+    yield Details(
+        "These tests as a table, with Wilcoxon's",
+        [
+            Table(
+                rows,
+                [
+                    replace(x, spec=score_format(board.measure)) if x.spec == ".4f" else x
+                    for x in _TEST_COLUMNS
+                ],
+            )
+        ],
+    )
     if len(solvers) > 2 and len(board.contest.units) > 1:
         first = {name: board.contest.results[name] for name in solvers[:MOST_NAMED]}
         pairs = make_tests(replace(board.contest, results=first), all_pairs=True).rows
@@ -160,20 +221,22 @@ def significance(board: Board, prefix: str) -> Iterator[Block]:
         yield Chart(
             f"{prefix}significance",
             significance_matrix(list(first), pairs),
-            f"The unadjusted paired t-test of headroom for every pair{scope}, in the board's "
+            f"The unadjusted paired t-test of {title} for every pair{scope}, in the board's "
             "order. A dot marks a pair that stays separated at 5 % after Holm's correction for "
             f"{len(pairs)} pairs. A pair that {units} do not separate may still differ widely.",
         )
 
 
 def costs(board: Board, prefix: str) -> Iterator[Block]:
-    ranked = [row for row in board.rows if row["rank"]]
+    scored = [row for row in board.rows if row["rank"] and row[board.score_column] is not None]
+    ranked = [row for row in scored if math.isfinite(row[board.score_column])]
     for cost, (name, front, title) in _COSTS.items():
         if not (known := [row for row in ranked if row[cost] is not None]):
             continue
         caption = (
-            f"Headroom of the ranked solvers against {name}, on a log scale. A solver is on the "
-            "Pareto front if no other is as good in both and better in one."
+            f"The {board.measure.compared_title} of the ranked solvers against {name}, on a log "
+            "scale. A solver is on the Pareto front if no other is as good in both and better in "
+            "one."
         )
         if len(known) > MOST_NAMED:
             caption += f" The first {MOST_NAMED} are named."
@@ -181,18 +244,32 @@ def costs(board: Board, prefix: str) -> Iterator[Block]:
             caption += " Times are those that the entries recorded, each on its own machine."
         if unknown := [row["solver"] for row in ranked if row[cost] is None]:
             caption += f" Not stated for {some(unknown)}."
-        yield Chart(prefix + name, cost_figure(known, cost, front, title), caption)
+        yield Chart(prefix + name, cost_figure(known, cost, front, title, board.measure), caption)
 
 
 def spread(board: Board, prefix: str) -> Iterator[Block]:
     if (contest := board.contest) and (solvers := judged(board)):
-        cases = {name: contest.results[name].by_case["hr"] for name in solvers}
+        measure = board.measure
+        values = np.array([contest.results[name].by_case[measure.name] for name in solvers])
+        values = values[:, ~np.isnan(values).all(axis=0)]
+        cases = {
+            name: own
+            for name, own in zip(solvers, values, strict=True)
+            if own.size and np.isfinite(own).all()
+        }
+        if not cases:
+            return
         noun = contest.unit if len(contest.cases) == len(contest.units) else "case"
-        caption = f"Headroom on each of {counted(len(contest.cases), noun)}, floored at 0"
-        caption += ", as a smoothed histogram." if len(contest.cases) > MOST_DOTS else "."
+        caption = f"The {measure.title} on each of {counted(values.shape[1], noun)}"
+        caption += ", floored at 0" * (measure is HEADROOM)
+        caption += ", as a smoothed histogram." if values.shape[1] > MOST_DOTS else "."
+        if failed := [name for name in solvers if name not in cases]:
+            caption += f" It is not finite on every case for {some(failed)}."
         if len(contest.cases) > len(contest.units):
             caption += " The board's score is the mean over patients, not over cases."
         if any(len(result.runs) > 1 for result in contest.results.values()):
             caption += " Repeated runs are averaged."
-        means = {row["solver"]: row["hr"] for row in board.rows}
-        yield Chart(f"{prefix}distributions", distributions(cases, means, noun), caption)
+        means = {row["solver"]: row[measure.name] for row in board.rows}
+        yield Chart(
+            f"{prefix}distributions", distributions(cases, means, noun, measure.title), caption
+        )

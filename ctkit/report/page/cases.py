@@ -9,6 +9,7 @@ import numpy as np
 from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.notes import counted
+from ctkit.report.display import WindowChoice, choose_display
 from ctkit.report.html import Block, Callout, Chart
 from ctkit.report.page.board import judged
 from ctkit.report.page.examples import choose_examples
@@ -33,7 +34,14 @@ def _name(board: Board) -> str:
     return board.name or "the board"
 
 
-def pictures(board: Board, files: Sequence[ScoredFile], prefix: str, room: int) -> Pictures:
+def pictures(
+    board: Board,
+    files: Sequence[ScoredFile],
+    prefix: str,
+    room: int,
+    window: WindowChoice,
+    units: str | None,
+) -> Pictures:
     solvers = [name for name in judged(board) if any(file.has(name) for file in files)]
     contest = board.contest
     if not (contest and contest.results) or not any(file.cases for file in files):
@@ -43,24 +51,37 @@ def pictures(board: Board, files: Sequence[ScoredFile], prefix: str, room: int) 
         return Pictures([], iter(()))
     ranked = [row["solver"] for row in board.rows if row["rank"]]
     voters = ranked or judged(board)
-    means = np.mean([contest.results[name].by_case["hr"] for name in voters], axis=0)
-    headroom = {case: float(mean) for (_, case), mean in zip(contest.cases, means, strict=True)}
-    if not (examples := list(choose_examples(headroom, files))):
+    measure, first = contest.measure, next(case for file in files for case in file.cases.values())
+    merits = np.array(
+        [measure.merit(contest.results[name].by_case[measure.name]) for name in voters]
+    )
+    known = np.ma.masked_invalid(merits).mean(axis=0)
+    merit = {
+        case: float(x)
+        for (_, case), x in zip(contest.cases, known, strict=True)
+        if x is not np.ma.masked
+    }
+    display = choose_display(tuple(files[0].settings["window"]), first.water, window, units)
+    if not (examples := list(choose_examples(merit, files, display.in_hu)) if merit else []):
         log.warning(
             f"{_name(board)} has no pictures: --scans lacks its best, median and worst case."
         )
         return Pictures([], iter(()))
 
-    window = tuple(files[0].settings["window"])
+    display.warn_if_blind([example.truth for example in examples])
     noun = "ranked solver" if ranked else "solver"
+    state = (
+        "as the solvers made them, without calibration" if display.in_hu else "as they were scored"
+    )
     caption = (
-        f"Cases chosen by the mean headroom of {counted(len(voters), noun)}. Above, the images as "
-        "they were scored; below, each minus the truth, with its unfloored headroom on this case. "
+        f"Cases chosen by the mean {measure.compared_title} of {counted(len(voters), noun)}. "
+        "Above, "
+        f"the images {state}; below, each minus the truth, with its scores on this case. "
         "Double-click or use Ctrl and the wheel to zoom, and drag to move."
     )
     if any(len(contest.results[name].runs) > 1 for name in solvers):
         caption += " Of repeated runs, the first that was supplied is shown."
-    widget, left_out = viewer(examples, solvers, window, room, caption)
+    widget, left_out = viewer(examples, solvers, display, room, caption)
     blocks: list[Block] = [widget]
     if left_out:
         text = f"To keep the page small, it has no pictures of {some(left_out)}."
@@ -69,9 +90,9 @@ def pictures(board: Board, files: Sequence[ScoredFile], prefix: str, room: int) 
         blocks.append(
             Callout(f"The images that were scored were not supplied for {some(lacking)}.")
         )
-    reach = difference_reach(examples, solvers[0])
+    reach = difference_reach(examples, solvers[0], display)
     charts = (
-        Chart(f"{prefix}case-{example.role}", case_figure(example, solvers, window, reach))
+        Chart(f"{prefix}case-{example.role}", case_figure(example, solvers, display, reach))
         for example in examples
     )
     return Pictures(blocks, charts)

@@ -6,7 +6,7 @@ from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.compare import make_comparison
 from ctkit.report.figures.boards import rank_flow
 from ctkit.report.html import Block, Callout, Chart, Column, Details, Table
-from ctkit.report.page.board import remarks, solver_names
+from ctkit.report.page.board import remarks, score_format, solver_names
 from ctkit.report.terminal import Row
 
 _CORRELATION_COLUMNS = [
@@ -45,10 +45,12 @@ def across_boards(boards: Sequence[Board]) -> Iterator[Block]:
     columns = [Column("solver")]
     for index, board in enumerate(boards):
         columns.append(Column(f"rank {index}", f"rank, {board.name}"))
-        columns.append(Column(f"hr {index}", "headroom", ".4f"))
+        columns.append(
+            Column(f"score {index}", board.measure.compared_title, score_format(board.measure))
+        )
     rows = [
         {"solver": place["solver"]}
-        | {f"{k} {i}": place[k][b.name] for i, b in enumerate(boards) for k in ("rank", "hr")}
+        | {f"{k} {i}": place[k][b.name] for i, b in enumerate(boards) for k in ("rank", "score")}
         for place in comparison.places
     ]
     if rows:

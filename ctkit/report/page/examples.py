@@ -1,4 +1,4 @@
-"""A board's best, median and worst case, with the images just as the metric saw them."""
+"""A board's best, median and worst case, with the images as the metric saw them, or in HU."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 
 from numpy.typing import NDArray
 
-from ctkit.evaluate.metric import Calibration, as_image, pixels
+from ctkit.evaluate.metric import Calibration, as_image, pixels, rmse
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.files.spool import Spool
 from ctkit.report.page.images import ScoredFile
@@ -14,7 +14,7 @@ from ctkit.report.page.images import ScoredFile
 
 @dataclass(frozen=True)
 class ScoredImage:
-    """`error` is the calibrated image minus the truth; `text` says what it scored, or why not."""
+    """`error` is the image minus the truth; `text` says what it scored, or why not."""
 
     name: str
     text: str
@@ -27,6 +27,8 @@ class Example:
     case_id: str
     files: Sequence[ScoredFile]
     """The board's files of scores that hold the case, with its scans."""
+    in_hu: bool
+    """Then the images are not calibrated, or their CT numbers would be the truth's."""
 
     @cached_property
     def truth(self) -> NDArray:
@@ -37,17 +39,26 @@ class Example:
         return as_image(values, self.files[0].cases[self.case_id].mask)
 
     @cached_property
-    def baseline(self) -> ScoredImage:
-        """Calibrated over the whole patient, as when it was scored."""
+    def baselines(self) -> list[ScoredImage]:
+        """One or none. It is calibrated over the whole patient, as when it was scored."""
         file = self.files[0]
         case = file.cases[self.case_id]
         calibrate = file.settings["calibration"] != "none"
         group = [c for c in file.cases.values() if c.group == case.group] if calibrate else [case]
         with Spool() as spool:
             reference = Reference(group, file.settings["window"], calibrate, spool, None)
-            error = self._image(reference.calibrated_baseline(case)) - self.truth
-        spread = reference.rmse_fbp[case.id]
-        return ScoredImage("FBP (baseline)", f"hr 0, RMSE {spread:.2e}", error)
+            if not reference.has_baseline:
+                return []
+            raw = pixels(reference.baseline(case), case.mask)
+            values = raw if self.in_hu else reference.calibrated_baseline(case)
+        name = "FBP (baseline)" if reference.baseline_name == "FBP" else "baseline"
+        return [self._scored(name, values, "hr 0, ")]
+
+    def _scored(self, name: str, values: NDArray, headroom: str) -> ScoredImage:
+        case, error = self.files[0].cases[self.case_id], self._image(values) - self.truth
+        spread = rmse(values, self.truth[case.mask])
+        words = f"{1000 * spread / case.water:.1f} HU" if self.in_hu else f"{spread:.2e}"
+        return ScoredImage(name, f"{headroom}RMSE {words}", error)
 
     def result(self, solver: str) -> ScoredImage:
         """Of repeated runs, the first that was supplied, with that run's own score."""
@@ -57,20 +68,20 @@ class Example:
                 if values is None:
                     failure = f"no image: {row['status'].replace('_', ' ')}"
                     continue
-                image = self._image(Calibration(row["gain"], row["offset"])(values))
-                text = f"hr {row['hr_raw']:.3f}, RMSE {row['rmse']:.2e}".replace("hr -", "hr −")
-                return ScoredImage(solver, text, image - self.truth)
+                fit = Calibration() if self.in_hu else Calibration(row["gain"], row["offset"])
+                headroom = "" if row["hr_raw"] is None else f"hr {row['hr_raw']:.3f}, "
+                return self._scored(solver, fit(values), headroom.replace("-", "−"))
         return ScoredImage(solver, failure)
 
 
 def choose_examples(
-    headroom: Mapping[str, float], files: Sequence[ScoredFile]
+    merit: Mapping[str, float], files: Sequence[ScoredFile], in_hu: bool
 ) -> Iterator[Example]:
-    """By each case's `headroom`. A case whose scans were not supplied has no stand-in."""
-    order = sorted(headroom, key=lambda case: -headroom[case])
+    """By each case's `merit`. A case whose scans were not supplied has no stand-in."""
+    order = sorted(merit, key=lambda case: -merit[case])
     roles = {order[0]: "best", order[-1]: "worst"} if len(order) > 1 else {order[0]: "only"}
     if len(order) > 2:
         roles[order[len(order) // 2]] = "median"
     for case in sorted(roles, key=order.index):
         if holding := [file for file in files if file.holds(case)]:
-            yield Example(roles[case], case, holding)
+            yield Example(roles[case], case, holding, in_hu)

@@ -15,6 +15,7 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.metric import pixels, rmse
+from ctkit.evaluate.scoring.case_set import CaseSource, open_cases
 from ctkit.evaluate.scoring.cases import Case, list_cases, open_scans
 from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry_files import open_images, open_stacks, sha256_if_readable
@@ -22,6 +23,7 @@ from ctkit.evaluate.scoring.matching import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import Location, display_name, is_standard_stream
 from ctkit.files.tables import Row
+from ctkit.importers.bare_units import AS_STORED
 from ctkit.importers.paths import files_below, split_path
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
@@ -66,7 +68,7 @@ class ScoredFile:
 
 def _is_scored_case(case: Case, row: Row) -> bool:
     return (
-        case.scans.has_truth
+        case.has_truth
         and case.measurement_hash == row["measurement_hash"]
         and image_hash(case.truth()) == row["truth_hash"]
     )
@@ -85,12 +87,18 @@ class SuppliedImages:
 
     def __init__(
         self,
-        scans: Sequence[Location],
+        source: CaseSource,
         recon: Sequence[Location],
         parts: Sequence[ScoreInput],
         files: OpenFiles,
     ) -> None:
-        self._scans = [list_cases([file]) for file in open_scans(scans, files)]
+        self._scans: list[Sequence[Case]] = [
+            list_cases([x]) for x in open_scans(source.scan_files, files)
+        ]
+        self._bare, scans = AS_STORED, source.scan_files
+        if source.truth is not None:
+            judged = open_cases(source, files, None, AS_STORED)
+            self._scans, self._bare, scans = [judged.cases], judged.bare, [source.truth]
         self._files, self._stacks = files, dict[str, list[Stack]]()
         self._offers = [source for location in recon for source in _offers(location, files)]
         self.locations = [source.location for source in self._offers]
@@ -128,7 +136,7 @@ class SuppliedImages:
             shared = [case for case in cases if case.id in rows]
             if shared and all(_is_scored_case(c, rows[c.id]) for c in (shared[0], shared[-1])):
                 found |= {case.id: case for case in shared}
-                self._unused.pop(shared[0].scans.name, None)
+                self._unused.pop(shared[0].origin, None)
         return {case: found[case] for case in rows if case in found}
 
     def _open(self, hashes: set[str]) -> None:
@@ -136,7 +144,7 @@ class SuppliedImages:
             if (sha256 := sha256_if_readable(source)) in hashes:
                 self._unused.pop(display_name(source.argument), None)
                 with contextlib.suppress(Exception):  # then its cases failed when it was scored
-                    stack = open_images(source, self._files)
+                    (stack,) = self._bare.applied([open_images(source, self._files)])
                     self._stacks.setdefault(sha256, []).append(stack)
 
     def _record_joins(self, rows: Sequence[Row], cases: dict[str, Case]) -> None:

@@ -11,22 +11,34 @@ import scipy
 from ctkit.evaluate.boards import rank, stattest
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
+from ctkit.evaluate.measures import HEADROOM, QUALITY
 from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.notes import counted
-from ctkit.files.history import command_line
+from ctkit.files.history import Input, command_line
 from ctkit.report.html import Block, Code, Column, Details, Table, Text
+from ctkit.report.page import quality
 from ctkit.report.page.board import sample
+from ctkit.report.page.protocol import protocol
 from ctkit.version import __version__
 
 _STEP_COLUMNS = [Column("step"), Column("command", code=True), Column("seed", spec="d")]
 _STEP_COLUMNS += [Column("version"), Column("inputs", "inputs, by SHA-256", code=True)]
+_BASELINES = {
+    "fbp-hann": "The baseline is the Hann-filtered FBP of the same measurements",
+    "images": "The truth and the baseline were given as images",
+    "none": "The truth was given as images",
+}
+_MASKS = {"field-of-view": "in the field of view", "whole-image": "over the whole image"}
 _CITATION = 'Maier et al., "Agentic Autoresearch for CT Reconstruction", 2026'
 
 
-def provenance(boards: Sequence[Board]) -> Iterator[Block]:
+def provenance(boards: Sequence[Board], others: Sequence[Input]) -> Iterator[Block]:
     if words := command_line.get():
         yield Code(shlex.join(["ctkit", *words]))
-    inputs = {(file.name, file.sha256): file for board in boards for file in board.inputs}
+    inputs = {
+        (file.name, file.sha256): file
+        for file in (*(x for board in boards for x in board.inputs), *others)
+    }
     rows = [{"file": name, "sha256": sha256} for name, sha256 in inputs]
     columns = [Column("file"), Column("sha256", "SHA-256", code=True)]
     yield Table(rows, columns, "The files that every number on this page comes from.")
@@ -55,10 +67,22 @@ def _step(number: int, step: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def methods(boards: Sequence[Board], excluded: Sequence[str], seed: int) -> Iterator[Block]:
+def methods(
+    boards: Sequence[Board],
+    excluded: Sequence[str],
+    seed: int,
+    against: str | None,
+    has_quality: bool,
+) -> Iterator[Block]:
     """One paragraph for a paper, which claims only what the inputs show."""
     contests = [board.contest for board in boards if board.contest]
     sentences = [_scope(board, named=len(boards) > 1) for board in boards]
+    made = [list(protocol(board)) for board in boards]
+    shared = [text for text in made[0] if all(text in own for own in made)]
+    sentences += shared
+    for board, own in zip(boards, made, strict=True):
+        if rest := [text for text in own if text not in shared]:
+            sentences.append(f"On {board.name}: {' '.join(rest)}")
     if excluded:
         sentences.append(f"Solvers named {', '.join(excluded)} were left out.")
     metrics: dict[str, list[str]] = {}
@@ -69,13 +93,20 @@ def methods(boards: Sequence[Board], excluded: Sequence[str], seed: int) -> Iter
         start = f"On {', '.join(names)}, scores" if len(names) < len(boards) else "Scores"
         sentences.append(f"{start} {text}")
     if any(result.failed for contest in contests for result in contest.results.values()):
-        sentences.append("A missing or failed case scores 0, as do the other cases of its patient.")
+        sentences.append(
+            "A missing or failed case gets the worst score, as do the other cases of its patient."
+        )
     if any(len(result.runs) > 1 for contest in contests for result in contest.results.values()):
         sentences.append("Repeated runs of a solver were averaged before ranking and testing.")
     if any(len(contest.units) > 1 and len(contest.results) > 1 for contest in contests):
-        sentences += [rank.METHODS, f"The resampling had the seed {seed}."]
+        sentences += [rank.methods(boards[0].measure), f"The resampling had the seed {seed}."]
         sentences += [stattest.METHODS]
-        sentences.append("The leader was chosen on the scores that it is tested on.")
+        leader = "The leader was chosen on the scores that it is tested on."
+        sentences.append(
+            leader if against is None else f"Each solver was tested against {against}."
+        )
+    if has_quality:
+        sentences.append(quality.METHODS)
     if len(boards) > 1:
         sentences.append(
             f"Boards were compared by Spearman's ρ and Kendall's τ over the solvers ranked on "
@@ -100,13 +131,13 @@ def _scope(board: Board, named: bool) -> str:
 
 def _metric(contest: Contest) -> str:
     settings = contest.settings
+    if not settings and contest.measure.name in QUALITY:
+        return f"are the {contest.measure.title}, paired by insert."
     if not settings:
         return "were read from a table, which does not state how they were computed."
-    made = (settings["metric_version"], settings["baseline"], settings["mask"])
-    if made != (METRIC_VERSION, "fbp-hann", "field-of-view"):
-        return "are headroom in metric version {}, with the baseline {} and the mask {}.".format(
-            *made
-        )
+    version, baseline, mask = (settings[key] for key in ("metric_version", "baseline", "mask"))
+    if version != METRIC_VERSION or baseline not in _BASELINES or mask not in _MASKS:
+        return f"are of metric version {version}, with the baseline {baseline} and the mask {mask}."
     low, high = settings["window"]
     calibration = (
         "Images were floored at 0 and not calibrated."
@@ -116,8 +147,13 @@ def _metric(contest: Contest) -> str:
         f"is set by the window [{low:g}, {high:g}] /mm."
     )
     pooled = ", with squared errors pooled over each patient" * (contest.unit == "patient")
+    if "rmse_hu" in contest.metrics and settings["calibration"] != "none":
+        calibration += " Errors in HU were taken without that calibration."
+    what = f"are headroom, hr = max(0, 1 − RMSE / RMSE of the baseline), after {_CITATION},"
+    if contest.measure is not HEADROOM:
+        what = f"are the {contest.measure.title},"
     return (
-        f"are headroom, hr = max(0, 1 − RMSE / RMSE of the FBP), after {_CITATION}, in ctkit's "
-        f"metric version {METRIC_VERSION}. The FBP is Hann-filtered, from the same measurements, "
-        f"and errors are taken in the field of view{pooled}. {calibration}"
+        f"{what} in ctkit's metric version {METRIC_VERSION}. {_BASELINES[baseline]}, and "
+        "errors are "
+        f"taken {_MASKS[mask]}{pooled}. {calibration}"
     )

@@ -1,8 +1,9 @@
 """The sections of the robustness page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.measures import HEADROOM
 from ctkit.evaluate.notes import counted
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.robustness.tables import Robustness, level_text, step_of
@@ -12,24 +13,17 @@ from ctkit.report.figures import style
 from ctkit.report.html import Block, Callout, Chart, Column, Details, Facts, Section, Table, Text
 
 _INTERVAL = [Column("ci_low", "95 % from", ".3f"), Column("ci_high", "to", ".3f")]
-_HEADROOM = [
-    Column("hr", "mean headroom", ".3f", bar=True),
-    *_INTERVAL,
-    Column("hr_tail", "worst tenth", ".3f", "The mean over the worst tenth of the cases."),
-    Column("hr_worst", "worst case", ".3f"),
-    Column("below_fbp", "below FBP", ".0%", "The share of cases on which the FBP is better."),
-]
 _MAP_CAPTION = (
     "The change in {} from one end of each factor to the other, with the other factors held. Red "
     "is a loss and blue a gain. A number stands where the change is significant at 5 %, after "
     "Holm's correction along the row."
 )
 _SUMMARY_CAPTION = (
-    "Headroom over all conditions of the sample, and the median share of the lesions' contrast "
+    "The scores over all conditions of the sample, and the median share of the lesions' contrast "
     "that is kept."
 )
 _METHODS = (
-    "Every case counts once, and a failed or missing case has a headroom of 0. A sensitivity is "
+    "Every case counts once, and a failed or missing case has the worst score. A sensitivity is "
     "the slope of a least-squares fit to all factors at once, over the factor's range; doses and "
     "views enter by their logarithm. The fit has no interactions or bends, and R² says how much it "
     "explains. Curves assume no line: they are means at each level of a factor, or in each quarter "
@@ -54,19 +48,33 @@ def sections(found: Robustness) -> list[Section]:
         ]
 
 
+def _figures(found: Robustness) -> list[Column]:
+    is_headroom = found.summarised is HEADROOM
+    spec = ".3f" if is_headroom else ".3g"
+    return [
+        Column("hr", f"mean {found.summarised.compared_title}", spec, bar=is_headroom),
+        *(replace(column, spec=spec) for column in _INTERVAL),
+        Column("hr_tail", "worst tenth", spec, "The mean over the worst tenth of the cases."),
+        Column("hr_worst", "worst case", spec),
+        Column("below_fbp", "below FBP", ".0%", "The share of cases on which the FBP is better."),
+    ]
+
+
 def _summary(found: Robustness) -> list[Block]:
     rows = found.tables["summary"]
     valid = [row for row in rows if row["hr"] is not None]
-    steadiest = max(valid, key=lambda row: row["hr_tail"])
+    steadiest = (max if found.summarised.higher_is_better else min)(
+        valid, key=lambda row: row["hr_tail"]
+    )
     facts = {
         "cases": str(len(found.sample.cases)),
         "factors": str(len(found.sample.factors)),
-        "best mean": f"{valid[0]['solver']}, {valid[0]['hr']:.3f}",
-        "best worst tenth": f"{steadiest['solver']}, {steadiest['hr_tail']:.3f}",
+        "best mean": f"{valid[0]['solver']}, {valid[0]['hr']:#.3g}",
+        "best worst tenth": f"{steadiest['solver']}, {steadiest['hr_tail']:#.3g}",
     }
     columns = [
         Column("solver"),
-        *_HEADROOM,
+        *_figures(found),
         Column("hr_raw_worst", "worst, no floor", ".3f"),
         Column("lesion_median", "lesions", ".2f"),
         Column("note"),
@@ -75,7 +83,9 @@ def _summary(found: Robustness) -> list[Block]:
         Facts(facts),
         *(Callout(note.text, note.warning) for note in found.notes),
         Table(rows, columns, _SUMMARY_CAPTION),
-        Chart("worst-case", figures.spread(valid, [row["solver"] for row in valid])),
+        Chart(
+            "worst-case", figures.spread(valid, [row["solver"] for row in valid], found.summarised)
+        ),
     ]
 
 
@@ -87,7 +97,7 @@ def _curves(found: Robustness, sample: Sample, design: str, caption: str) -> lis
     if not (rows := _of(found, "curves", design)):
         return []
     order = list(dict.fromkeys(row["solver"] for row in found.tables["curves"]))
-    figure = figures.curves(rows, sample.factors, order, METRICS[found.metric].title)
+    figure = figures.curves(rows, sample.factors, order, found.sample.measure.compared_title)
     return [Chart(f"{design}-curves", figure, caption)]
 
 
@@ -112,14 +122,14 @@ def _sensitivity(found: Robustness) -> list[Block]:
         *(*_INTERVAL, Column("p_holm", "p, Holm", ".2g"), Column("r2", "R²", ".2f")),
     ]
     table = Table([row | {"step": step_of(row)} for row in rows], columns, band="solver")
-    caption = _MAP_CAPTION.format(METRICS[found.metric].title)
+    caption = _MAP_CAPTION.format(found.sample.measure.compared_title)
     relative = Text(
         "Headroom is measured against the FBP of the same scan. So it rises with a fault that "
         "harms the FBP more than the solver, and a solver at the floor of 0 shows no sensitivity."
     )
     return [
-        *([relative] if found.metric == "hr" else []),
-        Chart("sensitivity", figures.effect_map(rows), caption),
+        *([relative] if found.sample.measure is HEADROOM else []),
+        Chart("sensitivity", figures.effect_map(rows, found.sample.measure), caption),
         Details("Every effect, with its interval", [table]),
     ]
 
@@ -154,16 +164,25 @@ def _groups(found: Robustness) -> list[Block]:
         return []
     columns = [
         *map(Column, ("axis", "value")),
-        *_HEADROOM,
+        *_figures(found),
         Column("members", "solvers"),
     ]
-    caption = _MAP_CAPTION.format(f"each group's mean {METRICS[found.metric].title}")
+    caption = _MAP_CAPTION.format(f"each group's mean {found.sample.measure.compared_title}")
     return [
         Text(
             "Each figure is the mean over a group's solvers, without the baseline. Intervals cover "
             "the cases, not the choice of solvers: a small group says little about its kind."
         ),
         Table(rows, columns, "How a solver uses the scanner's model, and its prior.", "axis"),
-        Chart("groups", figures.spread(rows, [f"{row['axis']}: {row['value']}" for row in rows])),
-        Chart("group-sensitivity", figures.effect_map(found.group_sensitivity), caption),
+        Chart(
+            "groups",
+            figures.spread(
+                rows, [f"{row['axis']}: {row['value']}" for row in rows], found.summarised
+            ),
+        ),
+        Chart(
+            "group-sensitivity",
+            figures.effect_map(found.group_sensitivity, found.sample.measure),
+            caption,
+        ),
     ]

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ctkit.checks.window import Window
+from ctkit.report.display import Display
 from ctkit.report.figures.panels import DIFFERENCE_COLORS, Scale
 from ctkit.report.figures.style import WIDTH, add_axes, label
 from ctkit.report.html import Widget
@@ -44,34 +44,36 @@ def _spread(results: Sequence[ScoredImage]) -> float:
     return float(np.sqrt(np.mean(np.square(errors, dtype=np.float64)))) if errors else 0
 
 
-def difference_reach(examples: Sequence[Example], leader: str) -> float:
+def difference_reach(examples: Sequence[Example], leader: str, display: Display) -> float:
     """One range for a board's differences, in which the leader's errors can still be seen."""
-    baseline = _spread([example.baseline for example in examples])
     own = _spread([example.result(leader) for example in examples])
-    return float(f"{np.clip(5 * own, baseline / 4, 3 * baseline):.1g}") or 1e-6
+    baseline = _spread([each for example in examples for each in example.baselines]) or own
+    reach = np.clip(5 * own, baseline / 4, 3 * baseline) * display.factor
+    return float(f"{reach:.1g}") / display.factor or 1e-6
 
 
 def viewer(
-    examples: Sequence[Example], solvers: Sequence[str], window: Window, room: int, caption: str
+    examples: Sequence[Example], solvers: Sequence[str], display: Display, room: int, caption: str
 ) -> tuple[Widget, list[str]]:
     """With as many of `solvers` as fit in `room` bytes, and at least one. Also returns the rest."""
-    span = window[1] - window[0]
+    span = display.window[1] - display.window[0]
     cases: list[dict[str, Any]] = [
         {
             "role": example.role,
             "id": printable(example.case_id),
             "side": len(example.truth),
             "truth": pack(example.truth, span / _TRUTH_LEVELS),
-            "results": [_packed(example.baseline, span)],
+            "results": [_packed(each, span) for each in example.baselines],
         }
         for example in examples
     ]
-    names = [examples[0].baseline.name]
+    names = [each.name for each in examples[0].baselines]
+    fixed = len(names)
     room -= len(str(cases))
     for solver in solvers:
         results = [_packed(example.result(solver), span) for example in examples]
         room -= len(str(results))
-        if room < 0 and len(names) > 1:
+        if room < 0 and len(names) > fixed:
             break
         names.append(printable(solver))
         for case, result in zip(cases, results, strict=True):
@@ -79,22 +81,31 @@ def viewer(
     data = {
         "cases": cases,
         "first": len(cases) // 2,
-        "window": list(window),
-        "reach": difference_reach(examples, solvers[0]),
+        "window": list(display.window),
+        "shown": {
+            "factor": display.factor,
+            "shift": display.shift,
+            "unit": display.unit.removeprefix("1"),
+        },
+        "reach": difference_reach(examples, solvers[0], display),
         "colors": colormaps[DIFFERENCE_COLORS](np.arange(256), bytes=True)[:, :3].tolist(),
     }
-    values = {"data": data, "names": names, "chosen": [0, 1], "caption": caption}
-    return Widget("viewer.html", values, "viewer.js"), list(solvers[len(names) - 1 :])
+    values = {
+        "data": data,
+        "names": names,
+        "chosen": [0, min(1, len(names) - 1)],
+        "caption": caption,
+    }
+    return Widget("viewer.html", values, "viewer.js"), list(solvers[len(names) - fixed :])
 
 
-def case_figure(example: Example, solvers: Sequence[str], window: Window, reach: float) -> Figure:
+def case_figure(example: Example, solvers: Sequence[str], display: Display, reach: float) -> Figure:
     """The truth, the baseline and the first solvers, above their differences, pixel for pixel."""
-    results = [example.baseline, *map(example.result, solvers[:SOLVERS_IN_A_FIGURE])]
+    results = [*example.baselines, *map(example.result, solvers[:SOLVERS_IN_A_FIGURE])]
     gap, foot, head = 0.05, 0.22, 0.22
     side = min(2, (WIDTH - gap) / (len(results) + 1) - gap)
     figure = Figure(figsize=((len(results) + 1) * (side + gap) + gap, foot + 2 * side + gap + head))
-    grey = Scale("attenuation (1/mm)", *window)
-    signed = Scale("difference (1/mm)", -reach, reach, DIFFERENCE_COLORS)
+    grey, signed = display.grey, display.signed(reach)
 
     def panel(column: int, image: NDArray | None, scale: Scale, words: str) -> None:
         bottom = foot + (side + gap if scale is grey else 0)
@@ -102,7 +113,7 @@ def case_figure(example: Example, solvers: Sequence[str], window: Window, reach:
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set(visible=True, linewidth=0.3)
         if image is not None:
-            axes.imshow(scale.mappable().to_rgba(image, bytes=True), interpolation="none")
+            axes.imshow(scale.rgba(image), interpolation="none")
         if scale is grey:
             axes.set_title(label(words, side), size=8, pad=4)
         else:
@@ -115,8 +126,7 @@ def case_figure(example: Example, solvers: Sequence[str], window: Window, reach:
         panel(column, result.error, signed, result.text)
     for scale, height in ((grey, 0.75), (signed, 0.25)):
         bar = add_axes(figure, gap + 0.2, foot + height * side, side - 0.4, 0.07)
-        ticks = [scale.low, scale.high]
-        figure.colorbar(scale.mappable(), bar, orientation="horizontal", ticks=ticks, format="%.3g")
+        scale.draw_bar(bar, 2)
         bar.set_title(scale.label, size=7, pad=3)
         bar.tick_params(labelsize=7)
     return figure

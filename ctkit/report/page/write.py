@@ -4,11 +4,14 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.contest import Exclusion
-from ctkit.evaluate.boards.load import read_parts
+from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
+from ctkit.evaluate.measures import QUALITY, MetricChoice
 from ctkit.evaluate.notes import Note, counted, tell
+from ctkit.evaluate.scoring.case_set import CaseSource
 from ctkit.files.atomic import together
 from ctkit.files.streams import (
     Location,
@@ -20,6 +23,7 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.importers.source import OpenFiles
+from ctkit.report.display import WindowChoice, checked_units
 from ctkit.report.figures.style import figure_bytes, styled, warn_of_missing_glyphs
 from ctkit.report.html import Block, Chart, Heading, Section, all_blocks, slugs, write_page
 from ctkit.report.page.board import costs, sample, significance, solver_names, spread, standings
@@ -27,6 +31,7 @@ from ctkit.report.page.cases import PICTURE_BYTES, pictures
 from ctkit.report.page.compare import across_boards
 from ctkit.report.page.images import SuppliedImages
 from ctkit.report.page.methods import methods, provenance
+from ctkit.report.page.quality import image_quality
 from ctkit.report.page.tuning import tuning
 
 FIGURE_FORMATS = ("svg", "pdf")
@@ -46,23 +51,44 @@ def write_report(
     title: str | None = None,
     notes: str | Sequence[str] = (),
     seed: int = 0,
+    metric: str = "hr",
+    higher_is_better: bool | None = None,
+    against: str | None = None,
+    truth: Location = None,
+    baseline: Location = None,
+    units: str | None = None,
+    window: WindowChoice = None,
 ) -> list[Path]:
-    """Write the page, and return the files of the figures, which go to the folder `figures`."""
-    scans, recon = as_list(scans or ()), as_list(recon or ())
-    inputs = [*as_list(scores), *scans, *recon]
+    """Write the page, and return the files of the figures, which go to the folder `figures`.
+
+    Files of `quality` among the `scores` add a section, and alone they make the board.
+    """
+    source, recon = CaseSource(scans, truth, baseline), as_list(recon or ())
+    inputs, choice = (
+        [*as_list(scores), *source.locations, *recon],
+        MetricChoice(metric, higher_is_better),
+    )
+    units = checked_units(units)
     _check_request(output, inputs, figures, figure_format)
-    if recon and not scans:
-        raise UsageError("pictures need the truth as well. Add --scans, or leave out --recon.")
+    if recon and not source.locations:
+        raise UsageError(
+            "pictures need the truth as well. Add --scans or --truth, or leave out --recon."
+        )
 
     with together(), OpenFiles() as stack, styled():
         exclude = Exclusion(exclude).patterns
-        parts = read_parts(scores, None, stack)
-        boards = make_boards(parts, compare, exclude, seed)
+        parts, measured = _scores_and_quality(read_parts(scores, None, stack, choice), choice)
+        boards = make_boards(parts, compare, exclude, seed, choice)
+        names = {name for board in boards for name in solver_names(board)}
+        if against is not None and against not in names:
+            raise CtkitError(
+                f"there is no solver '{against}' for --against. {suggest(against, names)}"
+            )
         several = len(boards) > 1
         for board in boards:
             start = f"{board.name}: " * several
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
-        supply = SuppliedImages(scans, recon, parts, stack)
+        supply = SuppliedImages(source, recon, parts, stack)
         scored = list(map(supply.match, boards))
         supply.warn_of_unused()
         inputs += supply.locations
@@ -74,13 +100,19 @@ def write_report(
         prefixes = [f"{slug}-" * several for slug in slugs(board.name for board in boards)]
         more_charts = []
         for board, files, prefix in zip(boards, scored, prefixes, strict=True):
-            cases = pictures(board, files, prefix, room)
-            sections += _board_sections(board, prefix, cases.blocks)
+            cases = pictures(board, files, prefix, room, window, units)
+            sections += _board_sections(board, prefix, cases.blocks, against, units)
             more_charts.append(cases.charts)
+        rows = [row for part in measured for row in part.quality]
+        left_out = Exclusion(exclude).matches([row["solver"] for row in rows])
+        rows = [row for row in rows if row["solver"] not in left_out]
+        sections.append(Section("Image quality", list(image_quality(rows, boards, prefixes))))
         searches, untuned = tuning(as_list(tuned or ()), output)
         sections.append(searches)
-        sections.append(Section("Provenance", list(provenance(boards))))
-        sections.append(Section("Methods", list(methods(boards, exclude, seed))))
+        sections.append(Section("Provenance", list(provenance(boards, inputs_of(measured)))))
+        sections.append(
+            Section("Methods", list(methods(boards, exclude, seed, against, bool(rows))))
+        )
 
         written = []
         if figures is not None:
@@ -91,7 +123,6 @@ def write_report(
                     as_svg = figure_format == "svg"
                     stream.write(chart.svg if as_svg else figure_bytes(chart.figure, "pdf"))
             if figure_format == "pdf":
-                names = (name for board in boards for name in solver_names(board))
                 warn_of_missing_glyphs([*names, *(board.name for board in boards if several)])
         # The page comes last, so that Make takes it as the sign that all is done.
         write_page(
@@ -103,6 +134,14 @@ def write_report(
             inputs=inputs,
         )
     return written
+
+
+def _scores_and_quality(
+    parts: Sequence[ScoreInput], choice: MetricChoice
+) -> tuple[list[ScoreInput], list[ScoreInput]]:
+    """What makes the boards, and what adds the curves."""
+    measured, others = [x for x in parts if x.quality], [x for x in parts if not x.quality]
+    return (measured if measured and (choice.name in QUALITY or not others) else others), measured
 
 
 def _check_request(
@@ -120,11 +159,15 @@ def _check_request(
         check_output(folder / f"forest.{figure_format}")
 
 
-def _board_sections(board: Board, prefix: str, cases: Sequence[Block]) -> list[Section]:
+def _board_sections(
+    board: Board, prefix: str, cases: Sequence[Block], against: str | None, units: str | None
+) -> list[Section]:
     """A board among several is one section, and a lone board several."""
+    window = board.contest and board.contest.settings.get("window")
+    in_hu = units == "hu" or (units is None and window == list(CLINICAL_WINDOW))
     first, *others = sections = [
-        Section("Board", list(standings(board))),
-        Section("Significance", list(significance(board, prefix))),
+        Section("Board", list(standings(board, in_hu))),
+        Section("Significance", list(significance(board, prefix, against))),
         Section("Cost", list(costs(board, prefix))),
         Section("Cases", [*spread(board, prefix), *cases]),
     ]

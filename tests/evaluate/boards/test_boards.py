@@ -117,6 +117,7 @@ def test_patients_are_resampled_and_not_slices(saved):
 def test_the_front_is_what_nothing_dominates(points):
     rows = [
         {"solver": index, "params": cost, "hr": hr, "seconds": None, "status": "ranked"}
+        | {"ssim": None}
         for index, (cost, hr) in enumerate(points)
     ]
     mark_fronts(rows)

@@ -97,7 +97,7 @@ def test_the_choice_of_pairs(tested):
         ({"against": "cc"}, "Did you mean 'c'"),
         ({"exclude": ["x"]}, "no solver 'x' to exclude"),
         ({"metric": "ssim"}, "has no ssim"),
-        ({"metric": "smis"}, "no metric 'smis'"),
+        ({"metric": "smis"}, "has no smis"),
         ({"against": "a", "all_pairs": True}, "Leave one out"),
     ]:
         with pytest.raises(CtkitError, match=message):

@@ -302,7 +302,7 @@ def test_outside_entries_are_joined_by_id_or_by_order(study, caplog):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.zeros((5, 24, 24)), "5 images, and the scans 6"),
+        (np.zeros((5, 24, 24)), "5 images, and .*scans.h5 6 cases"),
         (np.zeros((6, 24, 25)), r"\(24, 25\) pixels"),
         (np.zeros((6, 24, 24), complex), "real numbers"),
         (np.array([{}] * 6), "pickled Python objects"),
@@ -316,7 +316,7 @@ def test_bad_stacks_are_refused(study, array, message):
 
 def test_inputs_that_do_not_go_together_are_refused(study):
     file = study.save("x", study.truth)
-    with pytest.raises(CtkitError, match="none of the scans' cases"):
+    with pytest.raises(CtkitError, match=r"none of the cases of .*scans.h5"):
         score(save_images(study.folder / "z.h5", study.truth), scans=study.scans)
     with pytest.raises(CtkitError, match="both hold a1"):
         score(file, scans=[study.scans, study.save_scans("again", [0])])

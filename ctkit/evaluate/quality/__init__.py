@@ -1,0 +1,1 @@
+"""Task-based image quality from repeated images: noise, resolution and detectability."""

@@ -1,0 +1,90 @@
+"""What entries are judged on: scans, or else images of the truth and perhaps of a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ctkit.checks.data import ImageSample
+from ctkit.checks.ids import patients
+from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
+from ctkit.errors import UsageError
+from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
+from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks
+from ctkit.evaluate.scoring.image_cases import attach_baseline, truth_cases
+from ctkit.files.cases import Scans
+from ctkit.files.history import Input
+from ctkit.files.scores import NO_BASELINE
+from ctkit.files.streams import Location, Locations, as_list
+from ctkit.importers.bare_units import BareUnits
+from ctkit.importers.source import OpenFiles
+from ctkit.units import water_in
+
+_OF_SCANS = {"baseline": "fbp-hann", "mask": "field-of-view"}
+
+
+@dataclass(frozen=True)
+class CaseSource:
+    """What `--scans`, `--truth` and `--baseline` name."""
+
+    scans: Locations = ()
+    truth: Location = None
+    baseline: Location = None
+
+    def __post_init__(self) -> None:
+        if self.truth is not None and self.scan_files:
+            raise UsageError("--truth stands in place of --scans. Give only one of them.")
+        if self.baseline is not None and self.truth is None:
+            raise UsageError("--baseline goes with --truth. The baseline of scans is their FBP.")
+
+    @property
+    def scan_files(self) -> list[Location]:
+        return as_list(self.scans or ())
+
+    @property
+    def locations(self) -> list[Location]:
+        return [*self.scan_files, *(x for x in (self.truth, self.baseline) if x is not None)]
+
+
+@dataclass
+class CaseSet:
+    cases: Sequence[Case]
+    window: Window
+    inputs: list[Input]
+    bare: BareUnits
+    """How the entries' bare arrays are read."""
+    scans: list[Scans] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=lambda: dict(_OF_SCANS))
+
+
+def open_cases(
+    source: CaseSource, files: OpenFiles, window: Window | None, bare: BareUnits
+) -> CaseSet:
+    if source.truth is None:
+        return cases_of_scans(open_scans(source.scan_files, files), window, bare)
+    # Images come with no rule that they be in 1/mm.
+    bare, truth = replace(bare, infers_hu=True), files.source(source.truth)
+    stacks = open_stacks(truth, files, bare=bare, is_own=True)
+    cases = truth_cases(truth, stacks, water_in(stacks[0].source.history))
+    groups = patients(truth.name, [case.id for case in cases], [case.group for case in cases])
+    for case, group in zip(cases, groups, strict=True):
+        case.group = group
+    inputs = history_inputs(truth, stacks)
+    if source.baseline is not None:
+        others = open_stacks(
+            baseline := files.source(source.baseline), files, bare=bare, is_own=True
+        )
+        attach_baseline(baseline, others, cases)
+        inputs += history_inputs(baseline, others)
+    sample = ImageSample(truth.name, len(cases), lambda at: cases[at].truth(), cases[0].pixel_mm)
+    sample.check_values()
+    first = cases[0].place.stack
+    usual = first.metadata.window or (CLINICAL_WINDOW if first.units == "hu" else sample.window())
+    settings = {
+        "baseline": NO_BASELINE if source.baseline is None else "images",
+        "mask": "whole-image",
+    }
+    return CaseSet(cases, checked_window(window or usual), inputs, bare, settings=settings)
+
+
+def cases_of_scans(scans: list[Scans], window: Window | None, bare: BareUnits) -> CaseSet:
+    windows = {file.name: file.window for file in scans}
+    return CaseSet(list_cases(scans), common_window(windows, window), [*scans], bare, scans)

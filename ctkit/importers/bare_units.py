@@ -1,0 +1,53 @@
+"""The units of arrays that state none, where they are read without an import."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctkit.binning import spread_over
+from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.importers.flags import checked_scale
+from ctkit.importers.stack import Stack
+from ctkit.units import UNITS
+
+_SURELY_HU = -200  # no attenuation is so far below 0, in any unit
+
+
+@dataclass(frozen=True)
+class BareUnits:
+    """What `--units`, `--scale` and `--offset` say. With `infers_hu`, air at -1000 says it too."""
+
+    units: str | None = None
+    scale: float | None = None
+    offset: float | None = None
+    infers_hu: bool = False
+
+    def __post_init__(self) -> None:
+        if self.units is not None and self.units.lower() not in UNITS:
+            raise UsageError(f"--units cannot be '{self.units}'. {suggest(self.units, UNITS)}")
+        checked_scale(self.scale, self.offset)
+
+    def applied(self, stacks: Sequence[Stack]) -> list[Stack]:
+        """The stacks of one file or folder, which all get the same units."""
+        bare = {s: self._rescaled(s) for s in stacks if not (s.units or s.run or s.fault)}
+        units = self.units and self.units.lower()
+        if not units and self.infers_hu and any(map(_shows_air, spread_over([*bare.values()], 3))):
+            units = "hu"
+        return [replace(bare[stack], units=units) if stack in bare else stack for stack in stacks]
+
+    def _rescaled(self, stack: Stack) -> Stack:
+        if self.scale is None and self.offset is None:
+            return stack
+        scale, offset = self.scale or 1, self.offset or 0
+        return replace(stack, read=lambda at: stack.read(at).astype(np.float64) * scale + offset)
+
+
+AS_STORED = BareUnits()
+
+
+def _shows_air(stack: Stack) -> bool:
+    try:
+        return bool(np.percentile(stack.read(stack.shape[0] // 2), 1) < _SURELY_HU)
+    except CtkitError:
+        return False  # it is named when it is used

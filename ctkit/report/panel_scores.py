@@ -1,0 +1,68 @@
+"""The scores above the panels of `show`: those that `score` gives, for a few cases."""
+
+from collections.abc import Sequence
+
+from ctkit.errors import UsageError, suggest
+from ctkit.evaluate.measures import METRICS, column_name
+from ctkit.evaluate.scoring.case_set import CaseSet
+from ctkit.evaluate.scoring.cases import Case, ImageOf
+from ctkit.evaluate.scoring.entry import Entry
+from ctkit.evaluate.scoring.figures import case_figures
+from ctkit.evaluate.scoring.reference import Reference
+from ctkit.evaluate.scoring.submissions import EntryImages
+from ctkit.files.spool import Spool
+from ctkit.files.tables import Row
+
+BASELINE = None
+# The panels show the images as they are, so it is the calibrated figures that need a mark.
+_WORDS = {
+    "hr": "hr {:.2f}",
+    "rmse_hu": "RMSE {:.1f} HU",
+    "bias_hu": "bias {:+.1f} HU",
+    "rmse_uncalibrated": "RMSE {:.2e}",
+    "psnr_uncalibrated": "PSNR {:.1f} dB",
+    "ssim_uncalibrated": "SSIM {:.3f}",
+    "rmse": "cal. RMSE {:.2e}",
+    "psnr": "cal. PSNR {:.1f} dB",
+    "ssim": "cal. SSIM {:.3f}",
+}
+
+
+def panel_scores(
+    judged: CaseSet,
+    entries: Sequence[Entry],
+    chosen: Sequence[Case],
+    metrics: Sequence[str] | None,
+    in_hu: bool,
+    threads: int | None,
+) -> dict[tuple[str | None, Case], list[str]]:
+    """By the entry's name, or BASELINE, and the case. The metric `none` gives no scores."""
+    usual = ["hr", "rmse_hu" if in_hu else "psnr_uncalibrated", "ssim_uncalibrated"]
+    names = [
+        name for name in map(column_name, usual if metrics is None else metrics) if name != "none"
+    ]
+    for name in set(names) - (known := METRICS.keys() - {"residual"}):
+        raise UsageError(f"a panel cannot show the metric '{name}'. {suggest(name, known)}")
+    if not (names and entries and all(case.has_truth for case in judged.cases)):
+        return {}
+    groups = {case.group for case in chosen}  # a patient is calibrated as a whole
+    own, found = [case for case in judged.cases if case.group in groups], {}
+    with Spool() as kept, Spool() as spool:
+        reference = Reference(judged.cases, judged.window, True, kept, threads, own=own)
+
+        def add(name: str | None, cases: Sequence[Case], image_of: ImageOf) -> None:
+            fits = reference.calibrations(cases, image_of)
+            for case in set(chosen).intersection(cases):
+                figures = case_figures(image_of(case), case, fits[case.group], reference)
+                found[name, case] = _words(figures, [x for x in names if name or x != "hr"])
+
+        add(BASELINE, own if reference.has_baseline else [], reference.baseline)
+        for entry in entries:
+            images = EntryImages(entry, own, spool)
+            add(entry.name, images.sound, images.image)
+    return found
+
+
+def _words(figures: Row, names: Sequence[str]) -> list[str]:
+    known = [name for name in names if figures[name] is not None]
+    return [_WORDS.get(name, f"{name} {{:.3g}}").format(figures[name]) for name in known]

@@ -1,0 +1,45 @@
+"""The table of a paper, in LaTeX that needs no package."""
+
+from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
+from ctkit.evaluate.measures import Measure
+from ctkit.report.terminal import printable
+from ctkit.report.text import latex_text
+
+
+def paper_latex(table: PaperTable) -> str:
+    titles = ["Method", *map(_title, table.measures)]
+    lines = [[_text(solver), *map(_cell, cells)] for solver, cells in table.lines.items()]
+    return "\n".join(
+        [
+            r"\begin{table*}",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{_text(table.caption)}}}",
+            rf"\begin{{tabular}}{{l{'l' * len(table.measures)}}}",
+            r"\hline",
+            " & ".join(titles) + r" \\",
+            r"\hline",
+            *(" & ".join(line) + r" \\" for line in lines),
+            r"\hline",
+            r"\end{tabular}",
+            r"\end{table*}",
+            "",
+        ]
+    )
+
+
+def _text(text: str) -> str:
+    return latex_text(printable(text))
+
+
+def _title(measure: Measure) -> str:
+    way = r" $\uparrow$" if measure.higher_is_better else r" $\downarrow$"
+    title = measure.title[0].upper() + measure.title[1:]
+    return _text(title) + way * (measure.ideal is None)
+
+
+def _cell(cell: MeanAndSd) -> str:
+    if not cell.mean[-1].isdigit():
+        return "--"
+    mean = rf"\mathbf{{{cell.mean}}}" if cell.is_best else cell.mean
+    sd = rf" \pm {cell.sd}" if cell.sd else ""
+    return f"${mean}{sd}" + (f"^{{{cell.mark}}}$" if cell.mark else "$")

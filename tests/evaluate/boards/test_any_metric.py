@@ -1,0 +1,72 @@
+"""A user's own column, and the table of a paper."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy
+from support import run
+
+import ctkit
+from ctkit.errors import UsageError
+
+NAMES = ["u_net & 50% #1", "tv", "fbp"]
+VALUES = np.random.default_rng(0).normal([[0.6], [0.59], [-0.2]], 0.05, (3, 12))
+
+
+def table(path, column="mcc", values=VALUES, **more):
+    rows = {"solver": np.repeat(NAMES, 12), "case": [*range(12)] * 3, column: values.ravel()}
+    pd.DataFrame(rows | more).to_csv(path, index=False)
+    return path
+
+
+@pytest.mark.parametrize("scale", [1, 1e-14])
+def test_the_board_and_the_tests_go_by_any_column(tmp_path, scale):
+    file = table(tmp_path / "t.csv", "My Score", scale * VALUES)
+    with pytest.raises(UsageError, match="--higher-is-better"):
+        ctkit.rank(file, metric="My Score")
+    board = ctkit.rank(file, metric="My Score", higher_is_better=True)
+    assert [(row["solver"], row["tier"]) for row in board] == [*zip(NAMES, [1, 1, 2], strict=True)]
+    assert [row["my_score"] / scale for row in board] == pytest.approx(VALUES.mean(axis=1))
+    assert ctkit.rank(file, metric="my_score", higher_is_better=False)[0]["solver"] == "fbp"
+    tests = ctkit.stattest(file, metric="my_score", higher_is_better=True)
+    expected = [scipy.stats.ttest_rel(VALUES[0], other).pvalue for other in VALUES[1:]]
+    assert [row["p_t"] for row in tests] == pytest.approx(expected)
+
+
+def test_a_gap_does_not_flatter(tmp_path):
+    values = VALUES.copy()
+    values[0, values[0].argsort()[:6]] = np.nan
+    board = ctkit.rank(table(tmp_path / "t.csv", values=values), metric="mcc")
+    assert board[0]["solver"] == "tv" and board[-1]["failed"] == 6
+
+
+def test_the_report_and_robustness_go_by_it_too(tmp_path):
+    arcs = np.tile(np.linspace(30, 90, 12), 3)
+    file = table(tmp_path / "t.csv", values=VALUES / 10 + arcs.reshape(3, 12) / 100, arc=arcs)
+    ctkit.write_report(file, page := tmp_path / "a.html", metric="mcc", against="tv")
+    assert "mcc" in page.read_text() and "headroom" not in page.read_text().lower()
+    rows = ctkit.robustness(file, page, metric="mcc", factors=["arc"])
+    assert {row["solver"] for row in rows} == set(NAMES)
+    assert "headroom" not in page.read_text().lower()
+
+
+def test_the_table_of_a_paper(tmp_path):
+    rows = ctkit.rank(table(tmp_path / "t.csv"), metric="mcc", table="paper")
+    cells = [f"{own.mean():.3f} ± {own.std(ddof=1):.3f}" for own in VALUES]
+    assert [row["mcc"] for row in rows] == [cells[0], cells[1], f"{cells[2]}***"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@pytest.mark.parametrize("kind", ["paper", "board"])
+def test_latex_compiles(tmp_path, kind):
+    file = table(tmp_path / "t.csv")
+    latex = run("rank", file, "--metric", "mcc", "--table", kind, "--format", "latex").stdout
+    if kind == "paper":
+        assert latex.count(rb"\mathbf") == 1 and b"paired t-test" in latex
+    (tmp_path / "a.tex").write_bytes(
+        rb"\documentclass{article}\begin{document}%b\end{document}" % latex
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True, input=b"")

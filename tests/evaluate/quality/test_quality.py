@@ -1,0 +1,205 @@
+"""`quality` from files to rows, and what other commands make of those."""
+
+import re
+
+import h5py
+import numpy as np
+import pytest
+from support import SHARED, needs_shared, run
+
+import ctkit
+from ctkit.errors import CtkitError, UsageError
+from ctkit.files.cases import Scans
+from ctkit.geometry import Geometry, even_angles
+
+GEOMETRY = Geometry(
+    angles=even_angles(90, 180), bins=64, bin_mm=3.5, image_size=64, pixel_mm=3.5, beam="parallel"
+)
+ROD = "[[insert]]\nx_mm = 12\ny_mm = 7\ndiameter_mm = 8\ncontrast_hu = 20\n"
+
+
+def scanned(folder, images, name, **noise):
+    ctkit.project(images, folder / "clean.h5", geometry=GEOMETRY)
+    ctkit.simulate_noise(folder / "clean.h5", folder / name, **noise)
+    return folder / name
+
+
+def fbp(scans, name="fbp", filter="hann"):
+    output = scans.with_name(f"{name}-{scans.name}")
+    ctkit.reconstruct(scans, output, solver="fbp", name=name, settings={"filter": filter})
+    return output
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """Two filters at two doses, the higher first."""
+    folder = tmp_path_factory.mktemp("sweep")
+    ctkit.phantom("low-contrast", phantom := folder / "phantom.h5", size=64, pixel_mm=3.5)
+    scans = [scanned(folder, phantom, f"{i0:g}.h5", i0=i0, repeats=30) for i0 in (4e7, 1e7)]
+    entries = [fbp(each, *how) for each in scans for how in [("fbp", "hann"), ("sharp", "ram-lak")]]
+    rows = ctkit.quality(entries, folder / "quality.h5")
+    return folder, entries, rows
+
+
+@pytest.fixture
+def outside(tmp_path, monkeypatch):
+    """A rod to the right of the centre and above it, in white noise."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rod.toml").write_text(ROD)
+    rows, columns = np.indices((49, 49))
+    disc = np.hypot(rows - (24 - 7), columns - (24 + 12)) <= 4
+
+    def measure(count=40, contrast=20, seeds=(0, 1), **flags):
+        for name, seed, signal in zip(("with", "without"), seeds, (contrast, 0), strict=True):
+            noise = np.random.default_rng(seed).normal(0, 10, (count, 49, 49))
+            np.save(name, 40 + noise + signal * disc)
+        given = {"absent": "without.npy", "inserts": "rod.toml", "pixel_mm": 1, "units": "hu"}
+        return ctkit.quality("with.npy", **given | flags)[0]
+
+    return measure
+
+
+def test_repeats_are_independent_and_stay_one_group(sweep):
+    with Scans(sweep[0] / "1e+07.h5") as scans:
+        assert (len(scans), len(set(scans.group_ids))) == (60, 1)
+        sinograms = scans.sinograms(range(60)).reshape(60, -1)[scans.per_case("has_inserts") == 0]
+    variance = np.exp(sinograms.mean(axis=0)) / 1e7
+    assert np.mean(sinograms.var(axis=0, ddof=1) / variance) == pytest.approx(1, rel=0.02)
+
+
+def test_a_quarter_of_the_dose_doubles_the_noise_and_halves_the_detectability(sweep):
+    high, low = (
+        [row for row in sweep[2] if (row["solver"], row["i0"]) == ("fbp", i0)] for i0 in (4e7, 1e7)
+    )
+    assert [(x["insert"], x["diameter_mm"], x["contrast_hu"]) for x in high] == [
+        (1, 3, 14),
+        (2, 5, 7),
+        (3, 7, 5),
+        (4, 10, 3),
+    ]
+    for name, ratio, within in [("noise_hu", 2, 0.05), ("d_cho", 0.5, 0.2), ("d_npwe", 0.5, 0.1)]:
+        ratios = [b[name] / a[name] for a, b in zip(high, low, strict=True)]
+        assert np.mean(ratios) == pytest.approx(ratio, rel=within)
+
+
+def test_a_linear_filter_saves_no_dose(sweep):
+    *_, together = ctkit.quality(sweep[1], table="dose")
+    assert together["solver"] == "sharp" and together["dose_ratio"] == pytest.approx(1, abs=0.2)
+
+
+def test_rods_give_their_ct_numbers(tmp_path):
+    ctkit.phantom("inserts", tmp_path / "rods.h5", size=128)
+    rows = ctkit.quality(tmp_path / "rods.h5")
+    assert [row["measured_hu"] for row in rows] == pytest.approx([-1000, -95, 120, 955], abs=0.1)
+    assert [row["background_hu"] for row in rows] == pytest.approx([0] * 4, abs=0.1)
+    assert {row["d_cho"] for row in rows} == {row["noise_hu"] for row in rows} == {None}
+
+
+def test_lesions_in_anatomy(tmp_path):
+    ctkit.phantom("torso", slices := tmp_path / "slices.h5", size=64, count=2)
+    with h5py.File(slices, "r+") as file:
+        del file["per_case"]
+    ctkit.insert_lesions(slices, ill := tmp_path / "ill.h5", count=1, contrast=-60, diameter=30)
+    present, absent = (
+        fbp(scanned(tmp_path, images, f"scans{seed}.h5", i0=1e6, repeats=20, seed=seed))
+        for seed, images in enumerate([ill, slices])
+    )
+    rows = ctkit.quality(present, absent=absent)
+    assert len({row["object"] for row in rows}) == 2
+    assert [row["measured_hu"] for row in rows] == pytest.approx([-60] * 2, rel=0.2)
+    assert min(row["d_cho_low"] for row in rows) > 3
+    assert ctkit.quality(present)[0]["d_cho"] is None
+
+
+def test_outside_images_in_ctkits_frame(outside):
+    row = outside()
+    found = [row[name] for name in ("measured_hu", "background_hu", "noise_hu")]
+    assert found == pytest.approx([20, 40, 10], rel=0.05)
+    assert row["d_cho_low"] < row["d_cho"] < row["d_cho_high"] and 10 < row["d_cho"] < 16
+
+
+def test_too_few_images_and_too_little_contrast_give_no_figure(outside, caplog):
+    row = outside(count=10)
+    assert row["noise_hu"] and [row[name] for name in ("d_cho", "auc", "ttf50")] == [None] * 3
+    assert "too few images. That takes about 20 images of each kind" in caplog.text
+    needed = re.search(r"below 15. That takes about (\d+) images", caplog.text)[1]
+    caplog.clear()
+    outside(count=round(1.15 * int(needed)))
+    assert "below 15" not in caplog.text
+    row = outside(contrast=0)
+    assert (row["d_cho"], row["d_cho_low"]) == (None, 0) and row["d_cho_high"] < 1
+    assert "the interval of d′ reaches 0. That takes about" in caplog.text
+
+
+def test_doubtful_input_is_refused(outside, tmp_path):
+    with pytest.raises(CtkitError, match="same noise"):
+        outside(seeds=(0, 0))
+    with pytest.raises(UsageError, match="--pixel-mm"):
+        outside(pixel_mm=None)
+    with pytest.raises(UsageError, match="Give --inserts"):
+        outside(inserts=None)
+    with pytest.raises(CtkitError, match="insert 1 lies outside"):
+        outside(pixel_mm=0.5)
+    (tmp_path / "rod.toml").write_text(ROD.replace("diameter_mm", "diameter"))
+    with pytest.raises(CtkitError, match=r"rod.toml: insert 1 .* Did you mean .diameter_mm"):
+        outside()
+
+
+def test_a_failed_solver_costs_the_others_nothing(sweep, tmp_path, caplog):
+    (broken := tmp_path / "broken.h5").write_bytes(sweep[1][1].read_bytes())
+    with h5py.File(broken, "r+") as file:
+        file["image"][3] = np.nan
+    assert {row["solver"] for row in ctkit.quality([sweep[1][0], broken])} == {"fbp"}
+    assert "left out" in caplog.text
+    with pytest.raises(CtkitError, match=r"image 4 .* unfinished"):
+        ctkit.quality(broken)
+
+
+def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
+    file, rows = sweep[0] / "quality.h5", sweep[2]
+    noise = {
+        name: np.mean([row["noise_hu"] for row in rows if row["solver"] == name])
+        for name in ("fbp", "sharp")
+    }
+    board = ctkit.rank(file, metric="noise_hu")
+    assert [(row["solver"], row["noise_hu"]) for row in board] == [
+        (name, pytest.approx(value)) for name, value in noise.items()
+    ]
+    assert ctkit.stattest(file)[0]["n"] == 4  # the doses of one insert are not independent
+    with pytest.raises(CtkitError, match="no insert whose ttf50 is known"):
+        ctkit.rank(file, metric="ttf50")
+    ctkit.score(sweep[1][:2], tmp_path / "scores.h5", scans=sweep[0] / "4e+07.h5", residual=False)
+    written = ctkit.write_report(
+        [tmp_path / "scores.h5", file], tmp_path / "a.html", figures=tmp_path, against="sharp"
+    )
+    assert {"trade-off", "detectability", "noise-power"} <= {path.stem for path in written}
+
+
+def test_the_command_prints_the_promised_columns(sweep):
+    printed = run("quality", "--format", "csv", stdin=sweep[1][0].read_bytes()).stdout.decode()
+    assert printed.splitlines()[0] == (
+        "solver,insert,diameter_mm,contrast_hu,measured_hu,background_hu,noise_hu,nps_mean,"
+        "nps_peak,ttf50,ttf10,d_npwe,d_cho,d_cho_low,d_cho_high,auc"
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "offset", "noise"),
+    [
+        ("fbp/dose_010", -1000, 73.5),
+        ("fbp/dose_100", -1000, 23.4),
+        ("DL_denoised/dose_100", 31768, 20.6),
+    ],
+)
+def test_the_fdas_images(tmp_path, name, offset, noise):
+    folder = SHARED / "data/fda_lcd" / name
+    (inserts := tmp_path / "a.toml").write_text(
+        "[[insert]]\nx_mm = 0\ny_mm = 0\ndiameter_mm = 10\ncontrast_hu = 3"
+    )
+    present, absent = (folder / x / f"{x}.mhd" for x in ("signal_present", "signal_absent"))
+    (row,) = ctkit.quality(
+        present, absent=absent, inserts=inserts, pixel_mm=0.86, units="hu", offset=offset
+    )
+    assert row["noise_hu"] == pytest.approx(noise, rel=0.04)
+    assert abs(row["background_hu"]) < 20 and row["d_cho"] is None
