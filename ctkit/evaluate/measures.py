@@ -142,6 +142,10 @@ def calibration_in_words(
     )
 
 
+class UnknownDirectionError(UsageError):
+    pass
+
+
 @dataclass(frozen=True)
 class MetricChoice:
     """What `--metric`, `--higher-is-better` and `--lower-is-better` ask for."""
@@ -163,7 +167,7 @@ class MetricChoice:
             return known
         words = set(re.split(r"[\W_]+", name))
         if asked is None and bool(words & _HIGHER) == bool(words & _LOWER):
-            raise UsageError(
+            raise UnknownDirectionError(
                 f"ctkit cannot tell which way {name} is better. Give --higher-is-better or "
                 "--lower-is-better."
             )

@@ -12,7 +12,7 @@ def paper_latex(table: PaperTable) -> str:
     return "\n".join(
         [
             r"\begin{table*}",
-            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            r"\centering\small\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_text(table.caption)}}}",
             rf"\begin{{tabular}}{{l{'l' * len(table.measures)}}}",
             r"\hline",

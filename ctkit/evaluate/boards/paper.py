@@ -3,16 +3,23 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.boards.contest import Contest, open_contest
+from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.standings import standings
 from ctkit.evaluate.boards.stattest import make_tests
-from ctkit.evaluate.measures import Measure, MetricChoice, calibration_in_words, column_name
+from ctkit.evaluate.measures import (
+    Measure,
+    MetricChoice,
+    UnknownDirectionError,
+    calibration_in_words,
+    column_name,
+)
 from ctkit.evaluate.notes import counted, tell
-from ctkit.files.streams import Location, Locations
+from ctkit.files.streams import Location, Locations, as_list, is_standard_stream
 from ctkit.files.tables import Row
 
 PAPER = "paper"
@@ -56,29 +63,49 @@ def paper_table(
     against: str | None,
     exclude: Iterable[str],
 ) -> PaperTable:
-    """The solvers are in the order of `choice`. Tests are against the leader unless told."""
+    """The solvers are in the order of `choice`, or of the first column where that is headroom and
+    not shown. Tests are against the leader unless told."""
     if output is not None:
         raise UsageError("the table 'paper' is text. Leave out -o, and save it with '>'.")
+    titles = {column_name(title): title for title in columns if column_name(title) != "solver"}
+    if titles and choice.name == "hr" and "hr" not in titles:
+        choice = replace(choice, word=next(iter(titles.values())))
+    exclude = Exclusion(exclude).patterns
     with open_contest(scores, None, exclude, choice) as contest:
         tell(contest.notes)
-    names = [name for name in map(column_name, columns) if name != "solver"]
-    usual = [name for name in _USUAL if name in contest.metrics]
-    names = list(dict.fromkeys(names or [contest.measure.name, *usual]))
-    if lacking := [name for name in names if name not in contest.metrics]:
-        raise CtkitError(
-            f"{contest.inputs[0].name} has no metric {lacking[0]}. Give --columns some of "
-            f"{', '.join(contest.metrics)}. A column of your own must be the --metric too."
-        )
+    usual = [contest.measure.name, *(name for name in _USUAL if name in contest.metrics)]
+    titles = titles or {name: name for name in usual}
+    contests = [_by(title, contest, scores, exclude) for title in titles.values()]
     order = [row["solver"] for row in standings(list(contest.results.values()), contest.measure)]
-    measures = [contest.results[order[0]].measures[name] for name in names]
+    measures = [each.measure for each in contests]
     reference = order[0] if against is None else against
-    cells = [_column(replace(contest, measure=each), order, reference) for each in measures]
-    flaws = _flaws(contest)
+    cells = [_column(each, order, reference) for each in contests]
+    flaws = {solver: words for each in contests for solver, words in _flaws(each).items()}
     labels = [solver + "†" * (solver in flaws) for solver in order]
-    caption = _caption(contest, names, reference, against is None, flaws)
+    caption = _caption(contest, measures, reference, against is None, flaws)
     return PaperTable(
         measures, dict(zip(labels, map(list, zip(*cells, strict=True)), strict=True)), caption
     )
+
+
+def _by(title: str, contest: Contest, scores: Locations, exclude: Sequence[str]) -> Contest:
+    """A contest holds only one column that ctkit does not know, so each other is read anew."""
+    name, source = column_name(title), contest.inputs[0].name
+    if name in contest.metrics:
+        return replace(contest, measure=next(iter(contest.results.values())).measures[name])
+    if any(is_standard_stream(x) or not Path(str(x)).is_file() for x in as_list(scores)):
+        raise UsageError(f"a pipe cannot be read again for the column {name}. Name a file.")
+    try:
+        with open_contest(scores, None, exclude, MetricChoice(title)) as own:
+            tell(note for note in own.notes if note.warning and note not in contest.notes)
+    except UnknownDirectionError:
+        raise UsageError(
+            f"ctkit cannot tell which way {name} is better. Make it the --metric, and give "
+            "--higher-is-better or --lower-is-better."
+        ) from None
+    if own.measure.name != name or own.results.keys() != contest.results.keys():
+        raise CtkitError(f"{source} does not give {name} for every solver. Leave that column out.")
+    return own
 
 
 def _column(contest: Contest, order: Sequence[str], reference: str) -> list[MeanAndSd]:
@@ -130,18 +157,21 @@ def _flaws(contest: Contest) -> dict[str, str]:
 
 
 def _caption(
-    contest: Contest, names: Sequence[str], reference: str, is_leader: bool, flaws: dict[str, str]
+    contest: Contest,
+    measures: Sequence[Measure],
+    reference: str,
+    is_leader: bool,
+    flaws: dict[str, str],
 ) -> str:
-    measures = next(iter(contest.results.values())).measures
-    words = calibration_in_words(names, contest.calibration, titled=True)
+    words = calibration_in_words([x.name for x in measures], contest.calibration, titled=True)
     sentences = [
         f"Mean ± SD over {counted(len(contest.units), contest.unit)}; the best is in bold.",
         words,
     ]
     sentences += [
-        f"Solvers are compared by the {measures[name].compared_title}."
-        for name in names
-        if measures[name].ideal is not None
+        f"Solvers are compared by the {measure.compared_title}."
+        for measure in measures
+        if measure.ideal is not None
     ]
     if len(contest.results) > 1 and len(contest.units) > 1:
         sentences.append(

@@ -59,6 +59,19 @@ def test_the_table_of_a_paper(tmp_path):
     assert [row["mcc"] for row in rows] == [cells[0], cells[1], f"{cells[2]}***"]
 
 
+def test_a_paper_takes_several_columns_of_the_users_own(tmp_path):
+    file = table(tmp_path / "t.csv", LPIPS=VALUES.ravel(), odd=VALUES.ravel())
+    rows = ctkit.rank(file, table="paper", columns=["LPIPS", "mcc"])
+    assert [row["solver"] for row in rows] == NAMES[::-1]
+    assert [row["lpips"] for row in rows] == [row["mcc"] for row in rows]
+    assert rows[1]["mcc"] == f"{VALUES[1].mean():.3f} ± {VALUES[1].std(ddof=1):.3f}***"
+    latex = run("rank", file, "--table", "paper", "--columns", "LPIPS,mcc", "--format", "latex")
+    bold = [line.split(b"&") for line in latex.stdout.splitlines() if b"mathbf" in line]
+    assert [[b"mathbf" in cell for cell in cells[-2:]] for cells in bold] == [[1, 0], [0, 1]]
+    with pytest.raises(UsageError, match="Make it the --metric"):
+        ctkit.rank(file, table="paper", columns=["mcc", "odd"])
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 @pytest.mark.parametrize("kind", ["paper", "board"])
 def test_latex_compiles(tmp_path, kind):
