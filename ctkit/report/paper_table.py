@@ -1,7 +1,7 @@
 """The table of a paper, in LaTeX that needs no package."""
 
 from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
-from ctkit.evaluate.measures import Measure
+from ctkit.evaluate.measures import METRICS, QUALITY, Measure
 from ctkit.report.terminal import printable
 from ctkit.report.text import latex_text
 
@@ -33,7 +33,9 @@ def _text(text: str) -> str:
 
 def _title(measure: Measure) -> str:
     way = r" $\uparrow$" if measure.higher_is_better else r" $\downarrow$"
-    title = measure.title[0].upper() + measure.title[1:]
+    title = measure.title
+    if measure.name in METRICS | QUALITY:  # a user's own title stays as it was typed
+        title = title[0].upper() + title[1:]
     return _text(title) + way * (measure.ideal is None)
 
 

@@ -47,6 +47,11 @@ def _with_metric(asked: str) -> Iterator[re.Pattern]:
     yield re.compile(rf"{metric}[\s_.:/-]+(?P<name>[^(\[%].*)", re.IGNORECASE)
 
 
+def _lacks(sheet: Sheet, metric: str) -> CtkitError:
+    columns = set(sheet.header) - UNITS - {"solver", ""}
+    return CtkitError(f"{sheet.name} has no {metric}. {suggest(metric, columns)}")
+
+
 def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
     """The columns that hold scores, and what each title says of them, such as their solver."""
     header = set(sheet.header)
@@ -56,7 +61,7 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
     )
     if "solver" in header and header & UNITS:
         if not {"metric", "value"} <= header:
-            raise unclear
+            raise unclear if metric == "hr" else _lacks(sheet, metric)
         return {sheet.header.index("value"): {}}
     across = "case" if "solver" in header else "solver"
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
@@ -98,9 +103,7 @@ def read_score_sheet(
     if long := "solver" in header and header & UNITS and header & {"hr", "rmse", "d_cho", metric}:
         own = "d_cho" if metric == "hr" and not header & {"hr", "rmse"} else metric
         if own not in header | {"hr"}:
-            raise CtkitError(
-                f"{sheet.name} has no {metric}. {suggest(metric, header - UNITS - {'solver', ''})}"
-            )
+            raise _lacks(sheet, metric)
         read = [_known_columns(block, own, varied) for block in blocks(sheet)]
         given = pd.concat(read, ignore_index=True)
     else:
