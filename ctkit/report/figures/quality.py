@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from ctkit.files.tables import Row
 from ctkit.report.figures import style
@@ -33,6 +35,14 @@ def _panels(titles: Sequence[str], solvers: Sequence[str]) -> tuple[Figure, list
     return figure, panels[: len(titles)]
 
 
+def _label_powers(axis: Axis) -> None:
+    """matplotlib's own labels of a logarithmic axis are TeX, which the style turns off."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
+    axis.set_major_formatter(EngFormatter(sep=" ") if low >= 1 else "{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
 def curves(
     panels: Mapping[str, Mapping[str, tuple[np.ndarray, np.ndarray]]],
     solvers: Sequence[str],
@@ -48,6 +58,8 @@ def curves(
         axes.margins(x=0)
     top = every[0].get_ylim()[1]
     every[0].set(ylabel=label, ylim=(max(top / 1e4, every[0].get_ylim()[0]) if log else 0, top))
+    if log:
+        _label_powers(every[0].yaxis)
     return figure
 
 
@@ -73,6 +85,8 @@ def detectability(panels: Mapping[str, Sequence[Row]], solvers: Sequence[str]) -
         else:
             axes.set(xticks=[], xlim=(-1, len(solvers)))
     every[0].set(ylabel="detectability d′", ylim=(0, None))
+    if doses[1:]:
+        _label_powers(every[0].xaxis)
     return figure
 
 

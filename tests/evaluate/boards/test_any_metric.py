@@ -10,7 +10,7 @@ import scipy
 from support import run
 
 import ctkit
-from ctkit.errors import UsageError
+from ctkit.errors import CtkitError, UsageError
 
 NAMES = ["u_net & 50% #1", "tv", "fbp"]
 VALUES = np.random.default_rng(0).normal([[0.6], [0.59], [-0.2]], 0.05, (3, 12))
@@ -34,6 +34,11 @@ def test_the_board_and_the_tests_go_by_any_column(tmp_path, scale):
     tests = ctkit.stattest(file, metric="my_score", higher_is_better=True)
     expected = [scipy.stats.ttest_rel(VALUES[0], other).pvalue for other in VALUES[1:]]
     assert [row["p_t"] for row in tests] == pytest.approx(expected)
+
+
+def test_a_mistyped_column_is_named(tmp_path):
+    with pytest.raises(CtkitError, match=r"has no mcc2.*mcc"):
+        ctkit.rank(table(tmp_path / "t.csv"), metric="mcc2", higher_is_better=True)
 
 
 def test_a_gap_does_not_flatter(tmp_path):
@@ -66,6 +71,7 @@ def test_a_paper_takes_several_columns_of_the_users_own(tmp_path):
     assert [row["lpips"] for row in rows] == [row["mcc"] for row in rows]
     assert rows[1]["mcc"] == f"{VALUES[1].mean():.3f} ± {VALUES[1].std(ddof=1):.3f}***"
     latex = run("rank", file, "--table", "paper", "--columns", "LPIPS,mcc", "--format", "latex")
+    assert rb"& mcc $\uparrow$" in latex.stdout
     bold = [line.split(b"&") for line in latex.stdout.splitlines() if b"mathbf" in line]
     assert [[b"mathbf" in cell for cell in cells[-2:]] for cells in bold] == [[1, 0], [0, 1]]
     with pytest.raises(UsageError, match="Make it the --metric"):

@@ -155,6 +155,7 @@ def test_a_failed_solver_costs_the_others_nothing(sweep, tmp_path, caplog):
         ctkit.quality(broken)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
     file, rows = sweep[0] / "quality.h5", sweep[2]
     noise = {
@@ -173,6 +174,8 @@ def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
         [tmp_path / "scores.h5", file], tmp_path / "a.html", figures=tmp_path, against="sharp"
     )
     assert {"trade-off", "detectability", "noise-power"} <= {path.stem for path in written}
+    assert ">20 M<" in (page := (tmp_path / "a.html").read_text("utf-8"))
+    assert "mathdefault" not in page
 
 
 def test_the_command_prints_the_promised_columns(sweep):
