@@ -48,7 +48,8 @@ def effect_map(rows: Sequence[Row], measure: Measure) -> Figure:
     effects = np.reshape([row["effect"] for row in rows], (len(solvers), -1))
     reach = np.abs(effects).max() or 1
     labels = [style.label(step, 2.2) for step in steps]
-    height = 0.3 + max(map(style.text_width, labels)) + _ROW * len(solvers)
+    # The colour bar's title needs the height of five rows.
+    height = 0.3 + max(map(style.text_width, labels)) + _ROW * max(len(solvers), 5)
     figure = style.new_figure(min(max(2.7 + 0.34 * len(steps), 4.5), 12), max(height, 2.2))
     axes = figure.subplots()
     colors = "RdBu" if measure.higher_is_better else "RdBu_r"  # red is a loss

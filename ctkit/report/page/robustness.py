@@ -18,10 +18,8 @@ _MAP_CAPTION = (
     "is a loss and blue a gain. A number stands where the change is significant at 5 %, after "
     "Holm's correction along the row."
 )
-_SUMMARY_CAPTION = (
-    "The scores over all conditions of the sample, and the median share of the lesions' contrast "
-    "that is kept."
-)
+_SUMMARY_CAPTION = "The scores over all conditions of the sample"
+_OF_LESIONS = ", and the median share of the lesions' contrast that is kept"
 _METHODS = (
     "Every case counts once, and a failed or missing case has the worst score. A sensitivity is "
     "the slope of a least-squares fit to all factors at once, over the factor's range; doses and "
@@ -79,12 +77,15 @@ def _summary(found: Robustness) -> list[Block]:
         Column("lesion_median", "lesions", ".2f"),
         Column("note"),
     ]
+    has_lesions = any(row.get("lesion_median") is not None for row in rows)
     return [
         Facts(facts),
         *(Callout(note.text, note.warning) for note in found.notes),
-        Table(rows, columns, _SUMMARY_CAPTION),
+        Table(rows, columns, f"{_SUMMARY_CAPTION}{_OF_LESIONS * has_lesions}."),
         Chart(
-            "worst-case", figures.spread(valid, [row["solver"] for row in valid], found.summarised)
+            "worst-case",
+            figures.spread(valid, [row["solver"] for row in valid], found.summarised),
+            "Each solver's scores, from its worst case to its mean.",
         ),
     ]
 
@@ -179,6 +180,7 @@ def _groups(found: Robustness) -> list[Block]:
             figures.spread(
                 rows, [f"{row['axis']}: {row['value']}" for row in rows], found.summarised
             ),
+            "Each group's scores, from its worst case to its mean.",
         ),
         Chart(
             "group-sensitivity",
