@@ -22,8 +22,8 @@ MADE = {
 }
 
 
-def blocks(name, language):
-    text = (ROOT / f"docs/tutorial-{name}.md").read_text("utf-8")
+def blocks(page, language):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
@@ -43,7 +43,7 @@ def run_script(script, folder, locks):
 
 def test_the_study_tutorial_in_small(tmp_path, tmp_path_factory):
     script = "ctkit phantom torso -n 6 --size 32 | ctkit export -o patients/\n"
-    script += "".join(blocks("study", "sh"))
+    script += "".join(blocks("tutorial-study", "sh"))
     for large, small in {
         "--size 256 --pixel-mm 1.6": "--size 32 --pixel-mm 14.1",
         " fbpconvnet learned-primal-dual'": "' TRAIN=2s",
@@ -67,11 +67,28 @@ def test_the_study_tutorial_in_small(tmp_path, tmp_path_factory):
             assert images.history[-1]["settings"]["clock"] == "cpu"
 
 
+def test_the_examples_of_quality_in_small(tmp_path):
+    script = blocks("tutorial-study", "sh")[1] + (
+        "ctkit phantom torso -n 3 --size 64 | ctkit project --geometry mayo -o scans.h5\n"
+        "ctkit split scans.h5 --train 1 --val 1 --test 1 -o .\n"
+        "ctkit train train.h5 --val val.h5 --solver ours.py --steps 2 -o ours.h5\n"
+        "ctkit phantom torso --size 64 -o slices.h5\n"
+    )
+    phantom, anatomy, *_ = blocks("quality", "sh")
+    script += phantom.replace("--size 256", "--size 64").strip() + " -o 1.h5\n"
+    script += anatomy.replace("tv-iterative", "fbp").strip() + " -o 2.h5\n"
+    run_script(re.sub(r"2e4 --repeats \d+", "2e7 --repeats 20", script), tmp_path, tmp_path)
+    for file, solver in {"1.h5": "ours", "2.h5": "fbp"}.items():
+        (row,) = ctkit.rank(tmp_path / file, metric="d_cho")
+        assert row["solver"] == solver and row["d_cho"] > 1
+
+
 @pytest.mark.parametrize("name", MADE)
 def test_a_tutorial_does_what_it_says(name, tmp_path, tmp_path_factory):
-    output = run_script("".join(blocks(name, "sh")), tmp_path, tmp_path_factory.mktemp("locks"))
+    page = f"tutorial-{name}"
+    output = run_script("".join(blocks(page, "sh")), tmp_path, tmp_path_factory.mktemp("locks"))
     printed = [parsed(line) for line in output.splitlines()]
-    shown = "".join(blocks(name, "text")).splitlines()
+    shown = "".join(blocks(page, "text")).splitlines()
     assert shown
     for words, figures in (parsed(line) for line in shown if not line.startswith("─")):
         # Other hardware and versions may move a figure a little.
