@@ -49,6 +49,23 @@ def quality(
     units: Units = None,
     scale: Scale = None,
     offset: Offset = None,
+    names: Annotated[
+        list[str] | None,
+        Option(
+            "--name",
+            metavar="NAME",
+            help="The solver of an entry, in place of its own name. Give it once for each entry.",
+        ),
+    ] = None,
+    doses: Annotated[
+        list[float] | None,
+        Option(
+            "--dose",
+            metavar="X",
+            help="The dose of an entry that does not record it, in any one unit, such as mGy. Give "
+            "it once for each entry.",
+        ),
+    ] = None,
     table: Annotated[
         str, Option(metavar="NAME", help="The table to print: inserts or dose.")
     ] = "inserts",
@@ -91,6 +108,8 @@ def quality(
         units=units,
         scale=scale,
         offset=offset,
+        names=names or (),
+        doses=doses or (),
         table=table,
         against=against,
     )

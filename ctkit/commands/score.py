@@ -154,8 +154,8 @@ def score(
     by order, a folder's files are sorted by name, with 2 before 10, and DICOM slices by position.
 
     --require compares an entry's mean over patients with a number, by >=, <=, >, < or ==. For gain,
-    offset and rmse_uncalibrated it takes the median over cases. An invalid or unfinished entry
-    meets no requirement.
+    offset and rmse_uncalibrated it takes the median over cases. bias_hu keeps its sign, so bound it
+    from both sides. An invalid or unfinished entry meets no requirement.
     """
     from ctkit.evaluate.measures import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries

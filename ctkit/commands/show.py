@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._judging import Baseline, Truth
-from ctkit.commands._options import Output, ShownUnits, ShownWindow, Threads
+from ctkit.commands._options import Offset, Output, Scale, ShownUnits, ShownWindow, Threads
 
 
 class PictureFormat(StrEnum):
@@ -56,6 +56,8 @@ def show(
     ] = None,
     window: ShownWindow = None,
     units: ShownUnits = None,
+    scale: Scale = None,
+    offset: Offset = None,
     zoom: Annotated[
         list[int] | None,
         Option(
@@ -101,6 +103,8 @@ def show(
         baseline=baseline,
         window=window,
         units=units,
+        scale=scale,
+        offset=offset,
         zoom=cast(list[tuple[int, int, int]], zoom or []),  # Typer has no type for repeated triples
         metrics=metrics,
         differences=differences,

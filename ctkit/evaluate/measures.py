@@ -111,6 +111,14 @@ QUALITY = {
         Measure("d_npwe", "detectability d′ (NPWE)", True, _mean_of_known, low=0, partial=True),
         Measure("auc", "AUC", True, _mean_of_known, 0, 1, partial=True),
         Measure("noise_hu", "noise in HU", False, _mean_of_known, low=0, partial=True),
+        Measure(
+            "contrast_error_hu",
+            "error of contrast in HU",
+            False,
+            _mean_of_known,
+            low=0,
+            partial=True,
+        ),
         Measure("ttf50", "TTF50", True, _mean_of_known, low=0, partial=True),
         Measure("ttf10", "TTF10", True, _mean_of_known, low=0, partial=True),
     )

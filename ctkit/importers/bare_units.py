@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ctkit.importers.flags import checked_scale
 from ctkit.importers.stack import Stack
 from ctkit.units import UNITS
 
+_FLAGS = ("units", "scale", "offset")
 _SURELY_HU = -200  # no attenuation is so far below 0, in any unit
 
 
@@ -27,6 +29,16 @@ class BareUnits:
         if self.units is not None and self.units.lower() not in UNITS:
             raise UsageError(f"--units cannot be '{self.units}'. {suggest(self.units, UNITS)}")
         checked_scale(self.scale, self.offset)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """For a file's history, from which `report` reads the same images in the same way."""
+        return {key: value for key in _FLAGS if (value := getattr(self, key)) is not None}
+
+    @classmethod
+    def recorded_in(cls, steps: Sequence[dict[str, Any]]) -> "BareUnits":
+        settings = {key: value for step in steps for key, value in step.get("settings", {}).items()}
+        return cls(**{key: settings[key] for key in _FLAGS if key in settings})
 
     def applied(self, stacks: Sequence[Stack]) -> list[Stack]:
         """The stacks of one file or folder, which all get the same units."""

@@ -29,7 +29,7 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.files.tables import Row
-from ctkit.importers.bare_units import AS_STORED
+from ctkit.importers.bare_units import AS_STORED, BareUnits
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
 from ctkit.report.display import Display, WindowChoice, choose_display
@@ -63,6 +63,8 @@ def show(
     cases: Sequence[str | int] = (),
     window: WindowChoice = None,
     units: str | None = None,
+    scale: float | None = None,
+    offset: float | None = None,
     zoom: Sequence[Sequence[int]] = (),
     metrics: Sequence[str] | None = None,
     differences: bool = True,
@@ -72,7 +74,8 @@ def show(
     """Write a PNG or a PDF, and return the `case` and `title` of each image and entry's difference.
 
     `window` is two numbers or a word such as "lung". Each `zoom` is the row and column of an
-    inset's centre, and its size. `metrics` are the scores above each panel.
+    inset's centre, and its size. `metrics` are the scores above each panel. `scale` and `offset`
+    describe bare arrays, as in `score`.
     """
     locations, source = as_list(files), CaseSource(scans, truth, baseline)
     if not (inputs := [*source.locations, *locations]):
@@ -88,11 +91,12 @@ def show(
     request = _Request(wanted, window, units, metrics, differences, threads)
 
     with OpenFiles() as opened:
-        judged = open_cases(source, opened, None, AS_STORED) if truth is not None else None
+        bare = BareUnits(None, scale, offset)
+        judged = open_cases(source, opened, None, bare) if truth is not None else None
         scan_files, images = open_scans(source.scan_files, opened), {}
         for each in map(opened.source, locations):
             if (file := _as_scans(each)) is None:
-                bare = replace(AS_STORED, infers_hu=not scan_files)
+                bare = replace(bare, infers_hu=not scan_files or offset is not None)
                 images[each] = open_stacks(each, opened, bare=bare)
             else:
                 scan_files.append(opened.enter_context(file))

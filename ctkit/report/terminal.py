@@ -26,7 +26,8 @@ _LABELS = {"rank", "iteration", "change", "design", "factor", "axis", "value", "
 _FLAWS = {*_USUAL, "status", "verdict", "reproduced", "exceeds_noise"}
 _KEPT = _NAMES | _LABELS | _FLAWS | {"hr", "mean_diff", "effect", "ci_low", "ci_high", "p_holm"}
 _KEPT |= {"insert", "d_cho", "d_cho_low", "d_cho_high"}
-_LAST_TO_GO = ("gain", "rmse", "psnr", "bias_hu", "rmse_hu", "ssim", "p", "p_t", "strongest_factor")
+_LAST_TO_GO = ["gain", "rmse", "psnr", "bias_hu", "rmse_hu", "ssim", "p", "p_t", "strongest_factor"]
+_LAST_TO_GO += ["d_npwe", "noise_hu", "measured_hu"]
 _REMARKS = ("note", "reason", "diagnosis", "same_as", "cause")  # these move below the table
 
 
@@ -161,6 +162,8 @@ def says_something(rows: Sequence[Row], name: str) -> bool:
 
 
 def subject_of(row: Row) -> str:
+    if row.get("insert"):
+        return f"{row['solver']}, insert {row['insert']}"
     if "solver" in row:
         return f"{row['solver']} on {row['board']}" if "board" in row else row["solver"]
     if "iteration" in row:

@@ -30,6 +30,13 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "†": r"$^\dagger$",
     "′": "$'$",
 }
+# pdfLaTeX has Greek letters only in formulas.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+_LATEX |= {
+    letter: f"$\\{name}$"
+    for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)
+}
 
 
 def format_table(rows: Sequence[Row], style: str = "table", *, whole: bool = False) -> str:

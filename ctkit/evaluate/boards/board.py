@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ctkit.checks.window import DEFAULT_WINDOW
+from ctkit.checks.window import CLINICAL_WINDOW, DEFAULT_WINDOW
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.contest import Contest, Exclusion, make_contest
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of
@@ -96,7 +96,10 @@ def _hidden_by_calibration(result: SolverResult, contest: Contest) -> str:
         f"an offset of {result.offset:.2g} /mm": abs(result.offset) > _LARGE_OFFSET * top,
     }
     named = " and ".join(words for words, is_large in parts.items() if is_large)
-    return f"calibration hides {named}" if named and not result.diagnosis else ""
+    if not named or result.diagnosis:
+        return ""
+    bias = result.mean("bias_hu") if contest.settings.get("window") == [*CLINICAL_WINDOW] else None
+    return f"calibration hides {named}" + (f", and a bias of {bias:+.0f} HU" if bias else "")
 
 
 def make_boards(

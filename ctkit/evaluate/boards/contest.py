@@ -10,7 +10,7 @@ import pandas as pd
 
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
-from ctkit.evaluate.boards.inserts import as_scores
+from ctkit.evaluate.boards.inserts import as_scores, usual_choice
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
 from ctkit.evaluate.boards.runs import run_labels, solver_names
@@ -97,6 +97,7 @@ def make_contest(
     choice: MetricChoice,
     merge_copies: bool = True,
 ) -> Contest:
+    choice = usual_choice(parts, choice)
     _check_one_board(parts := [as_scores(part, choice) for part in parts])
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]

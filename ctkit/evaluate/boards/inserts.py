@@ -1,5 +1,6 @@
 """The figures of `quality` as scores, in which solvers are paired by insert."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -12,8 +13,21 @@ from ctkit.evaluate.notes import Note
 from ctkit.files.quality import FIGURES
 
 _MEASURED = [name for name, kind in FIGURES.items() if kind == float | None]
+_ERROR = "contrast_error_hu"
+_USUAL = {"d_cho": "d_cho_high", _ERROR: "measured_hu", "noise_hu": "noise_hu"}
 # To leave out the inserts that a solver erases would flatter it.
 _UNDETECTED = {"d_cho": 0.0, "auc": 0.5}
+
+
+def usual_choice(parts: Sequence[ScoreInput], choice: MetricChoice) -> MetricChoice:
+    """Files of `quality` go by detectability, unless their phantom has no images without rods."""
+    if choice.name != "hr" or not all(part.quality for part in parts):
+        return choice
+    rows = [row for part in parts for row in part.quality]
+    known = (
+        name for name, column in _USUAL.items() if any(row[column] is not None for row in rows)
+    )
+    return replace(choice, word=next(known, "d_cho"))
 
 
 def as_scores(part: ScoreInput, choice: MetricChoice) -> ScoreInput:
@@ -21,9 +35,12 @@ def as_scores(part: ScoreInput, choice: MetricChoice) -> ScoreInput:
     if not part.quality or len(part.table):
         return part
     metric, name = "d_cho" if choice.name == "hr" else choice.name, part.source.name
-    if metric not in _MEASURED:
-        raise CtkitError(f"{name} has no {metric}. {suggest(metric, _MEASURED)}")
+    if metric == "measured_hu":
+        raise CtkitError(f"{name}: a higher contrast is no better. Give --metric {_ERROR}.")
+    if metric not in (metrics := [*_MEASURED, _ERROR]):
+        raise CtkitError(f"{name} has no {metric}. {suggest(metric, metrics)}")
     rows = pd.DataFrame(part.quality).astype(dict.fromkeys([*_MEASURED, "i0"], float))
+    rows[_ERROR] = (rows["measured_hu"] - rows["contrast_hu"]).abs()
     values = rows[metric]
     if metric in _UNDETECTED:
         values = values.mask(values.isna() & rows["d_cho_high"].notna(), _UNDETECTED[metric])
@@ -39,6 +56,9 @@ def as_scores(part: ScoreInput, choice: MetricChoice) -> ScoreInput:
             "--metric, or see what 'ctkit quality' said that it needs."
         )
     notes = [Note("solvers are paired by insert, and each insert's figure is itself an estimate.")]
+    if (count := rows["i0"].nunique()) > 1:
+        text = f"{name} has {count} doses, and an insert's {metric} is its mean over them."
+        notes.append(Note(text, warning=True))
     if unpaired := list(cases[~is_paired].unique()):
         notes.append(Note(f"some solver has no {metric} for {some(unpaired)}: left out.", True))
     doses = rows["i0"].set_axis(cases).dropna().to_dict()

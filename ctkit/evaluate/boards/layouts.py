@@ -48,6 +48,8 @@ def _with_metric(asked: str) -> Iterator[re.Pattern]:
 
 
 def _lacks(sheet: Sheet, metric: str) -> CtkitError:
+    if read_as := dict(zip(map(column_name, sheet.titles), sheet.header, strict=True)).get(metric):
+        return CtkitError(f"{sheet.name}: {metric} is read as {read_as}. Give --metric {read_as}.")
     columns = set(sheet.header) - UNITS - {"solver", ""}
     return CtkitError(f"{sheet.name} has no {metric}. {suggest(metric, columns)}")
 

@@ -169,7 +169,7 @@ def _caption(
         words,
     ]
     sentences += [
-        f"Solvers are compared by the {measure.compared_title}."
+        f"Bold type and tests go by each {contest.unit}'s {measure.compared_title}."
         for measure in measures
         if measure.ideal is not None
     ]
@@ -181,5 +181,7 @@ def _caption(
         )
     if any(len(result.runs) > 1 for result in contest.results.values()):
         sentences.append("Repeated runs were averaged first.")
+    if contest.unit == "insert" and len(contest.cases) > len(contest.units):
+        sentences.append("Each insert's figure is its mean over several doses.")
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]
     return " ".join(filter(None, sentences))

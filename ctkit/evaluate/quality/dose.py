@@ -31,12 +31,15 @@ def matching_doses(rows: Sequence[Row], reference: str) -> list[Row]:
     if not any(len(own[None]) > 1 for own in sweeps.values()):
         raise CtkitError(
             "a matching dose needs d_cho at two doses or more. Give each solver's reconstructions "
-            "of several 'ctkit simulate-noise --i0 N --repeats 100'."
+            "of several 'ctkit simulate-noise --i0 N --repeats 100', or give outside images a "
+            "--name and a --dose."
         )
     if reference not in sweeps:
         raise CtkitError(
             f"there is no solver '{reference}' for --against. {suggest(reference, sweeps)}"
         )
+    if len(sweeps) < 2:
+        raise CtkitError(f"there is no solver to set against {reference}. Add another's images.")
     return [
         {"solver": solver, "insert": insert, **_match(sweep, sweeps[reference][insert])}
         for solver, own in sweeps.items()

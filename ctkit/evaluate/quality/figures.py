@@ -60,6 +60,11 @@ class InsertFigures:
             self._hotelling()
             self._non_prewhitening(spectrum, transfer, is_sure)
 
+    @property
+    def chance_error(self) -> float:
+        """The standard error that noise in the mean images gives a d′ near 0."""
+        return math.sqrt(sum(1 / count for count in self._counts if count))
+
     def _lacks(self, names: tuple[str, ...], reason: str, images: float = 0) -> None:
         self.needs[names] = reason, math.ceil(images)
 
@@ -132,7 +137,7 @@ class InsertFigures:
             return None
         noise = self._signal[self._ring].std()
         if len(patches.noise) >= LEAST_FOR_A_SPECTRUM:
-            noise = noise_sd(patches.noise) * math.sqrt(sum(1 / n for n in self._counts if n))
+            noise = noise_sd(patches.noise) * self.chance_error
         nominal = abs(patches.insert.contrast_hu) or contrast
         if min(contrast, nominal) <= _LEAST_CNR * noise:
             # Until it stands out, the contrast that was found is itself mostly noise.
@@ -213,8 +218,9 @@ class InsertFigures:
 def hotelling_of(patches: Patches) -> Hotelling:
     half, (row, column) = patches.observed // 2, patches.centre.round().astype(int)
     box = np.s_[max(row - half, 0) : row + half + 1, max(column - half, 0) : column + half + 1]
+    own = ~patches.others[box]  # a neighbour would show through the region's mean
     outputs = [
-        channel_outputs(images[:, *box], patches.distances()[box], 2 * patches.radius)
+        channel_outputs(images[:, *box][:, own], patches.distances()[box][own], 2 * patches.radius)
         for images in (patches.present, patches.absent)
     ]
     return Hotelling.of(*outputs)

@@ -1,10 +1,11 @@
 """`quality`: each entry's repeated images, and from them a row for each insert."""
 
 import contextlib
+import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.quality.dose import matching_doses
@@ -17,6 +18,7 @@ from ctkit.files.history import Step
 from ctkit.files.quality import FIGURES, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
 from ctkit.files.tables import Row
+from ctkit.geometry import checked_number
 from ctkit.importers.bare_units import BareUnits
 from ctkit.importers.flags import checked_grid
 from ctkit.importers.source import OpenFiles
@@ -37,6 +39,17 @@ class _ImageSet:
     stacks: list[Stack]
     absent: list[Stack] = field(default_factory=list)
     figures: list[InsertFigures] = field(default_factory=list)
+    dose: float | None = None
+    """If the user gave it."""
+
+    @property
+    def made_by(self) -> tuple[str, int | None] | None:
+        return _made_by(self.stacks[0])
+
+
+def _made_by(stack: Stack) -> tuple[str, int | None] | None:
+    """What stands for the solver, its settings and its model, where ctkit made the images."""
+    return (stack.run.recipe, stack.run.train_seed) if stack.run and stack.run.recipe else None
 
 
 def quality(
@@ -49,19 +62,28 @@ def quality(
     units: str | None = None,
     scale: float | None = None,
     offset: float | None = None,
+    names: Sequence[str] = (),
+    doses: Sequence[float] = (),
     table: str = "inserts",
     against: str = "fbp",
 ) -> list[Row]:
     """A row for each entry and insert. A figure that the images cannot support is None.
 
     Images that are not of ctkit's phantoms need `absent`, those without the inserts, and the TOML
-    file `inserts`. The `table` "dose" has the doses at which each solver matches `against`. A
-    `quality` file, with the curves, is written only if `output` is given.
+    file `inserts`. The `table` "dose" has the doses at which each solver matches `against`, for
+    which such images also need `names` and `doses`, one for each entry. A `quality` file, with the
+    curves, is written only if `output` is given.
     """
     if table not in TABLES:
         raise UsageError(f"there is no table '{table}'. {suggest(table, TABLES)}")
     if not (locations := as_list(images)):
         raise UsageError("there are no images. Name at least one file or folder.")
+    for flag, values in {"--name": names, "--dose": doses}.items():
+        if values and len(values) != len(locations):
+            raise UsageError(
+                f"give {flag} once for each of the {len(locations)} entries, in order."
+            )
+    doses = [checked_number("--dose", dose) for dose in doses]
     lacking, pixel_mm = as_list(absent or ()), checked_grid(None, pixel_mm)[1]
     bare = BareUnits(units, scale, offset, infers_hu=True)
     check_one_pipe([*locations, *lacking])
@@ -75,9 +97,10 @@ def quality(
     with OpenFiles() as files:
         entries, without = [], [_opened(each, files, bare, step) for each in lacking]
         may_fail = len(locations) > 1 and not lacking
-        for location in locations:
+        for location, name, dose in itertools.zip_longest(locations, names, doses):
             with _left_out_if_failed(may_fail):
-                entries.append(_opened(location, files, bare, step))
+                entry = _opened(location, files, bare, step)
+                entries.append(replace(entry, name=storable(name or entry.name), dose=dose))
         _pair(entries, without)
         with progress("quality", len(entries), "entry") as bar:
             for entry in entries:
@@ -86,15 +109,20 @@ def quality(
                 bar.update()
     if not (figures := _with_distinct_names([entry for entry in entries if entry.figures])):
         raise CtkitError("no entry could be measured. Reconstruct the phantom again.")
+    _warn_of_mixed_solvers(entries)
     _tell_of_needs(figures)
     rows = [each.row for each in figures]
-    doses = matching_doses(rows, against) if table == "dose" else None
+    matched = matching_doses(rows, against) if table == "dose" else None
     if output is not None:
         write_quality(output, step, rows)
     varied = [name for name in ("i0", "object") if len({row[name] for row in rows}) > 1]
-    if "i0" in varied and doses is None:
+    if matched:
+        return matched
+    if "i0" in varied:
         log.info("--table dose gives the dose at which each solver matches the FBP.")
-    return doses or [{name: row[name] for name in (*FIGURES, *varied)} for row in rows]
+    if errors := [each.chance_error for each in figures if each.row["d_npwe"] is not None]:
+        log.info(f"at 95 %, d_npwe is uncertain by at least ±{1.96 * max(errors):.2g}.")
+    return [{name: row[name] for name in (*FIGURES, *varied)} for row in rows]
 
 
 @contextlib.contextmanager
@@ -112,31 +140,35 @@ def _opened(location: Location, files: OpenFiles, bare: BareUnits, step: Step) -
     stacks = open_stacks(source := files.source(location), files, bare=bare, is_own=True)
     step.inputs += history_inputs(source, stacks)
     names = {stack.run.name if stack.run else "" for stack in stacks}
-    if len(names) > 1:
+    if len(names) > 1 or len(set(map(_made_by, stacks))) > 1:
         raise CtkitError(
-            f"{source.name} holds the images of several solvers, and a folder is one entry. Name "
-            f"its files: {source.name.rstrip('/')}/*"
+            f"{source.name} holds the images of several solvers or settings, and a folder is one "
+            f"entry. Name its files: {source.name.rstrip('/')}/*"
         )
     return _ImageSet(names.pop() or storable(stem_of(location)), source.name, stacks)
 
 
 def _pair(entries: Sequence[_ImageSet], without: Sequence[_ImageSet]) -> None:
-    """By the solver's name where ctkit made both sides, and otherwise in order."""
-    if all(each.stacks[0].run and each.stacks[0].run.name for each in (*entries, *without)):
-        for each in without:
-            if not (own := [entry for entry in entries if entry.name == each.name]):
-                raise CtkitError(
-                    f"{each.path} was made by {each.name}, and none of the entries was."
-                )
-            for entry in own:
-                entry.absent += each.stacks
-    elif len(without) == len(entries):
-        for entry, each in zip(entries, without, strict=True):
+    """In order, or else by what made them. Any other difference would pass for the inserts."""
+    pairs = list(zip(entries, without, strict=False))
+    is_one_each = len(without) == len(entries)
+    if is_one_each and all(len({a.made_by, b.made_by} - {None}) < 2 for a, b in pairs):
+        for entry, each in pairs:
             entry.absent = each.stacks
-    elif without:
+        return
+    if without and not is_one_each and not all(each.made_by for each in (*entries, *without)):
         raise UsageError(
             f"give --absent once for each of the {len(entries)} entries, in their order."
         )
+    for each in without:
+        alike = [entry for entry in entries if each.made_by and entry.made_by == each.made_by]
+        if not alike:
+            raise CtkitError(
+                f"no entry was made with the solver, settings, model and budget of {each.path}. "
+                "Reconstruct the scans with and without inserts alike, and give them in one order."
+            )
+        for entry in [entry for entry in alike if entry.name == each.name] or alike:
+            entry.absent = [*entry.absent, *each.stacks]
 
 
 def _measure(
@@ -149,7 +181,7 @@ def _measure(
             found.append(figures := InsertFigures(patches))
             figures.row |= {
                 "insert": number,
-                "i0": repeats.i0,
+                "i0": entry.dose or repeats.i0,
                 "object": repeats.name,
                 "group": repeats.group,
             }
@@ -180,6 +212,19 @@ def _with_distinct_names(entries: Sequence[_ImageSet]) -> list[InsertFigures]:
             numbers[key := (row["solver"], row["i0"], row["object"])] += 1
             row["insert"] = numbers[key]
     return [each for entry in entries for each in entry.figures]
+
+
+def _warn_of_mixed_solvers(entries: Sequence[_ImageSet]) -> None:
+    """It may be meant, as with a model for each dose."""
+    makers = defaultdict(set)
+    for entry in entries:
+        if entry.figures and entry.made_by:
+            makers[entry.figures[0].row["solver"]].add(entry.made_by)
+    if mixed := [name for name, own in makers.items() if len(own) > 1]:
+        log.warning(
+            f"the files of {some(mixed)} differ in settings, model or budget, and count as one "
+            "solver. To keep them apart, give each its own --name."
+        )
 
 
 def _tell_of_needs(figures: Sequence[InsertFigures]) -> None:

@@ -1,6 +1,7 @@
 """From an entry's files to its repeated images of each object, of which only patches are kept."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ctkit.checks.data import tell
 from ctkit.checks.values import image_doubt
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.quality.inserts import Insert, recorded_inserts
+from ctkit.evaluate.quality.placement import has_two_halves, placement_doubt, rod_contrast
 from ctkit.files.hashes import image_hash
 from ctkit.files.per_case import HAS_INSERTS, INSERTS, REPEAT_OF
 from ctkit.geometry import same_length
@@ -21,7 +23,9 @@ from ctkit.units import to_hu, water_in
 log = logging.getLogger(__name__)
 
 _NOISE_MM, _NOISE_PIXELS = 48, (16, 96)
+_OBSERVED_MM = 20  # the region of the FDA's toolbox for the rods of its phantom
 _MOST_SHARED_NOISE = 0.5
+_ID_WITHOUT_RODS = re.compile(r"low-contrast\d+-without")
 
 Image = tuple[Stack, int]
 
@@ -83,7 +87,7 @@ def sorted_images(name: str, present: Sequence[Stack], absent: Sequence[Stack]) 
                 i0 = None if (dose := stack.per_case("i0", at)) is None else float(f"{dose:.6g}")
                 group = groups[at] if own and (groups := stack.metadata.group_id) else ""
                 repeats = found.setdefault((own, i0), Repeats(own, i0, group))
-                is_present = has_inserts and stack.per_case(HAS_INSERTS, at) != 0
+                is_present = has_inserts and not _lacks_inserts(stack, at)
                 (repeats.present if is_present else repeats.absent).append((stack, at))
     if not (objects := [each for each in found.values() if each.present]):
         raise CtkitError(f"{name} holds no image with inserts. Give those, with these as --absent.")
@@ -93,6 +97,12 @@ def sorted_images(name: str, present: Sequence[Stack], absent: Sequence[Stack]) 
             "from the same slices, with the same --i0 and with --repeats."
         )
     return objects
+
+
+def _lacks_inserts(stack: Stack, at: int) -> bool:
+    """An outside reconstruction of ctkit's phantom may still have its ids."""
+    label = stack.ids[at] if stack.ids else stack.source.path.stem
+    return stack.per_case(HAS_INSERTS, at) == 0 or bool(_ID_WITHOUT_RODS.search(label))
 
 
 def pixel_of(name: str, stacks: Sequence[Stack], given: float | None) -> float:
@@ -111,11 +121,11 @@ def pixel_of(name: str, stacks: Sequence[Stack], given: float | None) -> float:
 
 
 def patches_of(
-    name: str, repeats: Repeats, inserts: Sequence[Insert], pixel_mm: float
+    name: str, repeats: Repeats, named: Sequence[Insert], pixel_mm: float
 ) -> Iterator[Patches]:
-    """`inserts` are those that the user named, if any."""
+    """`named` are the inserts that the user gave, if any."""
     first, at = repeats.present[0]
-    inserts, shape = inserts or recorded_inserts(first, at, pixel_mm), first.shape[1:]
+    inserts, shape = named or recorded_inserts(first, at, pixel_mm), first.shape[1:]
     if not inserts:
         return
     centres = [insert.centre(shape, pixel_mm) for insert in inserts]
@@ -126,9 +136,13 @@ def patches_of(
                 f"insert {number} lies outside the images of {name}. Its place is in mm from their "
                 "centre, with y upwards; check it and the pixel size."
             )
-    observed = 2 * max(round(2 * max(radii)), 6) + 1  # as in the FDA's toolbox
     side = int(np.clip(round(_NOISE_MM / pixel_mm), *_NOISE_PIXELS))
-    boxes = [_box(centre, max(observed, side), shape) for centre in centres]
+    least = int(np.clip(round(_OBSERVED_MM / 2 / pixel_mm), 6, _NOISE_PIXELS[1] // 2))
+    observed = [2 * max(round(2 * radius), least) + 1 for radius in radii]
+    boxes = [_box(at, max(own, side), shape) for at, own in zip(centres, observed, strict=True)]
+    centres_in_boxes = [
+        centre - [box[0].start, box[1].start] for centre, box in zip(centres, boxes, strict=True)
+    ]
     middle, is_uniform = (np.array(shape) - 1) / 2, not repeats.name
     reach = [
         np.abs(centre - middle).max() - radius
@@ -137,10 +151,15 @@ def patches_of(
     # Without images that lack the inserts, the noise is taken between them if there is room.
     clear = min(side, int(2 * min(reach)) - 2) if is_uniform and not repeats.absent else 0
     between = [_box(middle, clear, shape)] if clear >= _NOISE_PIXELS[0] else []
-    present, absent = (
+    (present, with_them), (absent, without) = (
         _cut(name, each, [*boxes, *between]) for each in (repeats.present, repeats.absent)
     )
     _check_independent(name, present[0], absent[0])
+    if named and not repeats.absent:
+        _check_one_kind(name, named, present, centres_in_boxes, radii)
+    can_tell = named and (is_uniform or repeats.absent)
+    if can_tell and (doubt := placement_doubt(with_them - without, named, pixel_mm)):
+        log.warning(f"the inserts in {name} {doubt}. They are measured as given.")
     for index, (insert, box) in enumerate(zip(inserts, boxes, strict=True)):
         rows, columns = np.mgrid[box]
         others = np.zeros(rows.shape, bool)
@@ -149,16 +168,15 @@ def patches_of(
                 np.hypot(rows - centres[other][0], columns - centres[other][1]) < radii[other] + 2
             )
         noise = absent[index] if repeats.absent else present[-1 if between else index]
-        centre = centres[index] - [box[0].start, box[1].start]
         yield Patches(
             insert,
             pixel_mm,
             present[index],
             absent[index],
-            centre,
+            centres_in_boxes[index],
             others,
             noise,
-            observed,
+            observed[index],
             is_uniform,
         )
 
@@ -170,13 +188,18 @@ def _box(centre: NDArray, side: int, shape: tuple[int, ...]) -> tuple[slice, sli
     return slice(top, top + side), slice(left, left + side)
 
 
-def _cut(name: str, images: Sequence[Image], boxes: Sequence[tuple[slice, slice]]) -> list[NDArray]:
-    """For each box, its values in all images. Each image is read once, and then dropped."""
+def _cut(
+    name: str, images: Sequence[Image], boxes: Sequence[tuple[slice, slice]]
+) -> tuple[list[NDArray], NDArray]:
+    """For each box, its values in all images; and the mean image. Each is read only once."""
     cuts = [np.empty((len(images), *np.mgrid[box].shape[1:]), np.float32) for box in boxes]
+    mean = np.zeros((), np.float32)
     for index, (stack, at) in enumerate(images):
         image, units = stack.read(at), stack.units or "1/mm"
+        in_hu = to_hu(np.asarray(image, np.float32), units, water_in(stack.source.history))
+        mean = mean + in_hu / len(images)
         for cut, box in zip(cuts, boxes, strict=True):
-            cut[index] = to_hu(image[box].astype(np.float64), units, water_in(stack.source.history))
+            cut[index] = in_hu[box]
             if not np.isfinite(cut[index]).all():
                 raise UnfinishedError(
                     f"image {at + 1} of {stack.name} is unfinished or holds NaN. To skip it "
@@ -184,7 +207,23 @@ def _cut(name: str, images: Sequence[Image], boxes: Sequence[tuple[slice, slice]
                 )
         if not index and not stack.run and np.isfinite(image).all():
             tell(stack.name, [image_doubt(image, units)])
-    return cuts
+    return cuts, mean
+
+
+def _check_one_kind(
+    name: str,
+    inserts: Sequence[Insert],
+    cuts: Sequence[NDArray],
+    centres: Sequence[NDArray],
+    radii: Sequence[float],
+) -> None:
+    """A stack that also holds the images without inserts would give half of every contrast."""
+    contrasts = [rod_contrast(*each) for each in zip(cuts, centres, radii, strict=False)]
+    if has_two_halves(np.array([x.contrast_hu * x.diameter_mm**2 for x in inserts]) @ contrasts):
+        raise CtkitError(
+            f"the inserts differ between the first and the second half of {name}. Put the images "
+            "without inserts into a file or folder of their own, and give that as --absent."
+        )
 
 
 def _check_independent(name: str, present: NDArray, absent: NDArray) -> None:

@@ -109,6 +109,8 @@ def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, ND
             "differs between the files. Use --metric psnr, or score in one run, repeating --scans."
         )
         notes.append(Note(text, warning=True))
+    if sample.measure.ideal is not None:
+        notes.append(Note(f"{metric} stands for the {sample.measure.compared_title}."))
     if metric in ("hr", "hr_raw"):
         names = [name for name in names if not _is_baseline(sample, name)]
     scores = {name: _values(sample, name, sample.measure) for name in names}

@@ -52,6 +52,11 @@ class Case(ABC):
         """The one that was given, if any. That of scans is made by `baselines`."""
         return None
 
+    @property
+    def label(self) -> str:
+        """For messages: the id of a DICOM slice does not say which one it is."""
+        return f"{self.id} (at {self.position.position_mm:g} mm)" if self.position else self.id
+
     def on_the_mask(self, image: NDArray) -> NDArray:
         if image.shape == self.mask.shape:
             return image

@@ -5,6 +5,7 @@ for one or two cases), and helps in three quarters of the cases that it touches.
 hr_if_fixed is an estimate, since the blur of an interpolation cannot be undone.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctkit.binning import spread_over
+from ctkit.errors import CtkitError
 from ctkit.evaluate.metric import headroom, pixels, rmse
 from ctkit.evaluate.scoring.cases import Case, ImageOf
 from ctkit.evaluate.scoring.conventions import (
@@ -24,10 +26,16 @@ from ctkit.evaluate.scoring.conventions import (
     misfit,
     peak_of,
 )
+from ctkit.evaluate.scoring.entry import Entry
+from ctkit.evaluate.scoring.image_cases import ImageCase
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import EntryImages
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
+from ctkit.files.reconstructions import Run
+from ctkit.files.spool import Spool
 from ctkit.orientations import ORIENTATIONS
+
+log = logging.getLogger(__name__)
 
 _SAMPLES = 3
 _MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all
@@ -44,18 +52,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
-    """Guesses are cheap. Only an entry that raises one is scored again, with and without each."""
-    repair = _guess(images, reference)
-    if repair == Repair():
-        return Diagnosis()
-    reference.complete()  # every shard gives the diagnosis of the whole
-    errors = _errors(images, reference, repair)
-    for part in ("shift", "orientation", "order"):
-        without = replace(repair, **{part: getattr(Repair(), part)})
-        if without != repair:
-            others = _errors(images, reference, without)
-            if not _helps(others, errors, list(repair.order if part == "order" else errors)):
-                repair, errors = without, others
+    repair, errors = _tested_guess(images, reference)
     if repair == Repair():
         return Diagnosis()
     if reference.blind or not reference.has_baseline:
@@ -67,6 +64,38 @@ def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
         else ""
     )
     return Diagnosis(repair.words() + note, _board_headroom(errors, reference))
+
+
+def check_baseline(reference: Reference) -> None:
+    """A baseline that does not match the truth would raise the headroom of every entry."""
+    cases = [case for case in reference.cases if isinstance(case, ImageCase)]
+    if not (places := {case.id: case.baseline_place for case in cases if case.baseline_place}):
+        return
+    with Spool() as spool:
+        images = EntryImages(Entry("baseline", "", Run(), places, ""), cases, spool)
+        repair, _ = _tested_guess(images, reference)
+    file = places[next(iter(repair.order), cases[0]).id].stack.name
+    words = f"{file}: against the truth, the baseline is likely {repair.words()}."
+    if repair.order or repair.orientation != Repair().orientation:
+        raise CtkitError(f"{words} Every headroom would be too high, so mend one of the two.")
+    if repair != Repair():
+        log.warning(f"{words} Headroom is measured from it as it is.")
+
+
+def _tested_guess(images: EntryImages, reference: Reference) -> tuple[Repair, Errors]:
+    """Guesses are cheap. Only an entry that raises one is scored again, with and without each."""
+    repair = _guess(images, reference)
+    if repair == Repair():
+        return repair, {}
+    reference.complete()  # every shard gives the diagnosis of the whole
+    errors = _errors(images, reference, repair)
+    for part in ("shift", "orientation", "order"):
+        without = replace(repair, **{part: getattr(Repair(), part)})
+        if without != repair:
+            others = _errors(images, reference, without)
+            if not _helps(others, errors, list(repair.order if part == "order" else errors)):
+                repair, errors = without, others
+    return repair, errors
 
 
 def _guess(images: EntryImages, reference: Reference) -> Repair:

@@ -18,6 +18,7 @@ from ctkit.files.streams import Location, display_name
 from ctkit.importers.bare_units import AS_STORED, BareUnits
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
+from ctkit.units import WATER_PER_MM, water_in
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,11 @@ def _matched(
         log.info(
             f"{source.name} is an outside entry, joined {how}{why}. Its measurements cannot be "
             "verified."
+        )
+    if (water := water_in(stacks[0].source.history)) not in (WATER_PER_MM, cases[0].water):
+        log.warning(
+            f"{source.name} was imported with --water {water:g}, and the truth with "
+            f"{cases[0].water:g}. Its figures in HU are off by that; import both alike."
         )
     run = stacks[0].run or Run()
     return Entry(run.name or name, source.name, run, places, how)

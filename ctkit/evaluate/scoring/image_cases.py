@@ -115,7 +115,7 @@ def attach_baseline(
     source: SourceFile, stacks: Sequence[Stack], cases: Sequence[ImageCase]
 ) -> None:
     places, how = match_cases(source, stacks, cases, "scans")
-    if lacking := [case.id for case in cases if case.id not in places]:
+    if lacking := [case.label for case in cases if case.id not in places]:
         raise CtkitError(
             f"the baseline {source.name} has no image for {some(lacking, 3)}. Give one for each "
             "case of the truth, or leave --baseline out."

@@ -14,6 +14,7 @@ from ctkit.evaluate.metric import (
 )
 from ctkit.evaluate.scoring.case_set import CaseSource
 from ctkit.evaluate.scoring.cases import Case, scalar_values
+from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.figures import entry_figures, failed_figures
 from ctkit.evaluate.scoring.labels import case_labels, entry_labels, image_labels, warn_if_seen
@@ -102,6 +103,7 @@ def score(
         )
         reference.warn_of_scans(is_window_chosen=window is not None)
         reference.warn_of_limits()
+        check_baseline(reference)
         rows = _score_entries(submitted, reference, residual)
         if output is not None:
             flags = {"order": order, "residual": residual}
@@ -184,6 +186,7 @@ def _write(
     scans = submitted.case_set.scans
     geometries = [f"{file.geometry}; {arc_in_words(file.geometry.angles)}" for file in scans]
     recorded = settings | (flags if part else {}) | {"geometries": list(dict.fromkeys(geometries))}
+    recorded |= submitted.case_set.bare.given
     step = Step("score", [*submitted.case_set.inputs, *inputs], recorded)
     in_whole = (part, _places(rows, submitted.cases)) if part else None
     per_case = scalar_values(scans)

@@ -35,7 +35,7 @@ class EntryImages:
     """
 
     def __init__(self, entry: Entry, cases: Sequence[Case], spool: Spool) -> None:
-        self.entry, self._spool = entry, spool
+        self.entry, self._cases, self._spool = entry, cases, spool
         self.thumbnails: dict[str, Thumbnail] = {}
         self._digests: dict[str, bytes] = {}
         self._faults: list[str] = []
@@ -80,7 +80,7 @@ class EntryImages:
         """A sentence for each cause, which names its cases."""
         found = []
         for status, cause in FAILURES.items():
-            if failed := [case for case, own in self.status.items() if own == status]:
+            if failed := [case.label for case in self._cases if self.status[case.id] == status]:
                 example = f" {self._faults[0]}" if status == "misshapen" else ""
                 found.append(
                     f"{cause}: {some(failed, 10)}. These and their patients score 0.{example}"

@@ -81,7 +81,7 @@ def detectability(panels: Mapping[str, Sequence[Row]], solvers: Sequence[str]) -
             axes.vlines(x, low, high, color=style.look(index)["color"], linewidth=0.7)
             axes.plot(x, d, **style.look(index))
         if doses[1:]:
-            axes.set(xscale="log", xlabel="photons a ray")
+            axes.set(xscale="log", xlabel="dose (I0)")
         else:
             axes.set(xticks=[], xlim=(-1, len(solvers)))
     every[0].set(ylabel="detectability d′", ylim=(0, None))
@@ -95,7 +95,7 @@ def trade_off(
 ) -> Figure:
     """Each solver's score on the board, its detectability, and the standard error of that."""
     x, y, error = np.array(list(points.values())).T
-    reach = max(float(np.ptp(x)), 0.02 * float(np.abs(x).max()), 1e-12)
+    reach = max(float(np.ptp(x)), 0.02 * float(np.abs(x).max())) or 1
     low = np.array([x.min() - 0.15 * reach, 0])
     span = np.array([x.max() + 0.15 * reach, 1.12 * max((y + 2 * error).max(), 0.1)]) - low
     size, labels = np.array([style.WIDTH - 0.75, 2.8]), style.distinct_labels(list(points))

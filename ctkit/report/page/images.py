@@ -23,7 +23,7 @@ from ctkit.evaluate.scoring.matching import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import Location, display_name, is_standard_stream
 from ctkit.files.tables import Row
-from ctkit.importers.bare_units import AS_STORED
+from ctkit.importers.bare_units import BareUnits
 from ctkit.importers.paths import files_below, split_path
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
@@ -95,17 +95,15 @@ class SuppliedImages:
         self._scans: list[Sequence[Case]] = [
             list_cases([x]) for x in open_scans(source.scan_files, files)
         ]
-        self._bare, scans = AS_STORED, source.scan_files
+        steps = [s for part in parts for s in part.source.history if s.get("operation") == "score"]
+        self._bare, scans = BareUnits.recorded_in(steps), source.scan_files
         if source.truth is not None:
-            judged = open_cases(source, files, None, AS_STORED)
+            judged = open_cases(source, files, None, self._bare)
             self._scans, self._bare, scans = [judged.cases], judged.bare, [source.truth]
         self._files, self._stacks = files, dict[str, list[Stack]]()
         self._offers = [source for location in recon for source in _offers(location, files)]
         self.locations = [source.location for source in self._offers]
-        steps = (step for part in parts for step in part.source.history)
-        scored = [
-            file for s in steps if s.get("operation") == "score" for file in s.get("inputs", ())
-        ]
+        scored = [file for step in steps for file in step.get("inputs", ())]
         self._scored_names = {Path(file["name"]).name for file in scored}
         self._scored_hashes = {file["sha256"] for file in scored}
         unknown = [each for each in recon if Path(str(each)).name not in self._scored_names]

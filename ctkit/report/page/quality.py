@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.board import Board
+from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.observers import Hotelling, pooled
 from ctkit.files.tables import Row
 from ctkit.report.figures import quality as figures
@@ -20,7 +22,7 @@ METHODS = (
 _MOST_PANELS = 8
 _COLUMNS = [
     *map(Column, ["solver", "object"]),
-    Column("i0", "I0", ",.0f"),
+    Column("i0", "I0", ",.10g"),
     Column("diameter_mm", "mm", "g"),
     Column("contrast_hu", "HU", "g"),
     Column("measured_hu", "found", ".1f", "the contrast that was measured, in HU"),
@@ -32,6 +34,14 @@ _COLUMNS = [
     Column("d_cho", "d′, CHO", ".2f"),
     Column("d_cho_low", "from", ".2f", "the 95 % interval"),
     Column("d_cho_high", "to", ".2f", "the 95 % interval"),
+]
+_DOSE_COLUMNS = [
+    *map(Column, ["solver", "insert"]),
+    Column("reference_d", "d′ of the FBP", ".2f"),
+    Column("dose_ratio", "share of the dose", ".2f"),
+    Column("ratio_low", "from", ".2f", "the 95 % interval"),
+    Column("ratio_high", "to", ".2f", "the 95 % interval"),
+    Column("note"),
 ]
 
 
@@ -47,7 +57,7 @@ def image_quality(
         key=lambda i0: (len({r["solver"] for r in rows if r["i0"] == i0}), i0 or 0),
     )
     at_dose = [row for row in rows if row["i0"] == dose]
-    where = "" if dose is None else f" at {dose:,.0f} photons a ray"
+    where = "" if dose is None else f" at a dose (I0) of {dose:,.10g}"
     for board, prefix in zip(boards, prefixes, strict=True):
         yield from _trade_off(at_dose, board, prefix, where)
     if observed := _by_insert([row for row in rows if row["d_cho_high"] is not None]):
@@ -56,6 +66,7 @@ def image_quality(
             "Where the interval reaches 0, it stands alone."
         )
         yield Chart("detectability", figures.detectability(observed, solvers), caption)
+    yield from _matching_doses(rows)
     if spectra := _mean_curves(at_dose, "nps"):
         figure = figures.curves({"": spectra}, solvers, "noise power (HU² mm²)", log=True)
         yield Chart(
@@ -76,6 +87,18 @@ def image_quality(
     caption = "Uncalibrated. A figure that the images cannot support is left empty."
     table = Table(rows, _COLUMNS, caption, band="solver")
     yield Details("Every insert's figures", [table]) if len(rows) > 24 else table
+
+
+def _matching_doses(rows: Sequence[Row]) -> Iterator[Block]:
+    try:
+        matched = matching_doses(rows, "fbp")
+    except CtkitError:  # there is no sweep, or no FBP in it
+        return
+    caption = (
+        "The dose at which each solver detects an insert as well as the FBP does at its highest "
+        "dose, as a share of that dose. A line without an insert is for all together."
+    )
+    yield Table(matched, _DOSE_COLUMNS, caption, band="solver")
 
 
 def _by_insert(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -12,7 +12,7 @@ from support import run
 import ctkit
 from ctkit.errors import CtkitError, UsageError
 
-NAMES = ["u_net & 50% #1", "tv", "fbp"]
+NAMES = ["β_net & 50% #1", "tv", "fbp"]
 VALUES = np.random.default_rng(0).normal([[0.6], [0.59], [-0.2]], 0.05, (3, 12))
 
 

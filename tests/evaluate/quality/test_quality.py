@@ -1,5 +1,6 @@
 """`quality` from files to rows, and what other commands make of those."""
 
+import json
 import re
 
 import h5py
@@ -89,7 +90,10 @@ def test_a_linear_filter_saves_no_dose(sweep):
 
 def test_rods_give_their_ct_numbers(tmp_path):
     ctkit.phantom("inserts", tmp_path / "rods.h5", size=128)
-    rows = ctkit.quality(tmp_path / "rods.h5")
+    rows = ctkit.quality(tmp_path / "rods.h5", file := tmp_path / "quality.h5")
+    assert ctkit.rank(file)[0]["contrast_error_hu"] < 0.1
+    figures = ctkit.write_report(file, tmp_path / "a.html", figures=tmp_path)
+    assert "transfer" in {path.stem for path in figures}
     assert [row["measured_hu"] for row in rows] == pytest.approx([-1000, -95, 120, 955], abs=0.1)
     assert [row["background_hu"] for row in rows] == pytest.approx([0] * 4, abs=0.1)
     assert {row["d_cho"] for row in rows} == {row["noise_hu"] for row in rows} == {None}
@@ -111,8 +115,75 @@ def test_lesions_in_anatomy(tmp_path):
     assert ctkit.quality(present)[0]["d_cho"] is None
 
 
-def test_outside_images_in_ctkits_frame(outside):
+def test_images_without_inserts_must_come_from_the_same_settings(tmp_path):
+    ctkit.phantom("low-contrast", phantom := tmp_path / "phantom.h5", size=64, pixel_mm=3.5)
+    scans = [scanned(tmp_path, phantom, f"{x}.h5", i0=1e6, repeats=3, seed=x) for x in (0, 1)]
+    soft, sharp = (
+        [fbp(each, filter=name).rename(tmp_path / f"{name}{each.name}") for each in scans]
+        for name in ("hann", "ram-lak")
+    )
+    alone = [row["noise_hu"] for a, b in (soft, sharp) for row in ctkit.quality(a, absent=b)]
+    for absent in ([soft[1], sharp[1]], [sharp[1], soft[1]]):
+        assert [x["noise_hu"] for x in ctkit.quality([soft[0], sharp[0]], absent=absent)] == alone
+    with pytest.raises(CtkitError, match="no entry was made with the solver, settings"):
+        ctkit.quality(soft[0], absent=sharp[1])
+
+
+def test_an_outside_reconstruction_of_the_phantom(sweep, tmp_path, caplog):
+    with h5py.File(sweep[1][0]) as file:
+        images, ids = file["image"][:], file["case_id"].asstr()[:].astype(str)
+        inserts = json.loads(file["per_case/inserts"][0])
+    table = "[[insert]]\nx_mm = {}\ny_mm = {}\ndiameter_mm = {}\ncontrast_hu = {}\n"
+    (tmp_path / "rods.toml").write_text("".join(table.format(*each) for each in inserts))
+    np.savez(tmp_path / "named.npz", image=images, case_id=ids)
+    np.save(tmp_path / "bare.npy", images)
+    flags = {"inserts": tmp_path / "rods.toml", "pixel_mm": 3.5}
+    found = [row["d_cho"] for row in ctkit.quality(tmp_path / "named.npz", **flags)]
+    assert found == pytest.approx([row["d_cho"] for row in sweep[2][:4]])
+    assert "the inserts in" not in caplog.text
+    with pytest.raises(CtkitError, match="first and the second half"):
+        ctkit.quality(tmp_path / "bare.npy", **flags)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("y_mm = 7", "y_mm = -7", "y running down"),
+        ("contrast_hu = 20", "contrast_hu = -20", "opposite contrast"),
+        ("12\ny_mm = 7\ndiameter_mm = 8", "9\ny_mm = 5.25\ndiameter_mm = 6", "pixels of about 0.7"),
+    ],
+)
+def test_a_misplaced_insert_is_named(outside, tmp_path, caplog, right, wrong, words):
+    (tmp_path / "rod.toml").write_text(ROD.replace(right, wrong))
+    outside()
+    assert words in caplog.text
+
+
+def test_a_rod_does_not_depend_on_which_others_are_listed(outside, tmp_path):
+    alone = outside()["d_cho"]
+    far = "[[insert]]\nx_mm = -12\ny_mm = -12\ndiameter_mm = 20\ncontrast_hu = 1\n"
+    (tmp_path / "rod.toml").write_text(ROD + far)
+    assert outside()["d_cho"] == pytest.approx(alone, rel=1e-3)
+
+
+def test_outside_images_get_a_matching_dose(outside):
+    outside()
+    disc = np.hypot(*(np.indices((49, 49)) - [[[17]], [[36]]])) <= 4
+    runs = [("a", 1, 40), ("a", 4, 20), ("b", 1, 20), ("b", 4, 10)]
+    random = np.random.default_rng(0)
+    for at, (_, _, noise) in enumerate(runs):
+        for name, signal in {"with": 10, "without": 0}.items():
+            np.save(f"{name}{at}", random.normal(0, noise, (200, 49, 49)) + signal * disc)
+    present, absent = ([f"{name}{at}.npy" for at in range(4)] for name in ("with", "without"))
+    names, doses, _ = zip(*runs, strict=True)
+    flags = {"inserts": "rod.toml", "pixel_mm": 1, "units": "hu", "table": "dose", "against": "a"}
+    row = ctkit.quality(present, absent=absent, names=names, doses=doses, **flags)[0]
+    assert row["solver"] == "b" and row["dose_ratio"] == pytest.approx(0.25, rel=0.2)
+
+
+def test_outside_images_in_ctkits_frame(outside, caplog):
     row = outside()
+    assert "the inserts in" not in caplog.text
     found = [row[name] for name in ("measured_hu", "background_hu", "noise_hu")]
     assert found == pytest.approx([20, 40, 10], rel=0.05)
     assert row["d_cho_low"] < row["d_cho"] < row["d_cho_high"] and 10 < row["d_cho"] < 16
@@ -175,7 +246,7 @@ def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
     )
     assert {"trade-off", "detectability", "noise-power"} <= {path.stem for path in written}
     assert ">20 M<" in (page := (tmp_path / "a.html").read_text("utf-8"))
-    assert "mathdefault" not in page
+    assert "mathdefault" not in page and "share of the dose" in page
 
 
 def test_the_command_prints_the_promised_columns(sweep):

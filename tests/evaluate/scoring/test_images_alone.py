@@ -106,3 +106,24 @@ def test_an_error_of_100_hu_in_water_shows_though_calibration_hides_it():
     assert bad["ssim_uncalibrated"] < good["ssim_uncalibrated"]
     assert "calibration hides a gain" in bad["note"] and "hides" not in good["note"]
     assert ctkit.stattest("s.h5", metric="bias_hu")[0]["p_t"] < 1e-6
+
+
+@pytest.mark.parametrize(("slip", "words"), [(np.s_[::-1], "shuffled"), (np.s_[:, ::-1], "flip")])
+def test_a_baseline_that_does_not_match_is_refused(slip, words):
+    files = {"truth": stack("truth", TRUTH), "baseline": stack("low", (TRUTH + NOISE)[slip])}
+    with pytest.raises(CtkitError, match=f"low.npy: .* baseline is likely {words}"):
+        ctkit.score(stack("ours", TRUTH + NOISE / 2), **files)
+
+
+def test_pictures_of_images_with_an_offset(caplog):
+    truth, ours = stack("truth", TRUTH + 1024), stack("ours", TRUTH + NOISE + 1024)
+    ctkit.score(ours, "scores.h5", truth=truth, units="hu", offset=-1024)
+    ctkit.show(ours, "a.png", truth=truth, offset=-1024, window="soft-tissue")
+    ctkit.write_report("scores.h5", "a.html", truth=truth, recon=ours)
+    assert "no pictures" not in caplog.text and "shows nothing" not in caplog.text
+
+
+def test_another_value_of_water_is_named(caplog):
+    ctkit.import_data(series("denoised", TRUTH), "ours.h5", water=0.0193)
+    ctkit.score("ours.h5", truth=series("full", TRUTH))
+    assert "imported with --water 0.0193" in caplog.text
