@@ -105,7 +105,7 @@ def _by_insert(rows: Sequence[Row]) -> dict[str, list[Row]]:
     found = defaultdict(list)
     for row in rows:
         lesion = f"\nlesion {row['insert']} of …{row['object'][-8:]}" if row["object"] else ""
-        found[f"{row['diameter_mm']:.3g} mm, {row['contrast_hu']:.3g} HU{lesion}"].append(row)
+        found[f"{row['diameter_mm']:.3g} mm, {row['contrast_hu']:.4g} HU{lesion}"].append(row)
     return dict(list(found.items())[:_MOST_PANELS])
 
 
