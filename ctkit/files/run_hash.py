@@ -17,7 +17,7 @@ RUN_HASH = "run_hash"
 
 _ATTRIBUTES = ("solver", "parameters", "parameter_count", "status", "seed", "train_seed")
 _LISTS = ("case_id", "trained_on", *(f"per_case/{x}" for x in ("measurement_hash", "seconds")))
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 17
 
 
 def run_hash(h5: h5py.File) -> str:

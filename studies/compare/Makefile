@@ -81,9 +81,10 @@ $(OUT)/table.tex: $(OUT)/scores.h5 $(call setting,table,$(TABLE_COLUMNS))
 	$(CTKIT) rank $< --format latex --columns $(call quoted,$(TABLE_COLUMNS)) > $@.partial
 	@mv $@.partial $@
 
+# It stays empty if failed jobs leave nothing to compare.
 $(OUT)/paper-table.tex: $(OUT)/scores.h5 $(call setting,paper-table,$(PAPER_COLUMNS) $(against))
 	$(CTKIT) rank $< --table paper --format latex --columns $(call quoted,$(PAPER_COLUMNS)) \
-		$(against) > $@.partial
+		$(against) > $@.partial || [ -n "$$($(CTKIT) study failures $(OUT))" ]
 	@mv $@.partial $@
 
 $(OUT)/report.html: $(OUT)/scores.h5 $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))

@@ -125,6 +125,7 @@ def _run(
 
     sys.addaudithook(count)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, ctkit would rightly ignore it
     sent = []
 
     def pass_on(*_):

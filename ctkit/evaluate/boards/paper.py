@@ -169,7 +169,7 @@ def _caption(
         words,
     ]
     sentences += [
-        f"Bold type and tests go by each {contest.unit}'s {measure.compared_title}."
+        f"Comparisons go by each {contest.unit}'s {measure.compared_title}."
         for measure in measures
         if measure.ideal is not None
     ]
@@ -184,4 +184,6 @@ def _caption(
     if contest.unit == "insert" and len(contest.cases) > len(contest.units):
         sentences.append("Each insert's figure is its mean over several doses.")
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]
+    if contest.invalid:
+        sentences.append(f"Not shown, as they could not be scored: {', '.join(contest.invalid)}.")
     return " ".join(filter(None, sentences))
