@@ -36,7 +36,8 @@ def write_inputs(folder: Path, cases: int) -> None:
         for name in [f"solver-{solver}"]
         for case, digest, value in zip(ids, hashes, own, strict=True)
     ]
-    write_scores(folder / "scores.h5", Step("benchmark"), rows, dict.fromkeys(SETTINGS, "none"), 1)
+    settings = dict.fromkeys(SETTINGS, "any") | {"window": (0, 0.05)}
+    write_scores(folder / "scores.h5", Step("benchmark"), rows, settings, 1)
     with (folder / "long.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, ["solver", "case", "hr", "ssim"], extrasaction="ignore")
         writer.writeheader()
@@ -59,7 +60,7 @@ def peer(path: str) -> None:
 def measure(*words: object) -> tuple[float, float]:
     """CPU seconds, and peak memory in MB (as Linux counts it)."""
     command = [sys.executable, *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"failed: {command}")

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ctkit.checks.data import ImageSample, ScanSample
 from ctkit.checks.ids import patients
-from ctkit.checks.window import DEFAULT_WINDOW, checked_window
-from ctkit.errors import CtkitError, UsageError, some
+from ctkit.checks.window import DEFAULT_WINDOW
+from ctkit.errors import CtkitError, some
 from ctkit.files.config import stored_geometry
 from ctkit.files.hdf5 import File, plain
 from ctkit.files.per_case import DEGRADATIONS
@@ -112,10 +112,7 @@ class CaseFile(File):
         for key in (present := {*self.h5, *self.h5.attrs}):
             if (meant := _MEANT.get(str(key).lower().replace("_", ""), key)) not in present:
                 raise CtkitError(f"{self.name} has '{key}', which is not read. Name it {meant}.")
-        try:
-            self.window = checked_window(self.attribute("window", DEFAULT_WINDOW))
-        except UsageError as error:
-            raise self.damaged(str(error)) from None
+        self.window = self.stored_window(DEFAULT_WINDOW)
         self._per_case: dict[str, h5py.Dataset] = {}
         if "per_case" in self.h5:
             if not isinstance(group := self.h5["per_case"], h5py.Group):

@@ -13,6 +13,7 @@ from typing import IO, Any, ClassVar, Self
 import h5py
 import numpy as np
 
+from ctkit.checks.window import Window, checked_window
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.atomic import temporary_folder, uninterrupted
 from ctkit.files.checksums import CheckedStream, ChecksumError, append_checksums
@@ -210,6 +211,15 @@ class File:
         ):
             raise self.damaged(f"its {name} is {value!r:.40}")
         return of_type(value)
+
+    def stored_window(self, default: Any = ...) -> Window:
+        value = self.attribute("window", default)
+        try:
+            return checked_window(value)
+        except UsageError as error:
+            raise self.damaged(str(error)) from None
+        except (TypeError, ValueError):
+            raise self.damaged(f"its window is {value!r:.40}, and must be two numbers") from None
 
     def dataset(self, name: str, shape: Sequence[int | None] | None = None) -> h5py.Dataset:
         """A dataset that must exist. None in `shape` allows any length."""

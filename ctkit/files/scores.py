@@ -70,6 +70,7 @@ class Scores(File):
     def _read_header(self) -> None:
         note_shard(self, expected=self._may_be_shard)
         self.settings = {name: self.attribute(name) for name in SETTINGS}
+        self.settings["window"] = list(self.stored_window())
         self.data_range = self.attribute_of(float, "data_range")
 
     def _stored(self) -> Columns:

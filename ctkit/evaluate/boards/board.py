@@ -90,7 +90,7 @@ def make_board(contest: Contest, seed: int = 0) -> Board:
 
 
 def _hidden_by_calibration(result: SolverResult, contest: Contest) -> str:
-    top = np.atleast_1d(contest.settings.get("window", DEFAULT_WINDOW))[-1]
+    top = contest.settings.get("window", DEFAULT_WINDOW)[1]
     parts = {
         f"a gain of {result.gain:.3g}": abs(result.gain - 1) > _LARGE_GAIN,
         f"an offset of {result.offset:.2g} /mm": abs(result.offset) > _LARGE_OFFSET * top,

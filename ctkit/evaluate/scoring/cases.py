@@ -189,7 +189,8 @@ def residuals(
             np.copyto(image, image_of(case), where=case.mask)
         for case, made, whole in zip(batch, projector(images), sinograms, strict=True):
             measured = (whole - outside_of(case)).astype(np.float64)
-            size, gap = float(np.linalg.norm(measured)), float(np.linalg.norm(made - measured))
+            # Not np.linalg.norm, whose BLAS would spin on every core, whatever `threads` says.
+            size, gap = (math.sqrt(np.square(part).sum()) for part in (measured, made - measured))
             yield (math.inf if math.isnan(gap) else gap / size) if size else None
 
 

@@ -52,9 +52,8 @@ def stored(tmp_path):
             for name, scores, own in entries
             for i, hr in enumerate(scores)
         ]
-        write_scores(
-            path := tmp_path / f"{stem}.h5", Step("test"), rows, dict.fromkeys(SETTINGS, 1), 1
-        )
+        settings = dict.fromkeys(SETTINGS, 1) | {"window": (0, 1)}
+        write_scores(path := tmp_path / f"{stem}.h5", Step("test"), rows, settings, 1)
         return path
 
     return save

@@ -266,6 +266,14 @@ def test_files_that_cannot_share_a_board(study):
         rank([first, other])
 
 
+@pytest.mark.parametrize("window", ["none", 0.05, [0.05, 0], [0, 1, 2]])
+def test_scores_with_an_edited_window_are_refused(study, window):
+    with h5py.File(path := scored(study, "edited", {"a": 0.001}), "r+") as file:
+        file.attrs["window"] = window
+    with pytest.raises(CtkitError, match=r"edited.* is damaged: .* window"):
+        rank([path])
+
+
 def test_files_with_other_patients_and_data_ranges(study, caplog):
     study.truth[0, 12, 12] = 0.06
     whole = scored(study, "whole", {"a": 0.001})

@@ -39,7 +39,8 @@ def save(path, scores, factors, groups=None, measured="m", broken=()):
         name: dict(zip(cases, np.broadcast_to(values, len(cases)).astype(float), strict=True))
         for name, values in factors.items()
     }
-    write_scores(path, Step("test"), rows, dict.fromkeys(SETTINGS, "x"), 1.0, per_case)
+    settings = dict.fromkeys(SETTINGS, "x") | {"window": (0, 0.05)}
+    write_scores(path, Step("test"), rows, settings, 1.0, per_case)
     return path
 
 
