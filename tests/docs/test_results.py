@@ -1,4 +1,4 @@
-"""The published results still fit the solvers."""
+"""The published results still fit the solvers, and make whole boards."""
 
 import json
 import tomllib
@@ -6,9 +6,11 @@ import tomllib
 import pytest
 from support import ROOT
 
+from ctkit.evaluate.boards.rank import rank
 from ctkit.solving.registry import find_installed
 
 SEARCHES = sorted((ROOT / "results").glob("*/tuned/*/*"))
+BOARDS = sorted((ROOT / "results").glob("breast/scores/*"))
 
 
 @pytest.mark.parametrize("folder", SEARCHES, ids=lambda path: "/".join(path.parts[-2:]))
@@ -19,3 +21,12 @@ def test_tuned_settings_are_taken_by_their_solver(folder):
     solver = find_installed(folder.name).cls(**settings)
     for name, (_, best) in search["changed"].items():
         assert getattr(solver, name) == best
+
+
+@pytest.mark.parametrize("board", BOARDS, ids=lambda path: path.name)
+def test_runs_of_a_board_had_the_same_unseen_scans(board):
+    """`rank` refuses files whose baselines differ, as they would if a machine made other scans."""
+    runs = sorted(board.glob("*.csv"))
+    rows = rank(runs)
+    assert sorted(row["solver"] for row in rows) == sorted(run.stem for run in runs)
+    assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(24, 0, 0)}
