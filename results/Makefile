@@ -1,5 +1,6 @@
 # Makes the results in this folder, with the studies that any user has. Only what is missing is made,
-# so remove a result to check it. The studies work in ../out/results, and go on after a kill.
+# so remove a result to check it. The studies work in ../out/results, and go on after a kill; what is
+# finished there is copied, not run again.
 #
 #   make -j tuning    search each solver's settings on small breast phantoms; about five core-hours
 #   make -j breast    train and test with those settings at 512 x 512
@@ -35,7 +36,7 @@ small := $(abspath $(WORK))/breast-small
 tuning:
 	$(if $(searches),$(MAKE) $(breast_study) OUT=$(small) SCALE=small TUNE=20 TUNE_BUDGET=20s \
 		$(searches:%=$(small)/tuned/%/settings.toml))
-	@$(MAKE) --no-print-directory keep
+	$(if $(searches),@$(MAKE) --no-print-directory --keep-going keep)
 
 # A board that changes nothing for a solver has no run of it, and takes that of the board before.
 runs := $(call missing,breast/scores/%.csv,$(foreach name,$(untrained) $(trained),noiseless/$(name) \
@@ -47,7 +48,7 @@ full := $(abspath $(WORK))/breast-full
 breast: tuning
 	$(if $(runs),$(MAKE) $(breast_study) OUT=$(full) SCALE=full SEED=1 DEVICE=cpu \
 		TUNED=$(CURDIR)/breast/tuned $(runs:%=$(full)/recon/%.h5))
-	@$(MAKE) --no-print-directory keep
+	@$(MAKE) --no-print-directory --keep-going keep
 
 keep: $(patsubst $(small)/%/settings.toml,breast/%,$(wildcard $(searches:%=$(small)/tuned/%/settings.toml))) \
 	$(patsubst $(full)/recon/%.h5,breast/scores/%.csv,$(wildcard $(runs:%=$(full)/recon/%.h5)))
