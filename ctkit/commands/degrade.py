@@ -113,6 +113,14 @@ def degrade(
     mend_dead: Annotated[
         bool, Option("--mend-dead", help="Interpolate the dead channels from their neighbours.")
     ] = False,
+    crop: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Keep the central N x N pixels of the grid. The sinogram still holds the rest.",
+        ),
+    ] = None,
     seed: Seed = 0,
     threads: Threads = None,
     shard: Shard = None,
@@ -123,7 +131,7 @@ def degrade(
     The order of the flags does not matter. The effects always act in their physical order: arc,
     views, motion and geometry errors, beam hardening, scatter, blur, gains, dead channels and water
     correction. Add noise afterwards, with 'ctkit simulate-noise'. The truth and the stated geometry
-    are not disturbed.
+    are not disturbed. --crop acts last, and leaves matter outside the grid, such as a table.
 
     --views keeps the measured views that are nearest to evenly spaced angles. These go around the
     circle for a full scan, and from end to end for an arc. No view is interpolated.

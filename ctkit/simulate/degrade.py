@@ -9,7 +9,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
-from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS, NOISE_CORRELATION
+from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS, LESION_MASK, NOISE_CORRELATION
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_count
 from ctkit.simulate.effects import EFFECTS, NEED_THE_OBJECT, FaultyScanner
@@ -44,6 +44,7 @@ def degrade(
     gain_error: Strength | None = None,
     dead_channels: Strength | None = None,
     mend_dead: bool = False,
+    crop: int | None = None,
     seed: int = 0,
     threads: int | None = None,
     shard: str | None = None,
@@ -60,6 +61,7 @@ def degrade(
         }
         _check_input(source, strengths)
         kept = _kept_views(source, views, arc, arc_start or 0)
+        size = _cropped_size(source, crop)
         scanner = FaultyScanner(
             geometry=source.geometry.with_views(kept),
             moments=np.linspace(0, 1, len(kept)) if len(kept) > 1 else np.array([0.5]),
@@ -76,10 +78,13 @@ def degrade(
             _cut(batch, kept)
             if strengths:
                 _apply(scanner, batch, {name: each[indices] for name, each in strengths.items()})
+            if crop:
+                _crop(batch, size)
             return batch
 
         step = Step("degrade", [source], settings, seed if strengths else None)
-        loop.write(step, map_cases(source, worsen), geometry=scanner.geometry, window=source.window)
+        geometry = scanner.geometry.replace(image_size=size)
+        loop.write(step, map_cases(source, worsen), geometry=geometry, window=source.window)
 
 
 def _checked_settings(flags: dict) -> dict:
@@ -146,6 +151,11 @@ def _check_input(source: Scans, strengths: dict[str, NDArray]) -> None:
             f"{source.name} had {flag[earlier[-1]]} applied, but {flag[first]} is computed as if "
             "it had not. Give both to one 'ctkit degrade'."
         )
+    if first in NEED_THE_OBJECT and any("crop" in s.get("settings", {}) for s in source.history):
+        log.warning(
+            f"{source.name} was cropped, so {flag[first]} does not act on the matter outside its "
+            "grid. Give both to one 'ctkit degrade'."
+        )
     if has_noise(source):
         log.warning(
             f"{source.name} has noise already, which these effects treat as signal, so its "
@@ -167,6 +177,33 @@ def _kept_views(source: Scans, views: int | None, arc: float | None, start: floa
     except CtkitError as error:
         raise CtkitError(f"cannot keep {wanted} of {of}: {error}") from None
     return kept
+
+
+def _cropped_size(source: Scans, crop: int | None) -> int:
+    size = source.geometry.image_size
+    if crop is None:
+        return size
+    if checked_count("--crop", crop) > size or (size - crop) % 2:
+        raise CtkitError(
+            f"{source.name} has {size} x {size} pixels, and no central {crop} x {crop}. "
+            f"Give --crop a smaller {'odd' if size % 2 else 'even'} number."
+        )
+    return crop
+
+
+def _crop(batch: ScanBatch, size: int) -> None:
+    def middle(images: NDArray) -> NDArray:
+        first = (images.shape[-1] - size) // 2
+        return images[..., first : first + size, first : first + size]
+
+    if batch.truth is not None:
+        batch.truth = middle(batch.truth)
+    if (masks := batch.per_case.get(LESION_MASK)) is not None:
+        beyond = masks.copy()
+        middle(beyond)[...] = 0
+        # What is left of a lesion is no disc, and would be measured as one.
+        whole = [~np.isin(mask, cut) for mask, cut in zip(middle(masks), beyond, strict=True)]
+        batch.per_case[LESION_MASK] = middle(masks) * np.array(whole)
 
 
 def _oversampling(source: Scans) -> int:

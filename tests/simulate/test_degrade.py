@@ -313,3 +313,44 @@ def test_the_commands_pass_ranges_on(tmp_path):
         assert -2 < file["per_case/detector_shift"][0] < -1
         assert -60 < file["per_case/lesion_hu"][0] < -20
         assert file["per_case/lesion_mask"].dtype == np.uint8
+
+
+def test_a_crop_leaves_each_pixel_where_the_scan_has_it(tmp_path):
+    geometry = scan(size=64)
+    sinogram, truth = exact_sinogram(geometry, ASYMMETRIC), raster(64)
+    whole = save_scans(tmp_path / "whole", geometry, [sinogram], truth[None])
+    ctkit.degrade(whole, tmp_path / "cropped", crop=40)
+    with Scans(tmp_path / "cropped") as scans:
+        assert np.allclose(scans.sinograms([0])[0], sinogram)
+        assert np.allclose(scans.truths([0])[0], truth[12:52, 12:52])
+        found = ctkit.Projector(scans.geometry).fbp(scans.sinograms([0]))[0]
+    expected = ctkit.Projector(geometry).fbp(sinogram[None].astype(np.float32))[0, 12:52, 12:52]
+    assert relative_error(found, expected) < 1e-3
+
+
+def test_a_crop_keeps_only_whole_lesions_in_the_mask(tmp_path):
+    geometry = scan(size=16)
+    mask = np.zeros((1, 16, 16), np.uint8)
+    mask[0, 7:9, 7:9], mask[0, 3:6, 7:9], mask[0, 0, 0] = 2, 1, 3
+    whole = save_scans(tmp_path / "whole", geometry, [exact_sinogram(geometry)], raster(16)[None])
+    with h5py.File(whole, "a") as file:
+        file["per_case/lesion_mask"] = mask
+    ctkit.degrade(whole, tmp_path / "cropped", crop=8)
+    with Scans(tmp_path / "cropped") as scans:
+        assert np.array_equal(scans.per_case("lesion_mask", [0]), 2 * (mask[:, 4:12, 4:12] == 2))
+
+
+@pytest.mark.parametrize("crop", [7, 18])
+def test_a_crop_that_cannot_be_centred_is_refused(tmp_path, crop):
+    with pytest.raises(CtkitError, match=r"16 x 16 pixels.*a smaller even number"):
+        degraded(tmp_path, scan(size=16), crop=crop)
+
+
+def test_motion_after_a_crop_gets_a_warning(tmp_path, caplog):
+    geometry = scan(size=16)
+    whole = save_scans(tmp_path / "whole", geometry, [exact_sinogram(geometry)], raster(16)[None])
+    ctkit.degrade(whole, tmp_path / "together", crop=12, motion=1)
+    assert "cropped" not in caplog.text
+    ctkit.degrade(whole, tmp_path / "first", crop=12)
+    ctkit.degrade(tmp_path / "first", tmp_path / "second", motion=1)
+    assert "was cropped, so --motion does not act" in caplog.text
