@@ -13,6 +13,7 @@ from ctkit.lab.changes import Refused
 from ctkit.lab.feedback.prompt import lab_hint
 from ctkit.lab.finalize import lab_finalize
 from ctkit.lab.init import lab_init
+from ctkit.lab.job import schedule
 from ctkit.lab.log import lab_log
 from ctkit.lab.replay import lab_replay
 from ctkit.lab.try_ import lab_seeds
@@ -274,6 +275,25 @@ class Small(LearnedSolver):
     def predict(self, sinogram, A):
         return A.fbp(sinogram) + 0.1 * self.network(A.fbp(sinogram))
 """
+
+
+def test_a_slower_validation_file_gets_more_of_the_time(new_lab, data, monkeypatch):
+    fewer = data / "fewer-views.h5"
+    ctkit.degrade(data / "val.h5", fewer, views=4)
+    slow = LEARNED + (
+        "\n    def infer(self, sinogram, A, context):\n"
+        "        __import__('time').sleep(0.2 * (A.geometry.views == 4))\n"
+        "        return self.predict(sinogram, A)\n"
+    )
+    shares, reconstruct = [], schedule.reconstruct
+
+    def noting(*files, budget, **options):
+        shares.append(budget.seconds)
+        reconstruct(*files, budget=budget, **options)
+
+    monkeypatch.setattr(schedule, "reconstruct", noting)
+    new_lab(slow, "", train=data / "train.h5", val=[fewer, data / "val.h5"], steps=1)
+    assert shares[0] > 0.7 * shares[1]  # the second gets all that is left; by cases it would be 0.5
 
 
 def test_training_sees_no_validation_case_and_its_model_is_ordinary(new_lab, data, tmp_path):

@@ -1,7 +1,7 @@
 """In the solver's process: sharing one budget between training and reconstruction.
 
 A job times a batch with untrained weights, keeps 1.5 times the projected time for reconstruction
-(at most half the budget), and trains for the rest.
+(at most half the budget), and trains for the rest. The files share that time as they were timed.
 """
 
 import contextlib
@@ -47,6 +47,7 @@ class Job:
     def __init__(self, request: Request, progress: Progress, enter: Callable[[str], None]) -> None:
         self.request, self.progress, self.enter = request, progress, enter
         self.files = [Scans(path) for path in request.scans]
+        self._seconds_a_case: dict[int, float] = {}
         torch = sys.modules.get("torch")
         first = requested_projector(
             self.files[0].geometry, request.device, request.backend, request.threads, bool(torch)
@@ -162,18 +163,22 @@ class Job:
             cases, began = range(min(cases_in_a_batch(method, A), len(file))), limit.elapsed
             with enforced(limit):
                 run_solver(method, file.sinograms(cases), Context(A=A, seeds=list(cases)))
-            return limit.elapsed - began, len(cases)
+            seconds = limit.elapsed - began
+            self._seconds_a_case[index] = seconds / len(cases)
+            return seconds, len(cases)
 
         return projected_seconds(timed, list(map(len, self.files)), self.request.seconds)
 
     def _reconstruct(self, model: str | None) -> tuple[str, str]:
-        request, left, steps = self.request, sum(map(len, self.files)), []
+        request, steps, timed = self.request, [], self._seconds_a_case
+        slowest = max(timed.values(), default=1.0)
+        needs = [len(file) * timed.get(index, slowest) for index, file in enumerate(self.files)]
         self.enter("reconstructing")
         self.progress.run["cut_short"] = False
         for index, file in enumerate(self.files):
             spare = self.deadline.remaining - _SECONDS_FOR_FILES * (len(self.files) - index)
             share = self.deadline.another(
-                max(spare, self.deadline.remaining / 2) * len(file) / left
+                max(spare, self.deadline.remaining / 2) * needs[index] / sum(needs[index:])
             )
             reconstruct(
                 file.location,
@@ -185,7 +190,6 @@ class Job:
                 steps=request.recon_steps[index] if request.recon_steps else None,
                 **self.options,
             )
-            left -= len(file)
             with Images(recon_name(index + 1)) as made:
                 self.progress.run["cut_short"] |= made.history[-1]["settings"]["cut_short"]
                 # A network that the solver does not declare is counted as it runs.
