@@ -5,13 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import Baseline, Truth, prints_table
+from ctkit.commands._judging import Baseline, ColumnNames, Truth, print_rows, prints_table
 from ctkit.commands._options import (
     Format,
     Offset,
     Output,
     Scale,
     Shard,
+    TableFormat,
     Threads,
     Units,
     print_table,
@@ -125,6 +126,7 @@ def score(
     ] = None,
     threads: Threads = None,
     shard: Shard = None,
+    columns: ColumnNames = None,
     style: Format = None,
     output: Output = None,
 ) -> None:
@@ -142,9 +144,9 @@ def score(
     read is listed as invalid, and the others are still scored. Flips, shifts, wrong units and
     shuffled cases are reported together with the score that they cost, and are never repaired.
 
-    On a terminal, the command prints a summary of each entry. With --format, it prints a row for
-    each case. With -o, or into a pipe, it writes a scores file, which rank, stattest and report
-    read.
+    On a terminal, the command prints a summary of each entry. With --format or --columns, it prints
+    a row for each case. With -o, or into a pipe, it writes a scores file, which rank, stattest and
+    report read.
 
     With --shard, give the whole scans and entries. The command divides them itself, and keeps the
     cases of each patient together.
@@ -166,6 +168,8 @@ def score(
         raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
     if not scans and (check or truth is None):
         raise UsageError("give --scans" + ("." if check else ", or --truth for images alone."))
+    if columns is not None:
+        style = style or TableFormat.TABLE
     printing = prints_table(style, output) and bool(style or check or sys.stdout.isatty())
     entries, unmet = reconstructions or "-", None
     try:
@@ -195,7 +199,9 @@ def score(
             )
     except UnmetError as error:
         rows, unmet = error.rows, error
-    if printing:
+    if printing and columns is not None:
+        print_rows(rows, style, columns)
+    elif printing:
         print_table(rows if style or check else summary(rows), style)
         if not (style or check):
             print(lines_below([calibration_in_words(summary(rows)[0], calibration.value)]), end="")

@@ -268,6 +268,15 @@ def test_requirements_are_held_against_the_boards_figures(study):
             score(file, scans=study.scans, require=test)
 
 
+def test_chosen_columns_make_a_table_that_ranks_the_same(study):
+    entry, table = study.save("x", study.truth * 0.9 + 1e-3), study.folder / "few.csv"
+    words = ["score", "--scans", study.scans, entry, "--columns"]
+    table.write_bytes(run(*words, "solver,case,group,hr", "--format", "csv").stdout)
+    assert table.read_text().splitlines()[0] == "solver,case,group,hr"
+    score(entry, study.folder / "all.h5", scans=study.scans)
+    assert rank(table)[0]["hr"] == pytest.approx(rank(study.folder / "all.h5")[0]["hr"])
+
+
 @pytest.mark.slow
 def test_exit_status_of_the_command(study):
     out = study.folder / "scores.h5"
