@@ -7,7 +7,7 @@
 
 # These are made for one set of weights. Each is tuned and trained once, for the same time as the
 # others, on the noiseless and the noisy scans together, and that model enters all boards.
-MIXED ?= robust-compact
+MIXED ?= robust-compact faithful-compact
 
 mixed := $(filter $(MIXED),$(TRAINED))
 twice := $(filter-out $(MIXED),$(TRAINED))
