@@ -1,5 +1,5 @@
 """Writes what is generated from declarations: the man pages, the solver catalogue, docs/solvers.md,
-and the signatures that end docs/python.md.
+the signatures that end docs/python.md, and the tables of docs/results.md.
 
 With --check it writes nothing, and fails if a file is stale.
 """
@@ -11,6 +11,8 @@ import textwrap
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+
+from result_tables import with_tables
 
 import ctkit
 from ctkit.commands._manual import pages
@@ -110,6 +112,7 @@ def generated() -> dict[Path, str]:
         ROOT / "solvers/catalogue.json": text,
         ROOT / "docs/solvers.md": solver_manual(entries),
         ROOT / "docs/python.md": python_manual(),
+        ROOT / "docs/results.md": with_tables((ROOT / "docs/results.md").read_text("utf-8")),
     }
 
 

@@ -270,9 +270,10 @@ def test_requirements_are_held_against_the_boards_figures(study):
 
 def test_chosen_columns_make_a_table_that_ranks_the_same(study):
     entry, table = study.save("x", study.truth * 0.9 + 1e-3), study.folder / "few.csv"
+    kept = "solver,case,group,hr,rmse,rmse_fbp"  # a patient pools the errors of its cases
     words = ["score", "--scans", study.scans, entry, "--columns"]
-    table.write_bytes(run(*words, "solver,case,group,hr", "--format", "csv").stdout)
-    assert table.read_text().splitlines()[0] == "solver,case,group,hr"
+    table.write_bytes(run(*words, kept, "--format", "csv").stdout)
+    assert table.read_text().splitlines()[0] == kept
     score(entry, study.folder / "all.h5", scans=study.scans)
     assert rank(table)[0]["hr"] == pytest.approx(rank(study.folder / "all.h5")[0]["hr"])
 
