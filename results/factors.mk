@@ -2,8 +2,9 @@
 
 geometries := 96-360 48-360 96-180 48-180
 varied := $(abspath $(WORK))/factors
+ROBUSTNESS = $(CTKIT) robustness $(geometries:%=$(varied)/scores/%.h5) --format csv
 
-factors: factors/sensitivity.csv
+factors: factors/sensitivity.csv $(patsubst %,faithful-compact/front/fidelity-%.csv,0 1 2)
 
 factors/sensitivity.csv:
 	$(MAKE) -C ../studies/factors OUT=$(varied) SCALE=small DEVICE=cpu
@@ -11,4 +12,14 @@ factors/sensitivity.csv:
 	for set in $(geometries); do \
 		$(SCORE) --scans $(varied)/data/scans/$$set.h5 $(varied)/recon/$$set/*.h5 > factors/scores/$$set.csv || exit; \
 	done
-	$(CTKIT) robustness $(geometries:%=$(varied)/scores/%.h5) --table sensitivity --format csv > $@
+	$(ROBUSTNESS) --table groups > factors/groups.csv
+	$(ROBUSTNESS) --table sensitivity > $@
+
+# The same study of faithful-compact alone, with more or less weight on the lesions.
+front = $(abspath $(WORK))/front-$*
+faithful-compact/front/fidelity-%.csv:
+	$(MAKE) -C ../studies/factors OUT=$(front) SCALE=small DEVICE=cpu SOLVERS=faithful-compact \
+		SET_faithful-compact='--set fidelity=$*' $(geometries:%=$(front)/recon/%/faithful-compact.h5)
+	@mkdir -p $(@D)
+	{ echo $(COLUMNS_KEPT); for set in $(geometries); do \
+		$(SCORE) --scans $(front)/data/scans/$$set.h5 $(front)/recon/$$set/*.h5 | tail -n +2; done; } > $@
