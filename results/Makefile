@@ -21,6 +21,6 @@ KEEP = $(MAKE) --no-print-directory --keep-going keep
 
 # A run that failed or did not finish is no result.
 COLUMNS_KEPT := solver,case,group,hr,hr_raw,rmse,rmse_fbp,ssim,rmse_hu,bias_hu,lesion_contrast,status,finished,verified,seen,params,seconds
-SCORE = $(CTKIT) score --require 'hr>=0' --strict --threads 1 --columns $(COLUMNS_KEPT) --format csv
+SCORE = $(CTKIT) score --require 'hr>=0' --strict --no-residual --threads 1 --columns $(COLUMNS_KEPT) --format csv
 
 include breast.mk low-dose.mk factors.mk

@@ -16,6 +16,7 @@ RESULTS = Path(__file__).parents[1] / "results"
 BREAST = RESULTS / "breast"
 PUBLISHED_BOARDS = ("noiseless", "noisy", "retrained")
 BOARDS = (*PUBLISHED_BOARDS, "retuned")
+FACTORS_TITLES = "headroom", "cases worse than FBP", "median lesion contrast"
 Row = dict[str, Any]
 
 
@@ -53,8 +54,7 @@ def breast_runs() -> dict[str, list[Path]]:
 
 def breast_boards() -> str:
     ours = {board: by_solver(ctkit.rank(files)) for board, files in breast_runs().items()}
-    with (BREAST / "published.csv").open(encoding="utf-8") as file:
-        theirs = {(row["solver"], row["board"]): row for row in csv.DictReader(file)}
+    theirs = {(row["solver"], row["board"]): row for row in rows_in([BREAST / "published.csv"])}
 
     def published(name: str, board: str) -> str:
         row = theirs.get((name, board), {"status": "", "hr": ""})
@@ -73,8 +73,7 @@ def breast_boards() -> str:
 
 def breast_correlations() -> str:
     boards: dict[str, list[Row]] = {b: ctkit.rank(files) for b, files in breast_runs().items()}
-    with (BREAST / "published.csv").open(encoding="utf-8") as file:
-        published = list(csv.DictReader(file))
+    published = rows_in([BREAST / "published.csv"])
     for board in PUBLISHED_BOARDS:
         boards[f"published {board}"] = [row for row in published if row["board"] == board]
     pairs = [("noiseless", board) for board in BOARDS[1:]]
@@ -95,7 +94,7 @@ def correlation(*boards: list[Row]) -> list[str]:
                 writer.writeheader()
                 writer.writerows(row for row in board if row["solver"] in shared)
         (found,) = ctkit.rank(files, compare=True, table="correlations")
-    return [str(found["n"]), f"{found['spearman']:.2f}", f"{found['p_spearman']:.3f}"]
+    return [str(found["n"]), f"{found['spearman']:.2f}", f"{found['p_spearman']:.2g}"]
 
 
 def tuning_gains() -> str:
@@ -114,8 +113,39 @@ def tuning_gains() -> str:
     return markdown(["search", "solvers", "median gain", "largest gain", "Spearman"], rows)
 
 
+def rows_in(files: Iterable[Path]) -> list[Row]:
+    return [row for file in files for row in csv.DictReader(file.read_text("utf-8").splitlines())]
+
+
+def under_many_factors(files: list[Path]) -> dict[str, list[str]]:
+    figures, everyone = {}, rows_in(files)
+    for name, row in by_solver(ctkit.rank(files)).items():
+        cases = [case for case in everyone if case["solver"] == name]
+        worse = statistics.mean(float(case["hr_raw"]) < 0 for case in cases)
+        kept = [float(case["lesion_contrast"]) for case in cases if case["lesion_contrast"]]
+        figures[name] = [f"{row['hr']:.3f}", f"{worse:.0%}", f"{statistics.median(kept):.2f}"]
+    return figures
+
+
+def factors() -> str:
+    figures = under_many_factors(sorted(RESULTS.glob("factors/scores/*.csv")))
+    rows = [[f"`{name}`", *row] for name, row in figures.items()]
+    return markdown(["solver", *FACTORS_TITLES], rows)
+
+
+def fidelity_front() -> str:
+    runs = {
+        float(file.stem.removeprefix("fidelity-")): [file]
+        for file in RESULTS.glob("faithful-compact/front/*.csv")
+    }
+    runs[0.5] = sorted(RESULTS.glob("factors/scores/*.csv"))
+    rows = [[f"{x:g}", *under_many_factors(runs[x])["faithful-compact"]] for x in sorted(runs)]
+    return markdown(["`fidelity`", *FACTORS_TITLES], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
-    table.__name__: table for table in (breast_boards, breast_correlations, tuning_gains)
+    table.__name__: table
+    for table in (breast_boards, breast_correlations, tuning_gains, factors, fidelity_front)
 }
 
 
