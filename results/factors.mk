@@ -21,5 +21,7 @@ faithful-compact/front/fidelity-%.csv:
 	$(MAKE) -C ../studies/factors OUT=$(front) SCALE=small DEVICE=cpu SOLVERS=faithful-compact \
 		SET_faithful-compact='--set fidelity=$*' $(geometries:%=$(front)/recon/%/faithful-compact.h5)
 	@mkdir -p $(@D)
-	{ echo $(COLUMNS_KEPT); for set in $(geometries); do \
-		$(SCORE) --scans $(front)/data/scans/$$set.h5 $(front)/recon/$$set/*.h5 | tail -n +2; done; } > $@
+	for set in $(geometries); do \
+		$(SCORE) --scans $(front)/data/scans/$$set.h5 $(front)/recon/$$set/*.h5 > $(front)/$$set.csv || exit; \
+	done
+	awk 'NR == 1 || FNR > 1' $(geometries:%=$(front)/%.csv) > $@
