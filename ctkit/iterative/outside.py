@@ -16,6 +16,7 @@ from ctkit.iterative.penalized import minimize_tv, transmission_weights
 from ctkit.projector import Projector
 
 _LEAST_SHARE = 1e-3  # of a view's sum; less than this harms no solver
+_LEAST_RAY = 1e-2  # of the largest line integral
 _SIGMAS = 6
 _SIGMA_PER_MEDIAN_STEP = 1.048  # of white noise, over the median step between two of its values
 _STEPS, _STRENGTH, _GAMMA = 50, 0.3, 0.4
@@ -37,14 +38,19 @@ class Surroundings:
         return ~(hit | padded[:, 2:] | padded[:, :-2])
 
     def hold_matter(self, sinogram: NDArray) -> bool:
-        """Whether the passing rays of some view sum to more than noise and a poor air scan give."""
+        """Whether the passing rays see more than noise and a poor air scan give."""
         pairs = self.passing[:, 1:] & self.passing[:, :-1]
         if not pairs.any():
             return False
         sigma = _SIGMA_PER_MEDIAN_STEP * np.median(np.abs(np.diff(sinogram)[pairs]))
         doubt = _SIGMAS * sigma * np.sqrt(self.passing.sum(1))
         seen = (sinogram * self.passing).sum(1) - doubt
-        return bool(seen.max() > _LEAST_SHARE * np.abs(sinogram).sum(1).mean())
+        # A patient who is barely wider than the grid shows in only one or two rays of a view.
+        sliver = sinogram[self.passing].max() - _SIGMAS * sigma
+        return bool(
+            seen.max() > _LEAST_SHARE * np.abs(sinogram).sum(1).mean()
+            or sliver > _LEAST_RAY * np.abs(sinogram).max()
+        )
 
     def found_in(self, sinograms: NDArray) -> list[tuple[int, NDArray]]:
         """The index of each case that has matter outside, and that matter's line integrals."""

@@ -45,6 +45,15 @@ def test_its_line_integrals_are_found(scene):
     assert relative_error(found, outside) < 0.08
 
 
+@pytest.mark.parametrize(("reach", "found"), [(0.98, False), (1.025, True)])
+def test_a_patient_who_is_barely_wider_than_the_grid_is_noticed(reach, found):
+    geometry = scan("parallel", size=256, views=90, bins=600, bin_mm=0.4)
+    arm = (0.02, reach - 0.02, 0, 0.02, 0.03, 0)
+    sinogram = exact_sinogram(geometry, [*ASYMMETRIC, arm])
+    sinogram += np.random.default_rng(0).normal(0, 0.003, sinogram.shape)
+    assert Surroundings(Projector(geometry)).hold_matter(sinogram) == found
+
+
 @pytest.mark.parametrize("sigma", [0, 0.01, 1.0])
 def test_noise_is_not_taken_for_matter(sigma):
     geometry = SCENES["table"][0]
