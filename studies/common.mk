@@ -65,6 +65,8 @@ ifneq ($(and $(TUNE),$(TUNED)),)
 $(error give TUNE to search, or TUNED to use an earlier search, and not both)
 endif
 
+export CTKIT_CACHE ?= $(abspath $(OUT))/.cache
+
 MAKEFLAGS += --no-builtin-rules
 .SECONDEXPANSION:
 .DEFAULT_GOAL := all

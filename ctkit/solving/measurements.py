@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ctkit.errors import UsageError, suggest
 from ctkit.files.cases import Scans
+from ctkit.files.outside_cache import CachedSurroundings
 from ctkit.files.spool import Spool
-from ctkit.iterative.outside import Surroundings
 from ctkit.progress import progress
 from ctkit.projector import Projector
 
@@ -23,7 +23,7 @@ class OutsideMatter:
     """Its line integrals, for the cases of a file that have any. They wait in a temporary file."""
 
     def __init__(self, scans: Scans, A: Projector) -> None:
-        closing, surroundings = contextlib.ExitStack(), Surroundings(A)
+        closing, surroundings = contextlib.ExitStack(), CachedSurroundings(A)
         weakref.finalize(self, closing.close)
         self.spool = closing.enter_context(Spool())
         if not surroundings.passing.any():

@@ -94,3 +94,27 @@ def test_a_model_meets_its_test_scans_as_it_met_its_training_scans(tmp_path):
     assert errors["subtract"] < errors["keep"]
     with pytest.raises(UsageError, match="--outside cannot be 'subtrakt'"):
         error(path, solver="sirt", outside="subtrakt")
+
+
+@pytest.mark.parametrize(("damage", "fits"), [(None, [2]), (b"", [2, 1]), (b"\x93NUM", [2, 1])])
+def test_a_cache_gives_the_same_images_without_fitting_again(tmp_path, monkeypatch, damage, fits):
+    path, cache = scans(tmp_path / "s.h5", "table", True), tmp_path / "new" / "cache"
+    method = {"solver": "sirt", "settings": {"iterations": 5}}
+    expected, fitted, fit = error(path, **method), [], Surroundings.line_integrals
+    monkeypatch.setattr(
+        Surroundings, "line_integrals", lambda self, y: fitted.append(len(y)) or fit(self, y)
+    )
+    monkeypatch.setenv("CTKIT_CACHE", str(cache))
+    assert error(path, **method) == expected
+    if damage is not None:
+        next(cache.rglob("*.npy")).write_bytes(damage)
+    assert error(path, **method) == pytest.approx(expected, rel=1e-5)
+    assert fitted == fits
+
+
+@pytest.mark.parametrize(("name", "cause"), [("cache", "whole path"), ("{}/s.h5", "be written")])
+def test_a_cache_that_cannot_be_used_is_named(tmp_path, monkeypatch, name, cause):
+    path = scans(tmp_path / "s.h5", "table", True)
+    monkeypatch.setenv("CTKIT_CACHE", name.format(tmp_path))
+    with pytest.raises(ctkit.CtkitError, match=f"CTKIT_CACHE.*{cause}"):
+        error(path, solver="sirt")

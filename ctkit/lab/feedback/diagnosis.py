@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from ctkit.evaluate.metric import FOREGROUND_LEVEL
 from ctkit.files.cases import Images, Scans
+from ctkit.files.outside_cache import CachedSurroundings
 from ctkit.files.tables import Row
-from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
 
 BANDS = ("band_low", "band_mid", "band_high", "band_top")
@@ -34,7 +34,7 @@ def diagnose(recon: Path, scans: Path, rows: Sequence[Row]) -> dict[str, float |
     with Scans(scans) as source, Images(recon) as result:
         A, mask = Projector(source.geometry, threads=1), source.geometry.field_of_view_mask()
         threshold = source.window[0] + FOREGROUND_LEVEL * (source.window[1] - source.window[0])
-        surroundings = Surroundings(A)
+        surroundings = CachedSurroundings(A)
         for cases in source.index_batches():
             batch, images = source.read(cases), result.images(cases).astype(np.float64)
             truths = source.truths(cases).astype(np.float64)
