@@ -94,7 +94,7 @@ class R2Gaussian(PerScene):
 
     The Gaussians start from the FBP and are projected in closed form, a few views in each step.
     Those whose positions are pulled at hardest are split, and take the place of the faintest.
-    At 512 x 512 a step takes seconds on one core, and 4 GB; `views` and `gaussians` set the cost.
+    At 512 x 512 a step takes about 0.4 s on one core; `views` and `gaussians` set the cost.
     """
 
     name = "r2gaussian"

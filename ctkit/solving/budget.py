@@ -182,9 +182,11 @@ def _warm_up_blocks() -> None:
     """All that have CPU kernels, as the lab loads its solver later. None draws random numbers."""
     import torch
 
+    from ctkit.solving.blocks import gaussians_cpu
     from ctkit.solving.blocks.bilateral import BilateralFilter
     from ctkit.solving.blocks.radial_basis import RadialBasis
 
     with torch.enable_grad():
         for block in (BilateralFilter(), RadialBasis(2)):
             block(torch.ones(1, 2, 4, 4)).sum().backward()
+    gaussians_cpu.load_kernels()

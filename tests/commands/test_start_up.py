@@ -44,20 +44,27 @@ def test_a_projection_loads_no_compiler_and_leaves_it_working():
 def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeypatch):
     import torch
 
-    from ctkit.solving.blocks import bilateral, bilateral_cpu, radial_basis
+    from ctkit.solving.blocks import (
+        bilateral,
+        bilateral_cpu,
+        gaussians,
+        gaussians_cpu,
+        radial_basis,
+    )
 
     calls = set()
 
     def watch(module, name, kernel):
         def watched(*arguments):
-            calls.add((name, *map(numba.typeof, arguments)))
+            calls.add((module, name, *map(numba.typeof, arguments)))
             kernel(*arguments)
 
         monkeypatch.setattr(module, name, watched)
 
-    for module in (bilateral_cpu, radial_basis):
+    for module in (bilateral_cpu, gaussians_cpu, radial_basis):
         for name, value in vars(module).items():
-            if hasattr(value, "py_func") and value.stats.cache_path:
+            # The kernel that the others call must stay one.
+            if hasattr(value, "py_func") and value.stats.cache_path and name != "_find_footprints":
                 watch(module, name, value)
     state = torch.get_rng_state()
     with torch.no_grad():
@@ -66,7 +73,10 @@ def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeyp
     warmed, calls = calls, set()
     for block in (bilateral.BilateralFilter(7), radial_basis.RadialBasis(3)):
         block(torch.rand(2, 3, 20, 24, requires_grad=True)).square().sum().backward()
-    assert len(calls) == 4
+    values = torch.ones(6, 700, requires_grad=True)
+    cloud = gaussians.Gaussians(values[:2], values[2:4], values[4], values[5])
+    gaussians.project_gaussians(cloud, preset("breast", 32), torch.ones(3), 1).sum().backward()
+    assert len(calls) == 6
     assert calls == warmed
 
 

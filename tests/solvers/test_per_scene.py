@@ -82,6 +82,20 @@ def test_the_gradients_are_those_of_finite_differences():
     assert torch.autograd.gradcheck(both, values, fast_mode=True)
 
 
+@pytest.mark.parametrize(("bins", "blur"), [(12, 0), (80, 0.3), (400, 0)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_cpu_kernels_give_the_values_and_gradients_of_plain_torch(kind, bins, blur):
+    geometry = scan(kind, size=32, bins=bins, views=5, bin_offset=0.2 * bins)
+    angles = torch.tensor(geometry.angles + 0.1)
+    pull = torch.randn(5, bins, generator=torch.Generator().manual_seed(0))
+    results = []
+    for dtype in (torch.float32, torch.float64):  # only the first has kernels
+        values = [value.to(dtype).requires_grad_() for value in some_gaussians(300, 16)]
+        rows = project_gaussians(Gaussians(*values), geometry, angles.to(dtype), 1.8, blur)
+        results.append([rows.detach(), *torch.autograd.grad((rows * pull).sum(), values)])
+    assert max(map(relative_error, *results)) < 1e-4
+
+
 def test_a_split_hardly_changes_the_image():
     gaussians = some_gaussians(10, 8)
     whole = rasterize_gaussians(gaussians, 32, 2.5)

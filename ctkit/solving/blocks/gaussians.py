@@ -9,11 +9,14 @@ in a window around its centre, so the cost does not grow with the image or the d
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from ctkit.geometry import Geometry
 from ctkit.projector.detector_map import detector_map
+from ctkit.solving.blocks import gaussians_cpu
 from ctkit.solving.blocks.scatter import scattered_sum
 
 _REACH = 3.0  # half a window, in standard deviations of the widest Gaussian
@@ -67,9 +70,21 @@ def project_gaussians(
     a √(2π) σ₁σ₂ / s · exp(−d² / 2s²), with s² = nᵀΣn + `blur`². As in the publication, the rays of
     a fan count as parallel within one Gaussian. No standard deviation may exceed `widest`.
     """
+    half = math.ceil(_REACH * math.hypot(widest, blur) * _most_bins_a_pixel(geometry) - 0.5)
+    mass = (gaussians.log_amplitude + gaussians.sigma.log().sum(0)).exp()
+    mass = mass * (math.sqrt(2 * math.pi) * geometry.pixel_mm)
+    cloud = torch.stack([*gaussians.position, *gaussians.covariance(), mass])
+    suits_kernels = cloud.is_cpu and cloud.dtype == torch.float32 and not angles.requires_grad
+    project = _ProjectOnCpu.apply if suits_kernels else _project
+    rows = project(cloud, angles, geometry, half, blur)
+    return rows[:, 2 * half + 1 : 2 * half + 1 + geometry.bins]
+
+
+def _project(cloud: Tensor, angles: Tensor, geometry: Geometry, half: int, blur: float) -> Tensor:
+    """Rows that are padded by 2 half + 1."""
     frame = detector_map(geometry)
     cos, sin = angles.cos()[:, None], angles.sin()[:, None]
-    x, y = gaussians.position
+    x, y, xx, xy, yy, mass = cloud
     across, along = frame.across * (x * cos + y * sin), 1 + frame.along * (y * cos - x * sin)
     if geometry.beam == "parallel":
         place, pixels_a_bin = across, torch.full_like(across, 1 / frame.across)
@@ -79,13 +94,10 @@ def project_gaussians(
         pixels_a_bin = distance if frame.arc else along * along / distance
         pixels_a_bin = pixels_a_bin / (frame.across * frame.scale)
         cos, sin = (along * cos + across * sin) / distance, (along * sin - across * cos) / distance
-    xx, xy, yy = gaussians.covariance()
     variance = cos * (xx * cos + 2 * xy * sin) + yy * sin * sin + blur**2
-    mass = gaussians.log_amplitude + gaussians.sigma.log().sum(0)
-    height = mass + math.log(math.sqrt(2 * math.pi) * geometry.pixel_mm) - 0.5 * variance.log()
+    height = mass.clamp(min=math.exp(_LEAST_EXPONENT)).log() - 0.5 * variance.log()
     curvature = -0.5 * pixels_a_bin.square() / variance
 
-    half = math.ceil(_REACH * math.hypot(widest, blur) * _most_bins_a_pixel(geometry) - 0.5)
     middle, offset = _windows(frame.centre + frame.scale * place, geometry.bins, half)
     slope = curvature * offset
     terms = torch.stack([height + slope * offset, 2 * slope, curvature], 2).flatten(0, 1)
@@ -93,7 +105,28 @@ def project_gaussians(
     powers = torch.stack([steps * 0 + 1, steps, steps * steps]).to(x.dtype)
     middle = middle + length * torch.arange(len(angles), device=x.device)[:, None]
     rows = _Splat.apply(terms, powers, middle.view(-1, 1) + steps, len(angles) * length)
-    return rows.view(-1, length)[:, 2 * half + 1 : 2 * half + 1 + geometry.bins]
+    return rows.view(-1, length)
+
+
+class _ProjectOnCpu(torch.autograd.Function):
+    """`_project`, with nothing stored for each pair of a Gaussian and a view."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, cloud: Tensor, angles: Tensor, geometry: Geometry, half: int, blur: float
+    ) -> Tensor:
+        frame = tuple(np.array([*detector_map(geometry), blur**2], np.float32))
+        ctx.given = given = cloud.detach().numpy(), angles.detach().float().numpy(), frame, half
+        length = geometry.bins + 4 * half + 2
+        return torch.from_numpy(gaussians_cpu.forward(*given, length, torch.get_num_threads()))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple:
+        cloud, angles, frame, half = ctx.given
+        threads = torch.get_num_threads()
+        found = gaussians_cpu.backward(cloud, angles, frame, half, gradient.numpy(), threads)
+        return torch.from_numpy(found), None, None, None, None
 
 
 def split_gaussians(gaussians: Gaussians) -> tuple[Gaussians, Gaussians]:
