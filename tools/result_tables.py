@@ -7,6 +7,7 @@ import re
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ RESULTS = Path(__file__).parents[1] / "results"
 BREAST = RESULTS / "breast"
 PUBLISHED_BOARDS = ("noiseless", "noisy", "retrained")
 BOARDS = (*PUBLISHED_BOARDS, "retuned")
+SEARCHES = "noiseless", "retuned"
+LOW_DOSE = RESULTS / "low-dose"
 FACTORS_TITLES = "headroom", "cases worse than FBP", "median lesion contrast"
 Row = dict[str, Any]
 
@@ -31,29 +34,24 @@ def headroom(row: Row) -> str:
     return f"**{row['hr']:.3f}**" if row["tier"] == 1 else f"{row['hr']:.3f}"
 
 
-def by_solver(rows: Iterable[Row]) -> dict[str, Row]:
-    return {row["solver"]: row for row in rows}
+@cache
+def board(*files: Path, metric: str = "hr") -> dict[str, Row]:
+    return {row["solver"]: row for row in ctkit.rank(files, metric=metric)}
 
 
-def breast_runs() -> dict[str, list[Path]]:
-    """The files of each board, for the solvers that have run on all of them."""
-    runs: dict[str, list[Path]] = {board: [] for board in BOARDS}
-    for name in sorted(path.stem for path in BREAST.glob("scores/noiseless/*.csv")):
-        if (BREAST / "tuned/retuned" / name).exists():
-            sources = "noiseless", "noisy", "noisy", "retuned"
-        elif (BREAST / "tuned/mixed" / name).exists():
-            sources = "noiseless", "noisy", "noisy", "noisy"
-        else:
-            sources = "noiseless", "noisy", "retrained", "retrained"
-        files = [BREAST / "scores" / source / f"{name}.csv" for source in sources]
-        if all(file.exists() for file in files):
-            for board, file in zip(BOARDS, files, strict=True):
-                runs[board].append(file)
-    return runs
+def breast_board(name: str) -> dict[str, Row]:
+    """Of the solvers with all their runs. A board that changes nothing has the run before it."""
+    files = []
+    for first in sorted(BREAST.glob("scores/noiseless/*.csv")):
+        runs = [BREAST / "scores" / board / first.name for board in BOARDS]
+        is_mixed = (BREAST / "tuned/mixed" / first.stem).exists()
+        if sum(run.exists() for run in runs) == (2 if is_mixed else 3):
+            files.append([run for run in runs[: BOARDS.index(name) + 1] if run.exists()][-1])
+    return board(*files)
 
 
 def breast_boards() -> str:
-    ours = {board: by_solver(ctkit.rank(files)) for board, files in breast_runs().items()}
+    ours = {name: breast_board(name) for name in BOARDS}
     theirs = {(row["solver"], row["board"]): row for row in rows_in([BREAST / "published.csv"])}
 
     def published(name: str, board: str) -> str:
@@ -72,13 +70,16 @@ def breast_boards() -> str:
 
 
 def breast_correlations() -> str:
-    boards: dict[str, list[Row]] = {b: ctkit.rank(files) for b, files in breast_runs().items()}
+    boards = {name: list(breast_board(name).values()) for name in BOARDS}
     published = rows_in([BREAST / "published.csv"])
     for board in PUBLISHED_BOARDS:
         boards[f"published {board}"] = [row for row in published if row["board"] == board]
     pairs = [("noiseless", board) for board in BOARDS[1:]]
     pairs += [("published noiseless", f"published {board}") for board in PUBLISHED_BOARDS[1:]]
     pairs += [(f"published {board}", board) for board in PUBLISHED_BOARDS]
+    for kind in SEARCHES:
+        boards[f"{kind} at 96²"] = validated(searches(kind), "best")
+        pairs.append((f"{kind} at 96²", kind))
     rows = [[f"{a} and {b}", *correlation(boards[a], boards[b])] for a, b in pairs]
     return markdown(["boards", "solvers", "Spearman", "p"], rows)
 
@@ -97,19 +98,25 @@ def correlation(*boards: list[Row]) -> list[str]:
     return [str(found["n"]), f"{found['spearman']:.2f}", f"{found['p_spearman']:.2g}"]
 
 
+def searches(kind: str) -> list[Row]:
+    files = sorted(BREAST.glob(f"tuned/{kind}/*/search.json"))
+    return [json.loads(file.read_text("utf-8")) for file in files]
+
+
+def validated(found: list[Row], key: str) -> list[Row]:
+    """The board of the searches' validation headroom, at their `start` or their `best`."""
+    return [{"solver": search["solver"], "hr": max(search[key], 0)} for search in found]
+
+
 def tuning_gains() -> str:
     rows = []
-    for kind in ("noiseless", "retuned"):
-        files = sorted(BREAST.glob(f"tuned/{kind}/*/search.json"))
-        searches = [json.loads(file.read_text("utf-8")) for file in files]
-        before, after = (
-            [{"solver": search["solver"], "hr": max(search[key], 0)} for search in searches]
-            for key in ("start", "best")
-        )
-        gains = {search["solver"]: search["best"] - search["start"] for search in searches}
+    for kind in SEARCHES:
+        found = searches(kind)
+        before, after = validated(found, "start"), validated(found, "best")
+        gains = {search["solver"]: search["best"] - search["start"] for search in found}
         most = max(gains, key=gains.__getitem__)
         figures = f"{statistics.median(gains.values()):.3f}", f"{gains[most]:.3f} (`{most}`)"
-        rows.append([kind, str(len(files)), *figures, correlation(after, before)[1]])
+        rows.append([kind, str(len(found)), *figures, correlation(after, before)[1]])
     return markdown(["search", "solvers", "median gain", "largest gain", "Spearman"], rows)
 
 
@@ -117,9 +124,27 @@ def rows_in(files: Iterable[Path]) -> list[Row]:
     return [row for file in files for row in csv.DictReader(file.read_text("utf-8").splitlines())]
 
 
+def low_dose() -> str:
+    patients = board(*sorted(LOW_DOSE.glob("scores/*.csv")))
+    on_rods = [on_the_rods(figure) for figure in ("noise_hu", "d_npwe", "d_cho")]
+    rows = [
+        [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
+        + [f"{row[figure]:.1f}".replace("-", "−") for figure in ("rmse_hu", "bias_hu")]
+        + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2), strict=True)]
+        for name, row in patients.items()
+    ]
+    titles = "headroom", "SD", "RMSE in HU", "bias in HU", "noise in HU", "`d_npwe`", "`d_cho`"
+    return markdown(["solver", *titles], rows)
+
+
+def on_the_rods(figure: str) -> dict[str, float]:
+    rows = board(*sorted(LOW_DOSE.glob("quality/*.csv")), metric=figure)
+    return {name: row[figure] for name, row in rows.items()}
+
+
 def under_many_factors(files: list[Path]) -> dict[str, list[str]]:
     figures, everyone = {}, rows_in(files)
-    for name, row in by_solver(ctkit.rank(files)).items():
+    for name, row in board(*files).items():
         cases = [case for case in everyone if case["solver"] == name]
         worse = statistics.mean(float(case["hr_raw"]) < 0 for case in cases)
         kept = [float(case["lesion_contrast"]) for case in cases if case["lesion_contrast"]]
@@ -143,10 +168,15 @@ def fidelity_front() -> str:
     return markdown(["`fidelity`", *FACTORS_TITLES], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {
-    table.__name__: table
-    for table in (breast_boards, breast_correlations, tuning_gains, factors, fidelity_front)
-}
+WRITERS = (
+    breast_boards,
+    breast_correlations,
+    tuning_gains,
+    low_dose,
+    factors,
+    fidelity_front,
+)
+TABLES: dict[str, Callable[[], str]] = {table.__name__: table for table in WRITERS}
 
 
 def with_tables(page: str) -> str:
