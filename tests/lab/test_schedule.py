@@ -1,5 +1,3 @@
-import math
-
 import pytest
 
 from ctkit.lab.job.schedule import projected_seconds
@@ -9,10 +7,10 @@ from ctkit.solving.budget import OutOfTime
 @pytest.mark.parametrize(
     ("batches", "cases", "expected"),
     [
-        ([2.5, 3.0], 40, 5.5),  # whole files are not timed twice
-        ([2.5], 40, 5.0),  # a file that there was no time for counts as the other
-        ([4.0, 0.1, 0.1, 0.1], 4, 2.0),  # the first call compiled something
-        ([], 4, math.inf),
+        ([2.5, 3.0], 40, [2.5, 3.0]),  # whole files are not timed twice
+        ([2.5], 40, [2.5, 2.5]),  # a file that there was no time for counts as the other
+        ([4.0, 0.1, 0.1, 0.1], 4, [1.0, 1.0]),  # the first call compiled something
+        ([], 4, []),
     ],
 )
 def test_the_time_kept_for_reconstruction_follows_the_measured_batches(batches, cases, expected):

@@ -47,7 +47,7 @@ class Job:
     def __init__(self, request: Request, progress: Progress, enter: Callable[[str], None]) -> None:
         self.request, self.progress, self.enter = request, progress, enter
         self.files = [Scans(path) for path in request.scans]
-        self._seconds_a_case: dict[int, float] = {}
+        self._needs = [float(len(file)) for file in self.files]  # until they have been timed
         torch = sys.modules.get("torch")
         first = requested_projector(
             self.files[0].geometry, request.device, request.backend, request.threads, bool(torch)
@@ -163,16 +163,14 @@ class Job:
             cases, began = range(min(cases_in_a_batch(method, A), len(file))), limit.elapsed
             with enforced(limit):
                 run_solver(method, file.sinograms(cases), Context(A=A, seeds=list(cases)))
-            seconds = limit.elapsed - began
-            self._seconds_a_case[index] = seconds / len(cases)
-            return seconds, len(cases)
+            return limit.elapsed - began, len(cases)
 
-        return projected_seconds(timed, list(map(len, self.files)), self.request.seconds)
+        needs = projected_seconds(timed, list(map(len, self.files)), self.request.seconds)
+        self._needs = needs or self._needs
+        return sum(needs) or math.inf
 
     def _reconstruct(self, model: str | None) -> tuple[str, str]:
-        request, steps, timed = self.request, [], self._seconds_a_case
-        slowest = max(timed.values(), default=1.0)
-        needs = [len(file) * timed.get(index, slowest) for index, file in enumerate(self.files)]
+        request, steps, needs = self.request, [], self._needs
         self.enter("reconstructing")
         self.progress.run["cut_short"] = False
         for index, file in enumerate(self.files):
@@ -211,16 +209,17 @@ class Job:
 
 def projected_seconds(
     timed: Callable[[int], tuple[float, int]], lengths: Sequence[int], budget: float
-) -> float:
-    """How long files of these lengths will take. `timed` runs a batch of one: seconds and cases.
+) -> list[float]:
+    """How long each of these files will take. `timed` runs a batch of one: seconds and cases.
 
-    Should it run out of time, the files not yet timed count as the slowest of the others.
+    Should it run out of time, the files not yet timed count as the slowest of the others. The list
+    is empty if none was timed.
     """
     rates: dict[int, float] = {}
 
-    def total() -> float:
-        slowest = max(rates.values(), default=math.inf)
-        return sum(rates.get(index, slowest) * length for index, length in enumerate(lengths))
+    def needs() -> list[float]:
+        slowest = max(rates.values())
+        return [rates.get(index, slowest) * length for index, length in enumerate(lengths)]
 
     with contextlib.suppress(OutOfTime):
         for _ in range(2):  # the first round may compile something
@@ -229,6 +228,6 @@ def projected_seconds(
                 seconds, cases = timed(index)
                 rates[index] = min(rates.get(index, math.inf), seconds / cases)
                 spent += seconds
-            if spent > 0.02 * budget and total() < 4 * spent:  # a second round would not pay
+            if spent > 0.02 * budget and sum(needs()) < 4 * spent:  # a second round would not pay
                 break
-    return total()
+    return needs() if rates else []
