@@ -130,12 +130,12 @@ class RobustCompact(LearnedSolver):
     def infer(self, sinogram: Tensor, A: ScaledProjector, context: Context) -> Tensor:
         if context.validating:  # checkpoints differ only in the network
             return self.predict(sinogram, A)
+        start = self.tv(sinogram, A, range(self.start_steps))
+        views = [self.network(start, sinogram, A, turn) for turn in range(SYMMETRIES)]
         fitted = self.tv(sinogram, A, range(STEPS_TO_MEASURE_NOISE))
         even = (self.network.usual_noise / 4).clamp(min=LEAST_NOISE)  # where both count the same
         quiet = relative_misfit(fitted, sinogram, A).flatten() < 2 * even
-        if quiet.any():
+        if quiet.any():  # last, because it takes all the time that is left
             fitted[quiet] = self.tv(sinogram[quiet], A, context.steps(self.long_steps), self.ease)
         trust = 1 / (1 + (even / relative_misfit(fitted, sinogram, A)) ** 4)
-        start = self.tv(sinogram, A, range(self.start_steps))
-        views = [self.network(start, sinogram, A, turn) for turn in range(SYMMETRIES)]
         return fitted.lerp(torch.stack(views).mean(0), trust)
