@@ -96,12 +96,16 @@ def summary_row(entry: CatalogueEntry, preset: str | None = None) -> dict[str, A
 
 def introduction(entry: CatalogueEntry, preset: str | None = None) -> str:
     row = summary_row(entry, preset) | {key: entry[key] for key in ("citation", "departures")}
-    row |= {"presets": ", ".join(entry["presets"]), "file": entry["file"]}
+    row |= {"presets": ", ".join(entry["presets"])}
     facts = [
         textwrap.fill(f"{key + ':':12}{_typed(value)}", 100, subsequent_indent=" " * 12)
         for key, value in row.items()
         if value != ""
     ]
+    # The whole path, and unwrapped, because a shipped solver is there to be copied.
+    is_shipped = entry in json.loads(CATALOGUE.read_bytes())
+    if file := CATALOGUE.with_name(entry["file"]) if is_shipped else entry["file"]:
+        facts.append(f"{'file:':12}{file}")
     return "\n".join([entry["description"], "", *facts])
 
 

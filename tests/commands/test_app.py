@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import typer
@@ -170,3 +171,8 @@ def test_closed_and_full_standard_streams(tmp_path, line, code, cause):
     assert done.returncode == code and cause in done.stderr and "Traceback" not in done.stderr
     if code == 0:
         run("info", tmp_path / "got.h5")
+
+
+def test_a_shipped_solver_can_be_copied_from_where_it_is_said_to_lie():
+    (path,) = re.findall(r"^file: +(.*)$", run("solvers", "sirt").stdout.decode(), re.MULTILINE)
+    assert 'name = "sirt"' in Path(path).read_text("utf-8")
