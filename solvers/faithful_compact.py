@@ -94,8 +94,9 @@ class FaithfulCompact(LearnedSolver):
     citation = "Found for ctkit by a language model in 'ctkit lab', starting from robust-compact"
     departures = (
         "It has no publication. Its structure and defaults were chosen on phantoms and clinical "
-        "slices of up to 128 x 128 pixels, and both presets are the defaults. Its SOAP renews the "
-        "basis at every step, where the shared recipe does so at every tenth."
+        "slices of up to 128 x 128 pixels, except miniature_steps, which was chosen at 512 x 512. "
+        "Both presets are the defaults. Its SOAP renews the basis at every step, where the shared "
+        "recipe does so at every tenth."
     )
     presets = {"mayo": {}, "breast": {}}
 
