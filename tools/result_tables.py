@@ -125,16 +125,27 @@ def rows_in(files: Iterable[Path]) -> list[Row]:
 
 
 def low_dose() -> str:
-    patients = board(*sorted(LOW_DOSE.glob("scores/*.csv")))
     on_rods = [on_the_rods(figure) for figure in ("noise_hu", "d_npwe", "d_cho")]
     rows = [
         [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
         + [f"{row[figure]:.1f}".replace("-", "−") for figure in ("rmse_hu", "bias_hu")]
         + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2), strict=True)]
-        for name, row in patients.items()
+        for name, row in on_the_patients().items()
     ]
     titles = "headroom", "SD", "RMSE in HU", "bias in HU", "noise in HU", "`d_npwe`", "`d_cho`"
     return markdown(["solver", *titles], rows)
+
+
+def low_dose_correlations() -> str:
+    rows = []
+    for figure in ("d_npwe", "d_cho"):
+        rods = [{"solver": name, "hr": value} for name, value in on_the_rods(figure).items()]
+        rows.append([f"`{figure}`", *correlation(rods, list(on_the_patients().values()))])
+    return markdown(["headroom and", "solvers", "Spearman", "p"], rows)
+
+
+def on_the_patients() -> dict[str, Row]:
+    return board(*sorted(LOW_DOSE.glob("scores/*.csv")))
 
 
 def on_the_rods(figure: str) -> dict[str, float]:
@@ -173,6 +184,7 @@ WRITERS = (
     breast_correlations,
     tuning_gains,
     low_dose,
+    low_dose_correlations,
     factors,
     fidelity_front,
 )
