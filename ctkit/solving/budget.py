@@ -127,36 +127,39 @@ def training_deadlines(
 class BatchBudget:
     """One deadline for all cases of a file.
 
-    The first batch gets its share of the time, and the others get the steps that it managed. So
-    every case has the same work, and `--steps` repeats the run.
+    The first batch that takes steps gets its share of the time, and the others get the steps that
+    it managed. So every case has the same work, and `--steps` repeats the run.
     """
 
     def __init__(self, deadline: Deadline, cases: int, max_steps: int | None) -> None:
         self.deadline, self.max_steps = deadline, max_steps
         self._cases, self._left, self._may_repeat = cases, cases, True
         self.allowed_steps: int | None = None
-        self.has_cut_short = False
+        self.has_cut_short = self._has_stepped = False
 
     def next_batch(self, cases: int) -> Deadline:
         whole, allowed = self.deadline.seconds, self.deadline.remaining
-        if math.isfinite(allowed) and self._left == self._cases:
-            allowed *= _FIRST_BATCH_SHARE * cases / self._cases
+        if math.isfinite(allowed) and not self._has_stepped:
+            allowed *= _FIRST_BATCH_SHARE * cases / self._left
         elif math.isfinite(allowed):
             allowed -= whole * (_LEAST_SHARE * (self._left - cases) / self._cases + 0.02)
         return self.deadline.another(allowed)
 
-    def accepts(self, cases: int, batch: Deadline, set_up: float, stopped_at: int | None) -> bool:
+    def accepts(
+        self, cases: int, batch: Deadline, set_up: float | None, stopped_at: int | None
+    ) -> bool:
         """False for a first batch that should run again, since set-up took much of its share.
 
-        `stopped_at` is the step at which the batch ran out of time, if it did.
+        `set_up` is None if it took no step. `stopped_at` is the step at which it ran out of time.
         """
-        if stopped_at is not None and self._left == self._cases:
+        if stopped_at is not None and not self._has_stepped:
             is_short = 4 * batch.elapsed < self.deadline.seconds
-            if self._may_repeat and is_short and set_up > _SET_UP_SHARE * batch.elapsed:
+            if self._may_repeat and is_short and (set_up or 0) > _SET_UP_SHARE * batch.elapsed:
                 self._may_repeat = False
                 return False
             self.max_steps = self.allowed_steps = stopped_at
         self._left -= cases
+        self._has_stepped |= set_up is not None or stopped_at is not None
         self.has_cut_short |= stopped_at is not None
         return True
 

@@ -218,7 +218,7 @@ def _solved(
             log.warning(f"out of memory; going on with --batch-size {size}.")
             continue
         stopped_at = context.steps_done if context.out_of_time else None
-        if not budget.accepts(len(batch), own, context.looping_since or 0, stopped_at):
+        if not budget.accepts(len(batch), own, context.looping_since, stopped_at):
             continue
         if status == "ok" and (context.out_of_time or context.steps_done == context.max_steps):
             allowed.add(context.steps_done)
