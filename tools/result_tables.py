@@ -144,7 +144,7 @@ def low_dose_correlations() -> str:
     rows = []
     for figure in ("d_npwe", "d_cho"):
         rods = [{"solver": name, "hr": value} for name, value in on_the_rods(figure).items()]
-        rows.append([f"`{figure}`", *correlation(rods, list(on_the_patients().values()))])
+        rows.append([f"`{figure}`", *correlation(list(on_the_patients().values()), rods)])
     return markdown(["headroom and", "solvers", "Spearman", "p"], rows)
 
 
