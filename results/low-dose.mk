@@ -26,6 +26,8 @@ low-dose: $(if $(clinical),$(low)/scans.h5)
 keep: $(foreach name,$(clinical),$(if $(call missing,%,$(call runs_of,$(name))),,low-dose/quality/$(name).csv))
 
 low-dose/quality/%.csv:
+	@! grep -H '"failure": "[^"]' $(folds:%=$(low)/tuned/%/$*/search.json) || \
+		{ echo '$* is not kept, because a search failed. It may need a longer TUNE_BUDGET.' >&2; exit 1; }
 	@mkdir -p $(@D) low-dose/scores $(folds:%=low-dose/tuned/%/$*)
 	for fold in $(folds); do \
 		cp $(low)/tuned/$$fold/$*/settings.toml $(low)/tuned/$$fold/$*/search.json low-dose/tuned/$$fold/$*; \

@@ -127,17 +127,13 @@ def rows_in(files: Iterable[Path]) -> list[Row]:
 def low_dose() -> str:
     on_rods = [on_the_rods(figure) for figure in ("noise_hu", "d_npwe", "d_cho")]
     rows = [
-        [f"`{name}`{untuned(name)}", headroom(row), f"{row['hr_sd']:.2f}"]
+        [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
         + [f"{row[figure]:.1f}".replace("-", "−") for figure in ("rmse_hu", "bias_hu")]
         + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2), strict=True)]
         for name, row in on_the_patients().items()
     ]
     titles = "headroom", "SD", "RMSE in HU", "bias in HU", "noise in HU", "`d_npwe`", "`d_cho`"
     return markdown(["solver", *titles], rows)
-
-
-def untuned(name: str) -> str:
-    return " †" * any(search["failure"] for search in searches(f"low-dose/tuned/*/{name}"))
 
 
 def low_dose_correlations() -> str:
