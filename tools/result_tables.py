@@ -78,7 +78,7 @@ def breast_correlations() -> str:
     pairs += [("published noiseless", f"published {board}") for board in PUBLISHED_BOARDS[1:]]
     pairs += [(f"published {board}", board) for board in PUBLISHED_BOARDS]
     for kind in SEARCHES:
-        boards[f"{kind} at 96²"] = validated(searches(f"breast/tuned/{kind}/*"), "best")
+        boards[f"{kind} at 96²"] = validated(searches(kind), "best")
         pairs.append((f"{kind} at 96²", kind))
     rows = [[f"{a} and {b}", *correlation(boards[a], boards[b])] for a, b in pairs]
     return markdown(["boards", "solvers", "Spearman", "p"], rows)
@@ -98,8 +98,8 @@ def correlation(*boards: list[Row]) -> list[str]:
     return [str(found["n"]), f"{found['spearman']:.2f}", f"{found['p_spearman']:.2g}"]
 
 
-def searches(folders: str) -> list[Row]:
-    files = sorted(RESULTS.glob(f"{folders}/search.json"))
+def searches(kind: str) -> list[Row]:
+    files = sorted(BREAST.glob(f"tuned/{kind}/*/search.json"))
     return [json.loads(file.read_text("utf-8")) for file in files]
 
 
@@ -111,7 +111,7 @@ def validated(found: list[Row], key: str) -> list[Row]:
 def tuning_gains() -> str:
     rows = []
     for kind in SEARCHES:
-        found = searches(f"breast/tuned/{kind}/*")
+        found = searches(kind)
         before, after = validated(found, "start"), validated(found, "best")
         gains = {search["solver"]: search["best"] - search["start"] for search in found}
         most = max(gains, key=gains.__getitem__)
