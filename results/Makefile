@@ -22,5 +22,8 @@ KEEP = $(MAKE) --no-print-directory --keep-going keep
 # A run that failed or did not finish is no result.
 COLUMNS_KEPT := solver,case,group,hr,hr_raw,rmse,rmse_fbp,ssim,rmse_hu,bias_hu,lesion_contrast,status,finished,verified,seen,params,seconds
 SCORE = $(CTKIT) score --require 'hr>=0' --strict --no-residual --threads 1 --columns $(COLUMNS_KEPT) --format csv
+# Nor is a solver whose search failed, as it ran untuned. This takes the folders of the searches.
+refuse_failed = ! grep -H '"failure": "[^"]' $(addsuffix /search.json,$1) || \
+	{ echo '$* is not kept, because a search failed. It may need a longer TUNE_BUDGET.' >&2; exit 1; }
 
 include breast.mk low-dose.mk factors.mk

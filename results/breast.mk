@@ -40,6 +40,7 @@ keep: $(patsubst $(small)/%/settings.toml,breast/%,$(wildcard $(searches:%=$(sma
 	$(patsubst $(full)/recon/%.h5,breast/scores/%.csv,$(wildcard $(runs:%=$(full)/recon/%.h5)))
 
 breast/tuned/%:
+	@$(call refuse_failed,$(small)/tuned/$*)
 	mkdir -p $@ && cp $(small)/tuned/$*/settings.toml $(small)/tuned/$*/search.json $@
 
 breast/scores/%.csv:

@@ -17,17 +17,25 @@ $(low)/scans.h5:
 
 runs_of = $(folds:%=$(low)/recon/%/$1.h5) $(low)/quality/recon/$1.h5
 
+# These two cannot reconstruct ten validation cases in half of 20 s. In half of a minute they have as
+# much time for each case as in the test.
+slow := fastdiff-flow-px-con robust-compact
+# Its defaults, which suit few views, take 1,800 projections for each case. There is time for 200.
+start := SET_fastdiff-flow-px-con='--set cg_iterations=5 --set iterations=10 --set samples=1'
+
+# $(call compare,SOLVERS,TUNE_BUDGET)
+compare = $(if $1,$(MAKE) -C ../studies/compare OUT=$(low) DATA=$< SOLVERS='$1' $(start) DEVICE=cpu \
+	FOLDS=5 TUNE=5 TUNE_BUDGET=$2 TRAIN=2m SOLVE=1m QUALITY=100 $(foreach name,$1,$(call runs_of,$(name))))
+
 low-dose: $(if $(clinical),$(low)/scans.h5)
-	$(if $(clinical),$(MAKE) -C ../studies/compare OUT=$(low) DATA=$< SOLVERS='$(clinical)' DEVICE=cpu \
-		FOLDS=5 TUNE=5 TUNE_BUDGET=20s TRAIN=2m SOLVE=1m QUALITY=100 \
-		$(foreach name,$(clinical),$(call runs_of,$(name))))
+	+$(call compare,$(filter-out $(slow),$(clinical)),20s)
+	+$(call compare,$(filter $(slow),$(clinical)),1m)
 	@$(KEEP)
 
 keep: $(foreach name,$(clinical),$(if $(call missing,%,$(call runs_of,$(name))),,low-dose/quality/$(name).csv))
 
 low-dose/quality/%.csv:
-	@! grep -H '"failure": "[^"]' $(folds:%=$(low)/tuned/%/$*/search.json) || \
-		{ echo '$* is not kept, because a search failed. It may need a longer TUNE_BUDGET.' >&2; exit 1; }
+	@$(call refuse_failed,$(folds:%=$(low)/tuned/%/$*))
 	@mkdir -p $(@D) low-dose/scores $(folds:%=low-dose/tuned/%/$*)
 	for fold in $(folds); do \
 		cp $(low)/tuned/$$fold/$*/settings.toml $(low)/tuned/$$fold/$*/search.json low-dose/tuned/$$fold/$*; \
