@@ -146,21 +146,21 @@ class BatchBudget:
         return self.deadline.another(allowed)
 
     def accepts(
-        self, cases: int, batch: Deadline, set_up: float | None, stopped_at: int | None
+        self, cases: int, batch: Deadline, steps: int, out_of_time: bool, set_up: float | None
     ) -> bool:
         """False for a first batch that should run again, since set-up took much of its share.
 
-        `set_up` is None if it took no step. `stopped_at` is the step at which it ran out of time.
+        `set_up` is the seconds that had passed when its first step ended.
         """
-        if stopped_at is not None and not self._has_stepped:
+        if out_of_time and not self._has_stepped:
             is_short = 4 * batch.elapsed < self.deadline.seconds
             if self._may_repeat and is_short and (set_up or 0) > _SET_UP_SHARE * batch.elapsed:
                 self._may_repeat = False
                 return False
-            self.max_steps = self.allowed_steps = stopped_at
+            self.max_steps = self.allowed_steps = steps
         self._left -= cases
-        self._has_stepped |= set_up is not None or stopped_at is not None
-        self.has_cut_short |= stopped_at is not None
+        self._has_stepped |= steps > 0
+        self.has_cut_short |= out_of_time
         return True
 
 

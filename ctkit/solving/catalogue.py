@@ -67,10 +67,14 @@ def describe_built_in() -> list[CatalogueEntry]:
 
 
 def entries(source: str | os.PathLike[str] | None = None) -> list[CatalogueEntry]:
-    """One solver's entry, or those of all that are installed."""
+    """Those of all installed solvers, or one solver's, with the whole path if it is shipped."""
     stored: list[CatalogueEntry] = json.loads(CATALOGUE.read_bytes())
     if source is not None:
-        return [entry for entry in stored if entry["name"] == source] or [describe(source)]
+        return [
+            entry | {"file": str(CATALOGUE.with_name(entry["file"]))}
+            for entry in stored
+            if entry["name"] == source
+        ] or [describe(source)]
     from ctkit.solving.registry import plug_ins
 
     for name in plug_ins():
@@ -102,10 +106,8 @@ def introduction(entry: CatalogueEntry, preset: str | None = None) -> str:
         for key, value in row.items()
         if value != ""
     ]
-    # The whole path, and unwrapped, because a shipped solver is there to be copied.
-    is_shipped = entry in json.loads(CATALOGUE.read_bytes())
-    if file := CATALOGUE.with_name(entry["file"]) if is_shipped else entry["file"]:
-        facts.append(f"{'file:':12}{file}")
+    if entry["file"]:  # unwrapped, so that it can be copied
+        facts.append(f"{'file:':12}{entry['file']}")
     return "\n".join([entry["description"], "", *facts])
 
 

@@ -217,8 +217,9 @@ def _solved(
             size = len(batch) // 2
             log.warning(f"out of memory; going on with --batch-size {size}.")
             continue
-        stopped_at = context.steps_done if context.out_of_time else None
-        if not budget.accepts(len(batch), own, context.looping_since, stopped_at):
+        if not budget.accepts(
+            len(batch), own, context.steps_done, context.out_of_time, context.looping_since
+        ):
             continue
         if status == "ok" and (context.out_of_time or context.steps_done == context.max_steps):
             allowed.add(context.steps_done)

@@ -92,7 +92,7 @@ def built(name, preset=None, **settings):
     ("shape", "window"), [((3, 1, 37, 50), 7), ((1, 1, 9, 6), 3), ((2, 1, 2, 11), 5)]
 )
 def test_the_bilateral_filter_is_the_unfolded_one(monkeypatch, kernels, shape, window):
-    monkeypatch.setattr(bilateral, "_suits_kernels", lambda _: kernels)
+    monkeypatch.setattr(bilateral, "suits_kernels", lambda _: kernels)
     assert max(errors(BilateralFilter(window, 1.7, 0.8, 0.2), unfolded, torch.rand(shape))) < 3e-5
 
 

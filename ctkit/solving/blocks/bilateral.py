@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from ctkit.errors import CtkitError
 from ctkit.solving.blocks import bilateral_cpu
+from ctkit.solving.blocks.vector_math import suits_kernels
 
 
 class BilateralFilter(nn.Module):
@@ -56,7 +57,7 @@ class _Bilateral(torch.autograd.Function):
     def forward(ctx: Any, padded: Tensor, spatial: Tensor, sharpness: Tensor) -> Tensor:
         radius, row = len(spatial) // 2, padded.shape[-1]
         values = nn.functional.pad(padded.flatten(), (radius * (row + 1),) * 2)
-        sums = _forward_on_cpu if _suits_kernels(values) else _forward_anywhere
+        sums = _forward_on_cpu if suits_kernels(values) else _forward_anywhere
         change, total = sums(values, row, spatial, sharpness)
         ctx.save_for_backward(values, spatial, sharpness, change, total)
         ctx.shape = padded.shape
@@ -68,7 +69,7 @@ class _Bilateral(torch.autograd.Function):
         values, spatial, sharpness, change, total = ctx.saved_tensors
         radius, pull = len(spatial) // 2, torch.zeros_like(values)
         torch.div(gradient, _inner(total, ctx.shape, radius), out=_inner(pull, ctx.shape, radius))
-        sums = _backward_on_cpu if _suits_kernels(values) else _backward_anywhere
+        sums = _backward_on_cpu if suits_kernels(values) else _backward_anywhere
         by_value, by_exponent = sums(values, ctx.shape[-1], spatial, sharpness, change, pull)
         return _images(by_value, ctx.shape), by_exponent[:-1].view_as(spatial), by_exponent[-1]
 
@@ -79,10 +80,6 @@ def _images(flat: Tensor, shape: torch.Size) -> Tensor:
 
 def _inner(flat: Tensor, shape: torch.Size, radius: int) -> Tensor:
     return _images(flat, shape)[:, radius : shape[1] - radius, radius : shape[2] - radius]
-
-
-def _suits_kernels(values: Tensor) -> bool:
-    return values.device.type == "cpu" and values.dtype == torch.float32
 
 
 def _forward_on_cpu(values: Tensor, row: int, spatial: Tensor, sharpness: Tensor) -> list[Tensor]:

@@ -18,6 +18,7 @@ from ctkit.geometry import Geometry
 from ctkit.projector.detector_map import detector_map
 from ctkit.solving.blocks import gaussians_cpu
 from ctkit.solving.blocks.scatter import scattered_sum
+from ctkit.solving.blocks.vector_math import suits_kernels
 
 _REACH = 3.0  # half a window, in standard deviations of the widest Gaussian
 _LEAST_EXPONENT = -30.0  # below it lie subnormal numbers, which are slow
@@ -74,8 +75,7 @@ def project_gaussians(
     mass = (gaussians.log_amplitude + gaussians.sigma.log().sum(0)).exp()
     mass = mass * (math.sqrt(2 * math.pi) * geometry.pixel_mm)
     cloud = torch.stack([*gaussians.position, *gaussians.covariance(), mass])
-    suits_kernels = cloud.is_cpu and cloud.dtype == torch.float32 and not angles.requires_grad
-    project = _ProjectOnCpu.apply if suits_kernels else _project
+    project = _ProjectOnCpu.apply if suits_kernels(cloud) and not angles.requires_grad else _project
     rows = project(cloud, angles, geometry, half, blur)
     return rows[:, 2 * half + 1 : 2 * half + 1 + geometry.bins]
 

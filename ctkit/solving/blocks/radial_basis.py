@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from ctkit.projector.cpu.jit import inlined, kernel
 from ctkit.solving.blocks.scatter import scattered_sum
+from ctkit.solving.blocks.vector_math import suits_kernels
 from ctkit.threads import share
 
 _KNOTS_PER_SPACING = 32
@@ -37,7 +38,7 @@ class RadialBasis(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         table = self.weight @ self.basis
-        if z.device.type == "cpu" and z.dtype == table.dtype == torch.float32:
+        if suits_kernels(z, table):
             return _Lookup.apply(z, table, self.knots_per_unit)
         last = table.shape[1] - 1
         position = (z * self.knots_per_unit + last / 2).clamp(0, last)

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import extending, types
 
@@ -54,3 +55,8 @@ def two_to_the_minus(power: Any) -> Any:
     t = bounded - whole
     value = _halved(_C0 + t * (_C1 + t * (_C2 + t * (_C3 + t * (_C4 + t * _C5)))), whole)
     return _ZERO if power >= _NEGLIGIBLE else value
+
+
+def suits_kernels(*tensors: torch.Tensor) -> bool:
+    """If not, a block computes in plain torch."""
+    return all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
