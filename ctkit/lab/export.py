@@ -1,5 +1,6 @@
 """`lab export`: what a search found, as a folder that `train` and `reconstruct` take."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from ctkit.lab.iteration import steps_allowed
 from ctkit.lab.workspace.ledger import LEDGER
 from ctkit.lab.workspace.records import KEEP
 from ctkit.lab.workspace.workspace import Folder, Workspace
+
+log = logging.getLogger(__name__)
 
 
 def lab_export(folder: Folder, output: Folder, *, iterations: int | None = None) -> None:
@@ -47,6 +50,12 @@ def lab_export(folder: Folder, output: Folder, *, iterations: int | None = None)
         if search.edited:
             workspace.source(best).write(new)
         lab_page(folder, new / PAGE)
+    if kept and best.run.get("cut_short") and "train_steps" not in best.run:
+        log.warning(
+            f"the budget stopped iteration {best.iteration} of {folder} early, so its settings "
+            "were never tried with more steps. A solver that goes on to fit the noise, as SIRT "
+            "does, needs a search with as much time for each case as the test has."
+        )
 
 
 def export_failure(output: Folder, solver: str, reason: str) -> None:

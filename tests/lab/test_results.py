@@ -78,6 +78,15 @@ def test_many_workspaces_are_finalized_or_none(lab, data, new_lab, attempt, tmp_
     assert board == pytest.approx({row["workspace"]: row["hr"] for row in rows})
 
 
+@pytest.mark.parametrize(("iterations", "warnings"), [(2, 0), (10**9, 1)])
+def test_an_export_warns_if_the_budget_stopped_the_best_iteration(
+    new_lab, tmp_path, caplog, iterations, warnings
+):
+    lab = new_lab(budget="3s", settings={"iterations": iterations})
+    ctkit.lab_export(lab, tmp_path / "tuned")
+    assert caplog.text.count("never tried with more steps") == warnings
+
+
 def test_the_report_shows_the_gain_and_links_the_ledger(lab, attempt, tmp_path):
     start, best = Workspace(lab).records[0], attempt(lab, iterations=9)
     ctkit.lab_export(lab, tmp_path / "tuned/a toy")
