@@ -17,10 +17,10 @@ $(low)/scans.h5:
 
 runs_of = $(folds:%=$(low)/recon/%/$1.h5) $(low)/quality/recon/$1.h5
 
-# These two cannot reconstruct ten validation cases in half of 20 s. In half of a minute they have as
-# much time for each case as in the test.
-slow := fastdiff-flow-px-con robust-compact
-# Its defaults, which suit few views, take 1,800 projections for each case. There is time for 200.
+# Tuning iterations of a minute give each case at least the time that it has in the test. In 20 s, the
+# first two do not finish, and os-sart is stopped before it fits the noise, as it then does in the test.
+slow := fastdiff-flow-px-con robust-compact os-sart
+# The sampler's defaults suit few views, and take 1,800 projections a case. There is time for 200.
 start := SET_fastdiff-flow-px-con='--set cg_iterations=5 --set iterations=10 --set samples=1'
 
 # $(call compare,SOLVERS,TUNE_BUDGET)

@@ -125,15 +125,15 @@ def rows_in(files: Iterable[Path]) -> list[Row]:
 
 
 def low_dose() -> str:
-    on_rods = [on_the_rods(figure) for figure in ("noise_hu", "d_npwe", "d_cho")]
+    on_rods = [on_the_rods("noise_hu"), rod_contrast(), on_the_rods("d_npwe"), on_the_rods("d_cho")]
     rows = [
         [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
         + [f"{row[figure]:.1f}".replace("-", "−") for figure in ("rmse_hu", "bias_hu")]
-        + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2), strict=True)]
+        + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2, 2), strict=True)]
         for name, row in on_the_patients().items()
     ]
-    titles = "headroom", "SD", "RMSE in HU", "bias in HU", "noise in HU", "`d_npwe`", "`d_cho`"
-    return markdown(["solver", *titles], rows)
+    titles = "headroom", "SD", "RMSE in HU", "bias in HU", "noise in HU", "contrast kept"
+    return markdown(["solver", *titles, "`d_npwe`", "`d_cho`"], rows)
 
 
 def low_dose_correlations() -> str:
@@ -151,6 +151,15 @@ def on_the_patients() -> dict[str, Row]:
 def on_the_rods(figure: str) -> dict[str, float]:
     rows = board(*sorted(LOW_DOSE.glob("quality/*.csv")), metric=figure)
     return {name: row[figure] for name, row in rows.items()}
+
+
+def rod_contrast() -> dict[str, float]:
+    return {
+        file.stem: statistics.mean(
+            float(rod["measured_hu"]) / float(rod["contrast_hu"]) for rod in rows_in([file])
+        )
+        for file in LOW_DOSE.glob("quality/*.csv")
+    }
 
 
 def under_many_factors(files: list[Path]) -> dict[str, list[str]]:
