@@ -1,6 +1,7 @@
 """Finding a solver by name or file, without importing any other, and giving it its settings."""
 
 import inspect
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from ctkit.shipped import shipped
 from ctkit.solving.running import blaming, loaded
 from ctkit.solving.solver import Solver, former_settings
 from ctkit.solving.source import Source, read_source, solver_names
+
+log = logging.getLogger(__name__)
 
 ENTRY_POINTS = "ctkit.solvers"
 
@@ -156,8 +159,10 @@ def configured(
                 found.cls(**values)
             except CtkitError as error:
                 raise CtkitError(f"{record.name}: {error}") from None
-        for layer in (settings, tuned):
-            values |= _as_declared(layer or {}, found.cls)
+        asked, searched = (_as_declared(layer or {}, found.cls) for layer in (settings, tuned))
+        values |= asked | searched
+        if replaced := [f"{key}={searched[key]}" for key in asked if key in searched]:
+            log.info(f"--tuned wins over --set, and gives {', '.join(replaced)}.")
         # Training has made the choice that "auto" left to it.
         chosen = {key: old for key, old in (trained_with or {}).items() if values[key] == "auto"}
         return found.cls(**values | chosen)

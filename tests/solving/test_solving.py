@@ -125,6 +125,15 @@ def test_set_beats_config_beats_preset(tmp_path):
     assert (found["iterations"], found["strength"], found["gamma"]) == (2, 2.0, 0.5)
 
 
+def test_a_setting_that_the_tuning_replaces_is_named(write, caplog):
+    caplog.set_level("INFO", "ctkit")
+    tuned = write("tuned/settings.toml", "iterations = 3").parent
+    settings = {"Iterations": "2", "strength": "2"}
+    found = reconstruct(solver="manhart-pwls-tv", settings=settings, tuned=tuned)
+    assert json.loads(found["parameters"])["iterations"] == 3
+    assert "--tuned wins over --set, and gives iterations=3." in caplog.messages
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [("2.5", "whole number"), ("-1", "at least 0"), (True, "whole"), ("nan", "whole")],
