@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -68,3 +69,12 @@ class Step:
         if flag.startswith("--") and value in self.private:
             return flag + equals + self.private[value]
         return self.private.get(word, word)
+
+
+def recorded_settings(inputs: Iterable[Input]) -> defaultdict[str, list[dict[str, Any]]]:
+    """The settings and the seed of each step that led to these files, by its operation."""
+    steps = defaultdict(list)
+    for step in (step for file in inputs for step in file.history):
+        if isinstance(step.get("settings"), dict):
+            steps[str(step.get("operation"))].append(step["settings"] | {"seed": step.get("seed")})
+    return steps

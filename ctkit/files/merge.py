@@ -14,7 +14,7 @@ from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
 from ctkit.files.closed import ClosedFile
 from ctkit.files.hdf5 import File, check_hdf5_name, create_file, plain, write_texts
-from ctkit.files.history import OutsideInput, Step
+from ctkit.files.history import OutsideInput, Step, recorded_settings
 from ctkit.files.reconstructions import was_edited
 from ctkit.files.run_hash import RUN_HASH
 from ctkit.files.shards import ATTRIBUTES, ROWS, read_shard
@@ -197,19 +197,26 @@ def _merge_cases(parts: Sequence[_ShardFile], output: Location, step: Step) -> N
                 out.append(batch)
             if "trained_on" in file.h5 and "trained_on" not in out.h5:
                 write_texts(out.h5, "trained_on", file.texts("trained_on"))
-    steps = {plain(part.attributes.get("steps")) for part in parts}
     if attributes.get("status") == "dnf":
         log.warning("some shards did not finish in their budget: the status is dnf.")
-    elif len(steps) > 1 and any(map(_had_a_budget, parts)):
+    else:
+        _warn_of_unequal_work(parts)
+
+
+def _warn_of_unequal_work(parts: Sequence[_ShardFile]) -> None:
+    runs = [(recorded_settings([part])["reconstruct"] or [{}])[-1] for part in parts]
+    if all(run.get("budget", True) is None for run in runs):
+        return
+    if len(steps := {plain(part.attributes.get("steps")) for part in parts}) > 1:
         log.warning(
             f"under their budgets, the shards took different numbers of steps, between "
             f"{min(steps)} and {max(steps)}. They are listed in /per_case/steps."
         )
-
-
-def _had_a_budget(part: _ShardFile) -> bool:
-    solving = [step for step in part.history if step.get("operation") == "reconstruct"]
-    return not solving or solving[-1].get("settings", {}).get("budget", True) is not None
+    if len(kinds := {str(run["processor"]) for run in runs if run.get("processor")}) > 1:
+        log.warning(
+            f"the shards ran against the clock on different processors: {some(sorted(kinds))}. "
+            "The history names only that of the first."
+        )
 
 
 def _merge_rows(parts: Sequence[_ShardFile], output: Location, step: Step) -> None:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 ATTRIBUTES = ("shard", "shard_total")
 LINEAGE, ROWS = "shard_lineage", "shard_rows"
 # Settings that say where a run took place or what it found, not what was asked of it.
-_MAY_DIFFER = {"threads", "device", "backend", "steps", "match", "reprojection_misfit"}
+_MAY_DIFFER = {"threads", "device", "processor", "backend", "steps", "match", "reprojection_misfit"}
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,17 @@ def describe_device(device: str) -> str:
     return f"{device} ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
 
 
+def processor_name(device: str) -> str:
+    """A card's name, or the CPU's design, such as "znver3": a virtual machine hides its model."""
+    if device.startswith("cuda"):
+        import torch
+
+        return str(torch.cuda.get_device_properties(device).name)
+    from llvmlite import binding
+
+    return str(binding.get_host_cpu_name())
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether a smaller batch may mend this error, on any device."""
     if isinstance(error, MemoryError):

@@ -23,7 +23,7 @@ from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.streams import Location, check_output
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
 from ctkit.projector import Projector
-from ctkit.projector.devices import is_out_of_memory, use_device
+from ctkit.projector.devices import is_out_of_memory, processor_name, use_device
 from ctkit.projector.requested import requested_projector
 from ctkit.seeds import derive_seed
 from ctkit.solving.budget import (
@@ -124,6 +124,7 @@ def reconstruct(
         step.settings |= {"solver_sha256": found.sha256, "max_steps": steps, "outside": outside}
         step.settings["budget"] = seconds if math.isfinite(seconds) else None
         step.settings |= {"clock": clock, "tuned": tuning.label}
+        step.settings["processor"] = processor_name(A.device)
         if loaded:
             step.settings["files_sha256"] = [file.sha256 for file in loaded]
         attributes = run | {"name": name or found.name, "solver": found.name, "seed": seed}

@@ -9,7 +9,12 @@ from closed_forms import relative_error, scan
 
 from ctkit.errors import CtkitError
 from ctkit.projector import Projector, devices, dispatch
-from ctkit.projector.devices import describe_device, is_out_of_memory, resolve_device
+from ctkit.projector.devices import (
+    describe_device,
+    is_out_of_memory,
+    processor_name,
+    resolve_device,
+)
 
 
 @pytest.fixture
@@ -69,6 +74,7 @@ def test_explicit_devices(two_cards, monkeypatch):
     card = SimpleNamespace(name="H100", total_memory=80 * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     assert describe_device("cuda:1") == "cuda:1 (H100, 80 GiB)"
+    assert processor_name("cuda:1") == "H100"
 
 
 def test_apple_is_taken_only_for_work_that_uses_torch(monkeypatch):

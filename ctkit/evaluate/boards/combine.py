@@ -1,5 +1,6 @@
 """Several tables of scores as one, where their numbers can be compared."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
 from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.evaluate.notes import Note
+from ctkit.files.history import recorded_settings
 
 _SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."
 
@@ -42,6 +44,23 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
         )
         notes.append(Note(text, warning=True))
     return {}
+
+
+def unlike_processors(parts: Sequence[ScoreInput]) -> Iterator[Note]:
+    """Equal time is not equal work on two processors. Runs without a time limit are spared."""
+    steps = recorded_settings(part.source for part in parts)
+    for operation, verb in (("train", "trained"), ("reconstruct", "reconstructed")):
+        solvers: dict[str, set[str]] = defaultdict(set)
+        for step in steps[operation]:
+            if step.get("budget") and step.get("processor"):
+                solvers[str(step["processor"])].add(str(step.get("solver")))
+        if len(solvers) > 1:
+            where = "; ".join(f"{some(sorted(own))} on {kind}" for kind, own in solvers.items())
+            yield Note(
+                f"solvers {verb} against the clock on different processors, where equal time may "
+                f"not be equal work: {where}. Run them on one kind, or limit them with --steps.",
+                warning=True,
+            )
 
 
 def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:

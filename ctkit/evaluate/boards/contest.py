@@ -102,6 +102,7 @@ def make_contest(
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)
+    notes += combine.unlike_processors(parts)
     table = _without(combine.all_rows(parts), exclusion, parts)
     solvers = solver_names(table, notes)
     names = dict(zip(table["solver"].tolist(), solvers.tolist(), strict=True))

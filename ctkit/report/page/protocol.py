@@ -7,16 +7,14 @@ from typing import Any
 from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.notes import counted
+from ctkit.files.history import recorded_settings
 
 Step = dict[str, Any]
 
 
 def protocol(board: Board) -> Iterator[str]:
     """Only what the files record. An outside entry records nothing."""
-    steps = defaultdict(list)
-    for step in (step for file in board.inputs for step in file.history):
-        if isinstance(step.get("settings"), dict):
-            steps[str(step.get("operation"))].append(step["settings"] | {"seed": step.get("seed")})
+    steps = recorded_settings(board.inputs)
     if geometries := _distinct(x for step in steps["score"] for x in step.get("geometries", ())):
         yield f"The test scans have this geometry: {'; or '.join(geometries[:3])}."
     yield from _dose(board, steps["project"])
@@ -118,7 +116,8 @@ def _limit(step: Step) -> str:
     limits = " and ".join(x for x in (time, count) if x) or "no recorded limit"
     threads = step.get("threads")
     cores = counted(threads, "CPU thread") if isinstance(threads, int) else "the CPU"
-    return f"{limits}, on {cores if step.get('device', 'cpu') == 'cpu' else 'a GPU'}"
+    kind = f" ({step['processor']})" if step.get("processor") else ""
+    return f"{limits}, on {cores if step.get('device', 'cpu') == 'cpu' else 'a GPU'}{kind}"
 
 
 def _by_solver(steps: list[Step], words: Callable[[Step], str]) -> str:

@@ -20,7 +20,7 @@ from ctkit.files.models import CURVE, Model, write_model
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
 from ctkit.progress import progress
-from ctkit.projector.devices import is_out_of_memory
+from ctkit.projector.devices import is_out_of_memory, processor_name
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import (
     Budget,
@@ -178,7 +178,7 @@ def train(
         step.settings = {"solver": found.name, "parameters": method.settings, "steps": model.steps}
         step.settings |= {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings |= {"processes": processes.size, "outside": outside, "clock": clock}
-        step.settings |= {"tuned": tuning.label}
+        step.settings |= {"tuned": tuning.label, "processor": processor_name(A.device)}
         step.settings |= {"validation_cases": trainer.validation_cases}
         step.settings |= {"validation_thinned": trainer.has_thinned_validation}
         step.settings |= {
