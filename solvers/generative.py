@@ -180,6 +180,7 @@ class Generative(LearnedSolver):
 
     def sample(self, scan: Scan, start: Tensor, context: Context) -> Tensor:
         count = min(self.iterations, VALIDATION_STEPS) if context.validating else self.iterations
+        count = context.plan(count)
         image = scan.A.fbp(scan.sinogram).relu()
         ceiling = CEILING * image.amax(dim=(1, 2, 3), keepdim=True)
         generators = [torch.Generator().manual_seed(seed) for seed in context.seeds]

@@ -66,6 +66,7 @@ class PlugAndPlay(LearnedSolver):
     @torch.no_grad()
     def infer(self, sinogram: Tensor, A: ScaledProjector, context: Context) -> Tensor:
         count = min(self.iterations, VALIDATION_STEPS) if context.validating else self.iterations
+        count = context.plan(count)
         noise = unexplained_noise(sinogram[:, 0], A.projector)[:, None]
         error = (image_noise(sinogram[:, 0], A.projector)[:, None].square() + STREAKS**2).sqrt()
         image, fall = A.fbp(sinogram), self.last_level / self.first_level

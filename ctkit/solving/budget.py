@@ -28,6 +28,7 @@ _LEAST_SECONDS = 1e-3
 _TRAINING_OVERRUN = 1.05  # a last validation that runs slightly over is worth more than punctuality
 _FIRST_BATCH_SHARE = 0.85  # later batches must fit its steps even if the machine slows a little
 _SET_UP_SHARE = 0.3
+_TRIAL_SHARE = 0.25  # of the time left, which is lost if the plan on trial does not fit
 _LEAST_SHARE = 0.4  # of its fair time, kept for each case still to come
 
 
@@ -128,7 +129,8 @@ class BatchBudget:
     """One deadline for all cases of a file.
 
     The first batch that takes steps gets its share of the time, and the others get the steps that
-    it managed. So every case has the same work, and `--steps` repeats the run.
+    it managed. So every case has the same work, and `--steps` repeats the run. If those steps
+    followed a plan that they did not finish, the batch starts again with a plan that fits.
     """
 
     def __init__(self, deadline: Deadline, cases: int, max_steps: int | None) -> None:
@@ -145,10 +147,21 @@ class BatchBudget:
             allowed -= whole * (_LEAST_SHARE * (self._left - cases) / self._cases + 0.02)
         return self.deadline.another(allowed)
 
+    def trial(self, batch: Deadline) -> Deadline | None:
+        if self._has_stepped:
+            return None
+        return batch.another(min(batch.seconds, _TRIAL_SHARE * self.deadline.remaining))
+
     def accepts(
-        self, cases: int, batch: Deadline, steps: int, out_of_time: bool, set_up: float | None
+        self,
+        cases: int,
+        batch: Deadline,
+        steps: int,
+        out_of_time: bool,
+        set_up: float | None,
+        planned: int = 0,
     ) -> bool:
-        """False for a first batch that should run again, since set-up took much of its share.
+        """False for a first batch that should run again, after a long set-up or too long a plan.
 
         `set_up` is the seconds that had passed when its first step ended.
         """
@@ -156,6 +169,12 @@ class BatchBudget:
             is_short = 4 * batch.elapsed < self.deadline.seconds
             if self._may_repeat and is_short and (set_up or 0) > _SET_UP_SHARE * batch.elapsed:
                 self._may_repeat = False
+                return False
+            if planned and (fitting := int(steps * self.next_batch(cases).seconds / batch.elapsed)):
+                if fitting < planned:
+                    self.max_steps = self.allowed_steps = fitting
+                    self.has_cut_short = True
+                self._has_stepped = True
                 return False
             self.max_steps = self.allowed_steps = steps
         self._left -= cases

@@ -1,10 +1,12 @@
 """`reconstruct`: a solver over a file of scans, a batch at a time."""
 
 import contextlib
+import ctypes
 import json
 import logging
 import math
 import os
+import platform
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -202,6 +204,7 @@ def _solved(
         batch, sinograms = source.read(cases), measured.sinograms(cases)
         seeds, own = case_seeds(seed, batch.case_id), budget.next_batch(len(batch))
         context = Context(A=A, seeds=seeds, deadline=own, max_steps=budget.max_steps)
+        context.trial = budget.trial(own)
         try:
             with weights.watching(), enforced(budget.deadline):
                 image, status = run_solver(method, sinograms, context), "ok"
@@ -218,9 +221,8 @@ def _solved(
             size = len(batch) // 2
             log.warning(f"out of memory; going on with --batch-size {size}.")
             continue
-        if not budget.accepts(
-            len(batch), own, context.steps_done, context.out_of_time, context.looping_since
-        ):
+        pace = context.steps_done, context.out_of_time, context.looping_since
+        if not budget.accepts(len(batch), own, *pace, context.planned_steps):
             continue
         if status == "ok" and (context.out_of_time or context.steps_done == context.max_steps):
             allowed.add(context.steps_done)
@@ -265,18 +267,31 @@ def _summed_up(
 
 
 def prepare_torch(A: Projector, seed: int) -> None:
-    """Set torch's threads and seed, and on a card its repeatable kernels, if it is in use."""
+    """Set torch's threads, seed and memory, and on a card its repeatable kernels, if in use."""
     if seed >= 1 << 64:
         raise UsageError("a solver's --seed must fit in 64 bits. Choose a smaller one.")
     use_device(A.device)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(A.threads)
         torch.manual_seed(seed)
+        if A.device == "cpu":
+            _keep_freed_memory()
         if A.device.startswith("cuda"):
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True, warn_only=True)
             # TF32 would make results differ between batch sizes by about 1e-3.
             torch.backends.cudnn.allow_tf32 = False
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives large tensors back to the system, and then every layer faults its pages in anew.
+
+    At 512 x 512 that can take almost half of a network's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        set_option, most_mappings, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
+        set_option(most_mappings, 0)
+        set_option(trim_threshold, 2**31 - 1)
 
 
 def case_seeds(seed: int, case_ids: Sequence[str]) -> list[int]:

@@ -112,6 +112,19 @@ class Context:
     out_of_time: bool = False
     looping_since: float | None = None
     """The seconds that had passed when the first step ended."""
+    trial: Deadline | None = None
+    """If the batch can be run again, how long a plan may be tried."""
+    planned_steps: int = 0
+
+    def plan(self, count: int) -> int:
+        """How many of `count` steps to spread a schedule over, such as a sampler's noise levels.
+
+        If they turn out not to fit the budget, the batch is run again with a smaller number.
+        """
+        if self.max_steps is not None:
+            count = min(count, max(self.max_steps - self.steps_done, 1))
+        self.deadline, self.planned_steps = self.trial or self.deadline, self.steps_done + count
+        return count
 
     def steps(self, count: int) -> Iterator[int]:
         """`range(count)`, ending early at --steps, or when another step would miss the deadline.

@@ -200,6 +200,13 @@ def test_a_noisier_scan_starts_deeper_in_the_noise(A):
     assert starts[0][1] > 1.5 * starts[0][0]
 
 
+@pytest.mark.parametrize("name", [*GENERATIVE, "pnp"])
+def test_a_limit_on_steps_gives_a_whole_coarser_schedule(A, name):
+    limited = Context(A=A, seeds=[1, 2], max_steps=3)
+    found = untrained(name, width=2, iterations=12).reconstruct(torch.tensor(A(TRUTH)), limited)
+    assert np.array_equal(found, images(untrained(name, width=2, iterations=3), A, A(TRUTH)))
+
+
 def test_plug_and_play_with_a_linear_denoiser_takes_the_steps_of_dpir(A):
     solver = untrained("pnp", width=2, iterations=3, cg_iterations=300, strength=2.0)
     levels, scaled = [], ScaledProjector(A, 0.02)

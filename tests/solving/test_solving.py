@@ -2,6 +2,7 @@
 
 import json
 import math
+import platform
 import subprocess
 import sys
 import time
@@ -191,6 +192,53 @@ def test_an_iterative_solver_paces_itself_and_its_steps_repeat_the_run(monkeypat
     assert np.array_equal(
         reconstruct(solver=Counting, steps=paced["steps"])["image"], paced["image"]
     )
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 16])
+@pytest.mark.parametrize("set_up", [0, 100])
+@pytest.mark.parametrize("wanted", [5, 60, 10_000])
+def test_a_planned_schedule_reaches_its_end_within_the_budget(
+    monkeypatch, batch_size, set_up, wanted
+):
+    clock = Clock(monkeypatch)
+
+    class Annealing(Solver):
+        def reconstruct(self, sinogram, context):
+            clock.now = max(clock.now, set_up)
+            count = context.plan(wanted)
+            for step in context.steps(count):
+                clock.now += len(sinogram)
+                level = 1 - (step + 1) / count
+            return context.A.fbp(0 * sinogram) + level
+
+    paced = reconstruct(solver=Annealing, budget=1000, batch_size=batch_size)
+    assert paced["status"] == "ok"
+    assert not paced["image"].any()
+    assert set(paced["per_case/steps"]) == {paced["steps"]}
+    assert paced["steps"] == wanted or 700 < clock.now <= 1000
+    cut_short = json.loads(paced["history"][-1])["settings"]["cut_short"]
+    assert cut_short == (wanted == 10_000) == (paced["steps"] < wanted)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
+def test_large_tensors_reuse_their_pages():
+    import resource
+
+    import torch
+
+    class Hungry(Solver):
+        uses_torch = True
+
+        def reconstruct(self, sinogram, context):
+            for _ in range(20):
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                torch.ones(2**24)  # 16,384 pages
+                faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+            return context.A.fbp(sinogram)
+
+    faults = []
+    reconstruct(solver=Hungry)
+    assert np.median(faults[10:]) < 16
 
 
 def test_a_solver_that_amplifies_rounding_gets_one_case_at_a_time():
