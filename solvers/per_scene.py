@@ -118,6 +118,7 @@ class R2Gaussian(PerScene):
     split_share = param(
         0.03, "The share that is split and pruned at a time.", low=0, high=0.5, search=(0, 0.2)
     )
+    is_stochastic = True
     iterations = 150
     learning_rate = 0.05
     decay = 0.1
@@ -139,6 +140,7 @@ class Cloud(Scene):
         self, solver: R2Gaussian, sinogram: Tensor, A: ScaledProjector, random: torch.Generator
     ) -> None:
         self.solver, self.sinogram, self.A = solver, sinogram, A
+        self.planned_steps = solver.iterations
         size, device = A.geometry.image_size, sinogram.device
         count = solver.count(size)
         self.spacing = max(size / math.sqrt(count), 1.0)
@@ -202,7 +204,7 @@ class Cloud(Scene):
         self.values[:2].clamp_(-edge, edge)
         self.pull += self.values.grad[:2].norm(dim=0)
         count = int(self.solver.split_share * len(self.pull))
-        if step % STEPS_BETWEEN_SPLITS or step > self.solver.iterations // 2 or not count:
+        if step % STEPS_BETWEEN_SPLITS or step > self.planned_steps // 2 or not count:
             return
         gaussians = self.unpacked(self.values)
         mass = gaussians.log_amplitude + gaussians.sigma.log().sum(0)

@@ -162,7 +162,14 @@ def test_it_beats_fbp_and_has_no_ceiling(name, kind):
     assert image.max() > 0.8 * truth.max() > 0.15
 
 
-@pytest.mark.parametrize("name", NAMES)
+def test_gaussians_with_a_limit_on_steps_get_a_whole_shorter_schedule():
+    A = Projector(scan(size=16, views=8))
+    sinogram, limited = exact_sinogram(A.geometry), Context(A=A, seeds=[0], max_steps=30)
+    image = reconstruct("r2gaussian", A, sinogram, limited, iterations=1000)
+    assert torch.equal(image, reconstruct("r2gaussian", A, sinogram, iterations=30))
+
+
+@pytest.mark.parametrize("name", ["naf", "dip-tv"])
 def test_it_stops_in_time_and_its_steps_repeat_the_run(name):
     A = Projector(scan(size=16, views=8))
     sinogram = exact_sinogram(A.geometry)

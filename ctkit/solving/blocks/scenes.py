@@ -1,6 +1,7 @@
 """The base of solvers that fit a network, or other weights, to each scan by itself."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ class Scene:
     """The fit of one scan, in units in which typical tissue is 1."""
 
     optimizer: torch.optim.Optimizer
+    planned_steps: int
+    """Set before the first update."""
 
     def render(self, step: int) -> tuple[Tensor, Tensor]:
         """The image, and its residual in some or all of the views."""
@@ -35,6 +38,8 @@ class PerScene(Solver):
     physics = "per-scene"
     prior = "implicit"
     uses_torch = True
+    is_stochastic: ClassVar[bool] = False
+    """If so, the step size must fall all the way, however few steps the budget allows."""
 
     iterations = param(250, "Gradient steps.", low=1, search=(100, 3000), log=True)
     learning_rate = param(0.015, "The first step size.", low=0, search=(2e-3, 0.1), log=True)
@@ -64,16 +69,18 @@ class PerScene(Solver):
             ramp = torch.ones_like(ramp)
         # About the share of the sinogram's noise that reaches a pixel of the misfit's gradient.
         gain = ramp.max() / math.sqrt(geometry.image_size)
+        count = context.plan(self.iterations) if self.is_stochastic else self.iterations
         scenes, units, weights = [], [], []
         for case, seed in zip(sinogram.float().split(1), context.seeds, strict=True):
             units.append(typical_attenuation(context.A.fbp(case)))
             data = case / (units[-1] * A.line_integral)
             scenes.append(self.scene(data[0], A, torch.Generator().manual_seed(seed)))
+            scenes[-1].planned_steps = count
             weights.append(self.strength * gain * (noise_level(data).squeeze() + _LEAST_NOISE))
         with torch.no_grad():
             images = torch.stack([scene.render(0)[0] for scene in scenes])
         # Cases take turns, so that all have had the same work whenever the steps end.
-        for step in context.steps(self.iterations):
+        for step in context.steps(count):
             for scene, weight, average in zip(scenes, weights, images, strict=True):
                 image, residual = scene.render(step)
                 filtered = torch.fft.irfft(torch.fft.rfft(residual, length) * ramp, length)
@@ -82,7 +89,7 @@ class PerScene(Solver):
                 (0.5 * misfit + weight * _total_variation(image)).backward()
                 scene.optimizer.step()
                 for group in scene.optimizer.param_groups:
-                    group["lr"] *= self.decay ** (1 / self.iterations)
+                    group["lr"] *= self.decay ** (1 / count)
                 scene.adapt(step + 1)
                 # The mean of the latest images is steadier than the last, wherever the run stops.
                 average.lerp_(image.detach(), 20 / (step + 20))
