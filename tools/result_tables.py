@@ -84,6 +84,15 @@ def breast_correlations() -> str:
     return markdown(["boards", "solvers", "Spearman", "p"], rows)
 
 
+def repeats() -> str:
+    rows = []
+    for again in sorted(BREAST.glob("repeats/*/*.csv")):
+        runs = BREAST / "scores" / again.parent.name / again.name, again
+        figures = (f"{board(run)[again.stem]['hr']:.3f}" for run in runs)
+        rows.append([f"`{again.stem}`", again.parent.name, *figures])
+    return markdown(["solver", "board", "headroom above", "repeated"], rows)
+
+
 def correlation(*boards: list[Row]) -> list[str]:
     """Of the solvers that are on both boards, and ranked on the first."""
     shared = set.intersection(*({row["solver"] for row in board} for board in boards))
@@ -191,6 +200,7 @@ def fidelity_front() -> str:
 WRITERS = (
     breast_boards,
     breast_correlations,
+    repeats,
     tuning_gains,
     low_dose,
     low_dose_correlations,
