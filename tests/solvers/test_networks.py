@@ -246,11 +246,13 @@ def test_guidance_lowers_the_misfit(A, window):
 
 
 def test_bfloat16_stays_inside_wide_convolutions_in_training(trained):
+    # SOAP's eigenvectors amplify any rounding, by an amount that depends on the processor.
     exact, trainer = (
-        trained("itnet-v3", 4, levels=1, precision=p) for p in ("float32", "bfloat16")
+        trained("itnet-v3", 4, levels=1, precision=p, update_rule="adam")
+        for p in ("float32", "bfloat16")
     )
     assert trainer.record.recent_losses != exact.record.recent_losses
-    assert trainer.record.recent_losses == pytest.approx(exact.record.recent_losses, rel=1e-3)
+    assert trainer.record.recent_losses == pytest.approx(exact.record.recent_losses, rel=1e-4)
     seen = {}
     for name, layer in trainer.network.named_modules():
         layer.register_forward_hook(lambda _, __, y, name=name: seen.update({name: y.clone()}))
