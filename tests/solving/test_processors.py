@@ -46,10 +46,18 @@ def test_a_board_warns_of_equal_time_on_unlike_processors(
     assert ["sirt on znver3; cgls on znver5" in text for text in found] == [True] * is_unfair
 
 
+def test_the_advice_to_limit_the_steps_ends_the_warning(tiny, move_to, warnings_of):
+    limits = {"budget": "1m", "steps": 2}
+    for processor, solver in (("znver3", "sirt"), ("znver5", "cgls")):
+        move_to(processor)
+        ctkit.reconstruct(tiny / "test.h5", f"{solver}.h5", solver=solver, **limits)
+    assert not warnings_of("sirt.h5", "cgls.h5")
+
+
 def test_training_is_compared_with_training(tiny, move_to, warnings_of):
     def run(solver, trained_on):
         move_to(trained_on)
-        limits = {"budget": "1m", "steps": 1}
+        limits = {"budget": "0.3s"}
         ctkit.train(tiny / "train.h5", "model.h5", val=tiny / "val.h5", solver=solver, **limits)
         move_to("znver3")
         ctkit.reconstruct(tiny / "test.h5", f"{solver}.h5", model="model.h5", budget="1m")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.copies import copies_in_words, originals
-from ctkit.evaluate.boards.load import ScoreInput
+from ctkit.evaluate.boards.load import ScoreInput, inputs_of
 from ctkit.evaluate.boards.table import stacked
 from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.evaluate.notes import Note
@@ -47,12 +47,12 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
 
 
 def unlike_processors(parts: Sequence[ScoreInput]) -> Iterator[Note]:
-    """Equal time is not equal work on two processors. Runs without a time limit are spared."""
-    steps = recorded_settings(part.source for part in parts)
+    """Equal time is not equal work on two processors."""
+    steps = recorded_settings(inputs_of(parts))
     for operation, verb in (("train", "trained"), ("reconstruct", "reconstructed")):
         solvers: dict[str, set[str]] = defaultdict(set)
         for step in steps[operation]:
-            if step.get("budget") and step.get("processor"):
+            if _ran_against_the_clock(step) and step.get("processor"):
                 solvers[str(step["processor"])].add(str(step.get("solver")))
         if len(solvers) > 1:
             where = "; ".join(f"{some(sorted(own))} on {kind}" for kind, own in solvers.items())
@@ -61,6 +61,11 @@ def unlike_processors(parts: Sequence[ScoreInput]) -> Iterator[Note]:
                 f"not be equal work: {where}. Run them on one kind, or limit them with --steps.",
                 warning=True,
             )
+
+
+def _ran_against_the_clock(step: dict[str, Any]) -> bool:
+    took_all_its_steps = step.get("max_steps") and step["max_steps"] == step.get("steps")
+    return bool(step.get("budget") and (step.get("cut_short") or not took_all_its_steps))
 
 
 def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
