@@ -166,21 +166,28 @@ class BatchBudget:
         `set_up` is the seconds that had passed when its first step ended.
         """
         if out_of_time and not self._has_stepped:
-            is_short = 4 * batch.elapsed < self.deadline.seconds
-            if self._may_repeat and is_short and (set_up or 0) > _SET_UP_SHARE * batch.elapsed:
+            if self._may_repeat and self._was_mostly_set_up(batch, set_up or 0):
                 self._may_repeat = False
                 return False
-            if planned and (fitting := int(steps * self.next_batch(cases).seconds / batch.elapsed)):
-                if fitting < planned:
-                    self.max_steps = self.allowed_steps = fitting
-                    self.has_cut_short = True
-                self._has_stepped = True
+            if planned:
+                self._shorten(planned, int(steps * self.next_batch(cases).seconds / batch.elapsed))
                 return False
             self.max_steps = self.allowed_steps = steps
         self._left -= cases
         self._has_stepped |= steps > 0
         self.has_cut_short |= out_of_time
         return True
+
+    def _was_mostly_set_up(self, batch: Deadline, set_up: float) -> bool:
+        """And short enough to be worth running again."""
+        return 4 * batch.elapsed < self.deadline.seconds and set_up > _SET_UP_SHARE * batch.elapsed
+
+    def _shorten(self, planned: int, fitting: int) -> None:
+        """One step is tried even if it may not fit: a dnf is truer than half of a schedule."""
+        self._has_stepped = True
+        if fitting < planned:
+            self.max_steps = self.allowed_steps = max(fitting, 1)
+            self.has_cut_short = True
 
 
 def warm_up(A: Projector) -> None:

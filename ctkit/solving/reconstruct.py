@@ -286,7 +286,8 @@ def prepare_torch(A: Projector, seed: int) -> None:
 def _keep_freed_memory() -> None:
     """glibc gives large tensors back to the system, and then every layer faults its pages in anew.
 
-    At 512 x 512 that can take almost half of a network's time.
+    At 512 x 512 that can take almost half of a network's time. The setting holds only for the main
+    arena, which glibc leaves once an allocation has failed.
     """
     if platform.libc_ver()[0] == "glibc":
         set_option, most_mappings, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1

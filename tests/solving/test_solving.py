@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 from closed_forms import raster, scan
-from support import save_scans
+from support import run, save_scans
 
 import ctkit
 from ctkit import CtkitError, Projector, Solver, param
@@ -220,25 +220,46 @@ def test_a_planned_schedule_reaches_its_end_within_the_budget(
     assert cut_short == (wanted == 10_000) == (paced["steps"] < wanted)
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
-def test_large_tensors_reuse_their_pages():
-    import resource
+def test_a_schedule_that_is_cut_off_after_one_step_is_planned_again(monkeypatch):
+    clock = Clock(monkeypatch)
 
-    import torch
-
-    class Hungry(Solver):
-        uses_torch = True
-
+    class Slow(Solver):
         def reconstruct(self, sinogram, context):
-            for _ in range(20):
-                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-                torch.ones(2**24)  # 16,384 pages
-                faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-            return context.A.fbp(sinogram)
+            count = context.plan(50)
+            for step in context.steps(count):
+                clock.now += 480
+                level = 1 - (step + 1) / count
+            return context.A.fbp(0 * sinogram) + level
 
-    faults = []
-    reconstruct(solver=Hungry)
-    assert np.median(faults[10:]) < 16
+    paced = reconstruct(solver=Slow, budget=1000, batch_size=5)
+    assert (paced["status"], paced["steps"]) == ("ok", 1)
+    assert not paced["image"].any()
+
+
+HUNGRY = """
+from resource import RUSAGE_SELF, getrusage
+import torch
+from ctkit import Solver
+
+class Hungry(Solver):
+    name = "hungry"
+    uses_torch = True
+
+    def reconstruct(self, sinogram, context):
+        for _ in range(30):
+            before = getrusage(RUSAGE_SELF).ru_minflt
+            torch.ones(2**24)  # 16,384 pages
+            print(getrusage(RUSAGE_SELF).ru_minflt - before, file=open("faults.txt", "a"))
+        return context.A.fbp(sinogram)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
+def test_large_tensors_reuse_their_pages(write):
+    # In its own process, because other tests run out of memory, which undoes the setting.
+    solver = write("hungry.py", HUNGRY)
+    run("reconstruct", "test.h5", "--solver", f"{solver}:hungry", "--device", "cpu", "-o", "out.h5")
+    assert np.median(np.loadtxt("faults.txt")[15:]) < 16
 
 
 def test_a_solver_that_amplifies_rounding_gets_one_case_at_a_time():
