@@ -194,6 +194,21 @@ def test_an_iterative_solver_paces_itself_and_its_steps_repeat_the_run(monkeypat
     )
 
 
+def annealing(clock, wanted, set_up=0, seconds_a_case=1):
+    """A solver whose image is 0 only at the end of its schedule."""
+
+    class Annealing(Solver):
+        def reconstruct(self, sinogram, context):
+            clock.now = max(clock.now, set_up)
+            count = context.plan(wanted)
+            for step in context.steps(count):
+                clock.now += seconds_a_case * len(sinogram)
+                level = 1 - (step + 1) / count
+            return context.A.fbp(0 * sinogram) + level
+
+    return Annealing
+
+
 @pytest.mark.parametrize("batch_size", [1, 2, 16])
 @pytest.mark.parametrize("set_up", [0, 100])
 @pytest.mark.parametrize("wanted", [5, 60, 10_000])
@@ -201,17 +216,7 @@ def test_a_planned_schedule_reaches_its_end_within_the_budget(
     monkeypatch, batch_size, set_up, wanted
 ):
     clock = Clock(monkeypatch)
-
-    class Annealing(Solver):
-        def reconstruct(self, sinogram, context):
-            clock.now = max(clock.now, set_up)
-            count = context.plan(wanted)
-            for step in context.steps(count):
-                clock.now += len(sinogram)
-                level = 1 - (step + 1) / count
-            return context.A.fbp(0 * sinogram) + level
-
-    paced = reconstruct(solver=Annealing, budget=1000, batch_size=batch_size)
+    paced = reconstruct(solver=annealing(clock, wanted, set_up), budget=1000, batch_size=batch_size)
     assert paced["status"] == "ok"
     assert not paced["image"].any()
     assert set(paced["per_case/steps"]) == {paced["steps"]}
@@ -221,17 +226,8 @@ def test_a_planned_schedule_reaches_its_end_within_the_budget(
 
 
 def test_a_schedule_that_is_cut_off_after_one_step_is_planned_again(monkeypatch):
-    clock = Clock(monkeypatch)
-
-    class Slow(Solver):
-        def reconstruct(self, sinogram, context):
-            count = context.plan(50)
-            for step in context.steps(count):
-                clock.now += 480
-                level = 1 - (step + 1) / count
-            return context.A.fbp(0 * sinogram) + level
-
-    paced = reconstruct(solver=Slow, budget=1000, batch_size=5)
+    slow = annealing(Clock(monkeypatch), 50, seconds_a_case=96)
+    paced = reconstruct(solver=slow, budget=1000, batch_size=5)
     assert (paced["status"], paced["steps"]) == ("ok", 1)
     assert not paced["image"].any()
 
@@ -259,7 +255,8 @@ def test_large_tensors_reuse_their_pages(write):
     # In its own process, because other tests run out of memory, which undoes the setting.
     solver = write("hungry.py", HUNGRY)
     run("reconstruct", "test.h5", "--solver", f"{solver}:hungry", "--device", "cpu", "-o", "out.h5")
-    assert np.median(np.loadtxt("faults.txt")[15:]) < 16
+    settled = np.loadtxt("faults.txt")[15:]  # the heap grows for about ten rounds first
+    assert np.median(settled) < 16
 
 
 def test_a_solver_that_amplifies_rounding_gets_one_case_at_a_time():
