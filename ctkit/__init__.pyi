@@ -1,4 +1,5 @@
 from ctkit.calibration.calibrate import calibrate as calibrate
+from ctkit.caveats import RefusalError as RefusalError
 from ctkit.errors import CtkitError as CtkitError
 from ctkit.errors import UnmetError as UnmetError
 from ctkit.errors import UsageError as UsageError

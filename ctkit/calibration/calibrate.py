@@ -22,6 +22,7 @@ from ctkit.calibration.findings import (
 )
 from ctkit.calibration.sinogram_fit import fit_to_sinograms
 from ctkit.calibration.truth_fit import ImpossibleFitError, TruthMismatchError, fit_to_truth
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import Scans
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 _LEAST_BINS = 16
 
 
+@checked
 def calibrate(
     scans: Location,
     output: Location,
@@ -45,6 +47,7 @@ def calibrate(
     ignore_truth: bool = False,
     cases: int = 4,
     threads: int | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """Write the scans with a fitted geometry, and return a row for each parameter and the residual.
 

@@ -134,7 +134,8 @@ def _main() -> None:
     log = logging.getLogger("ctkit")
     name = words[: 2 if words and words[0] in GROUPS else 1]
     log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *name]))], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.WARNING)
+    logging.getLogger("ctkit.progress").setLevel(logging.INFO)
     stopping = Stopping()
     prepare_standard_streams()
     try:

@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable
 from pathlib import Path
 
+from ctkit.caveats import Check
 from ctkit.shipped import shipped
 
 
@@ -25,6 +26,10 @@ def _geometries() -> list[str]:
     return [*PRESETS, *_here("*.toml")]
 
 
+def _checks() -> list[str]:
+    return [check.value for check in Check]
+
+
 def _studies() -> list[str]:
     return sorted(makefile.parent.name for makefile in shipped("studies").glob("*/Makefile"))
 
@@ -35,6 +40,7 @@ def _here(pattern: str) -> list[str]:
 
 
 OFFERS: dict[str, Callable[[], list[str]]] = {
+    "accept": _checks,
     "solver": _solvers_and_files,
     "geometry": _geometries,
     "solvers name": _solvers_and_files,

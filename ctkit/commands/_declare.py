@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
+from ctkit.commands._common import with_common_flags
 from ctkit.commands._complete import offer_values
 
 
@@ -21,6 +22,11 @@ GROUPS = {
     "lab": "Improve a solver one change at a time, under a frozen metric.",
 }
 """A command named "study init" is `init` in the group `study`, and lies in study_init.py."""
+_WITHOUT_CHECKS = {
+    *("info", "solvers"),
+    *("lab branch", "lab hint", "lab log", "lab page"),
+    *("study failures", "study init", "study job", "study solvers"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ def command(
     """Declare a subcommand. `examples` maps what an example does to its command line."""
 
     def declare(run: Callable[..., None]) -> Command:
+        run = with_common_flags(run, accepts=name not in _WITHOUT_CHECKS)
         offer_values(name, run)
         return Command(name, section, examples, run)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.exporters.contents import Contents, contents_of
 from ctkit.exporters.dicom import write_dicom
@@ -59,6 +60,7 @@ _OTHER_NAMES = {"numpy": "npy", "matlab": "mat", "tif": "tiff", "nifti": "nii", 
 _PARTS = ("sinogram", "truth")
 
 
+@checked
 def export(
     source: Location,
     output: Location,
@@ -67,6 +69,7 @@ def export(
     part: str | None = None,
     blind: bool = False,
     water: float | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write images or scans in one of `FORMATS`, by default the one that `output` ends in.
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ctkit.caveats import Caveat, found
 from ctkit.files.streams import Location
 from ctkit.version import __version__
 
@@ -49,11 +50,13 @@ class Step:
     settings: dict[str, Any] = field(default_factory=dict)
     seed: int | None = None
     private: dict[str, str] = field(default_factory=dict)
+    caveats: list[Caveat] = field(default_factory=list)
+    """Those that neither the inputs' histories nor the running command hold."""
 
     def history(self) -> list[str]:
         """The inputs' histories, each step once, and then this step; one JSON object a step."""
         words = command_line.get()
-        entry = {
+        entry: dict[str, Any] = {
             "operation": self.operation,
             "command": None if words is None else shlex.join(["ctkit", *map(self._public, words)]),
             "version": __version__,
@@ -61,6 +64,8 @@ class Step:
             "settings": self.settings,
             "inputs": [{"name": source.name, "sha256": source.sha256} for source in self.inputs],
         }
+        if caveats := dict.fromkeys([*self.caveats, *found()]):
+            entry["caveats"] = [caveat.stored() for caveat in caveats]
         steps = [step for source in self.inputs for step in source.history]
         return list(dict.fromkeys(json.dumps(step, default=str) for step in [*steps, entry]))
 

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ctkit.caveats import Accept, caveats_in, checked
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
 from ctkit.files.closed import ClosedFile
@@ -79,7 +80,8 @@ class _ShardFile:
         return self._file.opened()
 
 
-def merge(shards: Locations, output: Location) -> None:
+@checked
+def merge(shards: Locations, output: Location, *, accept: Accept = ()) -> None:
     """Write the file that one run would have made. The shards may be named in any order."""
     if not (locations := as_list(shards)):
         raise UsageError("there are no shards. Name all of them.")
@@ -101,8 +103,11 @@ def merge(shards: Locations, output: Location) -> None:
             "other_commands": [each[-len(first.shard.lineage) :] for each in commands],
         }
         step = Step("merge", settings=settings)
+        known = caveats_in(first.history)
         for part in every:
             history = part.history if part is first else ()
+            if part is not first:
+                step.caveats += [each for each in caveats_in(part.history) if each not in known]
             step.inputs.append(OutsideInput(part.location, part.name, part.sha256, history))
         (_merge_rows if first.kind == "scores" else _merge_cases)(parts, output, step)
 

@@ -37,6 +37,8 @@ ENTRY_COLUMNS: Columns = {
     "protocol_hash": str,
 }
 """What is known of an entry. Only the recipe differs between its rows, if it is made of folds."""
+CAVEAT_COLUMNS: Columns = {"accepted": str, "warnings": str}
+"""The names of the checks that an entry went past, and of those that warned, between spaces."""
 IMAGE_COLUMNS: Columns = {"image_file": str, "image_index": int | None}
 """Where a row's image came from: the SHA-256 of its file, and its place in that file."""
 UNCALIBRATED_COLUMNS: Columns = dict.fromkeys(UNCALIBRATED, float | None)
@@ -46,6 +48,7 @@ OPTIONAL_COLUMNS: Columns = {
     "entry_hash": str,
     **IMAGE_COLUMNS,
     **UNCALIBRATED_COLUMNS,
+    **CAVEAT_COLUMNS,
 }
 """A file may lack these. They are then read as None, or as empty text."""
 INVALID = "invalid"

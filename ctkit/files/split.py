@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.atomic import together
 from ctkit.files.cases import BATCH, Scans
@@ -101,6 +102,7 @@ def _assign_folds(folds: int, val: Part | None, groups: list[str]) -> list[dict[
     return assigned
 
 
+@checked
 def split(
     scans: Location,
     output: str | os.PathLike[str],
@@ -110,6 +112,7 @@ def split(
     test: Part | None = None,
     folds: int | None = None,
     seed: int = 0,
+    accept: Accept = (),
 ) -> None:
     """Write train.h5, val.h5 and test.h5 into the folder `output`. A part of size 0 has no file.
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
@@ -36,6 +37,7 @@ _THINNEST_MM = 0.1
 _DETECTORS = ("flat", "arc")
 
 
+@checked
 def rebin(
     projections: str | os.PathLike[str],
     output: Location,
@@ -56,6 +58,7 @@ def rebin(
     photons: bool = True,
     window: Window | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write one fan-beam scan for each slice of the helix in the folder `projections`.
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.files.case_loop import case_loop
 from ctkit.files.config import GeometrySource
@@ -33,6 +34,7 @@ from ctkit.projector.coverage import with_grid_for_offset
 from ctkit.units import WATER_PER_MM
 
 
+@checked
 def import_data(
     paths: Locations,
     output: Location,
@@ -56,6 +58,7 @@ def import_data(
     scale: float | None = None,
     offset: float | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Convert files and folders to one file of images, or of scans if they hold sinograms.
 

@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import whole_folder
 from ctkit.files.searches import PAGE, SEEN, SETTINGS, SUMMARY, Search, settings_text
@@ -15,7 +16,10 @@ from ctkit.lab.workspace.workspace import Folder, Workspace
 log = logging.getLogger(__name__)
 
 
-def lab_export(folder: Folder, output: Folder, *, iterations: int | None = None) -> None:
+@checked
+def lab_export(
+    folder: Folder, output: Folder, *, iterations: int | None = None, accept: Accept = ()
+) -> None:
     """Write the best of the first `iterations`, or of all. The workspace stays open."""
     from ctkit.lab.page import lab_page  # matplotlib is slow to load
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.files.searches import SETTINGS, settings_text
@@ -26,7 +27,10 @@ log = logging.getLogger(__name__)
 FINAL = "final/result.json"
 
 
-def lab_finalize(folder: Folder | Sequence[Folder], *, test: Locations) -> list[Row]:
+@checked
+def lab_finalize(
+    folder: Folder | Sequence[Folder], *, test: Locations, accept: Accept = ()
+) -> list[Row]:
     """Seal each workspace, and score its validation-best with its own weights.
 
     Of several, none is sealed unless all can be, and those that were tested keep their results.

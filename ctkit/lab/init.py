@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ctkit.caveats import Accept, checked
 from ctkit.clocks import WALL, clock_on
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -52,6 +53,7 @@ from ctkit.version import __version__
 log = logging.getLogger(__name__)
 
 
+@checked
 def lab_init(
     folder: Folder,
     *,
@@ -74,6 +76,7 @@ def lab_init(
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
+    accept: Accept = (),
 ) -> Record:
     """Make a workspace, and score the unchanged solver as iteration 0.
 

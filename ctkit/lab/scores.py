@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.history import Step
 from ctkit.files.scores import Scores, write_scores
@@ -17,6 +18,7 @@ from ctkit.lab.workspace.workspace import Folder, Workspace
 log = logging.getLogger(__name__)
 
 
+@checked
 def lab_scores(
     folders: Folder | Sequence[Folder],
     output: Location,
@@ -24,6 +26,7 @@ def lab_scores(
     iterations: Sequence[int] = (),
     scans: str | None = None,
     test: bool = False,
+    accept: Accept = (),
 ) -> None:
     """Write a `scores` file with an entry for each iteration, or with `test` for each workspace.
 

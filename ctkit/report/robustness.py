@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.measures import MetricChoice
 from ctkit.evaluate.notes import tell
@@ -13,6 +14,7 @@ from ctkit.files.tables import Row
 log = logging.getLogger(__name__)
 
 
+@checked
 def robustness(
     scores: Locations,
     output: Location = None,
@@ -26,6 +28,7 @@ def robustness(
     notes: str | Sequence[str] = (),
     tuned: Locations = (),
     higher_is_better: bool | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """Return one of the tables of docs/robustness.md, and write all as a page to `output`."""
     if table not in TABLES:

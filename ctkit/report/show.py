@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.data import ImageSample
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, cases_of_scans, open_cases
@@ -53,6 +54,7 @@ class _Request:
     threads: int | None
 
 
+@checked
 def show(
     files: Locations,
     output: Location,
@@ -70,6 +72,7 @@ def show(
     differences: bool = True,
     format: str | None = None,
     threads: int | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """Write a PNG or a PDF, and return the `case` and `title` of each image and entry's difference.
 

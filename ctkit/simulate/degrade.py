@@ -5,6 +5,7 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import ScanBatch, Scans
@@ -24,6 +25,7 @@ _FILTRATION_MM, _ANODE_DEG = 4.0, 12.0
 _DEEPEST = 200  # a line integral whose intensity stays far inside double precision
 
 
+@checked
 def degrade(
     scans: Location,
     output: Location,
@@ -48,9 +50,12 @@ def degrade(
     seed: int = 0,
     threads: int | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write the scans as a worse scanner would have measured them. See docs/physics.md."""
-    flags = {name: value for name, value in locals().items() if name not in ("scans", "output")}
+    flags = {
+        name: value for name, value in locals().items() if name not in ("scans", "output", "accept")
+    }
     settings = _checked_settings(flags)
     with case_loop("scans", output, shard) as loop:
         source = loop.open(Scans, scans)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW
 from ctkit.errors import UsageError, suggest
 from ctkit.files.case_loop import case_loop, in_batches
@@ -32,6 +33,7 @@ _QUANTITIES = {
 _MOST_OPTIMISED = 1024  # beyond this it is slow, and chance alone keeps the factors apart
 
 
+@checked
 def design(
     output: Location,
     *,
@@ -41,6 +43,7 @@ def design(
     size: int = 512,
     name: str = "design",
     seed: int = 0,
+    accept: Accept = (),
 ) -> None:
     """Write `count` phantoms, and in /per_case/planned a space-filling sample of the factors.
 

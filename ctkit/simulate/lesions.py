@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import Batch, ImageBatch, Images
@@ -88,6 +89,7 @@ def _disc(pixel: NDArray, radius: float, random: np.random.Generator) -> tuple[t
     return tuple(slice(middle - reach, middle + reach + 1) for middle in pixel), shares
 
 
+@checked
 def insert_lesions(
     images: Location,
     output: Location,
@@ -97,6 +99,7 @@ def insert_lesions(
     diameter: Strength = 10,
     seed: int = 0,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write the images with `count` lesions each, of `contrast` HU and `diameter` mm."""
     given = {"count": count, "contrast": contrast, "diameter": diameter}

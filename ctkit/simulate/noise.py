@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, in_batches, map_cases
 from ctkit.files.cases import ScanBatch, Scans
@@ -35,6 +36,7 @@ def has_noise(scans: Scans) -> bool:
     return bool({"i0", INCIDENT_PHOTONS} & {*scans.per_case_names})
 
 
+@checked
 def simulate_noise(
     scans: Location,
     output: Location,
@@ -45,6 +47,7 @@ def simulate_noise(
     repeats: int | None = None,
     seed: int = 0,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean.
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW, Window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop, in_batches
@@ -97,6 +98,7 @@ def _add_faint_lesions(batch: ImageBatch, pixel_mm: float, seed: int) -> None:
     add_lesions(batch, pixel_mm, randoms, *np.array(drawn).T)
 
 
+@checked
 def phantom(
     kind: str,
     output: Location,
@@ -107,6 +109,7 @@ def phantom(
     window: Window | None = None,
     shard: str | None = None,
     pixel_mm: float | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write phantoms as a file of images. Each depends only on the kind, size, seed and index."""
     if kind not in (kinds := [*PHANTOMS, *RODS]):

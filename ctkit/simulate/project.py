@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.angles import angle_doubt
 from ctkit.checks.data import tell
 from ctkit.checks.window import Window
@@ -47,6 +48,7 @@ def oversampled(A: Projector, factor: int) -> Callable[[NDArray], NDArray]:
     return project_finely
 
 
+@checked
 def project(
     images: Location,
     output: Location,
@@ -58,6 +60,7 @@ def project(
     backend: str = "auto",
     threads: int | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write noiseless scans of the images, with the images as their truth."""
     oversample = checked_count("oversample", oversample)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.clocks import WALL, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.case_loop import case_loop
@@ -53,6 +54,7 @@ log = logging.getLogger(__name__)
 _UNFAMILIAR_RATIO = 3
 
 
+@checked
 def reconstruct(
     scans: Location,
     output: Location,
@@ -75,6 +77,7 @@ def reconstruct(
     backend: str = "auto",
     threads: int | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write a solver's images of the scans. Cases that miss the budget are NaN, with status dnf."""
     seconds = parse_budget(budget)

@@ -32,7 +32,7 @@ def groups_in(folder):
 
 
 def test_names_on_the_command_line(scans, tmp_path):
-    flags = "--train", "L145, L186", "--val", "12,", "--test", "L014"
+    flags = "--train", "L145, L186", "--val", "12,", "--test", "L014", "--verbose"
     assert "2 groups left out" in run("split", scans, *flags, "-o", tmp_path / "data").stderr
     assert groups_in(tmp_path / "data") == {
         "train": {"L145", "L186"},

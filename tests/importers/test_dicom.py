@@ -74,7 +74,7 @@ def test_hounsfield_units_become_attenuation(tmp_path):
 
 def test_a_folder_named_like_a_module_of_gdcm_does_no_harm(tmp_path):
     save(tmp_path / "dl" / "a")
-    assert "1 image" in run("import", "dl", "-o", "out.h5", cwd=tmp_path).stderr
+    assert "1 image" in run("import", "dl", "--verbose", "-o", "out.h5", cwd=tmp_path).stderr
 
 
 def test_padding_above_air_is_removed_but_not_tissue_of_that_value(tmp_path):

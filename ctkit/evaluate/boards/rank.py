@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.compare import Comparison, make_comparison
@@ -35,6 +36,7 @@ def methods(measure: Measure) -> str:
     )
 
 
+@checked
 def rank(
     scores: Locations,
     output: Location = None,
@@ -47,6 +49,7 @@ def rank(
     higher_is_better: bool | None = None,
     columns: Sequence[str] = (),
     against: str | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """A row for each solver, best first; with `compare`, a row for each pair of boards.
 

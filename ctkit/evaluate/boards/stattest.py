@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.patients import SolverResult
@@ -44,6 +45,7 @@ class Tests:
     notes: list[Note]
 
 
+@checked
 def stattest(
     scores: Locations,
     output: Location = None,
@@ -53,6 +55,7 @@ def stattest(
     all_pairs: bool = False,
     exclude: Iterable[str] = (),
     higher_is_better: bool | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """A row for each pair of solvers. A `tests` file is written only if `output` is given."""
     choice, exclude = MetricChoice(metric, higher_is_better), Exclusion(exclude).patterns

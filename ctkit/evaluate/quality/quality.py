@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.figures import InsertFigures
@@ -52,6 +53,7 @@ def _made_by(stack: Stack) -> tuple[str, int | None] | None:
     return (stack.run.recipe, stack.run.train_seed) if stack.run and stack.run.recipe else None
 
 
+@checked
 def quality(
     images: Locations,
     output: Location = None,
@@ -66,6 +68,7 @@ def quality(
     doses: Sequence[float] = (),
     table: str = "inserts",
     against: str = "fbp",
+    accept: Accept = (),
 ) -> list[Row]:
     """A row for each entry and insert. A figure that the images cannot support is None.
 

@@ -2,6 +2,7 @@
 
 import logging
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import UnmetError, some
 from ctkit.evaluate.scoring.case_set import CaseSource
 from ctkit.evaluate.scoring.diagnosis import diagnose
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 _COLUMNS = ("solver", "status", "cases", "failed", "joined", "diagnosis", "reason")
 
 
+@checked
 def check_entries(
     reconstructions: Locations,
     *,
@@ -24,6 +26,7 @@ def check_entries(
     strict: bool = False,
     order: str = "auto",
     threads: int | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """A row for each entry. Raises UnmetError, which holds the rows, unless all are `ok`.
 

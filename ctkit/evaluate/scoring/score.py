@@ -6,6 +6,7 @@ It opens the `submissions`, makes the `reference`, and takes each entry through 
 import logging
 from collections.abc import Sequence
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.angles import arc_in_words
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
@@ -14,6 +15,7 @@ from ctkit.evaluate.metric import (
 )
 from ctkit.evaluate.scoring.case_set import CaseSource
 from ctkit.evaluate.scoring.cases import Case, scalar_values
+from ctkit.evaluate.scoring.caveat_labels import caveat_labels
 from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.figures import entry_figures, failed_figures
@@ -24,6 +26,7 @@ from ctkit.evaluate.scoring.submissions import Submissions, open_submissions
 from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.scores import (
+    CAVEAT_COLUMNS,
     ENTRY_COLUMNS,
     FIGURE_COLUMNS,
     INVALID,
@@ -41,9 +44,10 @@ from ctkit.progress import progress
 log = logging.getLogger(__name__)
 
 CALIBRATIONS = ("group", "none")
-_PRINTED = [*SCORE_COLUMNS, *FIGURE_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS]
+_PRINTED = [*SCORE_COLUMNS, *FIGURE_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS, *CAVEAT_COLUMNS]
 
 
+@checked
 def score(
     reconstructions: Locations,
     output: Location = None,
@@ -63,6 +67,7 @@ def score(
     require: str | Sequence[str] = (),
     threads: int | None = None,
     shard: str | None = None,
+    accept: Accept = (),
 ) -> list[Row]:
     """A row for each entry and case. A `scores` file is written only if `output` is given.
 
@@ -105,6 +110,8 @@ def score(
         reference.warn_of_limits()
         check_baseline(reference)
         rows = _score_entries(submitted, reference, residual)
+        of_each_entry = caveat_labels(submitted)
+        rows = [row | of_each_entry[row["solver"]] for row in rows]
         if output is not None:
             flags = {"order": order, "residual": residual}
             _write(output, rows, submitted, reference, part, flags)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.atomic import whole_folder
 from ctkit.files.streams import is_standard_stream
@@ -26,6 +27,7 @@ _MOST_PHOTONS = 1e15
 _HEADER_BYTES = 8192
 
 
+@checked
 def simulate_helical(
     output: str | os.PathLike[str],
     *,
@@ -49,6 +51,7 @@ def simulate_helical(
     channels_first: bool = True,
     shuffle: bool = True,
     seed: int = 0,
+    accept: Accept = (),
 ) -> None:
     """Write the folders 'Full dose projections' and 'Full dose images' into the new `output`.
 

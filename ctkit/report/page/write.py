@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ctkit.caveats import Accept, checked
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
@@ -37,6 +38,7 @@ from ctkit.report.page.tuning import tuning
 FIGURE_FORMATS = ("svg", "pdf")
 
 
+@checked
 def write_report(
     scores: Locations,
     output: Location,
@@ -58,6 +60,7 @@ def write_report(
     baseline: Location = None,
     units: str | None = None,
     window: WindowChoice = None,
+    accept: Accept = (),
 ) -> list[Path]:
     """Write the page, and return the files of the figures, which go to the folder `figures`.
 

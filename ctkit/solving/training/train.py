@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ctkit.caveats import Accept, checked
 from ctkit.clocks import WALL, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
@@ -52,6 +53,7 @@ _FIRST_VALIDATION_SHARE = 0.015  # with the metric's time on top, that leaves ro
 _CHECKPOINT_SHARE = 0.02  # of the time, at most
 
 
+@checked
 def train(
     scans: Locations,
     output: Location,
@@ -71,6 +73,7 @@ def train(
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
+    accept: Accept = (),
 ) -> None:
     """Write the model that did best on `val`. Without `budget` or `steps` it trains 20 minutes.
 
