@@ -11,9 +11,7 @@ from ctkit.commands._options import Backend, Device, ImagesInput, Output, Shard,
     HelpSection.DATA,
     {
         "Sparse views of phantoms": "ctkit project breast.h5 --geometry breast -o scans.h5",
-        "Your own scanner, with data that the solvers' matrix did not make": (
-            "ctkit project slices.h5 --geometry scanner.toml --oversample 2 -o scans.h5"
-        ),
+        "Your own scanner": "ctkit project slices.h5 --geometry scanner.toml -o scans.h5",
     },
 )
 def project(
@@ -34,7 +32,7 @@ def project(
             max=8,
             help="Project from pixels that are K times finer, and average K rays for each bin.",
         ),
-    ] = 1,
+    ] = 2,
     window: Window = None,
     device: Device = "auto",
     backend: Backend = "auto",
@@ -48,8 +46,8 @@ def project(
     scale with the side of the image, and the detector keeps its width. A TOML geometry is never
     scaled.
 
-    Without --oversample, the data come from the same matrix that the solvers use, which flatters
-    iterative methods.
+    With --oversample 1, the data come from the same matrix that the solvers use. That flatters
+    iterative methods, so boards show it as inverse-crime.
     """
     from ctkit.simulate.project import project
 

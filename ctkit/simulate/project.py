@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Caveat, Check, checked
 from ctkit.checks.angles import angle_doubt
 from ctkit.checks.data import tell
 from ctkit.checks.window import Window
@@ -24,6 +24,11 @@ from ctkit.projector.requested import requested_projector
 log = logging.getLogger(__name__)
 
 _NEGLIGIBLE_SHARE = 1e-5
+_INVERSE_CRIME = Caveat(
+    Check.INVERSE_CRIME,
+    is_accepted=False,
+    cause="the scans were made with the solvers' own matrix, which flatters iterative methods.",
+)
 
 
 def oversampled(A: Projector, factor: int) -> Callable[[NDArray], NDArray]:
@@ -54,7 +59,7 @@ def project(
     output: Location,
     *,
     geometry: GeometrySource,
-    oversample: int = 1,
+    oversample: int = 2,
     window: Window | None = None,
     device: str = "auto",
     backend: str = "auto",
@@ -67,6 +72,8 @@ def project(
     with case_loop("scans", output, shard) as loop:
         source = loop.open(Images, images)
         step = Step("project", [source], {"oversample": oversample})
+        if oversample == 1:  # asked for by name, so it is stored without being printed
+            step.caveats.append(_INVERSE_CRIME)
         pixel_mm = None if source.free_scale else source.pixel_mm
         try:
             scan = load_geometry(geometry, source.size, pixel_mm, step.inputs)

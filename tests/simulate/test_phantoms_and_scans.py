@@ -66,6 +66,18 @@ def test_oversampled_data_are_right_but_not_the_solvers_own(tmp_path, kind):
     assert relative_error(found, ctkit.Projector(geometry)(raster(128))) > 1e-3
 
 
+def test_the_inverse_crime_must_be_asked_for_and_is_then_stored_in_silence(tmp_path, caplog):
+    geometry = scan(size=32)
+    images = save_images(tmp_path / "a.h5", [raster(32)], geometry.pixel_mm)
+    own = ctkit.Projector(geometry)(raster(32))
+    for flags, caveats in [({}, []), ({"oversample": 1}, ["inverse-crime"])]:
+        ctkit.project(images, tmp_path / "b.h5", geometry=geometry, **flags)
+        with Scans(tmp_path / "b.h5") as scans:
+            assert warned_names(caveats_in(scans.history)) == caveats
+            assert (relative_error(scans.sinograms([0])[0], own) < 1e-5) == bool(caveats)
+    assert caplog.text == ""
+
+
 def test_attenuation_outside_the_field_of_view_is_reported(tmp_path, caplog):
     images = save_images(tmp_path / "a.h5", np.ones((1, 16, 16)), 180 / 16)
     ctkit.project(images, tmp_path / "b.h5", geometry="breast")
