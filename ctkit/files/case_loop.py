@@ -10,7 +10,7 @@ from ctkit.files.cases import BATCH, Batch, Images, Scans
 from ctkit.files.hdf5 import write_texts
 from ctkit.files.history import Step
 from ctkit.files.shards import EmptyShardError, Shard, cut, parse_shard, require_whole, write_empty
-from ctkit.files.streams import Location
+from ctkit.files.streams import Location, check_output
 from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry
 from ctkit.progress import progress
@@ -30,6 +30,7 @@ class CaseLoop:
 
     def open(self, reader: type[Reader], location: Location, whole: bool = False) -> Reader:
         """The input, which shows only the cases of this shard; or all, for `choose` to cut."""
+        check_output(self._output, [location], self.kind)
         if whole:
             require_whole(
                 [source := self._closing.enter_context(reader(location, may_be_shard=True))], "this"
@@ -41,6 +42,7 @@ class CaseLoop:
 
     def choose(self, total: int) -> range:
         """For cases that come from no ctkit file: the places of those in this shard."""
+        check_output(self._output, (), self.kind)
         self._shard, places = cut(self._asked, total)
         self._count = len(places)
         return places

@@ -18,6 +18,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.atomic import temporary_folder, uninterrupted
 from ctkit.files.checksums import CheckedStream, ChecksumError, append_checksums
 from ctkit.files.history import Step
+from ctkit.files.kinds import FAILURE, check_name
 from ctkit.files.streams import (
     Location,
     display_name,
@@ -31,11 +32,6 @@ from ctkit.files.untrusted import check_self_contained, excess, has_gaps, rehear
 FORMAT_VERSION = 1
 TEXT = h5py.string_dtype()
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_OTHER_FORMATS = (
-    *(".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".toml", ".yaml", ".yml", ".xml"),
-    *(".md", ".tex", ".txt", ".html", ".htm", ".pdf", ".svg", ".png", ".jpg", ".jpeg", ".py"),
-    *(".npy", ".npz", ".mat", ".tif", ".tiff", ".nii", ".dcm", ".gz", ".zip", ".pt", ".pth"),
-)
 _BROKEN = (OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError)
 _MADE_BY = {
     "images": "'ctkit phantom', 'ctkit import' or 'ctkit reconstruct'",
@@ -159,7 +155,7 @@ class File:
                 f"{FORMAT_VERSION}. Upgrade ctkit."
             )
         kind = str(self.attribute("kind"))
-        if kind == "failure" and self.expected_kind is not None:
+        if kind == FAILURE and self.expected_kind is not None:
             message = f"{self.name} records a failed job: {self.attribute('reason')}"
             raise FailedJobError(
                 message, str(self.attribute("name", "")), self.attribute_of(int, "seed", 0)
@@ -281,18 +277,13 @@ class File:
 
 
 def check_hdf5_name(output: Location) -> None:
-    if str(output).lower().endswith(_OTHER_FORMATS):
-        raise UsageError(
-            f"-o writes HDF5, but the name {output} suggests another format. End it in .h5. To "
-            "save a printed table, use --format and '>'."
-        )
+    check_name(Path(str(output)), "images")
 
 
 @contextlib.contextmanager
 def create_file(output: Location, kind: str, step: Step) -> Iterator[h5py.File]:
     """A new file, which appears at `output`, with its history, only if the block succeeds."""
-    check_hdf5_name(output)
-    with whole_output(output, [source.location for source in step.inputs]) as stream:
+    with whole_output(output, [source.location for source in step.inputs], kind) as stream:
         # Without a chunk cache a full disk is reported by the write that meets it, not on closing.
         try:
             with uninterrupted():  # or the file would be left open, with nothing to close it by
@@ -313,7 +304,7 @@ def write_texts(parent: h5py.Group, name: str, texts: Sequence[str]) -> None:
 
 
 def write_failure(output: Location, reason: str, solver: str = "", seed: int = 0) -> None:
-    with create_file(output, "failure", Step("study job")) as h5:
+    with create_file(output, FAILURE, Step("study job")) as h5:
         h5.attrs.update(reason=storable(reason), name=storable(solver), seed=seed)
 
 
@@ -321,6 +312,6 @@ def failure_reason(path: Location) -> str | None:
     """None for any file that is not a failure's record."""
     try:
         with File(path) as file:
-            return str(file.attribute("reason")) if file.kind == "failure" else None
+            return str(file.attribute("reason")) if file.kind == FAILURE else None
     except CtkitError:
         return None

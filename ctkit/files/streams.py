@@ -14,6 +14,7 @@ from typing import IO, TextIO
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.atomic import blamed_on, staged_file
+from ctkit.files.kinds import check_name, check_replaceable
 
 Location = str | os.PathLike[str] | None
 """A path. None and "-" mean standard input or standard output."""
@@ -21,8 +22,6 @@ Locations = Location | Sequence[Location]
 
 _BLOCK = 1 << 20
 _ELSEWHERE = " Free space there, or set TMPDIR to another folder."
-
-_SUFFIXES = {"web page": (".html", ".htm"), "PNG": (".png",), "PDF": (".pdf",)}
 
 
 _NAMES_OF_STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
@@ -124,8 +123,12 @@ def sha256_of(stream: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
-    """Refuse, before any work is done, an output that could not or must not be written."""
+def check_output(location: Location, inputs: Iterable[Location] = (), *kinds: str) -> None:
+    """Refuse, before any work is done, an output that could not or must not be written.
+
+    It is of one of the `kinds` of files/kinds.py, and may replace only a file of that kind.
+    Without any, it is a file that ctkit names and keeps for itself.
+    """
     if is_standard_stream(location):
         if standard_output().isatty():
             raise UsageError("the output is not text. Give -o FILE, or pipe it to another command.")
@@ -133,6 +136,8 @@ def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
             raise CtkitError(f"{display_name(same[0])} is also the output. Give -o a new file.")
         return
     path = Path(str(location))
+    if kinds:
+        check_name(path, kinds[0])
     if path.is_dir():
         raise CtkitError(f"{path} is a folder. Give -o the name of a file.")
     if any(_is_same_file(path, other) for other in inputs):
@@ -141,6 +146,8 @@ def check_output(location: Location, inputs: Iterable[Location] = ()) -> None:
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise CtkitError(f"{path} cannot be written: {folder} is not a writable folder.")
+    if kinds:
+        check_replaceable(path, kinds)
 
 
 def _is_same_file(output: Location, other: Location) -> bool:
@@ -158,9 +165,11 @@ def _is_device_or_pipe(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def whole_output(location: Location, inputs: Iterable[Location] = ()) -> Iterator[IO[bytes]]:
+def whole_output(
+    location: Location, inputs: Iterable[Location] = (), *kinds: str
+) -> Iterator[IO[bytes]]:
     """A seekable stream whose content reaches `location` only if the block succeeds."""
-    check_output(location, inputs)
+    check_output(location, inputs, *kinds)
     if not is_standard_stream(location) and not _is_device_or_pipe(Path(str(location))):
         with staged_file(str(location)) as path, path.open("x+b") as stream:
             yield stream
@@ -182,10 +191,4 @@ def whole_output(location: Location, inputs: Iterable[Location] = ()) -> Iterato
 
 
 def check_output_as(kind: str, output: Location, inputs: Sequence[Location]) -> None:
-    check_output(output, inputs)
-    suffix = "" if is_standard_stream(output) else Path(str(output)).suffix.lower()
-    if suffix not in ("", *_SUFFIXES[kind]):
-        raise UsageError(
-            f"-o writes a {kind}, but the name {output} suggests another format. End it in "
-            f"{_SUFFIXES[kind][0]}."
-        )
+    check_output(output, inputs, "html")

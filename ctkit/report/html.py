@@ -243,5 +243,5 @@ def write_page(
 ) -> None:
     """Write the page whole or not at all, and never over one of `inputs`."""
     page = render_page(title, sections, subtitle=subtitle, notes=notes)
-    with whole_output(output, inputs) as stream:
+    with whole_output(output, inputs, "html") as stream:
         stream.write(page.encode(errors="replace"))

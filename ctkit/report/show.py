@@ -26,7 +26,7 @@ from ctkit.files.streams import (
     Locations,
     as_list,
     check_one_pipe,
-    check_output_as,
+    check_output,
     whole_output,
 )
 from ctkit.files.tables import Row
@@ -88,7 +88,7 @@ def show(
     ) not in FORMATS:
         raise UsageError(f"there is no format '{kind}'. {suggest(kind, FORMATS)}")
     check_one_pipe(inputs)
-    check_output_as(kind.upper(), output, inputs)
+    check_output(output, inputs, kind)
     wanted = [cases] if isinstance(cases, str | int) else cases
     metrics = [metrics] if isinstance(metrics, str) else metrics
     request = _Request(wanted, window, units, metrics, differences, threads)
@@ -109,7 +109,7 @@ def show(
                 scan_files, None if window is None else scan_files[0].window, AS_STORED
             )
         lines = _comparison(judged, images, request) if judged else _gallery(images, request)
-        with whole_output(output, inputs) as stream:
+        with whole_output(output, inputs, kind) as stream:
             draw(lines, stream, kind, [Zoom(*each) for each in zoom])
     panels = [(case, panel) for case, own in lines for panel in own if panel and panel.place >= 0]
     order = list(dict.fromkeys(case for case, _ in panels))

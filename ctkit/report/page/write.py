@@ -20,7 +20,6 @@ from ctkit.files.streams import (
     as_list,
     check_one_pipe,
     check_output,
-    check_output_as,
     whole_output,
 )
 from ctkit.importers.source import OpenFiles
@@ -122,7 +121,7 @@ def write_report(
             charts = [block for block in all_blocks(sections) if isinstance(block, Chart)]
             for chart in itertools.chain(charts, *more_charts):
                 written.append(Path(figures) / f"{chart.name}.{figure_format}")
-                with whole_output(written[-1], inputs) as stream:
+                with whole_output(written[-1], inputs, figure_format) as stream:
                     as_svg = figure_format == "svg"
                     stream.write(chart.svg if as_svg else figure_bytes(chart.figure, "pdf"))
             if figure_format == "pdf":
@@ -151,7 +150,7 @@ def _check_request(
     output: Location, inputs: Sequence[Location], figures: Location, figure_format: str
 ) -> None:
     check_one_pipe(inputs)
-    check_output_as("web page", output, inputs)
+    check_output(output, inputs, "html")
     if figure_format not in FIGURE_FORMATS:
         choices = suggest(figure_format, FIGURE_FORMATS)
         raise UsageError(f"there is no figure format '{figure_format}'. {choices}")
@@ -159,7 +158,7 @@ def _check_request(
         folder = Path(figures)
         if folder.is_file() or folder.resolve() == Path(str(output)).resolve():
             raise CtkitError(f"{folder} is a file. Give --figures the name of a folder.")
-        check_output(folder / f"forest.{figure_format}")
+        check_output(folder / f"forest.{figure_format}", inputs, figure_format)
 
 
 def _board_sections(
