@@ -17,7 +17,7 @@ from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location
-from ctkit.importers.stack import SlicePosition
+from ctkit.importers.stack import SlicePosition, Stack
 from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
 from ctkit.units import water_in
@@ -37,6 +37,9 @@ class Case(ABC):
     has_truth: bool = True
     has_own_id: bool = True
     position: SlicePosition | None = None
+    stack: Stack | None = None
+    at: int = 0
+    """With `stack`, where a truth that came as an image is stored."""
 
     @abstractmethod
     def truth(self) -> NDArray: ...
