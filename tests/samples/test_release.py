@@ -1,4 +1,4 @@
-"""What the release promised: its interface, its models and its workspaces."""
+"""What the releases promised: their interface, their models and their workspaces."""
 
 import json
 import shutil
@@ -10,9 +10,16 @@ from samples import interface
 from support import run
 
 import ctkit
+from ctkit.files.models import ModelFile
+from ctkit.files.scores import Scores
 
 HERE = Path(__file__).parent
-MODELS = sorted(path.name for path in (HERE / "models").glob("*.h5"))
+RELEASES = {"be5edc3": HERE, "1b75ab6": HERE / "1b75ab6"}
+MODELS = [
+    (release, path.name)
+    for release, folder in RELEASES.items()
+    for path in sorted(folder.glob("models/*.h5"))
+]
 
 
 def test_an_interface_may_ask_for_less_but_not_for_more():
@@ -42,11 +49,12 @@ def test_the_error_of_an_unmet_requirement_is_public():
     assert len(caught.value.rows) == 2
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_gives_the_images_that_it_gave(name, tmp_path):
-    scans, model = HERE / "lab/test.h5", HERE / "models" / name
+@pytest.mark.parametrize(("release", "name"), MODELS)
+def test_a_model_gives_the_images_that_it_gave(release, name, tmp_path):
+    folder = RELEASES[release]
+    scans, model, gave = (folder / p for p in ("lab/test.h5", f"models/{name}", "models/images"))
     ctkit.reconstruct(scans, tmp_path / name, model=model, steps=8, threads=1, device="cpu")
-    with ctkit.Images(tmp_path / name) as now, ctkit.Images(HERE / "models/images" / name) as then:
+    with ctkit.Images(tmp_path / name) as now, ctkit.Images(gave / name) as then:
         images, stored = now.images([0, 1]), then.images([0, 1])
     # Other processors round otherwise, and some solvers amplify that.
     assert np.linalg.norm(images - stored) < 1e-3 * np.linalg.norm(stored)
@@ -68,9 +76,9 @@ def test_a_killed_training_goes_on_as_it_began(tmp_path, caplog):
     assert np.linalg.norm(images - stored) < 1e-4 * np.linalg.norm(stored)
 
 
-@pytest.fixture
-def lab(tmp_path):
-    return shutil.copytree(HERE / "lab", tmp_path / "lab")
+@pytest.fixture(params=RELEASES)
+def lab(request, tmp_path):
+    return shutil.copytree(RELEASES[request.param] / "lab", tmp_path / "lab")
 
 
 def test_a_sealed_workspace_verifies_and_its_scores_are_computed_again(lab, caplog):
@@ -82,12 +90,15 @@ def test_a_sealed_workspace_verifies_and_its_scores_are_computed_again(lab, capl
 def test_an_open_workspace_goes_on_to_its_test(lab):
     assert "Try more filters." in ctkit.lab_hint(lab / "open")
     ctkit.lab_try(lab / "open", failure="noise", hypothesis="less", settings={"image_filters": 4})
-    assert [row["hr_raw"] > 0 for row in ctkit.lab_log(lab / "open")] == [True] * 3
+    first, second, third = (row["hr_raw"] for row in ctkit.lab_log(lab / "open"))
+    assert third not in (first, second)
+    assert third == pytest.approx(first, abs=0.1)
     assert ctkit.lab_finalize(lab / "open", test=lab / "test.h5")
     assert ctkit.lab_verify(lab / "open") == []
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lab", ["be5edc3"], indirect=True)
 def test_an_edit_in_an_old_workspace_is_not_blamed_for_new_defaults(lab):
     workspace = lab / "open"
     source = (workspace / "solver.py").read_text("utf-8")
@@ -98,3 +109,32 @@ def test_an_edit_in_an_old_workspace_is_not_blamed_for_new_defaults(lab):
     assert (record["settings"]["precision"], record["settings"]["update_rule"]) == ("auto", "adam")
     with ctkit.Images(workspace / "iterations/0002/recon-1.h5") as images:
         assert images.history[-1]["settings"]["outside"] == "keep"
+
+
+def test_the_entries_of_1b75ab6_get_the_scores_and_the_board_that_they_got():
+    folder = RELEASES["1b75ab6"]
+    rows = ctkit.score(sorted(folder.glob("models/images/*.h5")), scans=folder / "lab/test.h5")
+    with Scores(folder / "files/scores.h5") as scores:
+        stored = {(row["solver"], row["case"]): row["hr_raw"] for row in scores.rows()}
+    assert {(row["solver"], row["case"]): row["hr_raw"] for row in rows} == pytest.approx(
+        stored, abs=1e-5
+    )
+    now, then = (ctkit.rank(folder / "files" / name) for name in ("scores.h5", "board.h5"))
+    assert [(row["solver"], row["hr"]) for row in now] == [
+        (row["solver"], pytest.approx(row["hr"])) for row in then
+    ]
+
+
+def test_a_tuning_of_1b75ab6_still_sets_its_solver_and_knows_what_it_saw(tmp_path):
+    data = RELEASES["1b75ab6"] / "lab"
+    tuned = {"solver": "dd-bilateral-sup", "tuned": data / "tuned", "steps": 2, "threads": 1}
+    ctkit.train(data / "train.h5", tmp_path / "model.h5", val=data / "val.h5", **tuned)
+    with ModelFile(tmp_path / "model.h5") as file:
+        model = file.read()
+    assert model.parameters["image_window"] == 9
+    assert set((data / "tuned/seen.txt").read_text().split()) <= set(model.trained_on)
+
+
+def test_the_quality_figures_of_1b75ab6_still_make_a_board():
+    (row,) = ctkit.rank(RELEASES["1b75ab6"] / "files/quality.h5", metric="d_cho")
+    assert (row["solver"], row["n"]) == ("fbp", 4)

@@ -27,20 +27,24 @@ def folder(request):
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*HERE.glob("first/*.h5"), *HERE.glob("sealed/*.h5")]),
+    [
+        path
+        for name in ("first", "sealed", "1b75ab6/files")
+        for path in sorted(HERE.glob(f"{name}/*.h5"))
+    ],
     ids=lambda p: f"{p.parent.name}/{p.name}",
 )
 def test_each_opens_whole(path):
     assert ctkit.info(path)["format_version"] == 1
     with File(path) as file:
-        assert file.history
+        assert bool(file.history) == (path.name != "blind.h5")
         names = []
         file.h5.visit(names.append)
         with h5py.File(path, locking=False) as plain:
             for name in (name for name in names if isinstance(plain[name], h5py.Dataset)):
                 np.testing.assert_array_equal(file.dataset(name)[()], plain[name][()])
     with path.open("rb") as stream:
-        assert (CheckedStream.of(stream) is not None) == (path.parent.name == "sealed")
+        assert (CheckedStream.of(stream) is not None) == (path.parent.name != "first")
 
 
 def test_images(folder):
