@@ -60,6 +60,7 @@ class Check(StrEnum):
     MIXED_SCORES = "mixed-scores", "scores from different conditions share a board"
     MODEL = "model", "the model was made for other scans, or by other code"
     TUNING = "tuning", "the settings were tuned under other conditions"
+    VALIDATION = "validation", "these scores chose the settings, which flatters them"
     BUDGET = "budget", "the time budget bought unequal or too little work"
     INSERTS = "inserts", "the inserts are not as they were stated"
     REPEATS = "repeats", "the images are not repeated scans of one object at one dose"
@@ -87,6 +88,8 @@ class RefusalError(CtkitError):
         self.check = check
 
 
+_WAY_PAST = "To go on anyway, give --accept"
+_is_settled: ContextVar[bool] = ContextVar("is_settled", default=False)
 _accepted: ContextVar[frozenset[str]] = ContextVar("accepted", default=frozenset())
 _found: ContextVar[list[Caveat] | None] = ContextVar("found", default=None)
 
@@ -97,13 +100,11 @@ def refuse(check: Check, subject: str, cause: str, history: History = ()) -> Non
     `cause` says in whole sentences what is wrong and how to mend it. It is stored and published,
     so it must name no path and no patient.
     """
-    if check in _accepted.get():
+    if check in _accepted.get() or _is_settled.get():
         _leave(Caveat(check, True, cause, subject), f"{cause} (--accept {check})")
     elif check not in accepted_names(caveats_in(history)):
-        raise RefusalError(
-            f"{subject}: {cause} To go on anyway, give --accept {check}; the results will show it.",
-            check,
-        )
+        message = f"{subject}: {cause} {_WAY_PAST} {check}; the results will show it."
+        raise RefusalError(message, check)
 
 
 def warn(check: Check, subject: str, cause: str, history: History = ()) -> None:
@@ -120,7 +121,12 @@ def _leave(caveat: Caveat, words: str) -> None:
         if any(other == caveat and other.subject == caveat.subject for other in so_far):
             return
         so_far.append(caveat)
-    log.warning(f"{caveat.subject}: {words}")
+    log.log(logging.INFO if _is_settled.get() else logging.WARNING, f"{caveat.subject}: {words}")
+
+
+def is_refusal(message: str) -> bool:
+    """Whether another process ended with a refusal."""
+    return _WAY_PAST in message
 
 
 def found() -> list[Caveat]:
@@ -171,6 +177,16 @@ def accepting(accept: Accept = ()) -> Iterator[None]:
     finally:
         _found.reset(own)
         _accepted.reset(accepted)
+
+
+@contextlib.contextmanager
+def settled() -> Iterator[None]:
+    """For data that the user has been asked about already. Caveats are only stored."""
+    token = _is_settled.set(True)
+    try:
+        yield
+    finally:
+        _is_settled.reset(token)
 
 
 def checked(operation: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

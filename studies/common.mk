@@ -18,6 +18,7 @@
 #   TITLE        that of the report
 #   AGAINST      the solver that the report compares the others with; by default the leader
 #   OUT          the output folder, without spaces; by default the scale's name
+#   CTKIT_ACCEPT checks whose refusals every job goes past, as with --accept
 #   SLURM        yes, or options for srun, such as SLURM='--partition=gpu --gpus=1'
 # A study sets its own defaults, and then includes this file.
 
@@ -65,6 +66,7 @@ ifneq ($(and $(TUNE),$(TUNED)),)
 $(error give TUNE to search, or TUNED to use an earlier search, and not both)
 endif
 
+export CTKIT_ACCEPT
 export CTKIT_CACHE ?= $(abspath $(OUT))/.cache
 
 MAKEFLAGS += --no-builtin-rules

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -29,7 +30,7 @@ def with_common_flags(run: Callable[..., None], accepts: bool) -> Callable[..., 
     def whole(accept: list[str] | None = None, verbose: bool = False, **own: Any) -> None:
         if verbose:
             logging.getLogger("ctkit").setLevel(logging.INFO)
-        with accepting(accept or ()):
+        with accepting([*(accept or ()), *os.environ.get("CTKIT_ACCEPT", "").split()]):
             run(**own)
 
     flags: dict[str, tuple[Any, Any]] = {"accept": (_Accept, None)} if accepts else {}

@@ -24,8 +24,9 @@ GROUPS = {
 """A command named "study init" is `init` in the group `study`, and lies in study_init.py."""
 _WITHOUT_CHECKS = {
     *("info", "solvers"),
-    *("lab branch", "lab hint", "lab log", "lab page"),
-    *("study failures", "study init", "study job", "study solvers"),
+    *("lab branch", "lab hint", "lab log", "lab page", "lab replay"),
+    *("lab run", "lab seeds", "lab try", "lab verify"),
+    *("study failures", "study init", "study job", "study solvers", "study tune"),
 }
 
 

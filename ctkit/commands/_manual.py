@@ -106,6 +106,7 @@ def _overview(commands: list[Command]) -> Iterator[str]:
     yield from (".SH EXIT STATUS", *_items(_EXIT_STATUS.items()), ".SH ENVIRONMENT")
     yield from _items(
         [
+            ("CTKIT_ACCEPT", "Names for --accept, between spaces, as for all jobs of a study."),
             ("CTKIT_CACHE", "A folder that keeps the fits of matter outside the image's grid."),
             ("CTKIT_DEBUG", "If this is set, a failure prints its traceback."),
             ("NUMBA_CACHE_DIR", "The folder in which compiled kernels are kept."),

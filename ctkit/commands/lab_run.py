@@ -57,9 +57,13 @@ def lab_run(
         ),
     ] = False,
     key_env: Annotated[
-        str,
-        Option(metavar="NAME", help="The environment variable that holds the API key for --llm."),
-    ] = "OPENAI_API_KEY",
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The environment variable that holds the API key for --llm. Without it, "
+            "https://api.openai.com gets OPENAI_API_KEY, and any other server gets no key.",
+        ),
+    ] = None,
     second: Annotated[
         str | None,
         Option(

@@ -40,7 +40,7 @@ def study_job(
 
     The command waits until they are free of your other jobs, so time budgets are fair however many
     jobs 'make -j' starts. A recorded failure takes the place of the command's output, and 'ctkit
-    score' lists it as invalid.
+    score' lists it as invalid. A refusal that --accept would go past is never recorded.
     """
     from ctkit.study.jobs import run_job
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ctkit.caveats import Caveat, Check, caveats_in
 from ctkit.errors import CtkitError
 
 SETTINGS, SEEN, SUMMARY, PAGE = "settings.toml", "seen.txt", "search.json", "search.html"
@@ -35,6 +36,15 @@ class Search:
     """Its path from the folder."""
     head: str = ""
     failure: str = ""
+    caveats: list[dict[str, Any]] = field(default_factory=list)
+    """As a step of a history stores them."""
+
+    def inherited(self) -> list[Caveat]:
+        """The caveats of whatever runs with these settings."""
+        caveats = caveats_in([{"caveats": self.caveats}])
+        if self.failure:
+            caveats.append(Caveat(Check.TUNING, False, "its search failed, so it was not tuned."))
+        return caveats
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1) + "\n"

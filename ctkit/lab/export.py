@@ -1,19 +1,17 @@
 """`lab export`: what a search found, as a folder that `train` and `reconstruct` take."""
 
-import logging
 import os
 from pathlib import Path
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Caveat, Check, caveats_in, checked, found, warn
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import whole_folder
+from ctkit.files.hdf5 import File
 from ctkit.files.searches import PAGE, SEEN, SETTINGS, SUMMARY, Search, settings_text
 from ctkit.lab.iteration import steps_allowed
 from ctkit.lab.workspace.ledger import LEDGER
-from ctkit.lab.workspace.records import KEEP
+from ctkit.lab.workspace.records import KEEP, Record
 from ctkit.lab.workspace.workspace import Folder, Workspace
-
-log = logging.getLogger(__name__)
 
 
 @checked
@@ -29,6 +27,14 @@ def lab_export(
     kept = [record for record in records if record.status == KEEP]
     best = kept[-1] if kept else start
     differing = [key for key in best.settings if start.settings.get(key) != best.settings[key]]
+    if kept and best.run.get("cut_short") and "train_steps" not in best.run:
+        warn(
+            Check.TUNING,
+            str(folder),
+            "the budget stopped the search's best iteration early, so its settings were never "
+            "tried with more steps. A solver that goes on to fit the noise, as SIRT does, needs a "
+            "search with as much time for each case as the test has.",
+        )
     search = Search(
         solver=start.solver["name"],
         source=workspace.source(start).sha256,
@@ -44,6 +50,7 @@ def lab_export(
         steps=[steps, steps_allowed(workspace.manifest, best) or steps] if steps else None,
         ledger=Path(os.path.relpath(workspace.folder / LEDGER, Path(output).resolve())).as_posix(),
         head=workspace.head,
+        caveats=[caveat.stored() for caveat in (*_of_the_data(workspace, best), *found())],
         failure="" if kept else f"no iteration was kept: {start.cause or '; '.join(start.unmet)}",
     )
     # The other settings keep their defaults, which may follow the size of the data.
@@ -54,12 +61,15 @@ def lab_export(
         if search.edited:
             workspace.source(best).write(new)
         lab_page(folder, new / PAGE)
-    if kept and best.run.get("cut_short") and "train_steps" not in best.run:
-        log.warning(
-            f"the budget stopped iteration {best.iteration} of {folder} early, so its settings "
-            "were never tried with more steps. A solver that goes on to fit the noise, as SIRT "
-            "does, needs a search with as much time for each case as the test has."
-        )
+
+
+def _of_the_data(workspace: Workspace, best: Record) -> list[Caveat]:
+    """What was accepted in order to choose these settings."""
+    history = []
+    for number in range(1, len(best.val) + 1):
+        with File(workspace.checked(f"{best.folder}/scores-{number}.h5")) as scores:
+            history += scores.history
+    return [caveat for caveat in caveats_in(history) if caveat.is_accepted]
 
 
 def export_failure(output: Folder, solver: str, reason: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -17,12 +16,11 @@ from ctkit.files.streams import Locations, as_list
 from ctkit.files.tables import Row
 from ctkit.lab.iteration import check_frozen, cores_for_steps, geometries, new_stage, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, MODEL, OK, recon_name, run_job
-from ctkit.lab.job.score import FIGURES, scored
+from ctkit.lab.job.score import FIGURES, scored, scored_fbp
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.records import Record
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace, working_in
-
-log = logging.getLogger(__name__)
+from ctkit.progress import announce
 
 FINAL = "final/result.json"
 
@@ -90,7 +88,7 @@ def _finalize(workspace: Workspace, files: list[Scans]) -> None:
         )
         (stage / SETTINGS).write_text(_settings_text(best), "utf-8")
         workspace.append("final", {"folder": "final"}, moves={"final": stage})
-        log.info(f"to run the result: {_command(best, Path(workspace.name, 'final'))}")
+        announce(f"to run the result: {_command(best, Path(workspace.name, 'final'))}")
 
 
 def _check_test_data(workspace: Workspace, best: Record, files: list[Scans]) -> None:
@@ -106,6 +104,9 @@ def _check_test_data(workspace: Workspace, best: Record, files: list[Scans]) -> 
             )
     seen = set(workspace.checked("frozen/seen.txt").read_text().split())
     data.hashes_apart(files, seen, "training or validation")
+    for file in files:
+        with scored_fbp(Path(file.name)):  # a refusal must come before the seal
+            pass
 
 
 def _reconstruct(workspace: Workspace, best: Record, files: list[Scans], stage: Path) -> None:

@@ -15,7 +15,6 @@ from ctkit.clocks import WALL, clock_on
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.scoring.requirements import Requirement, parse_requirement
-from ctkit.files.atomic import temporary_folder
 from ctkit.files.cases import Scans
 from ctkit.files.config import lower_keys, read_toml
 from ctkit.files.per_case import LESION_MASK
@@ -26,7 +25,7 @@ from ctkit.lab.feedback.prompt import brief_text
 from ctkit.lab.frozen import code_hashes, probes
 from ctkit.lab.iteration import run_iteration
 from ctkit.lab.job.launch import OK, describe
-from ctkit.lab.job.score import scored
+from ctkit.lab.job.score import scored_fbp
 from ctkit.lab.try_ import measure_seeds
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK, Ledger
@@ -41,10 +40,10 @@ from ctkit.lab.workspace.workspace import (
     require_room_for,
     turn,
 )
+from ctkit.progress import announce
 from ctkit.projector import Projector
 from ctkit.projector.devices import resolve_device
 from ctkit.solving.budget import parse_budget
-from ctkit.solving.reconstruct import reconstruct
 from ctkit.solving.registry import built_in, find_installed
 from ctkit.solving.source import Source, read_source, weights_path
 from ctkit.threads import available_threads
@@ -158,7 +157,7 @@ def lab_init(
             settings=start,
             seed=seed,
         )
-        log.info(f"scoring the unchanged {manifest.solver}, within {seconds:g} s.")
+        announce(f"scoring the unchanged {manifest.solver}, within {seconds:g} s.")
         if run_iteration(workspace, record, source, source).headroom is not None:
             measure_seeds(workspace, record, seeds)
     return record
@@ -184,7 +183,7 @@ def set_aside(folder: Path) -> None:
     names = (folder.with_name(f"{folder.name}.old-{number}") for number in itertools.count(1))
     with turn(folder):
         folder.rename(old := next(name for name in names if not name.exists()))
-    log.info(f"{folder.name} had other data, code or options, and is now {old.name}.")
+    announce(f"{folder.name} had other data, code or options, and is now {old.name}.")
 
 
 def _check_weights(named: str, source: Source) -> None:
@@ -278,7 +277,5 @@ def _freeze(
 
 
 def _fbp_diagnosis(file: Scans) -> dict[str, float | None]:
-    with temporary_folder() as folder:
-        recon, scans = Path(folder, "fbp.h5"), Path(file.name)
-        reconstruct(scans, recon, solver="fbp", device="cpu", threads=1)
-        return diagnose(recon, scans, scored(recon, scans)[1])
+    with scored_fbp(Path(file.name)) as (recon, rows):
+        return diagnose(recon, Path(file.name), rows)

@@ -23,6 +23,7 @@ from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.records import KEEP, NON_FINITE, Manifest, Record
 from ctkit.lab.workspace.workspace import RECORD, SOLVER, Workspace, replacements
+from ctkit.progress import announce
 from ctkit.projector.devices import cards_to_reserve
 from ctkit.solving.source import Source
 from ctkit.threads import available_threads
@@ -150,7 +151,7 @@ def run_other_seed(workspace: Workspace, original: Record) -> Record:
         original.seed + 1 + sum(run.iteration == original.iteration for run in workspace.seed_runs)
     )
     record = replace(original, seed=seed, status="seed", headroom=None, val=[], gain={})
-    log.info(f"measuring seed noise: iteration {record.iteration} again, with seed {seed}.")
+    announce(f"measuring seed noise: iteration {record.iteration} again, with seed {seed}.")
     with _cores_for_a_budget(workspace):
         check_frozen(workspace)
         _measure(workspace, record, workspace.source(original), stage, in_full=False)

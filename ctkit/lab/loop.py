@@ -13,11 +13,19 @@ from ctkit.lab.changes import Proposal, Refused, candidate
 from ctkit.lab.feedback.prompt import PATIENCE, runner_up, stalled
 from ctkit.lab.feedback.result import headline
 from ctkit.lab.iteration import check_frozen, run_iteration
-from ctkit.lab.proposers.protocol import Exhausted, Proposer, Turn, Unavailable, Unusable
+from ctkit.lab.proposers.protocol import (
+    OPENAI_KEY,
+    Exhausted,
+    Proposer,
+    Turn,
+    Unavailable,
+    Unusable,
+)
 from ctkit.lab.try_ import measure_seeds
 from ctkit.lab.workspace.ledger import WORK, write_whole
 from ctkit.lab.workspace.records import Record
 from ctkit.lab.workspace.workspace import Folder, Workspace, working_in
+from ctkit.progress import announce
 from ctkit.solving.source import MAIN, Source
 
 log = logging.getLogger(__name__)
@@ -38,7 +46,7 @@ class Plan:
     llm: str | None = None
     model: str | None = None
     small_model: bool = False
-    key_env: str = "OPENAI_API_KEY"
+    key_env: str | None = None
     second: str | None = None
     patience: int = PATIENCE
     timeout: float = 600.0
@@ -79,7 +87,7 @@ def run_loop(folder: Folder, plan: Plan) -> None:
         show(workspace, workspace.base)
         check_frozen(workspace)  # before anyone pays for a proposal
         if len(workspace.records) > plan.iterations:
-            log.info(
+            announce(
                 f"{folder} already has {len(workspace.records) - 1} iterations. "
                 "Raise --iterations for more."
             )
@@ -90,12 +98,13 @@ def run_loop(folder: Folder, plan: Plan) -> None:
             if found is None:
                 return
             record = run_iteration(workspace, *found, workspace.source(workspace.base))
-            log.info(f"{folder}: {headline(record)}")
+            announce(f"{folder}: {headline(record)}")
 
 
 @contextlib.contextmanager
-def _hidden(variable: str) -> Iterator[None]:
+def _hidden(variable: str | None) -> Iterator[None]:
     """Whatever the key's variable is called, the solver's process does not inherit it."""
+    variable = variable or OPENAI_KEY
     key = os.environ.get(variable, "").strip()
     names = [
         n for n, value in os.environ.items() if n == variable or (len(key) >= 8 and key in value)
@@ -141,7 +150,7 @@ def _next_change(
         try:
             return _ask(proposer, turn)
         except Exhausted as error:
-            log.info(f"{workspace.name}: {proposer.name} has nothing to propose: {error}.")
+            announce(f"{workspace.name}: {proposer.name} has nothing to propose: {error}.")
             queue = [other for other in queue if other is not proposer]
             continue
         except Unavailable as error:
@@ -182,7 +191,7 @@ def _ask(proposer: Proposer, turn: Turn) -> tuple[Record, Source]:
             )
             found = candidate(turn.workspace, proposal)
         except (Unusable, Refused) as error:
-            log.info(f"{turn.workspace.name}: {proposer.name}'s answer is unusable: {asked}{error}")
+            announce(f"{turn.workspace.name}: {proposer.name}'s answer is unusable: {asked}{error}")
             turn.faults.append(f"{asked}{error}")
             continue
         source = proposal.source and {
@@ -202,7 +211,7 @@ def _pending(workspace: Workspace) -> tuple[Record, Source] | None:
     iteration, fields = json.loads(path.read_bytes())
     if iteration != len(workspace.records):
         return None
-    log.info(f"{workspace.name}: running iteration {iteration} again, as it was interrupted.")
+    announce(f"{workspace.name}: running iteration {iteration} again, as it was interrupted.")
     if isinstance(files := fields["source"], str):  # as the first release wrote it
         files = {MAIN: files}
     source = files and Source.of_copy({name: bytes.fromhex(text) for name, text in files.items()})

@@ -22,10 +22,9 @@ from ctkit.lab.log import standing
 from ctkit.lab.loop import Plan, run_loop
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.workspace import Folder, Workspace
+from ctkit.progress import announce
 from ctkit.report.terminal import printable
 from ctkit.solving.budget import parse_budget
-
-log = logging.getLogger(__name__)
 
 _SECONDS_AROUND_A_JOB = 120
 _LONGEST_SLURM_MINUTES = 24 * 60
@@ -39,7 +38,7 @@ def lab_run(
     llm: str | None = None,
     model: str | None = None,
     small_model: bool = False,
-    key_env: str = "OPENAI_API_KEY",
+    key_env: str | None = None,
     second: str | None = None,
     patience: int = PATIENCE,
     timeout: str | float = "10m",
@@ -120,7 +119,7 @@ def _needs_a_card(workspace: Workspace, sbatch: Mapping[str, str]) -> bool:
     if device == "auto":
         used = [record.run["device"] for record in workspace.records if "device" in record.run]
         if not used:
-            log.info(f"{workspace.name} asks for no GPU. For one, add --sbatch gpus=1.")
+            announce(f"{workspace.name} asks for no GPU. For one, add --sbatch gpus=1.")
         device = used[-1] if used else "cpu"
     return device.startswith("cuda")
 
@@ -159,7 +158,7 @@ def _submit(workspace: Workspace, plan: Plan, cluster: str, sbatch: Mapping[str,
 
 def _log_to_stderr() -> None:
     logging.basicConfig(format="ctkit lab run: %(message)s")
-    logging.getLogger("ctkit").setLevel(logging.INFO)
+    logging.getLogger("ctkit.progress").setLevel(logging.INFO)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import json
 import logging
 from collections.abc import Sequence
 
-from ctkit.caveats import Accept, checked
-from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.caveats import Accept, Check, checked, warn
+from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.files.history import Step
 from ctkit.files.scores import Scores, write_scores
 from ctkit.files.streams import Location, as_list
@@ -16,6 +16,8 @@ from ctkit.lab.workspace.records import Record
 from ctkit.lab.workspace.workspace import Folder, Workspace
 
 log = logging.getLogger(__name__)
+
+_FLATTERED = "these are validation scores, which flatter the iterations that were kept."
 
 
 @checked
@@ -48,10 +50,12 @@ def lab_scores(
                 rows += [row | {"solver": label} for row in files[-1].rows()]
         if len(hashes) > 1:
             raise CtkitError("these workspaces were scored on different scans. Rank them apart.")
+        if not test:
+            warn(Check.VALIDATION, some([each.name for each in spaces]), _FLATTERED)
+            for row in rows:
+                row["warnings"] = " ".join(sorted({*row["warnings"].split(), Check.VALIDATION}))
         step, first = Step("lab scores", list(files), {"test": test}), files[0]
         write_scores(output, step, rows, first.settings, first.data_range, first.per_case())
-    if not test:
-        log.info("these are validation scores, which flatter the iterations that were kept.")
 
 
 def _chosen_file(workspace: Workspace, name: str | None, test: bool) -> tuple[int, str]:

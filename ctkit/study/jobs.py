@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from ctkit.caveats import is_refusal
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import failure_reason, write_failure
@@ -30,7 +31,7 @@ def run_job(
     """The command's exit status; or 0 after a failure, if that was written to `record`."""
     with reserved_cores(threads, cards_to_reserve(device)):
         status, reason = run_command(command, dict.fromkeys(_THREAD_LIMITS, str(threads)))
-    if not reason or record is None:
+    if not reason or record is None or is_refusal(reason):  # which is no fault of the solver's
         return status
     earlier = (failure_reason(word) for word in command if word != record and _is_h5_file(word))
     flags = dict(pairwise(command))

@@ -1,15 +1,13 @@
 """Copying a study out of the package."""
 
-import logging
 import os
 from pathlib import Path
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.atomic import together
 from ctkit.files.streams import whole_output
+from ctkit.progress import announce
 from ctkit.shipped import shipped
-
-log = logging.getLogger(__name__)
 
 
 def init_study(name: str, folder: str | os.PathLike[str]) -> None:
@@ -33,4 +31,4 @@ def init_study(name: str, folder: str | os.PathLike[str]) -> None:
                 stream.write(content)
     if name == "compare":  # scripts for the other studies make this folder themselves
         (Path(folder) / "solvers").mkdir(exist_ok=True)
-    log.info(f"the top of {Path(folder) / 'Makefile'} says how to run it.")
+    announce(f"the top of {Path(folder) / 'Makefile'} says how to run it.")

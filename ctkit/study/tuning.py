@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from ctkit.caveats import is_refusal
 from ctkit.errors import UsageError, full_disk_in
 from ctkit.lab.export import export_failure, lab_export
 from ctkit.lab.init import set_aside
@@ -39,8 +40,8 @@ def tune(
     if note.is_file() and note.read_text() != digest and len(Workspace(folder).records) > 1:
         set_aside(folder)  # or one solver would have had another proposer than the rest
     if reason := _failure(["lab", "init", str(folder), "--renew", *init]):
-        if full_disk_in(reason):
-            raise SystemExit(1)  # a full disk must not leave a baseline untuned
+        if full_disk_in(reason) or is_refusal(reason):
+            raise SystemExit(1)  # neither must leave a baseline untuned
         solver = dict(pairwise(init)).get("--solver", "").rpartition(":")[2]
         export_failure(output, solver, reason)
         log.warning(f"{solver} is not tuned. {output} records why, and the study goes on.")

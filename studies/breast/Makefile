@@ -45,7 +45,7 @@ $(OUT)/data/phantoms.h5: $(call setting,phantoms,$(SIZE) $(N_TRAIN) $(N_VAL) $(N
 		--seed $(SEED) -o $@
 
 $(OUT)/data/all.h5: $(OUT)/data/phantoms.h5 $(call setting,data,phantoms)
-	$(PROJECT) $< --geometry breast -o $@
+	$(PROJECT) $< --geometry breast --oversample 1 -o $@
 endif
 
 SPLIT := --train $(N_TRAIN) --val $(N_VAL) --test $(N_TEST)

@@ -268,3 +268,29 @@ def test_a_model_that_keeps_failing_is_recorded(lab, endpoint, reply, fault, req
 def test_flags_that_do_not_fit_are_refused(lab, options):
     with pytest.raises(UsageError):
         lab_run(lab, **options)
+
+
+def test_a_server_gets_no_key_that_was_not_named_for_it(lab, endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    endpoint.replies = [(401, "who are you?")]
+    with pytest.raises(CtkitError, match="--key-env"):
+        lab_run(lab, **endpoint.options | {"key_env": None})
+    assert {key for _, key, _ in endpoint.requests} == {None}
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("HTTPS://API.OpenAI.com:443", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com:8443/v1", False),
+        ("https://api.openai.com.example.org/v1", False),
+        ("https://api.openai.com@example.org/v1", False),
+        ("https://example.org/api.openai.com", False),
+    ],
+)
+def test_only_openai_gets_its_key_unasked(url, is_sent, monkeypatch):
+    """Nothing is sent: the proposer is only made."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert chat.Chat(url, "model", None, 1, False).key == (KEY if is_sent else "")

@@ -4,7 +4,7 @@ import shutil
 
 import h5py
 import pytest
-from support import run
+from support import run, save_scans
 
 import ctkit
 from ctkit.errors import CtkitError
@@ -323,3 +323,35 @@ def test_a_solver_that_ended_by_itself_is_not_held_to_those_steps(lab, data):
     command = (lab / "final/settings.toml").read_text().splitlines()[1]
     assert "ctkit reconstruct" in command
     assert "--steps" not in command
+
+
+def upside_down(source, output):
+    with ctkit.Scans(source) as scans:
+        batch = scans.read(range(len(scans)))
+        truth = batch.truth[:, ::-1]
+        return save_scans(output, scans.geometry, batch.sinogram, truth, batch.case_id)
+
+
+def test_a_truth_that_does_not_fit_starts_no_search_unless_it_is_accepted(
+    new_lab, attempt, data, tmp_path
+):
+    val = upside_down(data / "val.h5", tmp_path / "flipped.h5")
+    with pytest.raises(ctkit.RefusalError, match="--accept truth"):
+        new_lab(val=val)
+    lab = new_lab(val=val, accept="truth")
+    assert attempt(lab, iterations=4).headroom is not None
+    assert ctkit.lab_verify(lab) == []
+    ctkit.lab_scores(lab, tmp_path / "search.h5")
+    shown = {(row["accepted"], row["warnings"]) for row in ctkit.rank(tmp_path / "search.h5")}
+    assert shown == {("truth", "validation")}
+
+    ctkit.lab_export(lab, tmp_path / "tuned")
+    tuned = {"solver": f"{tmp_path / 'mine.py'}:toy", "tuned": tmp_path / "tuned"}
+    ctkit.reconstruct(data / "test.h5", tmp_path / "images.h5", **tuned)
+    assert ctkit.score(tmp_path / "images.h5", scans=data / "test.h5")[0]["accepted"] == "truth"
+
+
+def test_test_data_are_refused_before_the_seal(lab, data, tmp_path):
+    with pytest.raises(ctkit.RefusalError, match="--accept truth"):
+        ctkit.lab_finalize(lab, test=upside_down(data / "test.h5", tmp_path / "flipped.h5"))
+    assert not Workspace(lab).of_kind("seal")

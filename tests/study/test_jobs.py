@@ -112,3 +112,16 @@ def test_a_second_job_gets_the_other_card_and_a_nested_one_keeps_its_parents(mon
                 assert os.environ["CUDA_VISIBLE_DEVICES"] == "7"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "2,7"
     assert "CTKIT_HELD_CARD" not in os.environ
+
+
+def test_a_refusal_stops_the_study_and_its_variable_goes_past(tmp_path, monkeypatch):
+    refusing = (
+        "from ctkit.caveats import *; from ctkit.commands._common import with_common_flags;"
+        "with_common_flags(lambda: refuse(Check.TRUTH, 'a.h5', 'it is wrong.'), True)()"
+    )
+    words = ["study", "job", "--record-failure", tmp_path / "a.h5", "--", sys.executable, "-c"]
+    command = [sys.executable, "-m", "ctkit", *words, refusing]
+    assert subprocess.run(command, capture_output=True).returncode == 1
+    monkeypatch.setenv("CTKIT_ACCEPT", "angles truth")
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    assert not (tmp_path / "a.h5").exists()

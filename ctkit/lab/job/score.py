@@ -1,17 +1,21 @@
 """Scoring a reconstruction, which only the parent process does."""
 
+import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ctkit.caveats import settled
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.scoring.score import score
 from ctkit.evaluate.scoring.summary import entry_lines
+from ctkit.files.atomic import temporary_folder
 from ctkit.files.cases import Images
 from ctkit.files.tables import Row
+from ctkit.solving.reconstruct import reconstruct
 
 FIGURES = ("hr_raw", "hr", "ssim", "psnr", "rmse")
 
@@ -19,12 +23,26 @@ FIGURES = ("hr_raw", "hr", "ssim", "psnr", "rmse")
 def scored(
     recon: Path, scans: Path, output: Path | None = None
 ) -> tuple[dict[str, Any], list[Row]]:
-    """The board's figures with each patient's unfloored headroom, and the rows of `score`."""
-    rows = score(recon, output, scans=scans, threads=1)
+    """The board's figures with each patient's unfloored headroom, and the rows of `score`.
+
+    Scans are checked once, by `scored_fbp`, before a workspace freezes their hash. So a check of
+    a later release cannot stop a search that has begun.
+    """
+    with settled():
+        rows = score(recon, output, scans=scans, threads=1)
     (result,) = by_patient(rows)
     groups = zip(sorted({row["group"] for row in rows}), result.figures["hr_raw"], strict=True)
     figures: dict[str, Any] = {name: _finite(result.mean(name)) for name in FIGURES}
     return figures | {"groups": {group: _finite(value) for group, value in groups}}, rows
+
+
+@contextlib.contextmanager
+def scored_fbp(scans: Path) -> Iterator[tuple[Path, list[Row]]]:
+    """The FBP of the scans and its rows, if `score` does not refuse the scans."""
+    with temporary_folder() as folder:
+        recon = Path(folder, "fbp.h5")
+        reconstruct(scans, recon, solver="fbp", device="cpu", threads=1)
+        yield recon, score(recon, scans=scans, threads=1)
 
 
 def figures_of(rows: list[Row], names: Collection[str]) -> dict[str, float | None]:

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ctkit.caveats import settled
 from ctkit.errors import CtkitError
 from ctkit.lab.job.launch import OK, PROGRESS, REQUEST, SOURCE, Progress, Request
 from ctkit.lab.job.process import die_with_parent
@@ -24,7 +25,8 @@ def main() -> None:
     die_with_parent()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ctkit").setLevel(logging.INFO)
-    work()
+    with settled():  # the workspace checked its data when it froze them
+        work()
     kill_descendants()
     os._exit(0)  # without waiting for threads that the solver left
 

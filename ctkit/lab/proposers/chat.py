@@ -21,6 +21,7 @@ from ctkit.files.tables import Row
 from ctkit.lab.changes import Proposal
 from ctkit.lab.feedback.prompt import filled
 from ctkit.lab.proposers.protocol import (
+    OPENAI_KEY,
     Exhausted,
     Turn,
     Unavailable,
@@ -34,6 +35,7 @@ from ctkit.lab.workspace.records import declared
 log = logging.getLogger(__name__)
 
 PAUSES = (1.0, 4.0, 15.0)
+_OPENAI = ("https", "api.openai.com", 443)
 _LONGEST_PAUSE = 120.0
 _LARGEST_REPLY = 1 << 20
 _MOST_CHARACTERS_IN_A_TOKEN = 5  # code and figures have 3 to 4
@@ -48,7 +50,7 @@ class Chat:
     kind = "llm"
 
     def __init__(
-        self, url: str, model: str, key_variable: str, seconds: float, is_small: bool
+        self, url: str, model: str, key_variable: str | None, seconds: float, is_small: bool
     ) -> None:
         try:
             base = httpx.URL(url)
@@ -58,8 +60,11 @@ class Chat:
             raise UsageError("--llm takes the endpoint's URL, such as http://127.0.0.1:8080/v1.")
         path = base.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self.url = base.copy_with(path=f"{path}/chat/completions")
-        self.name, self.seconds, self.key_variable = model, seconds, key_variable
-        self.key = os.environ.get(key_variable, "").strip()
+        if key_variable is None and (base.scheme, base.host, base.port or 443) == _OPENAI:
+            key_variable = OPENAI_KEY
+        self.name, self.seconds = model, seconds
+        self.key = os.environ.get(key_variable, "").strip() if key_variable else ""
+        self._key_advice = f"${key_variable}" if key_variable else "--key-env, as no key was sent"
         if not (self.key.isascii() and self.key.isprintable()):
             raise UsageError(f"{key_variable} holds characters that no key has. Set it again.")
         self.is_small, self.takes_schema = is_small, True
@@ -125,7 +130,7 @@ class Chat:
                 if status in (400, 422):
                     raise Unavailable(f"{fault} (the server refuses the request; check --model)")
                 if status < 500 and status not in _PASSING:
-                    raise Unavailable(f"{fault} (check the URL, --model and ${self.key_variable})")
+                    raise Unavailable(f"{fault} (check the URL, --model and {self._key_advice})")
                 wait = response.headers.get("retry-after", "")
                 asked_pause = float(wait) if wait.isdecimal() else 0
             if not pauses:

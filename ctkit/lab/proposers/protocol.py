@@ -18,6 +18,8 @@ from ctkit.solving.source import Source, read_source
 _LEAST_SECRET = 8
 _LONGEST_TEXT = 2000
 
+OPENAI_KEY = "OPENAI_API_KEY"
+
 
 class Unusable(CtkitError):
     """An answer that is no proposal. Asking again may help."""
