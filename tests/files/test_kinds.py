@@ -70,7 +70,8 @@ def test_other_programs_files_stay_even_if_their_format_is_the_same(tmp_path):
 
 
 def test_every_released_file_is_known_by_its_kind():
-    assert (paths := list((ROOT / "tests" / "samples").rglob("*.h5")))
+    paths = list((ROOT / "tests" / "samples").rglob("*.h5"))
+    assert paths
     for path in paths:
         with h5py.File(path) as file:
             kind = file.attrs["kind"]
@@ -79,7 +80,7 @@ def test_every_released_file_is_known_by_its_kind():
 
 def test_the_refusal_comes_before_the_input_is_read(made, tmp_path):
     shutil.copy(made / "images.h5", path := tmp_path / "out.h5")
-    with pytest.raises(CtkitError, match="kind 'images'.*kind 'scans'"):
+    with pytest.raises(CtkitError, match=r"kind 'images'.*kind 'scans'"):
         ctkit.project(tmp_path / "absent.h5", path, geometry="breast")
     assert path.read_bytes() == (made / "images.h5").read_bytes()
 
