@@ -26,7 +26,7 @@ SOLVERS += ["param-efficient", "robust-compact"]
 
 def make_scans():
     ctkit.phantom("breast", "images.h5", count=120, seed=5)
-    ctkit.project("images.h5", "clean.h5", geometry="breast")
+    ctkit.project("images.h5", "clean.h5", geometry="breast", oversample=1)
     ctkit.simulate_noise("clean.h5", "noisy.h5", i0=1e5)
     ctkit.split("noisy.h5", ".", train=100, val=4, test=16)
 

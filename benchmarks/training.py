@@ -76,7 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, **fresh) as pool:  # type: ignore[call-overload]
         images, clean, noisy = (Path(folder, f"{name}.h5") for name in ("images", "clean", "noisy"))
         ctkit.phantom("breast", images, count=16, size=options.size)
-        ctkit.project(images, clean, geometry="breast", device="cpu")
+        ctkit.project(images, clean, geometry="breast", oversample=1, device="cpu")
         ctkit.simulate_noise(clean, noisy, i0=1e5)
         for name in options.solvers:
             found = {

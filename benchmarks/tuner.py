@@ -48,7 +48,7 @@ OFF = {
 
 def make_scans():
     ctkit.phantom("breast", "images.h5", count=8, size=96, seed=5)
-    ctkit.project("images.h5", "clean.h5", geometry="breast")
+    ctkit.project("images.h5", "clean.h5", geometry="breast", oversample=1)
     ctkit.simulate_noise("clean.h5", "val.h5", i0=2000)
 
 

@@ -81,7 +81,7 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
     with style.styled():
         chart = progress_chart(spaces)
         if (kind := Path(str(output)).suffix.lower()[1:]) in ("svg", "pdf", "png"):
-            with whole_output(output, recorded) as stream:
+            with whole_output(output, recorded, kind) as stream:
                 if kind == "png":
                     chart.savefig(stream, format=kind, dpi=200)
                 else:

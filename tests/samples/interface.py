@@ -1,4 +1,4 @@
-"""The public interface, as one fact a line. A later release may add lines, and may lose none.
+"""The public interface, as one fact a line. A later release loses only those of changed.toml.
 
 A release adds its own with `python tests/samples/interface.py`.
 """

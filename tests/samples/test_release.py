@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from samples import interface
-from support import run
+from support import ROOT, run
 
 import ctkit
 from ctkit.files.models import ModelFile
@@ -28,9 +29,13 @@ def test_an_interface_may_ask_for_less_but_not_for_more():
     assert (interface.lost(narrow, wide), interface.lost(wide, narrow)) == ([], sorted(wide))
 
 
-def test_nothing_of_the_interface_is_lost():
+def test_the_interface_loses_only_what_the_changelog_has_an_upgrade_step_for():
     released = set(interface.RELEASED.read_text("utf-8").splitlines())
-    assert interface.lost(released, interface.facts()) == []
+    changed = tomllib.loads((HERE / "changed.toml").read_text("utf-8"))
+    expected = sorted(fact for facts in changed.values() for fact in facts)
+    assert interface.lost(released, interface.facts()) == expected
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert [step for step in changed if f"`{step}`" not in changelog] == []
 
 
 def test_studies_that_were_copied_out_can_still_read_their_solvers():
@@ -136,5 +141,6 @@ def test_a_tuning_of_1b75ab6_still_sets_its_solver_and_knows_what_it_saw(tmp_pat
 
 
 def test_the_quality_figures_of_1b75ab6_still_make_a_board():
-    (row,) = ctkit.rank(RELEASES["1b75ab6"] / "files/quality.h5", metric="d_cho")
+    (row,) = ctkit.rank(RELEASES["1b75ab6"] / "files/quality.h5", metric="noise_hu")
     assert (row["solver"], row["n"]) == ("fbp", 4)
+    assert row["noise_hu"] == pytest.approx(2.907, abs=1e-3)
