@@ -11,6 +11,7 @@ from support import save_images, save_scans
 
 import ctkit
 from ctkit import CtkitError, Images, Scans, even_angles
+from ctkit.caveats import caveats_in, warned_names
 from ctkit.files.split import group_counts
 from ctkit.simulate.degrade import evenly_spread_views
 
