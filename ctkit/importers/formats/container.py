@@ -27,6 +27,8 @@ class StoredArray:
     axes: str | None = None
     doubt: str | None = None
     spacing_mm: tuple[float | None, ...] | None = None
+    affine: NDArray | None = None
+    """From the first three axes and 1 to DICOM's x, y and z in mm: 3 rows of 4."""
     units: str | None = None
     stated_axes: str | None = None  # HDF5's attribute "axes", in the file's own words
 

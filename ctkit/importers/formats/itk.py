@@ -39,6 +39,7 @@ class _Axes:
     dtype: np.dtype
     spacing: tuple[float, ...]
     directions: NDArray
+    origin: tuple[float, ...]
 
 
 def recognises(head: bytes) -> bool:
@@ -120,6 +121,9 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
     shape = layout.shape
     array = StoredArray(shape=shape, dtype=layout.dtype, read=read, runs=(1, *shape[1:]))
     array.axes, array.spacing_mm = _axes(layout), _spacing_mm(layout, header)
+    if len(shape) == 3 and array.axes:
+        steps = layout.directions[:, ::-1] * layout.spacing
+        array.affine = np.column_stack([steps, layout.origin]) * (_unit_mm(header) or 1)
     return Container({"": array})
 
 
@@ -135,10 +139,14 @@ def _axes(layout: _Axes) -> str | None:
 
 def _spacing_mm(layout: _Axes, header: str) -> tuple[float | None, ...]:
     """Pixels of exactly 1 are what a header has when nobody said."""
-    unit = re.search(r'(?im)^(?:(?:space )?units: *"|DistanceUnits *= *)([^"\s]+)', header)
-    if not unit and layout.spacing[-2:] == (1, 1):
+    if not (unit := _unit_mm(header)) and layout.spacing[-2:] == (1, 1):
         return (*layout.spacing[:-2], None, None)
-    return tuple(step * MM_IN.get(unit[1].lower() if unit else "mm", 1) for step in layout.spacing)
+    return tuple(step * (unit or 1) for step in layout.spacing)
+
+
+def _unit_mm(header: str) -> float | None:
+    unit = re.search(r'(?im)^(?:(?:space )?units: *"|DistanceUnits *= *)([^"\s]+)', header)
+    return MM_IN.get(unit[1].lower(), 1) if unit else None
 
 
 def _reader(path: Path) -> Any:
@@ -168,7 +176,8 @@ def _describe(path: Path, name: str) -> _Axes:
         raise CtkitError(f"{name} has several values in each pixel. Save it as plain grey.")
     one = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID()))
     directions = np.reshape(reader.GetDirection(), (reader.GetDimension(),) * 2)
-    return _Axes(reader.GetSize()[::-1], one.dtype, reader.GetSpacing()[::-1], directions)
+    shape, spacing = reader.GetSize()[::-1], reader.GetSpacing()[::-1]
+    return _Axes(shape, one.dtype, spacing, directions, reader.GetOrigin())
 
 
 def _unpack(path: Path, target: str, *files: Path) -> None:

@@ -63,6 +63,7 @@ def _orient(array: StoredArray, header: Any) -> None:
         array.doubt = "it states no orientation"
     else:
         words = [_AXES[code] for code in aff2axcodes(affine)]
+        array.affine = np.diag([-1, -1, 1]) @ affine[:3] * MM_IN.get(unit, 1)
     if len(array.shape) > 3 and shape[words.index("case")] == 1:  # a series in time
         words = [*(word for word in words if word != "case"), "case"]
     array.axes = ",".join(words[: len(array.shape)])
