@@ -9,6 +9,10 @@ NOISE_CORRELATION = "noise_correlation"
 OF_EACH_RAY = (INCIDENT_PHOTONS, NOISE_CORRELATION)
 LESION_MASK = "lesion_mask"
 """uint8 (case, row, column): 0 outside the lesions, and each lesion's own number inside."""
+LESIONS = "lesions"
+"""As JSON, in the order of the mask's numbers: [diameter in pixels, contrast_hu], or null."""
+ACQUISITION = "acquisition"
+"""As JSON: the series of a DICOM slice, and the settings of its scanner."""
 INSERTS, HAS_INSERTS = "inserts", "has_inserts"
 """A phantom's rods as JSON, each [x_mm, y_mm, diameter_mm, contrast_hu]; and 0 if it lacks them."""
 REPEAT_OF = "repeat_of"
@@ -54,9 +58,9 @@ def still_true(
     """
     stale = {*_OF_THE_FILE}
     if not same_sinogram:
-        stale |= {*_OF_THE_NOISE, *DEGRADATIONS}
+        stale |= {*_OF_THE_NOISE, *DEGRADATIONS, ACQUISITION}
     if not same_bins:
         stale |= {*_OF_THE_NOISE}
     if not same_grid:
-        stale.add(LESION_MASK)
+        stale |= {LESION_MASK, LESIONS}
     return [name for name in names if name not in stale]

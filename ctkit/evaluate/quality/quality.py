@@ -14,7 +14,7 @@ from ctkit.evaluate.quality.figures import InsertFigures
 from ctkit.evaluate.quality.inserts import Insert, read_inserts
 from ctkit.evaluate.quality.repeats import UnfinishedError, patches_of, pixel_of, sorted_images
 from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks, stem_of
-from ctkit.files.hdf5 import FailedJobError, check_hdf5_name, storable
+from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Step
 from ctkit.files.quality import FIGURES, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
@@ -91,8 +91,7 @@ def quality(
     bare = BareUnits(units, scale, offset, infers_hu=True)
     check_one_pipe([*locations, *lacking])
     if output is not None:
-        check_hdf5_name(output)
-        check_output(output, [*locations, *lacking])
+        check_output(output, [*locations, *lacking], "quality")
     step = Step(
         "quality", settings={"pixel_mm": pixel_mm, "units": units, "scale": scale, "offset": offset}
     )
