@@ -123,10 +123,14 @@ QUALITY = {
         Measure("ttf10", "TTF10", True, _mean_of_known, low=0, partial=True),
     )
 }
-# Words in the name of a figure from elsewhere that leave no doubt.
-_HIGHER = {"mcc", "matthews", "dice", "iou", "jaccard", "f1", "accuracy", "correlation", "auc"}
-_HIGHER |= {"ssim", "msssim", "fsim", "vif", "psnr", "snr", "cnr", "headroom"}
-_LOWER = {"mse", "rmse", "nrmse", "nmse", "mae", "lpips", "fid", "error", "loss", "seconds"}
+# Figures from elsewhere. Only the whole name counts: any other word may turn it round, as in
+# psnr_drop. A unit may follow it.
+_IS_HIGHER_BETTER = {
+    **dict.fromkeys(["mcc", "dice", "iou", "jaccard", "f1", "accuracy", "correlation"], True),
+    **dict.fromkeys(["ssim", "msssim", "ms_ssim", "fsim", "vif", "psnr", "snr", "cnr"], True),
+    **dict.fromkeys(["mse", "rmse", "nrmse", "nmse", "mae", "lpips", "fid", "seconds"], False),
+}
+_UNIT = re.compile(r"(_(hu|db)|_?[(\[](hu|db|%)[)\]])$")
 _NO_METRICS = {"solver", "case", "group", "patient", "status", "rank", "n", "note", "history", ""}
 
 
@@ -173,13 +177,12 @@ class MetricChoice:
             if asked not in (None, known.higher_is_better):
                 raise UsageError(f"ctkit knows which way {name} is better. Leave that flag out.")
             return known
-        words = set(re.split(r"[\W_]+", name))
-        if asked is None and bool(words & _HIGHER) == bool(words & _LOWER):
+        higher = _IS_HIGHER_BETTER.get(_UNIT.sub("", name)) if asked is None else asked
+        if higher is None:
             raise UnknownDirectionError(
                 f"ctkit cannot tell which way {name} is better. Give --higher-is-better or "
                 "--lower-is-better."
             )
-        higher = bool(words & _HIGHER) if asked is None else asked
         return Measure(name, self.word.strip(), higher, _mean_of_known, partial=True)
 
 

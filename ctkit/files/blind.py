@@ -1,19 +1,21 @@
 """Scans for entrants: the measurements, and nothing from which the truth could be made again."""
 
-import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 
+from ctkit.caveats import Check, refuse
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.hashes import measurement_hash
-from ctkit.files.history import Step
+from ctkit.files.history import Step, recorded_settings
+from ctkit.files.secret_seeds import is_secret
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
 from ctkit.progress import progress
 
-log = logging.getLogger(__name__)
-
-_GUESSABLE_SEEDS = 2**32
+_ALWAYS_THE_SAME = ("shepp-logan", "low-contrast", "inserts")
+# An id tells of phantoms that lost their history in another format.
+_PHANTOM_ID = re.compile(r"(?:breast|ellipses|torso)\d+-s(\d{1,10})-\d{5}")
 
 
 class _Unrecorded(Step):
@@ -40,6 +42,7 @@ def blind_ids(case_ids: Sequence[str], hashes: Sequence[str]) -> dict[str, int]:
 def write_blind(scans: Location, output: Location) -> None:
     """Keep sinograms, geometry and window. Truth, ids, order, patients and history stay behind."""
     with Scans(scans) as source:
+        _refuse_guessable(source)
         step, geometry = _Unrecorded("export", [source]), source.geometry
         with (
             write_scans(output, step, geometry=geometry, window=source.window) as out,
@@ -55,14 +58,21 @@ def write_blind(scans: Location, output: Location) -> None:
                 sinograms = source.sinograms([order[place][1] for place in places])
                 out.append(ScanBatch(case_id=ids, group_id=ids, sinogram=sinograms))
                 bar.update(len(ids))
-        _warn_of_weak_seeds(source)
 
 
-def _warn_of_weak_seeds(source: Scans) -> None:
-    seeds = [step.get("seed") for step in source.history if step.get("operation") == "phantom"]
-    if weak := [seed for seed in seeds if isinstance(seed, int) and seed < _GUESSABLE_SEEDS]:
-        log.warning(
-            f"the phantoms of {source.name} have the seed {weak[0]}, which an entrant could find "
-            "by trying. For a contest, make the test set on its own, from a secret --seed of "
-            "15 digits."
+def _refuse_guessable(source: Scans) -> None:
+    steps = recorded_settings([source])
+    made = [*steps["phantom"], *steps["study design"]]
+    seeds = [step["seed"] for step in made if isinstance(step["seed"], int)]
+    seeds += [int(found[1]) for found in map(_PHANTOM_ID.match, source.case_ids) if found]
+    if fixed := [step["kind"] for step in made if step.get("kind") in _ALWAYS_THE_SAME]:
+        cause = f"the phantom {fixed[0]} is the same for everyone. For a contest, choose another."
+    elif weak := [seed for seed in seeds if not is_secret(seed)]:
+        cause = (
+            f"its phantoms have the seed {weak[0]}, which an entrant could find by trying, and so "
+            "make the truth again. For a contest, make the test set on its own, from a secret "
+            "--seed of 15 random digits."
         )
+    else:
+        return
+    refuse(Check.GUESSABLE_SEED, source.name, cause, source.history)

@@ -19,6 +19,7 @@ from ctkit.files.atomic import temporary_folder, uninterrupted
 from ctkit.files.checksums import CheckedStream, ChecksumError, append_checksums
 from ctkit.files.history import Step
 from ctkit.files.kinds import FAILURE, check_name
+from ctkit.files.secret_seeds import public_history, public_id
 from ctkit.files.streams import (
     Location,
     display_name,
@@ -243,7 +244,7 @@ class File:
 
     def texts(self, name: str, length: int | None = None) -> list[str]:
         with self.reading():
-            return [str(plain(item)) for item in self.text_dataset(name, length)[()]]
+            return [public_id(str(plain(item))) for item in self.text_dataset(name, length)[()]]
 
     def text_dataset(self, name: str, length: int | None) -> h5py.Dataset:
         """Whole numbers pass as names. NaN would make one patient of all cases."""
@@ -258,7 +259,7 @@ class File:
     def history(self) -> list[dict[str, Any]]:
         with self.reading():
             texts = self.texts("history") if "history" in self.h5 else []
-            return [dict(json.loads(text)) for text in texts]
+            return public_history([dict(json.loads(text)) for text in texts])
 
     @cached_property
     def sha256(self) -> str:
@@ -290,7 +291,8 @@ def create_file(output: Location, kind: str, step: Step) -> Iterator[h5py.File]:
                 h5 = h5py.File(stream, "w", rdcc_nbytes=0)
             h5.attrs.update(format="ctkit", format_version=FORMAT_VERSION, kind=kind)
             yield h5
-            write_texts(h5, "history", step.history())
+            steps = public_history(list(map(json.loads, step.history())))
+            write_texts(h5, "history", list(dict.fromkeys(map(json.dumps, steps))))
         except BaseException:
             with contextlib.suppress(Exception):  # closing fails too, and would hide the cause
                 h5.close()

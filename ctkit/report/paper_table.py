@@ -3,7 +3,7 @@
 from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
 from ctkit.evaluate.measures import METRICS, QUALITY, Measure
 from ctkit.report.terminal import printable
-from ctkit.report.text import latex_text
+from ctkit.report.text import latex_number, latex_text
 
 
 def paper_latex(table: PaperTable) -> str:
@@ -42,6 +42,12 @@ def _title(measure: Measure) -> str:
 def _cell(cell: MeanAndSd) -> str:
     if not cell.mean[-1].isdigit():
         return "--"
-    mean = rf"\mathbf{{{cell.mean}}}" if cell.is_best else cell.mean
-    sd = rf" \pm {cell.sd}" if cell.sd else ""
-    return f"${mean}{sd}" + (f"^{{{cell.mark}}}$" if cell.mark else "$")
+    text = latex_number(cell.mean)
+    if cell.is_best:
+        text = rf"\mathbf{{{text}}}"
+    if cell.sd:
+        text += rf" \pm {latex_number(cell.sd)}"
+    if cell.mark:
+        after_a_power = "{}" if "^" in text else ""  # LaTeX refuses two superscripts in a row
+        text += f"{after_a_power}^{{{cell.mark}}}"
+    return f"${text}$"

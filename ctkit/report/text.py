@@ -10,12 +10,14 @@ from typing import Any
 
 from ctkit.files.csv_text import escaped_cell
 from ctkit.report.terminal import (
+    Numeral,
     Row,
     numeric_columns,
     rounded,
     terminal_table,
 )
 
+_EXPONENT = re.compile(r"(?<=\d)e([-+]\d+)$")
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -70,9 +72,13 @@ def _csv(columns: list[str], cells: list[list[Any]]) -> str:
     def inert(value: Any) -> Any:
         return escaped_cell(value) if isinstance(value, str) else value
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in [columns, *cells])
-    return text.getvalue()
+    def line(row: Sequence[Any]) -> str:
+        # The writer quotes a line break only if it is part of its own ending, which has both kinds.
+        text = io.StringIO()
+        csv.writer(text).writerow(map(inert, row))
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, [columns, *cells]))
 
 
 def _markdown(columns: list[str], cells: list[list[Any]]) -> str:
@@ -89,9 +95,19 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would be set as a dash
 
 
+def latex_number(number: str) -> str:
+    """For math mode, which would set 1e-08 as an italic e, a minus and 08."""
+    return _EXPONENT.sub(lambda found: rf" \times 10^{{{int(found[1])}}}", number)
+
+
 def _latex(columns: list[str], cells: list[list[Any]]) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float | Numeral) and _EXPONENT.search(number := rounded(value)):
+            return f"${latex_number(number)}$"
+        return latex_text(rounded(value))
+
     def line(row: Sequence[Any]) -> str:
-        return " & ".join(latex_text(rounded(value)) for value in row) + r" \\"
+        return " & ".join(map(cell, row)) + r" \\"
 
     sides = "".join("r" if right else "l" for right in numeric_columns(columns, cells))
     head = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", line(columns), r"\hline"]

@@ -28,7 +28,7 @@ _NOT_SCORES |= {"note", "notes", "comment", "comments", "remark", "remarks"}
 _ANY_METRIC = "|".join(sorted(METRICS, key=len, reverse=True))
 
 _STATUSES = {
-    **dict.fromkeys(["", "ok", "ranked", "below_floor"], "ok"),
+    **dict.fromkeys(["", "ok", "ranked", "below_floor", "seen"], "ok"),
     **{status: status for status in [*FAILURES, GROUP_FAILED, "invalid"]},
 }
 _IDENTITY = ("board", "solver", "group", "case", *RUN_LABELS)
@@ -36,7 +36,7 @@ _IDENTITY = ("board", "solver", "group", "case", *RUN_LABELS)
 _BOARD_STATUSES = {
     **dict.fromkeys(["", "ok"], ""),
     **dict.fromkeys(["dnf", "did_not_finish"], "dnf"),
-    **{status: status for status in ["ranked", "below_floor", "invalid"]},
+    **{status: status for status in ["ranked", "below_floor", "invalid", "seen"]},
 }
 
 
@@ -157,6 +157,9 @@ def _known_columns(block: Block, metric: str = "hr", factors: Sequence[str] = ()
             columns[name] = block.words(name, TRUTH | {"": DEFAULTS[name]}, bool)
         else:
             columns[name] = block.numbers(name, "value" if name in ("gain", "offset") else None)
+    if "status" in columns:
+        is_seen = block.converted("status", lambda cell: cell.lower() == "seen", bool)
+        columns["seen"] = is_seen | columns.get("seen", False)
     return pd.DataFrame(columns)
 
 
@@ -274,7 +277,7 @@ def _column(block: Block, name: str) -> list:
     if name == "status":
         return block.words(name, _BOARD_STATUSES).tolist()
     if of_type is str:
-        return block.texts(name, required=name not in ("note", "calibration")).tolist()
+        return block.texts(name, required=name in ("solver", "board", "ranked_by")).tolist()
     if (convert := get_args(of_type)[0]) is bool:
         return block.words(name, TRUTH | {"": None}).tolist()
     return [None if math.isnan(value) else convert(value) for value in block.numbers(name).tolist()]

@@ -9,8 +9,6 @@ from ctkit.evaluate.scoring.score import score
 from ctkit.files.blind import blind_ids, write_blind
 from ctkit.files.cases import Scans
 from ctkit.files.history import command_line
-from ctkit.simulate.phantoms import phantom
-from ctkit.simulate.project import project
 
 
 def blinded(study, scans=None):
@@ -44,14 +42,6 @@ def test_blind_ids_never_change():
         ("scan-ffffffffffff", 2),
         ("scan-ffffffffffff-000002", 0),
     ]
-
-
-@pytest.mark.parametrize(("seed", "warned"), [(7, True), (10**15 + 37, False)])
-def test_a_seed_that_can_be_guessed_gets_a_warning(tmp_path, caplog, seed, warned):
-    phantom("ellipses", tmp_path / "images.h5", size=32, seed=seed)
-    project(tmp_path / "images.h5", tmp_path / "scans.h5", geometry="breast")
-    write_blind(tmp_path / "scans.h5", tmp_path / "blind.h5")
-    assert ("could find by trying" in caplog.text) == warned
 
 
 @pytest.mark.parametrize("noise", [0.001, 0.008])
