@@ -1,20 +1,42 @@
 """Sharing work among threads, for code that releases the GIL."""
 
+import math
 import os
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
 
 Job = TypeVar("Job")
+
+extra_seconds: dict[int, float] = defaultdict(float)
+"""For each thread, the CPU time that it has spent on shared work beyond an equal part.
+
+On a busy machine one thread does the jobs of those that wait for a core. A clock allows for that.
+"""
 
 
 def available_threads() -> int:
     """The cores this process may use, which under a scheduler are fewer than the machine's."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        cores = len(os.sched_getaffinity(0))
+        return min(cores, _container_cores() or cores)
     return os.cpu_count() or 1
+
+
+@cache
+def _container_cores() -> int | None:
+    """A container sees all cores, but may have a quota of time that is worth only a few."""
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text("ascii").split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # "max" is no quota
+        return None
 
 
 @cache
@@ -33,13 +55,15 @@ def share(work: Callable[[Job], object], jobs: Iterable[Job], threads: int) -> N
         for job in jobs:
             work(job)
         return
-    queue = iter(jobs)
+    queue, threads, spent = iter(jobs), min(threads, len(jobs)), []
 
     def drain() -> None:
+        began = time.thread_time()
         for job in queue:
             work(job)
+        spent.append((threading.get_native_id(), time.thread_time() - began))
 
-    helpers = [_pool().submit(drain) for _ in range(min(threads, len(jobs)) - 1)]
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
     try:
         drain()
     finally:
@@ -48,6 +72,9 @@ def share(work: Callable[[Job], object], jobs: Iterable[Job], threads: int) -> N
         wait(started)
     for helper in started:
         helper.result()
+    equal_part = sum(seconds for _, seconds in spent) / threads
+    for thread, seconds in spent:
+        extra_seconds[thread] += seconds - equal_part
 
 
 def spans(length: int, parts: int) -> list[tuple[int, int]]:

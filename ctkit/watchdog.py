@@ -11,18 +11,18 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ctkit.errors import CtkitError
 
-_DUE, _STATUS, _STOPPING = range(3)
+_DUE, _ALLOWED, _STATUS, _STOPPING = range(4)
 _TICK = 0.25
 _GRACE_SECONDS = 20.0
 """A long call into C may pass a deadline, and still end as a mere dnf."""
 _SECONDS_TO_END = 3.0
 STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
-_shared = memoryview(bytearray(3 * 8)).cast("d")
+_shared = memoryview(bytearray(4 * 8)).cast("d")
 
 
 def watch(solver: str) -> None:
@@ -33,7 +33,7 @@ def watch(solver: str) -> None:
     global _shared
     if not hasattr(os, "fork"):
         return
-    _shared = memoryview(mmap.mmap(-1, 3 * 8)).cast("d")
+    _shared = memoryview(mmap.mmap(-1, 4 * 8)).cast("d")
     _shared[_DUE], _shared[_STATUS] = math.inf, math.nan
     (parent_gone, parent_lives), (child_gone, child_lives) = os.pipe(), os.pipe()
     if (child := os.fork()) == 0:
@@ -58,6 +58,7 @@ def _wait_for(child: int, gone: int) -> tuple[int | None, int]:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: stops.append(number))
     late, was_told = 0.0, False  # ticks are counted, so that being suspended costs nothing
+    overrun = _Overrun(child)
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         if select.select([gone], [], [], _TICK)[0]:
             time.sleep(_TICK / 100)
@@ -68,12 +69,32 @@ def _wait_for(child: int, gone: int) -> tuple[int | None, int]:
             if not _shared[_STOPPING]:
                 os.kill(child, stops[0])
         is_ending = not math.isnan(_shared[_STATUS])
-        late = late + _TICK if stops or is_ending or time.monotonic() > _shared[_DUE] else 0
-        if late > (_SECONDS_TO_END if is_ending else _GRACE_SECONDS):
+        late = late + _TICK if stops or is_ending else 0
+        if max(late, overrun.seconds()) > (_SECONDS_TO_END if is_ending else _GRACE_SECONDS):
             kill_descendants()
             os.waitpid(child, 0)
             return None, stops[0] if stops else 0
     return os.waitstatus_to_exitcode(ended[1]), stops[0] if stops else 0
+
+
+class _Overrun:
+    """How far the child is past its time. A busy machine, or being suspended, costs it nothing."""
+
+    def __init__(self, child: int) -> None:
+        self._child, self._due, self._began = child, math.inf, 0.0
+        self._clock: Callable[[], float] | None = None
+
+    def seconds(self) -> float:
+        if math.isinf(due := _shared[_DUE]):
+            return 0.0
+        if self._clock is None:
+            from ctkit.clocks import OwnClock  # psutil is slow to load
+
+            self._clock = OwnClock(self._child)
+        now = self._clock()
+        if due != self._due:
+            self._due, self._began = due, now
+        return now - self._began - _shared[_ALLOWED]
 
 
 def _die_with_parent(pipe: int) -> None:
@@ -93,7 +114,7 @@ def due_in(seconds: float) -> Iterator[None]:
 
 
 def postpone(seconds: float) -> None:
-    _shared[_DUE] = time.monotonic() + seconds
+    _shared[_DUE], _shared[_ALLOWED] = time.monotonic() + seconds, seconds
 
 
 def note_stopping() -> None:

@@ -8,6 +8,16 @@ from ctkit.files.history import command_line
 from ctkit.files.streams import divert_standard_output
 from ctkit.watchdog import watch
 
+Clock = Annotated[
+    str,
+    Option(
+        "--clock",
+        metavar="CLOCK",
+        help="What the budget counts: own for the time that the work would take on an idle "
+        "machine, wall, or cpu for the CPU time of all threads together. On a GPU it is always "
+        "wall. A budget of 4x20m is 80 minutes of CPU time, or 20 on the other clocks.",
+    ),
+]
 Tuned = Annotated[
     str | None,
     Option(

@@ -6,7 +6,6 @@ from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._options import (
     Backend,
     Budget,
-    Clock,
     Config,
     Device,
     Output,
@@ -18,7 +17,7 @@ from ctkit.commands._options import (
     Shard,
     Threads,
 )
-from ctkit.commands._solving import Tuned, contain
+from ctkit.commands._solving import Clock, Tuned, contain
 
 
 @command(
@@ -60,7 +59,7 @@ def reconstruct(
     assignments: Set = None,
     tuned: Tuned = None,
     budget: Budget = None,
-    clock: Clock = "wall",
+    clock: Clock = "own",
     steps: Annotated[
         int | None, Option(metavar="N", min=1, help="Run at most N iterations for each case.")
     ] = None,

@@ -6,7 +6,6 @@ from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._options import (
     Backend,
     Budget,
-    Clock,
     Config,
     Device,
     Output,
@@ -16,7 +15,7 @@ from ctkit.commands._options import (
     Set,
     Threads,
 )
-from ctkit.commands._solving import Tuned, contain
+from ctkit.commands._solving import Clock, Tuned, contain
 
 
 @command(
@@ -56,7 +55,7 @@ def train(
     assignments: Set = None,
     tuned: Tuned = None,
     budget: Budget = None,
-    clock: Clock = "wall",
+    clock: Clock = "own",
     steps: Annotated[
         int | None, Option(metavar="N", min=1, help="Train for at most N steps.")
     ] = None,

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctkit import watchdog
-from ctkit.clocks import CPU, TICK, WALL, IdleWatch, now
+from ctkit.clocks import CPU, TICK, WALL, IdleWatch, catch_up, now
 from ctkit.errors import UsageError
 from ctkit.projector import Projector
 from ctkit.projector.devices import wait_for_card
@@ -23,7 +23,6 @@ from ctkit.projector.devices import wait_for_card
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
 _PART = r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(ms|sec|s|min|m|h|$)\s*"
 _LONGEST_ALARM = 1e8
-_SLOWEST_PACE = 10  # the seconds that a busy machine may take for one of CPU time
 _LEAST_SECONDS = 1e-3
 _TRAINING_OVERRUN = 1.05  # a last validation that runs slightly over is worth more than punctuality
 _FIRST_BATCH_SHARE = 0.85  # later batches must fit its steps even if the machine slows a little
@@ -37,6 +36,8 @@ class Deadline:
 
     def __init__(self, seconds: float = math.inf, spent: float = 0.0, clock: str = WALL) -> None:
         wait_for_card()
+        if clock != WALL:
+            catch_up()
         self.seconds, self.clock, self._began = seconds, clock, now(clock) - spent
 
     def another(self, seconds: float, spent: float = 0.0) -> "Deadline":
@@ -47,6 +48,11 @@ class Deadline:
     def elapsed(self) -> float:
         wait_for_card()
         return now(self.clock) - self._began
+
+    def total(self) -> float:
+        """`elapsed` for the record. It is dearer, since it looks for new child processes."""
+        catch_up()
+        return self.elapsed
 
     @property
     def remaining(self) -> float:
@@ -94,20 +100,19 @@ def enforced(deadline: Deadline) -> Iterator[None]:
         if deadline.remaining <= 0:
             raise OutOfTime
         return
-    armed, counts_cpu, idle = True, deadline.clock == CPU, IdleWatch(deadline.seconds)
-    pace = _SLOWEST_PACE if counts_cpu else 1
+    armed, ticks, idle = True, deadline.clock != WALL, IdleWatch(deadline.seconds)
 
     def interrupt(*_: object) -> None:
-        if armed and counts_cpu and deadline.remaining > 0 and not idle.hangs(deadline.elapsed):
-            watchdog.postpone(pace * deadline.remaining)
+        if armed and ticks and deadline.remaining > 0 and not idle.hangs(deadline.elapsed):
+            watchdog.postpone(deadline.remaining)
         elif armed:
             raise OutOfTime
 
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         # It rings again, should a callback swallow it.
-        signal.setitimer(signal.ITIMER_REAL, *((TICK, TICK) if counts_cpu else (remaining, 0.5)))
-        with watchdog.due_in(pace * remaining):
+        signal.setitimer(signal.ITIMER_REAL, *((TICK, TICK) if ticks else (remaining, 0.5)))
+        with watchdog.due_in(remaining):
             yield
     finally:
         armed = False

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, checked
-from ctkit.clocks import WALL, checked_clock, clock_on
+from ctkit.clocks import OWN, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ImageBatch, Scans
@@ -67,7 +67,7 @@ def reconstruct(
     settings: Mapping[str, Any] | None = None,
     tuned: str | os.PathLike[str] | None = None,
     budget: Budget = None,
-    clock: str = WALL,
+    clock: str = OWN,
     steps: int | None = None,
     batch_size: int | None = None,
     any_geometry: bool = False,
@@ -224,6 +224,7 @@ def _solved(
             size = len(batch) // 2
             log.warning(f"out of memory; going on with --batch-size {size}.")
             continue
+        seconds = own.total()
         pace = context.steps_done, context.out_of_time, context.looping_since
         if not budget.accepts(len(batch), own, *pace, context.planned_steps):
             continue
@@ -238,7 +239,7 @@ def _solved(
         result.per_case |= {
             "measurement_hash": np.array(hashes),
             "status": np.full(len(batch), status),
-            "seconds": np.full(len(batch), own.elapsed / len(batch)),
+            "seconds": np.full(len(batch), seconds / len(batch)),
             "steps": np.full(len(batch), context.steps_done),
         }
         yield result

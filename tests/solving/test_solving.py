@@ -102,7 +102,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.now = 0.0
-        monkeypatch.setattr(time, "monotonic", lambda: self.now)
+        monkeypatch.setattr(budget, "now", lambda _: self.now)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """What validation may cost in time and memory, and a clock that waits for the card."""
 
-import time
-
 import h5py
 import numpy as np
 import pytest
@@ -53,7 +51,7 @@ def make_scans(path, count):
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     SPENT.update(now=0.0, validating=0.0)
-    monkeypatch.setattr(time, "monotonic", lambda: SPENT["now"])
+    monkeypatch.setattr("ctkit.solving.budget.now", lambda _: SPENT["now"])
 
     def run(cases, solver=Timed, **options):
         scans, val = make_scans(tmp_path / "train.h5", 5), make_scans(tmp_path / "val.h5", cases)
@@ -124,7 +122,7 @@ def test_a_budget_waits_for_the_card(tmp_path, monkeypatch):
             synchronize(None)  # as copying the result does
             return context.A.fbp(sinogram)
 
-    monkeypatch.setattr(time, "monotonic", lambda: clock["now"])
+    monkeypatch.setattr("ctkit.solving.budget.now", lambda _: clock["now"])
     monkeypatch.setattr(torch.accelerator, "synchronize", synchronize)
     monkeypatch.setattr(devices, "_in_use", [])
     monkeypatch.setattr(reconstruct, "use_device", lambda _: devices.use_device("cuda:0"))

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ctkit.caveats import Accept, checked
-from ctkit.clocks import WALL, checked_clock, clock_on
+from ctkit.clocks import OWN, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.files.hdf5 import check_hdf5_name
@@ -65,7 +65,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     tuned: str | os.PathLike[str] | None = None,
     budget: Budget = None,
-    clock: str = WALL,
+    clock: str = OWN,
     steps: int | None = None,
     resume: bool = False,
     outside: str | None = None,
@@ -230,7 +230,7 @@ def fit(
     budget: Budget,
     steps: int | None,
     checkpoint: Checkpoint | None,
-    clock: str = WALL,
+    clock: str = OWN,
 ) -> None:
     record, processes = trainer.record, trainer.processes
     if steps is not None and record.step > steps:
@@ -284,7 +284,7 @@ def fit(
             bar.update(min(done, 1) - bar.n)
         if trainer.last_validated != record.step:
             validate()
-    record.seconds = deadline.elapsed
+    record.seconds = deadline.total()
 
 
 @contextlib.contextmanager
