@@ -47,7 +47,7 @@ def write_dicom(output: Location, contents: Contents, water: float, source: Loca
     if is_standard_stream(output) or str(output).lower().endswith(".dcm"):
         if count > 1:
             raise UsageError(f"DICOM needs a file for each of the {count} cases. Give -o a folder.")
-        with whole_output(output, [source]) as stream:
+        with whole_output(output, [source], "dicom") as stream:
             next(slices).save_as(stream, enforce_file_format=True)
     else:
         with whole_folder(str(output), _check_replaceable) as folder:

@@ -86,7 +86,7 @@ def export(
             "--blind writes sinograms only, so it cannot be used with --part truth or with DICOM."
         )
     if name != "dicom":
-        check_output(output, [source])
+        check_output(output, [source], "scans" if name == "h5" else name)
     if name == "h5":
         write_blind(source, output)
         return
@@ -101,7 +101,7 @@ def export(
         if known.write is None:
             write_dicom(output, contents, water or _recorded_water(file), source)
         else:
-            stream = closing.enter_context(whole_output(output, [source]))
+            stream = closing.enter_context(whole_output(output, [source], name))
             if name.endswith(".gz"):  # without a name and a time, so that runs agree
                 stream = cast(
                     IO[bytes], closing.enter_context(gzip.GzipFile("", "wb", 4, stream, 0))

@@ -3,12 +3,13 @@
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ctkit.caveats import Caveat, found
+from ctkit.files.privacy import hidden_name, is_hidden, is_private, public_name, without_paths
 from ctkit.files.streams import Location
 from ctkit.version import __version__
 
@@ -37,12 +38,46 @@ class OutsideInput:
     history: Sequence[dict[str, Any]] = ()
 
 
+def hidden(source: Input) -> OutsideInput:
+    """An input that may be a patient's. No step that follows from it records any path."""
+    return OutsideInput(source.location, hidden_name(source.sha256), source.sha256, source.history)
+
+
+def are_private(inputs: Iterable[Input]) -> bool:
+    return any(is_hidden(source.name) or is_private(source.history) for source in inputs)
+
+
+def public_names(inputs: Sequence[Input]) -> list[str]:
+    """What each input of one piece of work is called in files and on pages."""
+    if not are_private(inputs):
+        return [source.name for source in inputs]
+    return [public_name(source.name, source.sha256) for source in inputs]
+
+
+def public_command(inputs: Sequence[Input], private: Mapping[str, str] | None = None) -> str | None:
+    """The running command, as files and pages may show it. `private` is as in `Step`."""
+    if (words := command_line.get()) is None:
+        return None
+    words = [_replaced(word, private or {}) for word in words]
+    if not are_private(inputs):
+        return shlex.join(["ctkit", *words])
+    paths = [str(source.location) for source in inputs]
+    return without_paths(words, dict(zip(paths, public_names(inputs), strict=True)))
+
+
+def _replaced(word: str, private: Mapping[str, str]) -> str:
+    flag, equals, value = word.partition("=")
+    if flag.startswith("--") and value in private:
+        return flag + equals + private[value]
+    return private.get(word, word)
+
+
 @dataclass
 class Step:
     """One operation. It is recorded when its output closes, so it may grow until then.
 
-    `private` maps words of the command line that must not be kept, such as a path that may hold
-    a patient's name, to what stands in their place.
+    `private` maps words of the command line that must not be kept to what stands in their place.
+    Paths need not be among them: see `hidden`.
     """
 
     operation: str
@@ -55,25 +90,19 @@ class Step:
 
     def history(self) -> list[str]:
         """The inputs' histories, each step once, and then this step; one JSON object a step."""
-        words = command_line.get()
+        names = zip(public_names(self.inputs), self.inputs, strict=True)
         entry: dict[str, Any] = {
             "operation": self.operation,
-            "command": None if words is None else shlex.join(["ctkit", *map(self._public, words)]),
+            "command": public_command(self.inputs, self.private),
             "version": __version__,
             "seed": self.seed,
             "settings": self.settings,
-            "inputs": [{"name": source.name, "sha256": source.sha256} for source in self.inputs],
+            "inputs": [{"name": name, "sha256": source.sha256} for name, source in names],
         }
         if caveats := dict.fromkeys([*self.caveats, *found()]):
             entry["caveats"] = [caveat.stored() for caveat in caveats]
         steps = [step for source in self.inputs for step in source.history]
         return list(dict.fromkeys(json.dumps(step, default=str) for step in [*steps, entry]))
-
-    def _public(self, word: str) -> str:
-        flag, equals, value = word.partition("=")
-        if flag.startswith("--") and value in self.private:
-            return flag + equals + self.private[value]
-        return self.private.get(word, word)
 
 
 def recorded_settings(inputs: Iterable[Input]) -> defaultdict[str, list[dict[str, Any]]]:

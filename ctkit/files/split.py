@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ctkit.files.atomic import together
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.history import Step
-from ctkit.files.streams import Location, is_standard_stream
+from ctkit.files.streams import Location, check_output, is_standard_stream
 from ctkit.files.writers import write_scans
 from ctkit.seeds import derive_seed
 
@@ -140,6 +140,8 @@ def split(
         except CtkitError as error:
             raise type(error)(f"cannot split {source.name}: {error}") from None
         _refuse_leftovers(plans, Path(output, str(folds + 1)) if folds else None)
+        for folder, part in product(plans, _PARTS):
+            check_output(folder / f"{part}.h5", [scans], "scans")
         keys = _image_keys(source, {group for part_of in plans.values() for group in part_of})
         settings: dict[str, Any] = dict(sizes)
         if folds:

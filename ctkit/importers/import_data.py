@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,8 +10,8 @@ from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.files.case_loop import case_loop
 from ctkit.files.config import GeometrySource
-from ctkit.files.history import OutsideInput, Step
-from ctkit.files.streams import Location, Locations, check_output, is_standard_stream
+from ctkit.files.history import OutsideInput, Step, hidden
+from ctkit.files.streams import Location, Locations, check_output
 from ctkit.geometry import checked_count
 from ctkit.importers.axes import parse_axes
 from ctkit.importers.detector_change import DetectorChange
@@ -82,7 +83,7 @@ def import_data(
         if words is not None:
             parse_axes(words)
     arguments, truth_arguments = path_words(paths) or ["-"], path_words(truth)
-    check_output(output, arguments + truth_arguments)
+    check_output(output, arguments + truth_arguments, "images", "scans")
     step = Step("import")
     with case_loop("images", output, shard) as loop, OpenFiles() as open_files:
         reading = Reading(
@@ -143,7 +144,7 @@ def import_data(
         sources = list(dict.fromkeys(sources))
         check_output(output, [path for source in sources for path in (source.path, *source.parts)])
         if reading.private:
-            record_by_hash(step, sources, arguments + truth_arguments, output)
+            record_by_hash(step, sources)
         else:
             record_by_name(step, sources)
 
@@ -171,26 +172,13 @@ def record_by_name(step: Step, sources: Sequence[SourceFile]) -> None:
     ]
 
 
-def record_by_hash(
-    step: Step, sources: Sequence[SourceFile], arguments: Sequence[str], output: Location
-) -> None:
+def record_by_hash(step: Step, sources: Sequence[SourceFile], *_: object) -> None:
     """One hash for each path given, and no path at all: any of them may hold a patient's name."""
-    under: dict[str, list[SourceFile]] = {argument: [] for argument in arguments}
+    under = defaultdict(list)
     for source in sources:
-        under.setdefault(source.argument, []).append(source)
-    step.inputs = [_hidden(step, item.location, item.sha256, item.history) for item in step.inputs]
+        under[source.argument].append(source)
     for argument, files in under.items():
-        if not files:
-            step.private.setdefault(argument, "SKIPPED")
-            continue
         hashes = sorted(file.sha256 for file in files)
         sha256 = hashlib.sha256("".join(hashes).encode()).hexdigest() if files[1:] else hashes[0]
         history = [entry for file in files for entry in file.history]
-        step.inputs.append(_hidden(step, argument, sha256, history))
-    if output is not None and not is_standard_stream(output):
-        step.private |= {os.fspath(output): "OUTPUT", f"-o{os.fspath(output)}": "-oOUTPUT"}
-
-
-def _hidden(step: Step, location: Location, sha256: str, history: Sequence[dict]) -> OutsideInput:
-    step.private[str(location)] = name = f"sha256:{sha256[:16]}"
-    return OutsideInput(location, name, sha256, history)
+        step.inputs.append(hidden(OutsideInput(argument, argument, sha256, history)))

@@ -8,7 +8,7 @@ from ctkit.checks.ids import patients
 from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import UsageError
 from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
-from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks
+from ctkit.evaluate.scoring.entry_files import open_stacks, private_inputs
 from ctkit.evaluate.scoring.image_cases import attach_baseline, truth_cases
 from ctkit.files.cases import Scans
 from ctkit.files.history import Input
@@ -67,13 +67,13 @@ def open_cases(
     groups = patients(truth.name, [case.id for case in cases], [case.group for case in cases])
     for case, group in zip(cases, groups, strict=True):
         case.group = group
-    inputs = history_inputs(truth, stacks)
+    inputs = private_inputs(truth, stacks)
     if source.baseline is not None:
         others = open_stacks(
             baseline := files.source(source.baseline), files, bare=bare, is_own=True
         )
         attach_baseline(baseline, others, cases)
-        inputs += history_inputs(baseline, others)
+        inputs += private_inputs(baseline, others)
     sample = ImageSample(truth.name, len(cases), lambda at: cases[at].truth(), cases[0].pixel_mm)
     sample.check_values()
     first = cases[0].place.stack

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.hdf5 import File, storable
-from ctkit.files.history import Input, OutsideInput
+from ctkit.files.history import Input, OutsideInput, hidden
 from ctkit.files.shards import read_shard
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.untrusted import rehearse
@@ -148,6 +148,12 @@ def history_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
         whole = hashlib.sha256(" ".join(filter(None, map(sha256_if_readable, inputs))).encode())
         return [OutsideInput(source.location, source.name, whole.hexdigest())]
     return [OutsideInput(each.location, each.name, each.sha256, each.history) for each in inputs]
+
+
+def private_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
+    """For images that may be patients'. ctkit's own files tell by their history if they are."""
+    inputs = history_inputs(source, stacks)
+    return inputs if any(stack.run for stack in stacks) else list(map(hidden, inputs))
 
 
 def sha256_if_readable(source: SourceFile) -> str:

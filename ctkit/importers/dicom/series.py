@@ -3,8 +3,6 @@
 Files of different runs are combined by the pseudonyms, so their definitions must never change.
 """
 
-import hashlib
-import json
 import logging
 import math
 from collections import defaultdict
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, NoSliceError, some
+from ctkit.files.pseudonyms import patient_group, pseudonym, study_label
 from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
 from ctkit.importers.formats.detect import head_of
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
@@ -26,16 +25,6 @@ log = logging.getLogger(__name__)
 NAME = "DICOM CT images"
 
 _MOST_IN_AIR_HU = -800
-
-
-def pseudonym(length: int, *identifiers: object) -> str:
-    return hashlib.sha256(json.dumps(["ctkit", *identifiers]).encode()).hexdigest()[:length]
-
-
-def patient_group(patient_id: str, study: str) -> str:
-    """The group of a patient, or of the study where there is no PatientID."""
-    # The issuer is left out: merging two patients is harmless to a split, and parting one is not.
-    return "p" + pseudonym(12, *(("patient", patient_id) if patient_id else ("study", study)))
 
 
 def recognises(source: SourceFile, head: bytes) -> bool:
@@ -143,7 +132,8 @@ def position_of(frame: Frame) -> tuple[str, str, bool, float, float]:
     # Not a running number, so that a slice keeps its id when only part of its series is imported.
     instance = frame.instance_uid or frame.source.sha256
     own = pseudonym(10, "slice", series_uid, instance, frame.index, along)
-    case_id = f"{group}-{pseudonym(4, 'series', series_uid)}-{own}"
+    study = study_label(frame.study_uid or series_uid or frame.source.sha256)
+    case_id = f"{study}-{pseudonym(4, 'series', series_uid)}-{own}"
     return case_id, group, bool(frame.patient_id), frame.position_mm, along
 
 

@@ -1,0 +1,76 @@
+"""Keeping paths out of what is stored and published, since any of them may name a patient.
+
+An input that may be a patient's is `hidden`: a history knows it only by its hash. Whatever is made
+from it, by however many steps, is then private too, and records no path.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ctkit.files.streams import is_standard_stream
+
+_HIDDEN = "sha256:"
+_OUTPUT_FLAGS = ("-o", "--output")
+_NAMING_FLAGS = ("--solver", "--geometry", "--preset", "--name", "--metric", "--format", "--units")
+_OF_A_METHOD = re.compile(r"[^/]+\.(py|toml)(:\w+)?$")
+_NO_PATH = re.compile(r"[\d.]+(/(\d+|mm|cm))?")
+_ASSIGNMENT = re.compile(r"(--[\w-]+=)?([A-Za-z_]\w*=)?")
+
+
+def hidden_name(sha256: str) -> str:
+    return _HIDDEN + sha256[:16]
+
+
+def is_hidden(name: object) -> bool:
+    return str(name).startswith(_HIDDEN)
+
+
+def is_private(history: Iterable[Mapping[str, Any]]) -> bool:
+    inputs = [step.get("inputs") for step in history]
+    return any(
+        isinstance(each, dict) and is_hidden(each.get("name"))
+        for of_a_step in inputs
+        if isinstance(of_a_step, list)
+        for each in of_a_step
+    )
+
+
+def public_name(name: str, sha256: str) -> str:
+    """What stands for an input of private work. A method's files only lose their folders."""
+    if name.startswith("solver ") or name == "standard input":
+        return name
+    return found[0] if (found := _OF_A_METHOD.search(name)) else hidden_name(sha256)
+
+
+def without_paths(words: Sequence[str], stand_ins: Mapping[str, str]) -> str:
+    """A command line of private work. `stand_ins` are for the paths that it is known to have."""
+    public = list(words[:1])
+    for before, word in zip(words, words[1:], strict=False):
+        if before in _OUTPUT_FLAGS:
+            public.append(word if is_standard_stream(word) else "OUTPUT")
+        elif word.startswith(("-o", "--output=")) and word != "-o":
+            public.append("--output=OUTPUT")
+        else:
+            lead = "" if word in stand_ins else _ASSIGNMENT.match(word)[0]  # type: ignore[index]
+            flag = lead.partition("=")[0] or before
+            public.append(lead + _public_value(word.removeprefix(lead), flag, stand_ins))
+    return shlex.join(["ctkit", *public])
+
+
+def _public_value(word: str, flag: str, stand_ins: Mapping[str, str]) -> str:
+    if is_standard_stream(word):
+        return word
+    if word in stand_ins:
+        return stand_ins[word]
+    if method := _OF_A_METHOD.search(word):
+        return method[0]
+    if _NO_PATH.fullmatch(word) and flag.startswith("-"):
+        return word
+    is_a_name = flag in _NAMING_FLAGS and not Path(word).suffix
+    if os.sep in word or (not is_a_name and os.path.lexists(word.partition(":")[0])):
+        return "PATH"
+    return word

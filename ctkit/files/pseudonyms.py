@@ -1,0 +1,59 @@
+"""The names under which patients stand in files, and in what is published.
+
+Files of cases hold a pseudonym, a hash of the patient's id. It has no key, so that every machine
+recognises a patient whom a model has seen. But whoever tries all ids finds the one behind it. So
+it stays with the data: scores, tables and exports hold a label, which follows from the case ids
+alone, and those owe nothing to the patient's id.
+
+Files of different runs are combined by these names, so their definitions must never change.
+"""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+_PSEUDONYM = re.compile(r"p[0-9a-f]{12}")
+_OF_A_STUDY = re.compile(r"(s[0-9a-f]{12})-")
+
+
+def pseudonym(length: int, *identifiers: object) -> str:
+    return hashlib.sha256(json.dumps(["ctkit", *identifiers]).encode()).hexdigest()[:length]
+
+
+def patient_group(patient_id: str, study: str = "") -> str:
+    """The group of a patient, or of the study where there is no PatientID."""
+    # The issuer is left out: merging two patients is harmless to a split, and parting one is not.
+    return "p" + pseudonym(12, *(("patient", patient_id) if patient_id else ("study", study)))
+
+
+def study_label(study: str) -> str:
+    """How the case ids of a DICOM study begin. Its UID is too long to be found by trying."""
+    return "s" + pseudonym(12, "label", study)
+
+
+def public_groups(case_ids: Sequence[str], group_ids: Sequence[str]) -> dict[str, str]:
+    """The label of each group. One that is no pseudonym was named by the user, and keeps its name.
+
+    Where it can, a patient goes by their first study, so that parts of it agree in their label.
+    """
+    first: dict[str, str] = {}
+    for case, group in zip(case_ids, group_ids, strict=True):
+        first[group] = min(case, first.get(group, case))
+    studies = {group: _OF_A_STUDY.match(case) for group, case in first.items()}
+    claims = Counter(study[1] for study in studies.values() if study)
+    labels = {}
+    for group, case in first.items():
+        if not _PSEUDONYM.fullmatch(group) or is_traceable(case):
+            labels[group] = group
+        elif (study := studies[group]) and claims[study[1]] == 1:
+            labels[group] = study[1]
+        else:
+            labels[group] = study_label(case)
+    return labels
+
+
+def is_traceable(case_id: str) -> bool:
+    """Version 0.1 began case ids with the pseudonym. Its scores and workspaces go by these ids."""
+    return bool(_PSEUDONYM.fullmatch(case_id.partition("-")[0]))
