@@ -118,6 +118,15 @@ Offset = Annotated[
     float | None,
     Option(metavar="X", help="Add this to the values of bare arrays, as -1024 for HU + 1024."),
 ]
+Patients = Annotated[
+    str,
+    Option(
+        metavar="RULE",
+        help="Who is one patient: each folder, file or image; all as one; or by DICOM's id or "
+        "name. Anything else is a regular expression that finds the patient in each file's path, "
+        "such as 'L[0-9]+'. With auto, it is told from the files.",
+    ),
+]
 Window = Annotated[
     tuple[float, float] | None,
     Option(

@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def public_name(name: str, sha256: str) -> str:
 def without_paths(words: Sequence[str], stand_ins: Mapping[str, str]) -> str:
     """A command line of private work. `stand_ins` are for the paths that it is known to have."""
     public = list(words[:1])
-    for before, word in zip(words, words[1:], strict=False):
+    for before, word in pairwise(words):
         if before in _OUTPUT_FLAGS:
             public.append(word if is_standard_stream(word) else "OUTPUT")
         elif word.startswith(("-o", "--output=")) and word != "-o":

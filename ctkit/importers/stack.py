@@ -24,6 +24,7 @@ from ctkit.importers.axes import Axes, named_axes, usual_axes
 from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.detect import head_of, open_container
 from ctkit.importers.metadata import Metadata, read_metadata
+from ctkit.importers.planes import Plane, volume_planes
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.units import known_units
 
@@ -60,6 +61,8 @@ class Stack:
     is_volume: bool = False
     is_dicom: bool = False
     slices: Sequence[SlicePosition] = ()
+    planes: Sequence[Plane] = ()
+    """Where each slice lies. ctkit's exports have none, since they go by their ids."""
     per_case: Callable[[str, int], Any] = lambda name, index: None
     """A value of `/per_case` by its name, or None."""
     is_no_slice: bool = False
@@ -179,6 +182,7 @@ def array_stack(
         per_case=lambda name, index: (
             metadata.per_case[name][index] if name in metadata.per_case else None
         ),
+        planes=[] if metadata.is_exported else volume_planes(array.affine, array.shape, order),
         has_case_axis=order.case is not None,
         is_volume=bool(
             order.case is not None and array.spacing_mm and array.spacing_mm[order.case]
@@ -266,6 +270,7 @@ def _dicom_stack(source: SourceFile) -> Stack:
     )
     metadata.check_count(source.name, len(frames))
     read = series.exported_values if first.notes else lambda frame: frame.hounsfield()
+    planes = [frame.plane for frame in frames if frame.plane and not frame.notes]
     return Stack(
         source=source,
         shape=(len(frames), *first.shape),
@@ -274,6 +279,7 @@ def _dicom_stack(source: SourceFile) -> Stack:
         spacing_mm=(first.notes or metadata).spacing_mm(first.spacing_mm),
         metadata=metadata,
         is_dicom=True,
+        planes=planes if len(planes) == len(frames) else [],
         slices=[] if first.notes else [SlicePosition(*series.position_of(each)) for each in frames],
     )
 

@@ -284,7 +284,7 @@ def test_dicom_truth_follows_the_order_of_paths_and_brings_the_patient(tmp_path)
 
 
 def test_a_slice_in_a_folder_is_never_overwritten(tmp_path):
-    with pytest.raises(CtkitError, match="also an input"):
+    with pytest.raises(CtkitError, match="Give -o another name"):
         import_data(tmp_path, save(tmp_path / "a"))
 
 

@@ -28,12 +28,16 @@ class CaseSource:
     scans: Locations = ()
     truth: Location = None
     baseline: Location = None
+    patients: str | None = None
+    """As in `--patients`. None is for pictures, to which it is no matter who the patients are."""
 
     def __post_init__(self) -> None:
         if self.truth is not None and self.scan_files:
             raise UsageError("--truth stands in place of --scans. Give only one of them.")
         if self.baseline is not None and self.truth is None:
             raise UsageError("--baseline goes with --truth. The baseline of scans is their FBP.")
+        if self.patients not in (None, "auto") and self.truth is None:
+            raise UsageError("--patients goes with --truth. For scans, give it to 'ctkit import'.")
 
     @property
     def scan_files(self) -> list[Location]:

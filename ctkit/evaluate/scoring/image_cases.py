@@ -75,6 +75,8 @@ def truth_cases(source: SourceFile, stacks: Sequence[Stack], water: float) -> li
             has_own_id=bool(stack.ids),
             position=stack.slices[at] if stack.slices else None,
             place=Place(stack, at),
+            stack=stack,
+            at=at,
         )
         for stack in stacks
         for at, (case_id, group) in enumerate(_labels(source, stack))

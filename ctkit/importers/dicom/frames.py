@@ -17,6 +17,7 @@ from scipy import ndimage
 
 from ctkit.files.untrusted import check_stack_size, isolated, parsing
 from ctkit.importers.metadata import Metadata, read_metadata
+from ctkit.importers.planes import Plane, dicom_plane
 from ctkit.importers.source import SourceFile
 from ctkit.units import AIR_HU
 
@@ -103,6 +104,7 @@ class Frame:
     instance_uid: str
     instance_number: int
     position_mm: float
+    plane: Plane | None
     shape: tuple[int, int]
     spacing_mm: tuple[float, float]
     slope: float
@@ -217,6 +219,7 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
         instance_uid=_text(header, "SOPInstanceUID"),
         instance_number=int(header.get("InstanceNumber") or 0),
         position_mm=float(position) + 0.0,
+        plane=dicom_plane(corner, cosines, spacing),
         shape=(int(header.Rows), int(header.Columns)),
         spacing_mm=(float(spacing[0]), float(spacing[1])),
         slope=float(slope),
