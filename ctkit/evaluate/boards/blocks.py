@@ -1,6 +1,7 @@
 """The lines of a table that hold scores, a block at a time. Each fault is named with its line."""
 
 import contextlib
+import functools
 import itertools
 import math
 import re
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, plain_text, read_count, read_number
 from ctkit.evaluate.boards.headers import MOST_TITLE_LINES, Lines, Sheet
-from ctkit.evaluate.boards.summaries import is_summary
+from ctkit.evaluate.boards.summaries import is_summary, statistic_named
 from ctkit.evaluate.measures import METRICS, column_name
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS
@@ -22,6 +23,8 @@ _BLOCK_CELLS = 100_000
 _RANGES = {name: (measure.low, measure.high) for name, measure in METRICS.items()}
 _COUNTS = [name for name, of_type in BOARD_COLUMNS.items() if of_type == int | None]
 _LABELS = {"solver", "case", "patient", "group", "run", "seed"}
+_ANY = {*NO_VALUE, "all"}
+_NEVER_SUMMARISED = {"", "index", "id", "unnamed:_0", "n", "rank", "params", "note", "notes"}
 
 
 class Block:
@@ -89,35 +92,103 @@ class Block:
 
 def blocks(sheet: Sheet) -> Iterator[Block]:
     """The lines that hold scores. The first block settles the decimal mark."""
-    lines, mark = _filled_lines(sheet), None
-    status = sheet.header.index("status") if "status" in sheet.header else None
-
-    def has_status(cells: list[str]) -> bool:
-        """No summary has one, so here a patient may be called Max."""
-        return status is not None and cells[status].strip().lower() not in NO_VALUE
-
+    lines, mark, summaries = _filled_lines(sheet), None, None
     while block := list(itertools.islice(lines, max(1, _BLOCK_CELLS // len(sheet.header)))):
-        # A line of means, counted as one more patient, would make every test too sure.
-        for index in (index for index, name in enumerate(sheet.header) if name in _LABELS):
-            labels = dict.fromkeys(cells[index] for _, cells in block if not has_status(cells))
-            if found := summaries(labels, sheet.header[index], sheet):
-                block = [(n, row) for n, row in block if row[index] not in found or has_status(row)]
-        if block:
+        if summaries is None and _labelled_lines(sheet, block):
+            summaries = _WholeSheet(sheet).summary_lines()
+        if block := [line for line in block if line[0] not in (summaries or ())]:
             mark = mark or decimal_mark(cell for _, cells in block for cell in cells)
             yield Block(sheet, block, mark)
     if mark is None:
         raise CtkitError(f"{sheet.name} has a header and no scores. Add a line for each solver.")
 
 
-def summaries(words: Iterable[str], column: str, sheet: Sheet) -> list[str]:
-    """The labels that mark a mean or a total, with a note that they are left out."""
-    found = [word for word in words if is_summary(word)]
+def summary_columns(sheet: Sheet, columns: Sequence[int], across: str) -> list[int]:
+    """Those of a wide table's columns that summarise the others."""
+    if labelled := [index for index in columns if _names_a_summary(sheet.titles[index], across)]:
+        return _WholeSheet(sheet).summary_columns(labelled, columns)
+    return []
+
+
+def _names_a_summary(label: str, column: str) -> bool:
     # A solver may well be a median filter.
-    found = [word for word in found if (column, column_name(word)) != ("solver", "median")]
-    if found:
-        text = f"{sheet.name}: these labels mark a summary, which is left out: {some(found)}."
-        sheet.notes.append(Note(text, warning=True))
+    return (column, column_name(label)) != ("solver", "median") and bool(statistic_named(label))
+
+
+def _labelled_lines(sheet: Sheet, lines: Sequence[tuple[int, list[str]]]) -> dict[int, str]:
+    """By their place in `lines`, the labels that name a statistic. No summary has a status."""
+    status = sheet.header.index("status") if "status" in sheet.header else None
+    found: dict[int, str] = {}
+    for index, name in enumerate(sheet.header):
+        labels = {cells[index] for _, cells in lines} if name in _LABELS else set()
+        if labels := {label for label in labels if _names_a_summary(label, name)}:
+            for place, (_, cells) in enumerate(lines):
+                has_status = status is not None and cells[status].strip().lower() not in NO_VALUE
+                if cells[index] in labels and not has_status:
+                    found[place] = cells[index].strip()
     return found
+
+
+class _WholeSheet:
+    """A second reading, all at once, since a summary may stand anywhere among its numbers."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet, lines = sheet, list(_filled_lines(sheet.read_again()))
+        self.line_numbers = [number for number, _ in lines]
+        self.labelled = _labelled_lines(sheet, lines)
+        self.cells = np.array([[cell.strip() for cell in cells] for _, cells in lines], object)
+        self.is_ordinary = ~np.isin(np.arange(len(lines)), list(self.labelled))
+        self.mark = decimal_mark(self.cells[:_BLOCK_CELLS].ravel())
+
+    def numbers(self, columns: Sequence[int]) -> NDArray:
+        """NaN for any cell that is no number. What follows one, as in 0.5 (0.1), is ignored."""
+
+        @functools.cache
+        def number(cell: str) -> float:
+            with contextlib.suppress(CtkitError):
+                return read_number(re.split(r"[(\[]|\+/?-", cell)[0].strip(), "", self.mark)
+            return math.nan
+
+        return np.vectorize(number, [float])(self.cells[:, columns])
+
+    def summary_lines(self) -> set[int]:
+        header, found = self.sheet.header, {}
+        keys = [index for index, name in enumerate(header) if name in {*_LABELS, "board", "metric"}]
+        values = self.numbers(
+            [
+                index
+                for index, name in enumerate(header)
+                if index not in keys and name not in _NEVER_SUMMARISED and not statistic_named(name)
+            ]
+        )
+        is_alone = len({label.lower() for label in self.labelled.values()}) == 1
+        for place, label in self.labelled.items():
+            peers = self.is_ordinary.copy()  # the lines that share this one's other labels
+            for index in keys:
+                cell = self.cells[place, index]
+                if cell.lower() not in _ANY and not _names_a_summary(cell, header[index]):
+                    peers &= self.cells[:, index] == cell
+            samples = list(zip(values[place], values[peers].T, strict=True))
+            number = self.line_numbers[place]
+            if is_summary(label, samples, f"{self.sheet.name}, line {number}", is_alone):
+                found[number] = label
+        self._note(found.values())
+        return set(found)
+
+    def summary_columns(self, labelled: Sequence[int], columns: Sequence[int]) -> list[int]:
+        others = self.numbers([index for index in columns if index not in labelled])
+        found, place = [], f"{self.sheet.name}, in the header"
+        for index, own in zip(labelled, self.numbers(labelled).T, strict=True):
+            samples = list(zip(own[self.is_ordinary], others[self.is_ordinary], strict=True))
+            if is_summary(self.sheet.titles[index], samples, place, len(labelled) == 1):
+                found.append(index)
+        self._note(self.sheet.titles[index] for index in found)
+        return found
+
+    def _note(self, labels: Iterable[str]) -> None:
+        if labels := list(dict.fromkeys(labels)):
+            text = f"{self.sheet.name}: these summarise the rest, and are left out: {some(labels)}."
+            self.sheet.notes.append(Note(text))
 
 
 def _uncommented_lines(sheet: Sheet) -> Lines:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ctkit.evaluate.measures import METRICS, column_name
@@ -35,6 +35,8 @@ class Sheet:
     ragged: bool = False
     """Whether a line may leave out its empty last cells, as a workbook's do."""
     notes: list[Note] = field(default_factory=list)
+    read_again: Callable[[], "Sheet"] = field(init=False)
+    """`lines` can be gone through only once."""
 
 
 def _names(titles: Iterable[str]) -> list[str]:

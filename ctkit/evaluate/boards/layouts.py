@@ -10,12 +10,12 @@ from typing import get_args
 import pandas as pd
 
 from ctkit.errors import CtkitError, some, suggest
-from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summaries
+from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summary_columns
 from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
 from ctkit.evaluate.boards.conditions import FACTOR, factor_columns, with_conditions
 from ctkit.evaluate.boards.headers import Sheet
 from ctkit.evaluate.boards.spreadsheets import EXPECTED
-from ctkit.evaluate.boards.summaries import summaries_by_their_numbers
+from ctkit.evaluate.boards.summaries import refuse_unlabelled
 from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, score_table
 from ctkit.evaluate.measures import METRICS, OTHER, column_name
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
@@ -67,8 +67,8 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
         return {sheet.header.index("value"): {}}
     across = "case" if "solver" in header else "solver"
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
-    left_out = summaries([sheet.titles[index] for index in own], across, sheet)
-    titles = {i: plain_text(sheet.titles[i]) for i in own if sheet.titles[i] not in left_out}
+    left_out = summary_columns(sheet, own, across)
+    titles = {index: plain_text(sheet.titles[index]) for index in own if index not in left_out}
     if not titles or header & {*METRICS, metric, "value", "score"}:
         raise unclear
     if "metric" in header:
@@ -121,10 +121,7 @@ def read_score_sheet(
     usual = [name for name in dict.fromkeys(["hr", column, "rmse", OTHER]) if name in given]
     if (main := next((name for name in usual if given[name].notna().any()), column)) not in given:
         raise CtkitError(f"{sheet.name} has no scores of {metric}. {EXPECTED}")
-    if found := summaries_by_their_numbers(given, main):
-        text = f"{sheet.name}: these summarise the other cases, and are left out: {some(found)}."
-        sheet.notes.append(Note(text, warning=True))
-        given = given[~given["case"].isin(found)].reset_index(drop=True)
+    refuse_unlabelled(given, main, sheet.name)
     status = given.get("status", "ok")
     given["status"] = pd.Series(status, given.index).mask(
         given[main].isna() & (status == "ok"), "missing"

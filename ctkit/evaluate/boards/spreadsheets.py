@@ -20,8 +20,13 @@ EXPECTED = "Give a scores file, or a CSV table with the columns solver, case (or
 
 
 def read_sheet(content: bytes, name: str) -> Sheet:
-    if content.startswith(b"PK\x03\x04"):
-        return _read_workbook(content, name)
+    read = _read_workbook if content.startswith(b"PK\x03\x04") else _read_text
+    sheet = read(content, name)
+    sheet.read_again = lambda: read(content, name)
+    return sheet
+
+
+def _read_text(content: bytes, name: str) -> Sheet:
     if (reading := decoded(content)) is None:
         raise CtkitError(f"{name} is neither HDF5, .xlsx nor text. {EXPECTED} Save it as UTF-8.")
     text, encoding = reading

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ctkit
+from ctkit.errors import CtkitError
 from ctkit.files.csv_text import escaped_cell, unescaped_cell
 
 INDEX = pd.MultiIndex.from_product(
@@ -42,29 +43,77 @@ def test_merged_cells_and_headers_of_two_lines(tmp_path, table, ending):
     assert means(path) == RIGHT
 
 
+def saved(path, wide, layout):
+    wide = wide.rename_axis(index="case", columns="solver")
+    tables = {"wide": wide, "turned": wide.T, "long": wide.stack().rename("hr")}
+    tables[layout].to_csv(path := path / "a.csv")
+    return path
+
+
+def with_lines(lines):
+    return pd.concat([WIDE, WIDE.agg(list(lines.values())).set_axis(list(lines)).round(3)])
+
+
+layouts = pytest.mark.parametrize("layout", ["wide", "turned", "long"])
+
+
+@layouts
 @pytest.mark.parametrize(
     "lines",
     [
         {"Ø": "mean"},
-        {"snitt": "mean", "spridning": "std"},
-        {"cohort": "median"},
-        {"μ": "mean", "σ": "sem"},
+        {"Mean (n=6)": "mean", "Std. dev.": "std", "Std. error": "sem"},
+        {"**Median**": "median", "Min": "min", "Max": "max"},
+        {"Total": "sum", "count": "count", "All patients": "mean", "Variance": "var"},
     ],
 )
-@pytest.mark.parametrize("is_long", [False, True])
-def test_a_summary_is_known_by_its_numbers(tmp_path, caplog, lines, is_long):
-    table = pd.concat(
-        [WIDE, WIDE.agg(list(lines.values())).set_axis(list(lines)).round(3)]
-    ).rename_axis("case")
-    if is_long:
-        table = table.stack().rename("hr").reset_index().assign(status="ok").set_index("solver")
-    table.to_csv(path := tmp_path / "a.csv")
-    assert means(path) == RIGHT and "summarise the other cases" in caplog.text
+def test_a_summary_is_left_out_if_label_and_numbers_agree(tmp_path, caplog, lines, layout):
+    assert means(saved(tmp_path, with_lines(lines), layout)) == RIGHT
+    assert not caplog.text
 
 
-def test_a_patient_with_a_plain_name_stays(tmp_path):
-    WIDE.rename({"p5": "phantom"}).to_csv(path := tmp_path / "a.csv")
-    assert means(path) == RIGHT
+@layouts
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ({"Mean": "max"}, "'Mean' is the label of a summary, but"),
+        ({"SD": "mean"}, "'SD' is the label of a summary, but"),
+        ({"95 % CI": "sem"}, "CI' is the label of a summary, but"),
+        ({"Max": "max"}, "'Max' may be a name or a summary"),
+        ({"snitt": "mean", "spridning": "std"}, "'snitt' is exactly the mean"),
+        ({"cohort": "median"}, "'cohort' is exactly the median"),
+    ],
+)
+def test_the_user_is_asked_if_they_do_not(tmp_path, lines, message, layout):
+    table = with_lines(lines)
+    with pytest.raises(CtkitError, match=message):
+        ctkit.rank(saved(tmp_path, table, layout))
+    table.index = [f"{label} 1" for label in table.index]  # the way out
+    assert ctkit.rank(saved(tmp_path, table, layout))[0]["n"] == len(table)
+
+
+@layouts
+@pytest.mark.parametrize("name", ["phantom", "Max", "Min"])
+def test_a_case_near_the_mean_stays_whatever_its_name(tmp_path, name, layout):
+    table = WIDE.round(2)
+    table.loc[name] = table.mean().round(2)
+    assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
+
+
+def test_subtotals_are_those_of_their_own_patient(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "solver;patient;case;hr\na;p;1;0,20\na;p;2;0,41\na;p;mean;0,305 (0,148)\n"
+        "a;q;3;0,91\na;q;mean;0,91\na;Overall;;0,507\n"
+    )
+    assert means(path) == {"a": (2, 0.6075)}
+
+
+def test_healthy_tables_of_named_patients_are_read_whole(tmp_path):
+    random = np.random.default_rng(1)
+    for _ in range(25):
+        values = random.uniform(0.3, 0.6, (6, random.integers(2, 5))).round(random.integers(2, 5))
+        table = pd.DataFrame(values, ["Ann", "Bo", "Cy", "Di", "Ed", "phantom"]).add_prefix("s")
+        assert ctkit.rank(saved(tmp_path, table, "long"))[0]["n"] == 6
 
 
 @given(st.text(" '#=a\t", min_size=1))
