@@ -84,9 +84,9 @@ def flagged_correction(
     """
     axes = axes or reading.axes or "case,view,bin"
     if reading.flat is not None:
-        flat, air = _field("flat", reading.flat, reading, shape, axes), None
+        flat, air = given_field("flat", reading.flat, reading, shape, axes), None
     if reading.dark is not None:
-        dark = _field("dark", reading.dark, reading, shape, axes)
+        dark = given_field("dark", reading.dark, reading, shape, axes)
     if (air := reading.air or air) is not None:
         reading.settings["air"] = air
     if flat is None and air is None:
@@ -105,7 +105,7 @@ def flagged_correction(
     return correct
 
 
-def _field(
+def given_field(
     flag: str, argument: str, reading: Reading, shape: tuple[int, int, int], axes: str
 ) -> Field:
     path, key = split_path(argument)

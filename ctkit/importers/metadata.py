@@ -10,6 +10,7 @@ import numpy as np
 
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
+from ctkit.files.secret_seeds import public_id
 from ctkit.files.untrusted import damaged, parsing
 from ctkit.geometry import Geometry, same_length
 
@@ -80,8 +81,8 @@ def read_metadata(labels: dict[str, Any], name: str) -> Metadata:
 def _notes(values: dict[str, Any], is_exported: bool) -> Metadata:
     notes = Metadata(is_exported=is_exported, has_truth=bool(values.get("has_truth")))
     for key, convert in {
-        "case_id": _texts,
-        "group_id": _texts,
+        "case_id": _ids,
+        "group_id": _ids,
         "units": lambda value: _texts(value)[0],
         "pixel_mm": _length,
         "water": _length,
@@ -118,6 +119,10 @@ def _texts(value: Any) -> list[str]:
         raise ValueError("a label holds the character 0")
     "".join(texts).encode()  # refuses halves of surrogate pairs, which HDF5 cannot store
     return texts
+
+
+def _ids(value: Any) -> list[str]:
+    return list(map(public_id, _texts(value)))
 
 
 def _length(value: Any) -> float:

@@ -214,6 +214,8 @@ class Reading:
     rows: range | None = None
     scale: float | None = None
     offset: float | None = None
+    patients: str = "auto"
+    """As in `--patients`. Any other rule replaces the groups that a reader gives."""
     changes_detector: bool = False
     has_truth_flag: bool = False
     as_truth: bool = False

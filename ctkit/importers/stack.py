@@ -278,6 +278,7 @@ def _dicom_stack(source: SourceFile) -> Stack:
         units="1/mm" if first.notes else "hu",
         spacing_mm=(first.notes or metadata).spacing_mm(first.spacing_mm),
         metadata=metadata,
+        per_case=lambda name, index: series.per_case_of(frames[index]).get(name),
         is_dicom=True,
         planes=planes if len(planes) == len(frames) else [],
         slices=[] if first.notes else [SlicePosition(*series.position_of(each)) for each in frames],

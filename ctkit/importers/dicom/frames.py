@@ -16,6 +16,7 @@ from pydicom.pixels import pixel_array
 from scipy import ndimage
 
 from ctkit.files.untrusted import check_stack_size, isolated, parsing
+from ctkit.importers.acquisition import Acquisition, acquisition_of
 from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.planes import Plane, dicom_plane
 from ctkit.importers.source import SourceFile
@@ -110,6 +111,7 @@ class Frame:
     slope: float
     intercept: float
     padding: int | None
+    acquisition: Acquisition
     is_lossy: bool
     is_compressed: bool = False
     states_hu: bool = True
@@ -225,6 +227,7 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
         slope=float(slope),
         intercept=float(intercept),
         padding=padding if isinstance(padding, int) else None,
+        acquisition=acquisition_of(get),
         is_lossy=_text(header, "LossyImageCompression") == "01",
         is_compressed=header.file_meta.TransferSyntaxUID.is_compressed,
         states_hu=states_hu and header.get("SOPClassUID") not in _CAPTURES,

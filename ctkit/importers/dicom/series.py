@@ -7,12 +7,14 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, NoSliceError, some
+from ctkit.files.per_case import ACQUISITION
 from ctkit.files.pseudonyms import patient_group, pseudonym, study_label
 from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
 from ctkit.importers.formats.detect import head_of
@@ -137,6 +139,11 @@ def position_of(frame: Frame) -> tuple[str, str, bool, float, float]:
     return case_id, group, bool(frame.patient_id), frame.position_mm, along
 
 
+def per_case_of(frame: Frame) -> dict[str, Any]:
+    series = pseudonym(10, "series", frame.series_uid)
+    return {"position_mm": frame.position_mm, ACQUISITION: frame.acquisition.stored(series)}
+
+
 def _in_order(frames: Sequence[Frame]) -> Iterator[Frame]:
     """The series in the order of their paths, which the user controls, and each by position."""
     series = defaultdict(list)
@@ -172,7 +179,7 @@ def _case(frame: Frame, water: float) -> ImportedCase:
         spacing_mm=frame.spacing_mm,
         read=lambda: to_per_mm(frame.hounsfield(), "hu", water),
         window=CLINICAL_WINDOW,
-        per_case=lambda: {"position_mm": frame.position_mm},
+        per_case=lambda: per_case_of(frame),
     )
 
 
