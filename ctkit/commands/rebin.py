@@ -32,7 +32,7 @@ def rebin(
         ),
     ] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Fail, and write nothing, if the truth matches poorly.")
+        bool, Option("--strict", help="Refuse a truth that matches poorly, as is the default.")
     ] = False,
     slice_mm: Annotated[
         float | None,
@@ -95,6 +95,14 @@ def rebin(
             help="Move the scanned object by X to the right, Y down and Z towards the head, in mm.",
         ),
     ] = (0, 0, 0),
+    central_channel: Annotated[
+        float | None,
+        Option(
+            metavar="C",
+            help="The channel opposite the source, counted from 1 in the order of the files. By "
+            "default it is the header's, which GE counts from the other end.",
+        ),
+    ] = None,
     water: Annotated[
         float | None,
         Option(
@@ -121,8 +129,9 @@ def rebin(
     field of view. The scans are oriented by the position in which the patient lay. The photon
     counts are kept, since 'ctkit simulate-noise --dose-fraction' needs them.
 
-    With --truth, an FBP of the scans is compared with the scanner's images. A poor match gets a
-    warning, which names the --position or --shift-mm that would fit better.
+    With --truth, an FBP of the scans is compared with the scanner's images. A poor match is
+    refused, with the --position or --shift-mm that would fit better. So is a central channel that
+    the views themselves contradict.
 
     No personal detail and no path reaches the output.
     """

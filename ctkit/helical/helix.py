@@ -1,16 +1,14 @@
 """The path of the focal spot, fitted to the rounded angles and positions of the views."""
 
-import logging
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
 from ctkit.helical.series import Series
-
-log = logging.getLogger(__name__)
 
 _SAME_SPOT_MM = 0.1
 _NOTABLE_MM, _INTOLERABLE_MM = 0.3, 2.0
@@ -101,8 +99,11 @@ def _spot_count(series: Series, per_turn: int) -> int:
 def _check_regular(series: Series, misfit_mm: NDArray, needed: str) -> None:
     worst = int(np.abs(misfit_mm).argmax())
     error = abs(misfit_mm[worst])
-    facts = f"{series.paths[worst]} lies {error:.2g} mm off the helix that fits the series"
+    fault = f"lies {error:.2g} mm off the helix that fits the series"
     if error > _INTOLERABLE_MM:
-        raise CtkitError(f"{facts}. Rebinning needs one helical scan with {needed}.")
+        raise CtkitError(
+            f"{series.paths[worst]} {fault}. Rebinning needs one helical scan with {needed}."
+        )
     if error > _NOTABLE_MM:
-        log.warning(f"{facts}. Slices may be blurred by as much.")
+        cause = f"a view {fault}. Slices may be blurred by as much."
+        warn(Check.HELIX, series.paths[worst], cause)

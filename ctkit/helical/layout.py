@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, refuse, warn
 from ctkit.errors import CtkitError
 from ctkit.helical.helix import Helix
 from ctkit.helical.orientation import Orientation, orient
@@ -57,8 +58,9 @@ def choose_layout(
     shift_mm: tuple[float, float, float],
 ) -> Layout:
     position = position or (images and images.position) or series.position
-    if not position:
-        log.warning("no file says how the patient lay, so HFS is assumed. Give --position.")
+    if not position and not images:  # the match with images would show a wrong one
+        cause = "no file says how the patient lay, so HFS is assumed. Give --position."
+        warn(Check.ORIENTATION, series.name, cause)
     position = (position or "HFS").upper()
     cosines = images.cosines if images else np.eye(2)
     orientation = orient(position, cosines, reverse_z)
@@ -68,9 +70,11 @@ def choose_layout(
         if not (slice_mm := slice_mm or images.slice_mm):
             raise CtkitError(f"{first.source.name} does not state its thickness. Give --slice-mm.")
         if images.slice_mm and not math.isclose(slice_mm, images.slice_mm, rel_tol=0.01):
-            log.warning(
+            refuse(
+                Check.HELIX,
+                series.name,
                 f"the truth is {images.slice_mm:g} mm thick and the scans {slice_mm:g} mm, so no "
-                "solver can match it. Without --slice-mm they agree."
+                "solver can match it. Without --slice-mm they agree.",
             )
         field_mm, own_size = max(np.multiply(first.shape, first.spacing_mm)), max(first.shape)
     else:
@@ -93,6 +97,7 @@ def choose_layout(
     frames = []
     if images:
         frames = _frames_within(images, low, high, position, shift_mm[2])
+        _tell_left_out(series, images, frames, helix.feed_mm + slice_mm)
         positions = [frame.position_mm for frame in frames]
     else:
         step_mm = step_mm or slice_mm
@@ -128,6 +133,17 @@ def _frames_within(
             f"{places[-1]:.1f} mm, but as {position} the projections have {span}. "
             + (remedy if fits_turned else "Check that both are of one scan.")
         )
-    if left_out := np.count_nonzero(~is_within):
-        log.warning(f"{left_out} of {len(places)} images are left out, beyond the {span}.")
     return [frame for frame, keep in zip(images.frames, is_within, strict=True) if keep]
+
+
+def _tell_left_out(
+    series: Series, images: VendorImages, kept: list[Frame], usual_mm: float
+) -> None:
+    """Scanners reconstruct up to `usual_mm` beyond the slices that have whole turns."""
+    every = images.frames
+    cause = f"{len(every) - len(kept)} of {len(every)} images are left out, for lack of views."
+    ends_mm = (kept[end].position_mm - every[end].position_mm for end in (0, -1))
+    if max(map(abs, ends_mm)) > usual_mm:
+        warn(Check.INCOMPLETE, series.name, f"{cause} Check that the series is whole.")
+    elif len(kept) < len(every):
+        log.info(cause)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from ctkit.errors import CtkitError
+from ctkit.caveats import Check, refuse, warn
 from ctkit.geometry import Geometry
 from ctkit.helical.layout import Layout
 from ctkit.helical.orientation import POSITIONS, orient
@@ -29,7 +29,6 @@ def check_match(
     layout: Layout,
     geometry: Geometry,
     shift_mm: Sequence[float],
-    strict: bool,
 ) -> dict[str, object]:
     """Compare the FBP of some slices, given by their index, with the truth; and say how it went.
 
@@ -41,7 +40,7 @@ def check_match(
     inside = np.hypot(x, y) < min(geometry.field_of_view_mm, x.max()) - 3 * _BLUR_MM
 
     def blurred(images: NDArray | list[NDArray]) -> NDArray:
-        sigma = max(_BLUR_MM / geometry.pixel_mm, 1)
+        sigma = max(_BLUR_MM, geometry.ray_spacing_mm, geometry.pixel_mm) / geometry.pixel_mm
         return ndimage.gaussian_filter(np.asarray(images), sigma, axes=(1, 2))
 
     def misfit(a: NDArray, b: NDArray) -> float:
@@ -82,16 +81,15 @@ def check_match(
     gain = float(fbp[:, inside].sum() / max(truth[:, inside].sum(), 1e-30))
     facts = f"the FBP of {len(probes)} slices has a correlation of {1 - own:.4f} with the truth"
     is_poor = bool(advice) or 1 - own < _LEAST_CORRELATION
+    subject = layout.frames[0].source.argument
     if is_poor:
         advice = advice or ["check that the images are of this scan, and try --extrapolate"]
-        verdict = f"poor match with {layout.frames[0].source.argument}: {facts}; {advice[0]}."
-        if strict:
-            raise CtkitError(verdict)
-        log.warning(f"{verdict} Do not score against this truth.")
+        refuse(Check.TRUTH, subject, f"poor match with the scans: {facts}; {advice[0]}.")
     else:
         log.info(f"{facts}, and {gain:.3f} times its mean.")
         if abs(gain - 1) > _GAIN_TOLERANCE:
-            log.warning("the scans and the truth differ in scale. Check --water.")
+            cause = f"the FBP is {gain:.3f} times the truth. Check 'ctkit rebin --water'."
+            warn(Check.TRUTH, subject, cause)
     return {"correlation": 1 - own, "gain": gain, "poor": is_poor}
 
 

@@ -14,9 +14,9 @@ from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ScanBatch
-from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.streams import Location, check_output
+from ctkit.helical.axis import settle_central_channel
 from ctkit.helical.helix import fit_helix
 from ctkit.helical.layout import Layout, choose_layout
 from ctkit.helical.match import PROBES, check_match
@@ -54,6 +54,7 @@ def rebin(
     position: str | None = None,
     reverse_z: bool = False,
     shift_mm: tuple[float, float, float] = (0, 0, 0),
+    central_channel: float | None = None,
     water: float | None = None,
     photons: bool = True,
     window: Window | None = None,
@@ -63,14 +64,14 @@ def rebin(
     """Write one fan-beam scan for each slice of the helix in the folder `projections`.
 
     With `truth`, a folder of the scanner's images, the slices and the grid are theirs. A poor
-    match with them is a warning, or with `strict` an error.
+    match with them is refused, with or without `strict`. `central_channel`, counted from 1 in the
+    order of the files, replaces the header's.
     """
     _check_flags(truth, strict, slice_mm, step_mm, detector, patient, position, shift_mm)
     size, pixel_mm = checked_grid(size, pixel_mm)
     water = None if water is None else checked_water(water)
     window = checked_window(window or CLINICAL_WINDOW)
-    check_hdf5_name(output)
-    check_output(output)
+    check_output(output, (), "scans")
     with case_loop("scans", output, shard) as loop:
         images = None if truth is None else read_vendor_images(truth)
         series = Series(projections, photons=photons)
@@ -94,6 +95,7 @@ def rebin(
             pixel_mm=pixel_mm,
             shift_mm=shift_mm,
         )
+        settle_central_channel(series, helix, central_channel)
         if images and water is None and series.water <= 0:
             log.info(
                 f"the projections state no attenuation of water, so 0 HU is {WATER_PER_MM} /mm."
@@ -105,6 +107,7 @@ def rebin(
             "position": layout.position,
             "reverse_z": reverse_z,
             "shift_mm": list(shift_mm),
+            "central_channel": series.detector.central_channel + 1,
             "feed_mm": helix.feed_mm,
             "focal_spots": len(helix.spots),
             "extrapolate": extrapolate,
@@ -142,7 +145,7 @@ def rebin(
                     index: slicer.at(layout.scanner_z[index])[0] for index in probes - {*places}
                 }
                 step.settings["match"] = check_match(
-                    probed, truth_of, layout, slicer.geometry, shift_mm, strict
+                    probed, truth_of, layout, slicer.geometry, shift_mm
                 )
             whole = SourceFile(Path(projections), series.name, series.name)
             whole.sha256 = series.sha256

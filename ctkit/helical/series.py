@@ -29,7 +29,10 @@ _COLUMNS = [*PER_VIEW, "pixels_at", "photons_at"]
 
 @dataclass(frozen=True, kw_only=True)
 class Detector:
-    """A cylinder around the focal centre. The central channel and row count from 0."""
+    """A cylinder around the focal centre. The central channel and row count from 0.
+
+    As it is read, the central channel is the header's. `axis.py` settles the true one.
+    """
 
     radius_mm: float
     detector_mm: float
@@ -79,6 +82,7 @@ class Series:
         with warnings.catch_warnings(action="ignore"):  # real headers breach the standard
             table = self._read_headers(files_under(folder))
             header = pydicom.dcmread(self.paths[0], stop_before_pixels=True, force=True)
+            self.manufacturer = str(header.get("Manufacturer") or "")
             self.patient_id, self.study_uid, self.series_uid, self.position = (
                 str(header.get(key) or "").strip()
                 for key in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "PatientPosition")

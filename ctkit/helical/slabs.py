@@ -4,19 +4,17 @@ A plane takes, for each angle, the view whose source is nearest, and from it the
 the plane at the middle of its chord. A slice is the mean of all planes in its thickness.
 """
 
-import logging
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
 from ctkit.helical.helix import Helix
 from ctkit.helical.series import Series
 from ctkit.limits import MOST_SLAB_BYTES
 from ctkit.projector.cpu.jit import kernel
-
-log = logging.getLogger(__name__)
 
 
 class Slabs:
@@ -41,18 +39,20 @@ class Slabs:
         to_detector = detector.detector_mm + radial * cosine
         self._to_mid_chord = to_mid_chord.astype(np.float32)
         self._rows_per_mm = (to_detector / to_mid_chord / detector.row_mm).astype(np.float32)
-        self._warn_of_high_pitch()
 
-    def _warn_of_high_pitch(self) -> None:
+    def warn_of_high_pitch(self) -> None:
         detector = self._series.detector
         rows = min(detector.central_row, detector.rows - 1 - detector.central_row) + 0.5
         missed = self._helix.feed_mm / 2 - rows / self._rows_per_mm
-        if missed.max() > self._slice_mm / 2:
-            log.warning(
+        # The fan's edges, which miss first, see little but air.
+        if np.median(missed) > self._slice_mm / 2:
+            warn(
+                Check.HELIX,
+                self._series.name,
                 f"at a table feed of {self._helix.feed_mm:.3g} mm a turn, some rays fall beyond "
                 "the detector's rows, so the outermost row is used for them. It lies up to "
                 f"{max(missed.min(), 0):.1f} mm from the slice at the centre of the fan, and "
-                f"{missed.max():.1f} mm at its edge."
+                f"{missed.max():.1f} mm at its edge.",
             )
 
     def at(self, z: float, margin: int) -> tuple[NDArray, NDArray]:

@@ -1,11 +1,10 @@
 """The steps from views to one slice's sinogram: along z, past the edges, and onto the fan."""
 
-import logging
 import math
 
-import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.files.per_case import INCIDENT_PHOTONS, NOISE_CORRELATION
 from ctkit.geometry import Geometry
 from ctkit.helical import truncation
@@ -15,8 +14,6 @@ from ctkit.helical.layout import Layout
 from ctkit.helical.ray_noise import correlation_of
 from ctkit.helical.series import Series
 from ctkit.helical.slabs import Slabs
-
-log = logging.getLogger(__name__)
 
 _EXTRAPOLATED_MM = 100.0  # a field of 250 mm then reaches the wall of a usual bore
 _NOTABLE_SHARE = 0.01
@@ -44,6 +41,7 @@ class Slicer:
             pixel_mm=layout.pixel_mm,
         )
         self._slabs = Slabs(series, helix, layout.slice_mm)
+        self._slabs.warn_of_high_pitch()
         self._resample = Resampler(
             series.detector, helix, layout.orientation, layout.axis_mm, self.geometry
         )
@@ -65,10 +63,10 @@ class Slicer:
         return sinogram, noise if self._series.has_photons else {}
 
     def warn_of_truncation(self) -> None:
-        slices = np.count_nonzero(np.array(self._truncated) > _NOTABLE_SHARE)
-        if slices and not self._extrapolate:
-            log.warning(
-                f"the patient reaches past the detector in {slices} slices, in up to "
-                f"{max(self._truncated):.0%} of the views. FBP shows a bright rim there; "
-                "--extrapolate lessens it."
+        if max(self._truncated) > _NOTABLE_SHARE and not self._extrapolate:
+            warn(
+                Check.TRUNCATION,
+                self._series.name,
+                "in some slices the patient reaches past the detector. The FBP shows a bright rim "
+                "there; 'ctkit rebin --extrapolate' lessens it.",
             )

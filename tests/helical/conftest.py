@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ctkit.caveats import caveats_in
 from ctkit.files.cases import Scans
 from ctkit.helical.rebin import rebin
 from ctkit.helical.simulator.scanners import SCANNERS
@@ -44,6 +45,7 @@ def rebinned(tmp_path, caplog):
                 path=path,
                 geometry=file.geometry,
                 settings=file.history[-1]["settings"],
+                caveats={(one.check, one.is_accepted) for one in caveats_in(file.history)},
                 fbp=Projector(file.geometry).fbp(batch.sinogram),
             )
 

@@ -92,7 +92,7 @@ def test_every_position_direction_layout_and_vendor(index, tmp_path, simulate, r
     )
     result = rebinned(scan.full, truth=scan.images, detector="arc" if a ^ c else "flat")
     assert result.per_case["position_mm"] == pytest.approx([-123, -120, -117])
-    assert not result.settings["match"]["poor"]
+    assert not result.caveats
     x, y = result.geometry.pixel_centers_mm()
     for height, image, truth in zip((-3, 0, 3), result.fbp, result.truth, strict=True):
         area = np.pi * (45**2 - (30 - height) ** 2 - 5**2 / 12)
@@ -115,6 +115,7 @@ def test_feet_first_the_files_are_the_fan_as_published_readers_take_them(tmp_pat
             np.frombuffer(view[tag].value, "<f4")[0]
             for tag in (0x70311001, 0x70311002, 0x70291002, 0x70311031, 0x70311003, 0x70311033)
         )
+        central = view.Rows - central  # GE counts it from the other end
         gamma = (np.arange(1, view.Rows + 1) - central) * pitch / distance
         psi = np.pi - phi - gamma
         passing = radius * np.sin(gamma) - 100 * np.cos(psi) - 50 * np.sin(psi)

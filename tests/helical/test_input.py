@@ -9,9 +9,11 @@ import pydicom
 import pytest
 from support import run
 
+from ctkit.caveats import RefusalError
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Images
 from ctkit.helical.rebin import rebin
+from ctkit.helical.simulator.ellipsoids import Ellipsoid
 from ctkit.importers.import_data import import_data
 
 
@@ -178,7 +180,7 @@ def test_wrong_flags(flags, tmp_path):
 
 def test_an_input_is_never_overwritten(scan):
     view = scan.view.rename(scan.full / "view")
-    with pytest.raises(CtkitError, match="also an input"):
+    with pytest.raises(CtkitError, match="another kind of file"):
         rebin(scan.full, view)
 
 
@@ -205,19 +207,61 @@ def moved(right, towards_head):
         (moved(0, 6), "--shift-mm 0 0 6 fits", {"shift_mm": (0, 0, 6)}),
     ],
 )
-def test_a_poor_match_is_told_with_its_remedy(
-    tmp_path, longer, rebinned, caplog, change, advice, flags
-):
+def test_a_poor_match_is_refused_with_its_remedy(tmp_path, longer, rebinned, change, advice, flags):
     scan = SimpleNamespace(full=longer.full, images=shutil.copytree(longer.images, tmp_path / "i"))
     edit(scan.images.iterdir(), change)
-    assert rebinned(scan.full, truth=scan.images).settings["match"]["poor"]
-    assert "poor match" in caplog.text
-    assert advice in caplog.text
+    with pytest.raises(RefusalError, match=f"{advice}.*--accept truth"):
+        rebin(scan.full, tmp_path / "refused.h5", truth=scan.images)
+    assert not (tmp_path / "refused.h5").exists()
     if change is mirror:
-        with pytest.raises(CtkitError, match=advice):
-            rebin(scan.full, tmp_path / "strict.h5", truth=scan.images, strict=True)
-        assert not (tmp_path / "strict.h5").exists()
-    assert not rebinned(scan.full, truth=scan.images, **flags).settings["match"]["poor"]
+        assert rebinned(scan.full, truth=scan.images, accept="truth").caveats == {("truth", True)}
+    assert not rebinned(scan.full, truth=scan.images, strict=True, **flags).caveats
+
+
+def test_the_images_of_another_body_are_refused(scan, tmp_path, simulate):
+    other = simulate(tmp_path / "other", patient="Secret Name", length_mm=23, seed=2)
+    with pytest.raises(RefusalError, match="poor match"):
+        rebin(scan.full, tmp_path / "out.h5", truth=other.images)
+
+
+@pytest.mark.parametrize(
+    ("maker", "stated"),
+    [
+        ("GE MEDICAL SYSTEMS", 111 - 54.75),
+        ("", 111 - 54.75),
+        ("GE", 54.75),  # as ctkit 0.1.0 simulated it
+    ],
+)
+def test_the_central_channel_is_found_however_it_is_counted(
+    tmp_path, simulate, rebinned, maker, stated
+):
+    scan = simulate(tmp_path / "p", scanner="ge", length_mm=5, noise=True)
+    edit(scan.full.iterdir(), setting("Manufacturer", maker))
+    edit(scan.full.iterdir(), setting(0x70311033, struct.pack("<2f", stated, 8.5)))
+    result = rebinned(scan.full, truth=scan.images)
+    assert (result.settings["central_channel"], result.caveats) == (54.75, set())
+
+
+def test_ge_counts_from_the_other_end_where_the_views_show_nothing(tmp_path, simulate, rebinned):
+    scan = simulate(
+        tmp_path / "p", scanner="ge", length_mm=5, phantom=[Ellipsoid((0, 0, 500), (9, 9, 9), 0.02)]
+    )
+    assert rebinned(scan.full, size=8).settings["central_channel"] == 54.75
+
+
+def test_a_central_channel_that_the_views_contradict_is_refused(scan, rebinned):
+    edit(scan.full.iterdir(), setting(0x70311033, struct.pack("<2f", 48.625, 8.5)))
+    for flags in ({}, {"central_channel": 46.5}):
+        with pytest.raises(RefusalError, match=r"--central-channel 47\.6.*--accept axis"):
+            rebinned(scan.full, size=8, **flags)
+    assert not rebinned(scan.full, size=8, central_channel=47.6).caveats
+
+
+def test_a_series_that_lacks_its_end_is_told(tmp_path, simulate, rebinned):
+    scan = simulate(tmp_path / "p", length_mm=35, pitch=0.4, shuffle=False)
+    for path in sorted(scan.full.iterdir())[170:]:
+        path.unlink()
+    assert rebinned(scan.full, truth=scan.images).caveats == {("incomplete", False)}
 
 
 def test_images_that_are_stored_turned_are_followed(scan, rebinned):
@@ -264,13 +308,15 @@ def test_one_enhanced_file_is_as_good_a_truth_as_its_slices(tmp_path, simulate, 
     assert np.array_equal(after.truth, before.truth)
 
 
-def test_scans_thinner_than_their_truth_are_told(scan, rebinned, caplog):
-    rebinned(scan.full, truth=scan.images, slice_mm=1)
-    assert "the truth is 5 mm thick and the scans 1 mm" in caplog.text
+def test_scans_thinner_than_their_truth_are_refused(scan, rebinned):
+    with pytest.raises(RefusalError, match="the truth is 5 mm thick and the scans 1 mm"):
+        rebinned(scan.full, truth=scan.images, slice_mm=1)
 
 
 def test_a_high_pitch_is_told(tmp_path, simulate, rebinned, caplog):
-    rebinned(simulate(tmp_path / "p", pitch=1.375).full, size=8)
+    assert not rebinned(simulate(tmp_path / "ge", scanner="ge").full, size=8).caveats
+    result = rebinned(simulate(tmp_path / "p", pitch=1.375).full, size=8)
+    assert result.caveats == {("helix", False)}
     assert "beyond the detector's rows" in caplog.text
 
 

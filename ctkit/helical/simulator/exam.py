@@ -127,7 +127,7 @@ class Exam:
             0x70310010: ("LO", "DetectorDynamicsModule"),
             0x70311003: ("FL", scanner.radius_mm),
             0x70311031: ("FL", scanner.detector_mm),
-            0x70311033: ("FL", list(scanner.central_element)),
+            0x70311033: ("FL", list(scanner.stated_element)),
             0x70330010: ("LO", "SourceDynamicsModule"),
             0x7033100E: ("CS", f"FFS{flying or 'NONE'}"),
             0x70331013: ("US", scanner.views),

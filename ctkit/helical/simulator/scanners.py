@@ -34,6 +34,12 @@ class Scanner:
         """The channel and row opposite the focal centre, counted from 1."""
         return (self.channels + 1) / 2 + self.channel_offset, (self.rows + 1) / 2
 
+    @property
+    def stated_element(self) -> tuple[float, float]:
+        """The central element as the header has it. GE counts channels from the other end."""
+        channel, row = self.central_element
+        return self.channels - channel if self.manufacturer == "GE" else channel, row
+
     def coarser(self, times: int) -> "Scanner":
         """A scanner of the same size with fewer views, channels and rows."""
         return replace(
@@ -77,14 +83,15 @@ SCANNERS = {
         pitch=0.8,
         spots=((3.3e-4, -0.66, 5.45), (3.4e-4, 0, 0)),
     ),
-    # The LightSpeed of the Michigan Image Reconstruction Toolbox.
+    # The LightSpeed of the Michigan Image Reconstruction Toolbox, with the central channel of the
+    # Mayo Clinic's GE scans.
     "ge": Scanner(
         manufacturer="GE",
         radius_mm=541.0,
         detector_mm=949.075,
         channels=888,
         channel_mm=1.0239,
-        channel_offset=1.25,
+        channel_offset=-1.25,
         rows=64,
         row_mm=1.0964,
         views=984,
