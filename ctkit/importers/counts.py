@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.importers import defects
+from ctkit.importers.air import air_at_ends, check_exposure
 from ctkit.importers.defect_log import Defect
 
 LEAST_TRANSMISSION = 1e-6
 _SURELY_COUNTS = 100  # an open beam below this is taken for a normalised intensity
 _SURELY_NORMALISED = 5
-_UNEVEN_BEAM = 0.15  # the most by which air at one end may be darker, as a logarithm
-_COVERED = 0.02
 
 Tell = Callable[..., None]
 """Takes a `Defect`, and the places at which it was found."""
@@ -28,6 +27,7 @@ def line_integrals(
     dark: NDArray | float = 0.0,
     air: int | None = None,
     least: float | None = None,
+    checks_exposure: bool = True,
 ) -> NDArray:
     """With `air`, each view is also divided by its mean over that many bins at both ends.
 
@@ -60,42 +60,28 @@ def line_integrals(
     tell(Defect.BIN, dead)
     tell(Defect.VIEW, blank)
     tell(Defect.RAY, stray & ~dead)
+    tell(Defect.MENDED, bad)
     tell(Defect.STARVED, (transmission < least) & ~bad)
     tell(Defect.SATURATED, defects.saturated(counts, flat) & ~bad)
-    return defects.mended(-np.log(np.maximum(transmission, least)), stray | dead, blank)
+    integrals = defects.mended(-np.log(np.maximum(transmission, least)), stray | dead, blank)
+    if air is None and checks_exposure:
+        check_exposure(name, integrals)
+    return integrals
 
 
 def _air_level(
     relative: NDArray, alive: NDArray, lit: NDArray, air: int, name: str, tell: Tell
 ) -> NDArray:
-    """(view, 1): the mean of both ends, or the brighter one where the sample covers the other."""
+    """The open beam of each view, as (view, 1)."""
     if 2 * air >= len(alive):
         raise UsageError(f"--air {air} leaves none of the {len(alive)} bins. Give fewer.")
-    # Each runs from the detector's edge inwards.
-    ends = [relative[lit][:, ::way][:, :air][:, alive[::way][:air]] for way in (1, -1)]
-    ends = [end for end in ends if end.size]
-    if not ends or not ((level := np.hstack(ends).mean(axis=1)) > 0).all():
+    if (ends := air_at_ends(relative[lit], alive, air)) is None:
         raise CtkitError(
             f"{name} has views with no counts at the detector's ends, so they are not raw counts "
             "with air there. Give --flat in place of --air, or neither."
         )
-    left, right = (
-        np.log(np.maximum(end.mean(axis=1), 1e-6 * level)) for end in (ends[0], ends[-1])
-    )
-    usual = float(np.median(tilt := left - right))
-    usual *= abs(usual) < _UNEVEN_BEAM
-    covered = np.abs(tilt - usual) > _COVERED + 6 * defects.noise_of(np.diff(tilt)) / 3**0.5
-    level[covered] = np.exp(np.maximum(left - usual / 2, right + usual / 2))[covered]
-    tell(Defect.ONE_END, covered)
-    # Matter grows thicker inwards, whereas a beam grows brighter.
-    fall = np.min([_fall(end) for end in ends], axis=0)
-    tell(Defect.BOTH_ENDS, fall > _COVERED + 6 * defects.noise_of(fall))
-    levels = np.full(len(lit), np.median(level))
-    levels[lit] = level
+    tell(Defect.ONE_END, ends.is_one_covered)
+    tell(Defect.BOTH_ENDS, ends.are_both_covered)
+    levels = np.full(len(lit), np.median(ends.level))
+    levels[lit] = ends.level
     return levels[:, None]
-
-
-def _fall(end: NDArray) -> NDArray:
-    half = -(-end.shape[1] // 2)
-    outer, inner = end[:, :half].mean(axis=1), end[:, -half:].mean(axis=1)
-    return 1 - inner / np.maximum(outer, 1e-30)

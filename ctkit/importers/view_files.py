@@ -1,6 +1,5 @@
 """A scan as laboratory scanners write it: one picture of the detector for each view."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +15,6 @@ from ctkit.importers.metadata import Metadata
 from ctkit.importers.paths import natural_order
 from ctkit.importers.source import Reading, SourceFile
 from ctkit.importers.stack import Stack, array_stack, chosen_array
-
-log = logging.getLogger(__name__)
 
 VIEWS_FIRST = "view,case,bin"
 _VIEW = 1
@@ -35,9 +32,9 @@ def are_views(sources: Sequence[SourceFile], reading: Reading) -> bool:
         return len(roles) == 3 and roles[0] == _VIEW
     views, bins = reading.sinogram_shape
     if shape == (views, bins) and len(sources) == views:
-        log.warning(
-            f"each of the {views} files is taken as a sinogram. If each is a view, give --axes "
-            "view,case,bin."
+        raise CtkitError(
+            f"{sources[0].argument}: each of the {views} files may be a sinogram or a view. Say "
+            "which with --axes view,bin or --axes view,case,bin."
         )
     return shape[1] == bins and shape[0] != views and len(sources) > views / 2
 

@@ -1,7 +1,10 @@
 """A real detector's defects, against the exact chords of the same object."""
 
 import logging
+import re
+import shutil
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 from support import SHARED, needs_shared
 
 import ctkit
+from ctkit.caveats import RefusalError, accepting, caveats_in, found
 from ctkit.geometry import even_angles
 from ctkit.importers.counts import line_integrals
 from ctkit.importers.defects import steady_mean
@@ -26,7 +30,8 @@ def measured(chords, beam=BEAM, seed=0):
 
 
 @pytest.fixture
-def rig(tmp_path, monkeypatch):
+def rig(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "ctkit")
     monkeypatch.chdir(tmp_path)
     air = np.zeros((10, GEOMETRY.bins))
     return {"counts": measured(EXACT), "flat": measured(air, seed=1), "dark": measured(air, 0, 2)}
@@ -61,11 +66,12 @@ def test_no_sound_scan_is_mended(seed, beam, density, is_centred):
         if beam is None
         else np.random.default_rng(seed).poisson(beam * np.exp(-chords))
     )
-    found = set()
-    line_integrals(
-        counts, "", lambda kind, at: at.any() and found.add(kind.name), flat=beam or 1000
-    )
-    assert found <= {"STARVED"}
+    kinds = set()
+    with accepting():
+        line_integrals(
+            counts, "", lambda kind, at: at.any() and kinds.add(kind.name), flat=beam or 1000
+        )
+        assert kinds <= {"STARVED"} and not found()
 
 
 @pytest.mark.parametrize(
@@ -101,8 +107,8 @@ def test_dead_and_stuck_bins_are_bridged(rig, caplog, level, flags):
 )
 def test_bad_frames_views_and_rays_are_mended(rig, caplog, name, place, value, words):
     rig[name][place] = value
-    found = error(rig)
-    assert np.delete(found, 40, axis=0).max() < 0.06 and found[40].mean() < 0.02
+    errors = error(rig)
+    assert np.delete(errors, 40, axis=0).max() < 0.06 and errors[40].mean() < 0.02
     assert words in caplog.text
 
 
@@ -133,9 +139,70 @@ def test_a_sample_on_the_air_bins_of_one_end_is_left_out(rig, caplog, arc):
     assert "covers the air bins at one end" in caplog.text
 
 
-def test_a_sample_on_both_ends_is_named(rig, caplog):
-    error({"counts": measured(exact_sinogram(GEOMETRY, [(0.03, 0, 0, 1.3, 1.3, 0)]))}, air=10)
-    assert "neither end looks like air" in caplog.text
+def test_a_sample_on_both_ends_is_refused_as_air(rig):
+    with pytest.raises(RefusalError, match="neither end looks like air"):
+        error({"counts": measured(exact_sinogram(GEOMETRY, [(0.03, 0, 0, 1.3, 1.3, 0)]))}, air=10)
+
+
+@pytest.mark.parametrize(("dead", "stored"), [(1, []), (4, [False]), (40, [True])])
+def test_many_dead_bins_leave_a_caveat(rig, dead, stored):
+    for name in ("counts", "flat"):
+        rig[name][:, 1::3][:, :dead] = DARK
+    error(rig, flat="flat.npy", dark="dark.npy", accept="defects")
+    with ctkit.Scans("s.h5") as scans:
+        caveats = caveats_in(scans.history)
+    assert [one.is_accepted for one in caveats if one.check == "defects"] == stored
+
+
+EXPOSURES = {
+    "more": 1.05,
+    "double": 2,
+    "less": 0.95,
+    "a tenth": 0.1,
+    "drifting": np.linspace(1.06, 0.94, 90)[:, None],
+    "decaying": np.linspace(1, 0.85, 90)[:, None],
+    "flickering": np.random.default_rng(3).normal(1, 0.04, (90, 1)),
+}
+
+
+@pytest.mark.parametrize("kind", EXPOSURES)
+@pytest.mark.parametrize("shapes", [None, [(0.03, 0.6, 0, 0.7, 0.7, 0)]])
+def test_another_exposure_is_refused_and_the_advice_mends_it(rig, kind, shapes):
+    chords = exact_sinogram(GEOMETRY, shapes) if shapes else EXACT
+    rig["counts"] = measured(chords, BEAM * EXPOSURES[kind])
+    with pytest.raises(RefusalError, match=r"another exposure.*--air \d") as refusal:
+        error(rig)
+    air = int(re.search(r"--air (\d+)", str(refusal.value))[1])
+    assert error(rig, chords, flat="flat.npy", dark="dark.npy", air=air).mean() < 0.03
+
+
+def test_an_object_that_covers_the_ends_is_not_taken_for_less_exposure():
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        a, b = random.uniform(0.3, 4, 2)
+        x, y = random.uniform(-0.3, 0.3, 2)
+        shapes = [(random.uniform(0.002, 0.05) / max(a, b), x, y, a, b, 0)]
+        shapes.append((random.uniform(0, 0.1), y, x, 0.2, 0.1, 0))
+        beam = 10 ** random.uniform(2.5, 5)
+        counts = random.poisson(beam * np.exp(-exact_sinogram(GEOMETRY, shapes)))
+        flat = random.poisson(beam * 10, GEOMETRY.bins) / 10
+        with accepting():
+            line_integrals(counts, "", lambda kind, at: None, flat=flat)
+            assert not found()
+
+
+@needs_shared
+@pytest.mark.parametrize("exposure", [1, 0.5, 0.9, 1.1])
+def test_the_real_tooth_is_refused_only_with_another_exposure(tmp_path, exposure):
+    path = shutil.copyfile(SHARED / "data/raw_scans/tooth.h5", tmp_path / "tooth.h5")
+    with h5py.File(path, "r+") as h5:
+        counts, dark = h5["exchange/data"], h5["exchange/data_dark"][()].mean(axis=0)
+        counts[()] = dark + exposure * (counts[()] - dark)
+    with accepting("flat-field"):
+        ctkit.import_data(path, tmp_path / "s.h5", pixel_mm=0.005, bin_offset=23.6)
+    with ctkit.Scans(tmp_path / "s.h5") as scans:
+        caveats = caveats_in(scans.history)
+    assert [one.is_accepted for one in caveats] == [True] * (exposure != 1)
 
 
 @needs_shared
@@ -144,8 +211,8 @@ def test_the_real_neutron_scan_loses_its_two_bad_bins_and_nothing_else(tmp_path)
     geometry = scan("parallel", bins=503, angles=np.linspace(0, 2 * np.pi, 459))
     ctkit.import_data(path, tmp_path / "s.h5", geometry=geometry, air=30)
     with ctkit.Scans(tmp_path / "s.h5") as scans:
-        found = scans.sinograms([0])[0]
+        integrals = scans.sinograms([0])[0]
     air = np.hstack([counts[:, :30], counts[:, -30:]]).mean(axis=1, keepdims=True)
     plain = -np.log(np.maximum(counts, 1) / air)
-    assert np.flatnonzero(np.abs(found - plain).max(axis=0) > 1e-5).tolist() == [314, 346]
-    assert found.max() < 4
+    assert np.flatnonzero(np.abs(integrals - plain).max(axis=0) > 1e-5).tolist() == [314, 346]
+    assert integrals.max() < 4

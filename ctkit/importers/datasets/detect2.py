@@ -4,7 +4,6 @@ As in the publisher's code, bins are summed in pairs, corrected with dark.tif an
 and moved by one for the first detector. reconstruction.tif becomes the truth.
 """
 
-import logging
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry, even_angles
 from ctkit.importers.counts import LEAST_TRANSMISSION, line_integrals
@@ -22,8 +22,6 @@ from ctkit.importers.stack import open_stack
 from ctkit.importers.truth import attach_truth
 
 NAME = "2DeteCT"
-
-log = logging.getLogger(__name__)
 
 _COUNTS = (3601, 1912)
 _R, _D, _BIN_MM = 431.019989, 529.000488, 0.1496
@@ -64,10 +62,12 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
         else:
             images.append(_reference(source, reading, labels))
     if not reading.as_truth and len({scan.group_id for scan in scans}) > 1:
-        log.warning(
+        warn(
+            Check.PATIENTS,
+            sources[0].argument,
             "neighbouring 2DeteCT slices show the same sample, but the files do not say which "
             "sample that is. A random split would therefore leak. Import sets of distant slice "
-            "numbers separately."
+            "numbers separately.",
         )
     return attach_truth(scans, images, reading)
 
@@ -99,8 +99,15 @@ def _scan(source: SourceFile, number: int, reading: Reading, labels: dict) -> Im
         counts = binned(source, _COUNTS)[:-1]  # the last view repeats the first
         flat = np.mean(flats, axis=0)
         tell = partial(reading.defects.add, source.name, 0)
+        # The publisher's images, which are the truth, were made with these fields as they are.
         sinogram = line_integrals(
-            counts, source.name, tell, flat=flat, dark=dark, least=LEAST_TRANSMISSION
+            counts,
+            source.name,
+            tell,
+            flat=flat,
+            dark=dark,
+            least=LEAST_TRANSMISSION,
+            checks_exposure=False,
         )
         if any(number in numbers for numbers in _FIRST_DETECTOR):
             sinogram[:, :-1] = sinogram[:, 1:]
