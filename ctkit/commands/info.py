@@ -14,7 +14,7 @@ def info(file: AnyInput = None, style: Format = None) -> None:
     """Summarise a ctkit file of any kind, and list the commands that made it.
 
     A group is a patient, or a single case where no patient is known. The table names the first few
-    groups.
+    groups. Accepted refusals and warnings are listed with their causes.
 
     --format json prints a list of one object, which has a key for each property and names all
     groups. In every format but the plain table, field_of_view_mm repeats field_of_view_radius_mm.

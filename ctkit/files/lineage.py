@@ -1,5 +1,6 @@
 """How one file's cases were made. A later history mixes these steps with those of other files."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ctkit.files.history import Input
@@ -11,14 +12,21 @@ MAKING_CASES = (
 
 
 def lineage(file: Input) -> list[dict[str, Any]]:
-    """The operation, settings and seed of each step that made or changed the file's cases.
+    return steps_making_cases(file.history)
+
+
+def steps_making_cases(history: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The operation, settings and seed of each step that made or changed a file's cases.
 
     Where images were reconstructed, what came before describes other scans, and is left out.
     """
     steps: list[dict[str, Any]] = []
-    for step in file.history:
-        if step.get("operation") == "reconstruct":
-            steps.clear()
-        elif step.get("operation") in MAKING_CASES and isinstance(step.get("settings"), dict):
-            steps.append({key: step.get(key) for key in ("operation", "settings", "seed")})
+    for step in history:
+        operation, settings = step.get("operation"), step.get("settings")
+        if not isinstance(settings, dict):
+            continue
+        if operation == "reconstruct":
+            steps = [{"operation": operation, "settings": {"solver": settings.get("solver")}}]
+        elif operation in MAKING_CASES:
+            steps.append({"operation": operation, "settings": settings, "seed": step.get("seed")})
     return steps

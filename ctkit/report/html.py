@@ -4,6 +4,7 @@ import base64
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from ctkit.files.streams import Location, whole_output
@@ -240,8 +241,15 @@ def write_page(
     subtitle: str = "",
     notes: Sequence[str] = (),
     inputs: Iterable[Location] = (),
+    stand_ins: Mapping[str, str] = {},
 ) -> None:
-    """Write the page whole or not at all, and never over one of `inputs`."""
+    """Write the page whole or not at all, and never over one of `inputs`.
+
+    `stand_ins` are for paths whose folders it must not show, though a remark may quote them.
+    """
     page = render_page(title, sections, subtitle=subtitle, notes=notes)
+    for path in sorted((path for path in stand_ins if os.sep in path), key=len, reverse=True):
+        for spelling in (path, path[0].upper() + path[1:]):  # which starts a sentence
+            page = page.replace(escape(spelling), escape(stand_ins[path]))
     with whole_output(output, inputs, "html") as stream:
         stream.write(page.encode(errors="replace"))

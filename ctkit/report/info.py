@@ -5,10 +5,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ctkit.caveats import caveats_in
 from ctkit.errors import some
 from ctkit.files.cases import CaseFile, Images, Scans, read_geometry
 from ctkit.files.hdf5 import File, plain
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.streams import Location
+from ctkit.report.history import in_order, public_commands
 
 _INTERNAL = {"format", "kind", "window", "pixel_mm", "free_scale", "solver_installed"}
 _GROUPS_NAMED = 10
@@ -17,6 +20,7 @@ _GROUPS_NAMED = 10
 def info(file: Location) -> dict[str, Any]:
     """The facts about a file of any kind. `history` lists the commands that led to it.
 
+    `caveats`, if there are any, lists the accepted refusals and the warnings in it.
     `groups` counts the `group_names`. `field_of_view_mm` repeats `field_of_view_radius_mm`.
     """
     with File(file) as opened, opened.reading():
@@ -39,8 +43,11 @@ def info(file: Location) -> dict[str, Any]:
             facts |= _table(opened)
         attributes = opened.h5.attrs
         facts |= {key: plain(attributes[key]) for key in attributes if key not in _INTERNAL}
+        if caveats := in_order(caveats_in(opened.history)):
+            facts["caveats"] = [caveat.stored() for caveat in caveats]
         steps = [
-            step.get("command") or f"ctkit.{step.get('operation')}()" for step in opened.history
+            command or f"ctkit.{step.get('operation')}()"
+            for step, command in zip(opened.history, public_commands(opened), strict=True)
         ]
         return facts | {"history": steps}
 
@@ -49,7 +56,7 @@ def _cases(file: CaseFile) -> dict[str, Any]:
     return {
         "cases": len(file),
         "groups": len(set(file.group_ids)),
-        "group_names": list(dict.fromkeys(file.group_ids)),
+        "group_names": list(public_groups(file.case_ids, file.group_ids).values()),
         "window": list(file.window),
         "per_case": file.per_case_names,
     }
@@ -67,10 +74,15 @@ def _table(file: File) -> dict[str, Any]:
 
 
 def as_rows(facts: dict[str, Any]) -> list[dict[str, str]]:
-    """One fact a row, and one row for each step of the history."""
+    """One fact a row, and one for each caveat and each step of the history."""
     if "group_names" in facts:
         facts = facts | {"group_names": some(facts["group_names"], _GROUPS_NAMED)}
-    rows = [(key, _text(value)) for key, value in facts.items() if key != "history"]
+    rows = [
+        (key, _text(value)) for key, value in facts.items() if key not in ("history", "caveats")
+    ]
+    for caveat in facts.get("caveats", ()):
+        title = "accepted" if caveat["accepted"] else "warning"
+        rows.append((f"{title} {caveat['check']}", caveat["cause"]))
     rows += [(f"step {number}", step) for number, step in enumerate(facts["history"], 1)]
     return [{"property": key, "value": value} for key, value in rows if value]
 

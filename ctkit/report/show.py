@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, caveats_in, checked, found
 from ctkit.checks.data import ImageSample
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, cases_of_scans, open_cases
@@ -35,6 +35,7 @@ from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
 from ctkit.report.display import Display, WindowChoice, choose_display
 from ctkit.report.figures.panels import Line, Panel, Scale, Zoom, draw
+from ctkit.report.history import in_order, title_of
 from ctkit.report.panel_scores import BASELINE, panel_scores
 from ctkit.units import water_in
 
@@ -109,8 +110,14 @@ def show(
                 scan_files, None if window is None else scan_files[0].window, AS_STORED
             )
         lines = _comparison(judged, images, request) if judged else _gallery(images, request)
+        shown = [
+            *(judged.inputs if judged else ()),
+            *(x.source for own in images.values() for x in own),
+        ]
+        caveats = [*(each for file in shown for each in caveats_in(file.history)), *found()]
+        remarks = [f"{title_of(each)}: {each.cause}" for each in in_order(caveats)]
         with whole_output(output, inputs, kind) as stream:
-            draw(lines, stream, kind, [Zoom(*each) for each in zoom])
+            draw(lines, stream, kind, [Zoom(*each) for each in zoom], remarks)
     panels = [(case, panel) for case, own in lines for panel in own if panel and panel.place >= 0]
     order = list(dict.fromkeys(case for case, _ in panels))
     panels.sort(key=lambda pair: (order.index(pair[0]), pair[1].place))

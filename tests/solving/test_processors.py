@@ -84,5 +84,5 @@ def test_the_report_names_this_processor(tiny):
     ctkit.reconstruct(tiny / "test.h5", "sirt.h5", solver="sirt", **limits)
     ctkit.score(["sirt.h5"], "scores.h5", scans=[tiny / "test.h5"])
     ctkit.write_report(["scores.h5"], "report.html")
-    methods = f"60 s of wall-clock time, on 1 CPU thread ({processor_name('cpu')})."
+    methods = f"60 s of time on an idle machine, on 1 CPU thread ({processor_name('cpu')})."
     assert methods in Path("report.html").read_text("utf-8")

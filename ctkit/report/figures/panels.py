@@ -96,12 +96,17 @@ Line = tuple[str, Sequence[Panel | None]]
 
 
 def draw(
-    lines: Sequence[Line], stream: IO[bytes], kind: str = "png", zooms: Sequence[Zoom] = ()
+    lines: Sequence[Line],
+    stream: IO[bytes],
+    kind: str = "png",
+    zooms: Sequence[Zoom] = (),
+    remarks: Sequence[str] = (),
 ) -> None:
+    """The `remarks` stand below the colour bars."""
     if len(zooms) > len(_CORNERS):
         raise UsageError(f"a panel has room for {len(_CORNERS)} insets. Give fewer --zoom.")
     with style.styled():
-        figure = _figure(lines, zooms, is_vector=kind == "pdf")
+        figure = _figure(lines, zooms, remarks, is_vector=kind == "pdf")
         if kind == "pdf":
             stream.write(style.figure_bytes(figure, kind))
         else:
@@ -110,14 +115,20 @@ def draw(
     style.warn_of_missing_glyphs([*(label for label, _ in lines), *titles])
 
 
-def _figure(lines: Sequence[Line], zooms: Sequence[Zoom], is_vector: bool) -> Figure:
+def _figure(
+    lines: Sequence[Line], zooms: Sequence[Zoom], remarks: Sequence[str], is_vector: bool
+) -> Figure:
     shown = [p for _, panels in lines for p in panels if p and p.image is not None]
     scales = list(dict.fromkeys(panel.scale for panel in shown))
     across = max(len(panels) for _, panels in lines)
     side = float(np.clip((style.WIDTH - _LABEL) / across - _GAP, *_SIDES))
     heads = [[_head(panel, side) for panel in panels] for _, panels in lines]
     rooms = [0.08 + _TEXT * max((len(a) + len(b) for a, b in own), default=0) for own in heads]
-    width, height = _LABEL + across * (side + _GAP), sum(rooms) + len(lines) * side + _BARS
+    width = _LABEL + across * (side + _GAP)
+    letters = int(_LETTERS_AN_INCH * (width - _LABEL))
+    below = [line for remark in remarks for line in textwrap.wrap(printable(remark), letters)]
+    foot = _TEXT * (len(below) + 1) if below else 0
+    height = sum(rooms) + len(lines) * side + _BARS + foot
     # A screen pixel for each image pixel, as far as a picture of 100 megapixels allows.
     pixels = max((len(panel.image) for panel in shown if panel.image is not None), default=0)
     dpi = min(np.clip(pixels, 256, 512) / side, math.sqrt(1e8 / (width * height)), 6e4 / height)
@@ -142,9 +153,14 @@ def _figure(lines: Sequence[Line], zooms: Sequence[Zoom], is_vector: bool) -> Fi
                 _draw_panel(axes, panel, zooms, is_vector)
     for index, scale in enumerate(scales):
         room = min((width - _LABEL) / len(scales), 3)
-        bar = style.add_axes(figure, _LABEL + index * room + 0.2, _BARS - 0.2, room - 0.5, 0.08)
+        bar = style.add_axes(
+            figure, _LABEL + index * room + 0.2, foot + _BARS - 0.2, room - 0.5, 0.08
+        )
         scale.draw_bar(bar)
         bar.set_xlabel(scale.label)
+    if below:
+        corner = _LABEL / width, (foot - _TEXT / 2) / height
+        figure.text(*corner, "\n".join(below), va="top", size=_SCORE_SIZE, linespacing=1.35)
     return figure
 
 

@@ -1,28 +1,23 @@
-"""What closes the report: where its numbers come from, and how they were made."""
+"""What closes the report: a paragraph on how its numbers were made."""
 
-import json
-import shlex
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy
 import scipy
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.evaluate.boards import rank, stattest
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.measures import HEADROOM, QUALITY
 from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.notes import counted
-from ctkit.files.history import Input, command_line
-from ctkit.report.html import Block, Code, Column, Details, Table, Text
+from ctkit.report.html import Block, Text
 from ctkit.report.page import quality
 from ctkit.report.page.board import sample
 from ctkit.report.page.protocol import protocol
 from ctkit.version import __version__
 
-_STEP_COLUMNS = [Column("step"), Column("command", code=True), Column("seed", spec="d")]
-_STEP_COLUMNS += [Column("version"), Column("inputs", "inputs, by SHA-256", code=True)]
 _BASELINES = {
     "fbp-hann": "The baseline is the Hann-filtered FBP of the same measurements",
     "images": "The truth and the baseline were given as images",
@@ -32,47 +27,12 @@ _MASKS = {"field-of-view": "in the field of view", "whole-image": "over the whol
 _CITATION = 'Maier et al., "Agentic Autoresearch for CT Reconstruction", 2026'
 
 
-def provenance(boards: Sequence[Board], others: Sequence[Input]) -> Iterator[Block]:
-    if words := command_line.get():
-        yield Code(shlex.join(["ctkit", *words]))
-    inputs = {
-        (file.name, file.sha256): file
-        for file in (*(x for board in boards for x in board.inputs), *others)
-    }
-    rows = [{"file": name, "sha256": sha256} for name, sha256 in inputs]
-    columns = [Column("file"), Column("sha256", "SHA-256", code=True)]
-    yield Table(rows, columns, "The files that every number on this page comes from.")
-    settings = [
-        {"board": board.name if len(boards) > 1 else None}
-        | {key.replace("_", " "): str(value) for key, value in board.contest.settings.items()}
-        for board in boards
-        if board.contest and board.contest.settings
-    ]
-    yield Table(settings, caption="The settings of the metric. The window is in 1/mm.")
-    for (name, _), file in inputs.items():
-        steps = [_step(number, step) for number, step in enumerate(file.history, 1)]
-        if steps:
-            summary = f"The {counted(len(steps), 'step')} that led to {name}"
-            yield Details(summary, [Table(steps, _STEP_COLUMNS)])
-
-
-def _step(number: int, step: dict[str, Any]) -> dict[str, Any]:
-    called = f"ctkit.{step.get('operation')}() {json.dumps(step.get('settings', {}))}"
-    return {
-        "step": number,
-        "command": step.get("command") or called,
-        "seed": step.get("seed"),
-        "version": step.get("version"),
-        "inputs": " ".join(str(each.get("sha256"))[:12] for each in step.get("inputs", ())),
-    }
-
-
 def methods(
     boards: Sequence[Board],
     excluded: Sequence[str],
-    seed: int,
     against: str | None,
     has_quality: bool,
+    units: str | None,
 ) -> Iterator[Block]:
     """One paragraph for a paper, which claims only what the inputs show."""
     contests = [board.contest for board in boards if board.contest]
@@ -88,7 +48,7 @@ def methods(
     metrics: dict[str, list[str]] = {}
     for board in boards:
         if board.contest:
-            metrics.setdefault(_metric(board.contest), []).append(board.name)
+            metrics.setdefault(_metric(board.contest, in_hu(board, units)), []).append(board.name)
     for text, names in metrics.items():
         start = f"On {', '.join(names)}, scores" if len(names) < len(boards) else "Scores"
         sentences.append(f"{start} {text}")
@@ -96,15 +56,10 @@ def methods(
         sentences.append(
             "A missing or failed case gets the worst score, as do the other cases of its patient."
         )
-    if any(len(result.runs) > 1 for contest in contests for result in contest.results.values()):
-        sentences.append("Repeated runs of a solver were averaged before ranking and testing.")
     if any(len(contest.units) > 1 and len(contest.results) > 1 for contest in contests):
-        sentences += [rank.methods(boards[0].measure), f"The resampling had the seed {seed}."]
-        sentences += [stattest.METHODS]
-        leader = "The leader was chosen on the scores that it is tested on."
-        sentences.append(
-            leader if against is None else f"Each solver was tested against {against}."
-        )
+        sentences += [stattest.METHODS, rank.methods(boards[0].measure)]
+        if against is not None:
+            sentences.append(f"Each solver was tested against {against}.")
     if has_quality:
         sentences.append(quality.METHODS)
     if len(boards) > 1:
@@ -119,6 +74,12 @@ def methods(
     yield Text(" ".join(sentences))
 
 
+def in_hu(board: Board, units: str | None) -> bool:
+    """HU suit only clinical images. A user's table has no window, and gives HU if it means to."""
+    window = board.contest and board.contest.settings.get("window")
+    return units == "hu" or (units is None and window in (None, list(CLINICAL_WINDOW)))
+
+
 def _scope(board: Board, named: bool) -> str:
     solvers = counted(len(board.rows), "solver")
     subject = f"The board {board.name}" if named else "The board"
@@ -129,7 +90,7 @@ def _scope(board: Board, named: bool) -> str:
     return f"{subject} compares {solvers}{aside} on {sample(board.contest)}."
 
 
-def _metric(contest: Contest) -> str:
+def _metric(contest: Contest, shows_hu: bool) -> str:
     settings = contest.settings
     if not settings and contest.measure.name in QUALITY:
         return f"are the {contest.measure.title}, paired by insert."
@@ -147,7 +108,7 @@ def _metric(contest: Contest) -> str:
         f"is set by the window [{low:g}, {high:g}] /mm."
     )
     pooled = ", with squared errors pooled over each patient" * (contest.unit == "patient")
-    if "rmse_hu" in contest.metrics and settings["calibration"] != "none":
+    if shows_hu and "rmse_hu" in contest.metrics and settings["calibration"] != "none":
         calibration += " Errors in HU were taken without that calibration."
     what = f"are headroom, hr = max(0, 1 − RMSE / RMSE of the baseline), after {_CITATION},"
     if contest.measure is not HEADROOM:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctkit.caveats import Accept, checked
-from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.contest import Exclusion
@@ -28,9 +27,11 @@ from ctkit.report.figures.style import figure_bytes, styled, warn_of_missing_gly
 from ctkit.report.html import Block, Chart, Heading, Section, all_blocks, slugs, write_page
 from ctkit.report.page.board import costs, sample, significance, solver_names, spread, standings
 from ctkit.report.page.cases import PICTURE_BYTES, pictures
+from ctkit.report.page.caveats import caveat_blocks
 from ctkit.report.page.compare import across_boards
 from ctkit.report.page.images import SuppliedImages
-from ctkit.report.page.methods import methods, provenance
+from ctkit.report.page.methods import in_hu, methods
+from ctkit.report.page.provenance import provenance, shown_names
 from ctkit.report.page.quality import image_quality
 from ctkit.report.page.tuning import tuning
 
@@ -90,15 +91,16 @@ def write_report(
         for board in boards:
             start = f"{board.name}: " * several
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
+        read = inputs_of([*parts, *measured])
+        sections = [Section("Caveats", list(caveat_blocks(boards, read)))]
         supply = SuppliedImages(source, recon, parts, stack)
         scored = list(map(supply.match, boards))
         supply.warn_of_unused()
         inputs += supply.locations
         room = PICTURE_BYTES // max(1, sum(any(f.cases for f in files) for files in scored))
 
-        sections = (
-            [Section("Across boards", list(across_boards(boards)))] if several or compare else []
-        )
+        if several or compare:
+            sections.append(Section("Across boards", list(across_boards(boards))))
         prefixes = [f"{slug}-" * several for slug in slugs(board.name for board in boards)]
         more_charts = []
         for board, files, prefix in zip(boards, scored, prefixes, strict=True):
@@ -111,9 +113,10 @@ def write_report(
         sections.append(Section("Image quality", list(image_quality(rows, boards, prefixes))))
         searches, untuned = tuning(as_list(tuned or ()), output)
         sections.append(searches)
-        sections.append(Section("Provenance", list(provenance(boards, inputs_of(measured)))))
+        origin = provenance(boards, read, [*source.locations, *recon], seed)
+        sections.append(Section("Provenance", list(origin)))
         sections.append(
-            Section("Methods", list(methods(boards, exclude, seed, against, bool(rows))))
+            Section("Methods", list(methods(boards, exclude, against, bool(rows), units)))
         )
 
         written = []
@@ -134,6 +137,7 @@ def write_report(
             subtitle=_subtitle(boards),
             notes=[*([notes] if isinstance(notes, str) else notes), *untuned],
             inputs=inputs,
+            stand_ins=shown_names(read),
         )
     return written
 
@@ -165,10 +169,8 @@ def _board_sections(
     board: Board, prefix: str, cases: Sequence[Block], against: str | None, units: str | None
 ) -> list[Section]:
     """A board among several is one section, and a lone board several."""
-    window = board.contest and board.contest.settings.get("window")
-    in_hu = units == "hu" or (units is None and window == list(CLINICAL_WINDOW))
     first, *others = sections = [
-        Section("Board", list(standings(board, in_hu))),
+        Section("Board", list(standings(board, in_hu(board, units)))),
         Section("Significance", list(significance(board, prefix, against))),
         Section("Cost", list(costs(board, prefix))),
         Section("Cases", [*spread(board, prefix), *cases]),

@@ -1,0 +1,32 @@
+"""What opens the page if anything was accepted or doubted on the way to its numbers."""
+
+from collections.abc import Iterator, Sequence
+
+from ctkit.caveats import Caveat, caveats_in, found, meaning_of
+from ctkit.errors import some
+from ctkit.evaluate.boards.board import Board
+from ctkit.files.history import Input
+from ctkit.report.history import in_order, title_of
+from ctkit.report.html import Block, Callout
+
+_MOST_NAMED = 12
+
+
+def caveat_blocks(boards: Sequence[Board], files: Sequence[Input]) -> Iterator[Block]:
+    """One for each check. A table of scores holds its name, and a history its causes too."""
+    caveats = [*(each for file in files for each in caveats_in(file.history)), *found()]
+    rows = [row for board in boards for row in board.rows]
+    solvers: dict[Caveat, dict[str, None]] = {}
+    for row in rows:
+        for column in ("accepted", "warnings"):
+            for name in (row.get(column) or "").split():
+                solvers.setdefault(Caveat(name, column == "accepted", ""), {})[row["solver"]] = None
+    kinds = [Caveat(each.check, each.is_accepted, "") for each in caveats]
+    for kind in in_order([*kinds, *solvers]):
+        own = list(solvers.get(kind, ()))
+        is_everyones = not own or set(own) == {row["solver"] for row in rows}
+        whom = "" if is_everyones else f", for {some(own, _MOST_NAMED)}"
+        lines = [f"{title_of(kind)}{whom}: {meaning_of(kind.check)}."]
+        causes = (each.cause for each, its in zip(caveats, kinds, strict=True) if its == kind)
+        lines += dict.fromkeys(causes)
+        yield Callout("\n".join(lines), warning=True)
