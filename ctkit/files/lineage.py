@@ -16,7 +16,7 @@ def lineage(file: Input) -> list[dict[str, Any]]:
 
 
 def steps_making_cases(history: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The operation, settings and seed of each step that made or changed a file's cases.
+    """The operation and settings of each step that made or changed a file's cases.
 
     Where images were reconstructed, what came before describes other scans, and is left out.
     """
@@ -28,5 +28,6 @@ def steps_making_cases(history: Iterable[dict[str, Any]]) -> list[dict[str, Any]
         if operation == "reconstruct":
             steps = [{"operation": operation, "settings": {"solver": settings.get("solver")}}]
         elif operation in MAKING_CASES:
-            steps.append({"operation": operation, "settings": settings, "seed": step.get("seed")})
+            seed = step.get("seed") if operation == "split" else None  # others may be secret
+            steps.append({"operation": operation, "settings": settings, "seed": seed})
     return steps

@@ -141,4 +141,4 @@ def _dose(values: dict[str, list[float]]) -> Iterator[str]:
     if values["i0"]:
         yield f"The dose was {span('i0')} incident photons a ray, with Poisson noise{noise}."
     elif values["dose_fraction"]:
-        yield f"Simulated noise lowered the dose to {span('dose_fraction')} of the scans' own{noise}."
+        yield f"Added noise lowered the dose to {span('dose_fraction')} of the original{noise}."
