@@ -8,6 +8,7 @@ from typing import Any
 from ctkit.caveats import Caveat
 from ctkit.files.history import Input, are_private, recorded_settings
 from ctkit.files.privacy import is_hidden, public_name, without_paths
+from ctkit.files.pseudonyms import is_traceable
 
 
 def is_private(file: Input) -> bool:
@@ -32,6 +33,11 @@ def _without_paths(step: dict[str, Any]) -> str | None:
         stand_ins |= dict.fromkeys(PurePath(name).parts[:1], "PATH")  # the folder that was typed
         stand_ins[name] = name if is_hidden(name) else public_name(name, str(each.get("sha256")))
     return without_paths(shlex.split(step["command"])[1:], stand_ins)
+
+
+def shown_case(case_id: str) -> str:
+    """An id from version 0.1 starts with a pseudonym, behind which the PatientID can be found."""
+    return "case " + case_id.partition("-")[2] if is_traceable(case_id) else case_id
 
 
 def title_of(caveat: Caveat) -> str:

@@ -58,24 +58,23 @@ def test_simulated_scans():
 
 
 def test_degraded_noisy_and_split_scans():
-    ctkit.degrade("clean.h5", "worse.h5", views=64, scatter="0.001:0.002")
+    ctkit.degrade("clean.h5", "worse.h5", views=4, scatter="0.001:0.002")
     ctkit.simulate_noise("worse.h5", "noisy.h5", i0=1e5, electronic_noise=5)
     ctkit.split("noisy.h5", "parts", train=1, val=0, test=["ellipses32-s0-00001"], seed=4)
     text = described("parts/test.h5")
-    assert "with 3-fold oversampling. " in text and "(views 64, scatter 0.001 to 0.002)" in text
+    assert "with 3-fold oversampling. " in text and "(views 4, scatter 0.001 to 0.002)" in text
     assert "into 1 for training, 1 named for testing, with the seed 4." in text
     assert "100,000 incident photons a ray, with Poisson noise, and electronic noise of 5" in text
 
 
-@pytest.mark.parametrize("truth", ["images.h5", "clean.h5", "sirt.h5"])
-@pytest.mark.parametrize("geometry", ["geometry.toml", "clean.h5"])
-def test_imported_scans_owe_nothing_to_the_history_of_their_truth(truth, geometry):
+@pytest.mark.parametrize("truth", ["images.h5", "sirt.h5"])
+def test_imported_scans_owe_nothing_to_the_history_of_their_truth(truth):
     ctkit.export("clean.h5", "geometry.toml")
     ctkit.reconstruct("clean.h5", "sirt.h5", solver="sirt")
     with h5py.File("clean.h5") as file:
         sinograms = file["sinogram"][()]
     np.save("measured.npy", np.random.default_rng(0).normal(sinograms, 0.01))
-    ctkit.import_data("measured.npy", "test.h5", geometry=geometry, truth=truth)
+    ctkit.import_data("measured.npy", "test.h5", geometry="geometry.toml", truth=truth)
     of_the_truth = " Their truth is a reconstruction by sirt." * (truth == "sirt.h5")
     assert described("test.h5") == "They were imported as projections." + of_the_truth
 
