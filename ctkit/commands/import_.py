@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import Offset, Output, Scale, Shard, Units, Window
+from ctkit.commands._options import Offset, Output, Patients, Scale, Shard, Units, Window
 
 
 @command(
@@ -12,6 +12,9 @@ from ctkit.commands._options import Offset, Output, Scale, Shard, Units, Window
     {
         "Put the DICOM slices of many patients on one grid": (
             "ctkit import dicom/ --size 256 --pixel-mm 1.6 -o slices.h5"
+        ),
+        "Import slices whose files begin with the patient, as L067_12.npy does": (
+            "ctkit import slices/ --patients 'L[0-9]+' -o images.h5"
         ),
         "Import a Helsinki 2022 scan, with the publisher's reconstruction as truth": (
             "ctkit import htc2022_ta_full.mat --truth htc2022_ta_full_recon_fbp.mat -o ta.h5"
@@ -146,6 +149,7 @@ def import_(
     ] = None,
     scale: Scale = None,
     offset: Offset = None,
+    patients: Patients = "auto",
     shard: Shard = None,
     output: Output = None,
 ) -> None:
@@ -157,11 +161,12 @@ def import_(
     no flags.
 
     Formats are recognised by their content, and folders are searched to any depth. Stray files,
-    localisers, copies, and slices that are not axial or not in HU are skipped with a message.
+    localisers, copies, and slices that are not axial or not in HU are skipped, as --verbose shows.
     Compressed arrays are unpacked in TMPDIR, which needs room for them.
 
-    DICOM slices are grouped by patient, under a pseudonym that is the same in every run. No other
-    personal detail and no path reaches the output.
+    Cases are grouped by patient: DICOM slices by their PatientID, and others by their names and
+    folders. Where these do not settle it, --patients does. Each patient gets a pseudonym that is
+    the same in every run. No personal detail, and no path of DICOM or arrays, reaches the output.
 
     --size and --pixel-mm resample all images to one centred grid. If you give only one of them, the
     other is chosen so that the largest field among the inputs is kept.

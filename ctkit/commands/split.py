@@ -8,12 +8,14 @@ from ctkit.errors import UsageError
 
 
 def _size(text: str | None) -> float | list[str] | None:
+    from ctkit.files.split import split_names
+
     if text is None:
         return None
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        if names := [name.strip() for name in text.split(",") if name.strip()]:
+        if names := split_names(text):
             return names
         raise UsageError(f"'{text}' is no count, fraction or name. Write 40, 0.1 or A,B.") from None
 
@@ -65,8 +67,9 @@ def split(
     """Divide scans, by patient, into training, validation and test sets.
 
     A group is a patient, or a single case where no patient is known. 'ctkit info' lists the names
-    of the groups. The split is refused if one image would fall into two sets. No file is written
-    for a set of size 0.
+    of the groups, and a patient may also be named by their id. The split is refused if one image
+    would fall into two sets, or if the import could not tell which slices belong together. No file
+    is written for a set of size 0.
 
     Separate the names of groups by commas. If a single name looks like a number, put a comma after
     it. Counts and fractions draw from the groups that you have not named.

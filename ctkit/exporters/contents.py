@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from ctkit.files.cases import CaseFile, Images, Scans
 from ctkit.files.per_case import still_true
+from ctkit.files.pseudonyms import public_groups
 from ctkit.importers.metadata import Metadata
 from ctkit.progress import progress
+from ctkit.units import WATER_PER_MM, water_in
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +54,13 @@ class Contents:
 
 def contents_of(file: Images | Scans, part: str | None, with_notes: bool) -> Contents:
     """All that a file holds, or the `part` of scans: sinogram or truth."""
+    labels, water = public_groups(file.case_ids, file.group_ids), water_in(file.history)
     notes = Metadata(
-        case_id=file.case_ids, group_id=file.group_ids, window=file.window, units="1/mm"
+        case_id=file.case_ids,
+        group_id=[labels[group] for group in file.group_ids],
+        window=file.window,
+        units="1/mm",
+        water=None if water == WATER_PER_MM else water,
     )
     if isinstance(file, Images):
         notes.pixel_mm = None if file.free_scale else file.pixel_mm

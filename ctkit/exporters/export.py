@@ -30,7 +30,7 @@ from ctkit.files.streams import (
     whole_output,
 )
 from ctkit.importers.flags import checked_water
-from ctkit.units import WATER_PER_MM
+from ctkit.units import water_in
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def export(
         file.name, known = display_name(source), FORMATS[name]
         contents = contents_of(file, _part(file, name, part), known.has_notes)
         if known.write is None:
-            write_dicom(output, contents, water or _recorded_water(file), source)
+            write_dicom(output, contents, water or water_in(file.history), source)
         else:
             stream = closing.enter_context(whole_output(output, [source], name))
             if name.endswith(".gz"):  # without a name and a time, so that runs agree
@@ -185,8 +185,3 @@ def _report(contents: Contents, name: str) -> None:
             else "window"
         )
     log.info(f"{name} has no room for the ids or the {lost}; npz has")
-
-
-def _recorded_water(file: File) -> float:
-    stated = [step.get("settings", {}).get("water") for step in file.history]
-    return next((water for water in reversed(stated) if isinstance(water, float)), WATER_PER_MM)

@@ -14,6 +14,9 @@ from typing import Any
 
 from ctkit.files.streams import is_standard_stream
 
+PATIENT_RULES = ("auto", "folder", "file", "image", "one", "id", "name")
+"""The words that `--patients` takes. Anything else is a pattern, which may spell out names."""
+
 _HIDDEN = "sha256:"
 _OUTPUT_FLAGS = ("-o", "--output")
 _NAMING_FLAGS = ("--solver", "--geometry", "--preset", "--name", "--metric", "--format", "--units")
@@ -65,6 +68,8 @@ def without_paths(words: Sequence[str], stand_ins: Mapping[str, str]) -> str:
 def _public_value(word: str, flag: str, stand_ins: Mapping[str, str]) -> str:
     if is_standard_stream(word):
         return word
+    if flag == "--patients":
+        return word if word in PATIENT_RULES else "PATTERN"
     if word in stand_ins:
         return stand_ins[word]
     if method := _OF_A_METHOD.search(word):

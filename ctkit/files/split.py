@@ -2,18 +2,19 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, caveats_in, checked, refuse
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.atomic import together
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
-from ctkit.files.history import Step
+from ctkit.files.history import Step, command_line
+from ctkit.files.pseudonyms import patient_group, public_groups
 from ctkit.files.streams import Location, check_output, is_standard_stream
 from ctkit.files.writers import write_scans
 from ctkit.seeds import derive_seed
@@ -130,7 +131,11 @@ def split(
     if sizes.keys() - {"val"} if folds is not None else len(sizes) < len(given):
         raise UsageError("give either --train, --val and --test, or --folds with or without --val.")
     with Scans(scans) as source, together():
-        groups = sorted(set(source.group_ids), key=lambda group: derive_seed(seed, "split", group))
+        _refuse_unknown_patients(source)
+        label_of = public_groups(source.case_ids, source.group_ids)
+        in_turn = sorted(label_of, key=lambda group: derive_seed(seed, "split", group))
+        groups = [label_of[group] for group in in_turn]
+        sizes, private = _with_labels(sizes, label_of)
         try:
             if folds is None:
                 plans = {Path(output): _assign(sizes, groups)}
@@ -142,31 +147,65 @@ def split(
         _refuse_leftovers(plans, Path(output, str(folds + 1)) if folds else None)
         for folder, part in product(plans, _PARTS):
             check_output(folder / f"{part}.h5", [scans], "scans")
-        keys = _image_keys(source, {group for part_of in plans.values() for group in part_of})
+        labels = [label_of[group] for group in source.group_ids]
+        keys = _image_keys(source, labels, {x for part_of in plans.values() for x in part_of})
         settings: dict[str, Any] = dict(sizes)
         if folds:
             settings |= {"folds": folds, _TRUTH_RANGE: _truth_range(source)}
         for part_of in plans.values():
-            _refuse_shared_images(source, keys, part_of)
+            _refuse_shared_images(source, keys, [part_of.get(label) for label in labels])
         for folder, part_of in plans.items():
             own = settings | ({"fold": int(folder.name)} if folds else {})
-            summary = _write_parts(source, folder, part_of, own, seed)
+            step = Step("split", [source], own, seed, private)
+            summary = _write_parts(source, folder, [part_of.get(x) for x in labels], step)
             left_out = len(groups) - len(part_of)
             unused = f"; {left_out} groups left out" if left_out else ""
             log.info(f"{f'fold {folder.name}: ' if folds else ''}{summary}{unused}.")
 
 
-def _write_parts(
-    source: Scans, folder: Path, part_of: dict[str, str], settings: dict[str, Any], seed: int
-) -> str:
-    summary, counts = [], Counter(part_of.values())
-    for part in filter(counts.get, _PARTS):
-        path, step = folder / f"{part}.h5", Step("split", [source], settings | {"part": part}, seed)
-        cases = [i for i, group in enumerate(source.group_ids) if part_of.get(group) == part]
-        with write_scans(path, step, geometry=source.geometry, window=source.window) as out:
+def _refuse_unknown_patients(source: Scans) -> None:
+    is_in_doubt = any(each.check == Check.PATIENTS for each in caveats_in(source.history))
+    if is_in_doubt and any(map(str.__eq__, source.case_ids, source.group_ids)):
+        cause = (
+            "Its import could not tell which slices belong to one patient or sample, so nearly "
+            "equal ones would fall into training and test. Import the sets apart, or with "
+            "--patients."
+        )
+        refuse(Check.OVERLAP, source.name, cause, source.history)
+
+
+def _with_labels(
+    sizes: dict[str, Part], label_of: dict[str, str]
+) -> tuple[dict[str, Part], dict[str, str]]:
+    """A patient may be named by their id, which must not be recorded. Also gives `Step.private`."""
+    public, private = dict(sizes), dict[str, str]()
+    for part, names in sizes.items():
+        if isinstance(names, Iterable):
+            labels = [label_of.get(n) or label_of.get(patient_group(n), n) for n in names]
+            public[part] = labels
+            if labels != list(names):
+                words = command_line.get() or ()
+                typed = [word.partition("=")[2] or word for word in words]
+                own = [word for word in typed if list(names) == split_names(word)]
+                private |= dict.fromkeys(own, ",".join(labels))
+    return public, private
+
+
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _write_parts(source: Scans, folder: Path, parts: Sequence[str | None], step: Step) -> str:
+    """`parts` has that of each case."""
+    summary = []
+    for part in (part for part in _PARTS if part in parts):
+        path, own = folder / f"{part}.h5", replace(step, settings=step.settings | {"part": part})
+        cases = [index for index, of_the_case in enumerate(parts) if of_the_case == part]
+        with write_scans(path, own, geometry=source.geometry, window=source.window) as out:
             for first in range(0, len(cases), BATCH):
                 out.append(source.read(cases[first : first + BATCH]))
-        summary.append(f"{part}: {len(cases)} cases in {counts[part]} groups")
+        groups = {source.group_ids[index] for index in cases}
+        summary.append(f"{part}: {len(cases)} cases in {len(groups)} groups")
     return "; ".join(summary)
 
 
@@ -181,19 +220,21 @@ def _refuse_leftovers(plans: dict[Path, dict[str, str]], next_fold: Path | None)
                 )
 
 
-def _image_keys(source: Scans, groups: set[str]) -> dict[int, str]:
+def _image_keys(source: Scans, labels: Sequence[str], used: set[str]) -> dict[int, str]:
     def key(index: int) -> str:
         if source.has_truth:
             return image_hash(source.truths([index])[0])
         return measurement_hash(source.sinograms([index])[0], source.geometry)
 
-    return {index: key(index) for index, group in enumerate(source.group_ids) if group in groups}
+    return {index: key(index) for index, label in enumerate(labels) if label in used}
 
 
-def _refuse_shared_images(source: Scans, keys: dict[int, str], part_of: dict[str, str]) -> None:
-    first_seen: dict[str, tuple[str, str]] = {}
+def _refuse_shared_images(source: Scans, keys: dict[int, str], parts: Sequence[str | None]) -> None:
+    first_seen: dict[str, tuple[str, str | None]] = {}
     for index, key in keys.items():
-        case, part = source.case_ids[index], part_of[source.group_ids[index]]
+        case, part = source.case_ids[index], parts[index]
+        if part is None:
+            continue
         other, other_part = first_seen.setdefault(key, (case, part))
         if other_part != part:
             raise CtkitError(

@@ -1,4 +1,4 @@
-"""The units of arrays that state none, where they are read without an import."""
+"""The units of arrays that state none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,11 +42,15 @@ class BareUnits:
 
     def applied(self, stacks: Sequence[Stack]) -> list[Stack]:
         """The stacks of one file or folder, which all get the same units."""
-        bare = {s: self._rescaled(s) for s in stacks if not (s.units or s.run or s.fault)}
-        units = self.units and self.units.lower()
-        if not units and self.infers_hu and any(map(_shows_air, spread_over([*bare.values()], 3))):
-            units = "hu"
-        return [replace(bare[stack], units=units) if stack in bare else stack for stack in stacks]
+        units = self.units_of(stacks)
+        return [replace(self._rescaled(s), units=units) if _is_bare(s) else s for s in stacks]
+
+    def units_of(self, stacks: Sequence[Stack]) -> str | None:
+        """Those of the bare arrays among these, if anything tells."""
+        if self.units is not None:
+            return self.units.lower()
+        sample = spread_over(list(filter(_is_bare, stacks)), 3) if self.infers_hu else []
+        return "hu" if any(_shows_air(self._rescaled(stack)) for stack in sample) else None
 
     def _rescaled(self, stack: Stack) -> Stack:
         if self.scale is None and self.offset is None:
@@ -56,6 +60,10 @@ class BareUnits:
 
 
 AS_STORED = BareUnits()
+
+
+def _is_bare(stack: Stack) -> bool:
+    return not (stack.units or stack.run or stack.fault)
 
 
 def _shows_air(stack: Stack) -> bool:

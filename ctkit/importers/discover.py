@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Protocol
 
-from ctkit.checks.ids import patients
+from ctkit.caveats import Check, refuse
 from ctkit.errors import CtkitError, some
 from ctkit.files.streams import display_name
 from ctkit.importers import ctkit_file
@@ -23,8 +23,9 @@ from ctkit.importers.datasets import (
     walnut,
 )
 from ctkit.importers.dicom import series as dicom
+from ctkit.importers.folders import files_of, sort_out
 from ctkit.importers.formats.detect import CONTAINERS, head_of, refuse_near_misses
-from ctkit.importers.paths import files_below
+from ctkit.importers.patients import Clues, find_patients, tell_apart
 from ctkit.importers.plain_arrays import PlainArrayFormat
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
 
@@ -38,7 +39,7 @@ class ImportFormat(Protocol):
     def read(self, sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]: ...
 
 
-# A folder is read in the first format that it holds: masks saved beside DICOM slices are strays.
+# A folder is read in the first of these that it holds.
 FORMATS: list[ImportFormat] = [
     dicom,
     helsinki,
@@ -63,9 +64,19 @@ def find_cases(arguments: Sequence[str], reading: Reading) -> list[ImportedCase]
     for known, run in groupby(found, key=lambda pair: pair[0]):  # truth may be joined by order
         cases += known.read([source for _, source in run], reading)
     cases = _of_one_kind(cases, reading, as_truth)
+    for case in cases:
+        case.clues = case.clues or Clues(
+            path=case.source.name, case_id=case.case_id, group=case.group_id
+        )
+    tell_apart(_clues(cases))
+    for case, clues in zip(cases, _clues(cases), strict=True):
+        case.case_id = clues.case_id
     cases = without_copies(cases, lambda case: case.case_id, reading)
     _check_ids(cases)
-    _check_groups(cases)
+    subject = some(list(map(display_name, arguments)), 3)
+    groups = find_patients(_clues(cases), reading.patients, subject) if cases else []
+    for case, group in zip(cases, groups, strict=True):
+        case.group_id = group
     notes = reading.skip_notes()
     if not cases:
         raise CtkitError(
@@ -76,6 +87,10 @@ def find_cases(arguments: Sequence[str], reading: Reading) -> list[ImportedCase]
     for note in notes:
         log.info("skipped %s", note)
     return cases
+
+
+def _clues(cases: Sequence[ImportedCase]) -> list[Clues]:
+    return [case.clues for case in cases if case.clues]
 
 
 def _names() -> str:
@@ -103,41 +118,18 @@ def _named(source: SourceFile) -> list[tuple[ImportFormat, SourceFile]]:
 
 
 def _in_folder(folder: SourceFile, reading: Reading) -> list[tuple[ImportFormat, SourceFile]]:
-    sources = list(map(folder.inside, files_below(folder.path)))
-    formats: dict[SourceFile, ImportFormat | None] = dict.fromkeys(sources)
-    faults: dict[SourceFile, CtkitError] = {}
-    for source in sources:
-        try:
-            formats[source] = _format_of(source) if source.path.is_file() else None
-        except CtkitError as error:
-            faults[source] = error
-    present = set(formats.values())
-    chosen = next((known for known in FORMATS if known in present), None)
-    kept = [(known, source) for source, known in formats.items() if known and known is chosen]
-    # A damaged file may be one of the data, unless it is in quite another format.
-    containers = {source.container for _, source in kept} - {None}
-    endings = {source.path.suffix for _, source in kept} - {""}
-    lookalikes = []
-    parts = {part for _, source in kept for part in source.parts}
-    for source, known in formats.items():
-        if source.path in parts:
-            continue
-        if source in faults:
-            if not kept or source.container in containers or source.path.suffix in endings:
-                raise faults[source]
-            reading.skip(source, "damaged, and in another format")
-        elif known is None or chosen is None:
-            reading.skip(source, "no data in a known format")
-            if source.path.suffix in endings and not source.path.name.startswith("."):
-                lookalikes.append(source.name)
-        elif known is not chosen:
-            reading.skip(source, f"{known.NAME} amid {chosen.NAME}")
-    if lookalikes:
-        log.warning(
-            "%s: named like the data, but in no known format. Did a download fail?",
-            some(lookalikes, 3),
+    found = sort_out(files_of(folder), FORMATS, _format_of)
+    for source, reason in found.strays.items():
+        reading.skip(source, reason)
+    if fault := next(filter(None, found.spoilt.values()), None):
+        raise fault
+    if found.spoilt:
+        cause = (
+            f"{len(found.spoilt)} of the files are named like the data, but are in no known format "
+            "and would be left out. Did a download fail? Fetch them again, or remove them."
         )
-    return kept
+        refuse(Check.INCOMPLETE, some([source.name for source in found.spoilt], 3), cause)
+    return [(found.format, source) for source in found.data]
 
 
 def _of_one_kind(cases: list[ImportedCase], reading: Reading, as_truth: bool) -> list[ImportedCase]:
@@ -162,10 +154,3 @@ def _check_ids(cases: Sequence[ImportedCase]) -> None:
                 f"{other.source.name} and {case.source.name} hold different data under the same "
                 f"id, {case.case_id}. Leave one out."
             )
-
-
-def _check_groups(cases: Sequence[ImportedCase]) -> None:
-    names = some(list(dict.fromkeys(case.source.name for case in cases)), 3)
-    groups = patients(names, [case.case_id for case in cases], [case.group_id for case in cases])
-    for case, group in zip(cases, groups, strict=True):
-        case.group_id = group

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.config import GeometrySource
 from ctkit.files.history import Step
@@ -52,7 +53,8 @@ def checked_water(water: float) -> float:
     with as_usage():
         water = checked_number("--water", water)
     if not 0.005 < water < 0.1:
-        log.warning("--water is in 1/mm, and %g is far from the usual %g.", water, WATER_PER_MM)
+        cause = f"Water is given as {water:g} /mm, far from the usual {WATER_PER_MM:g} /mm."
+        warn(Check.VALUES, "--water", cause)
     return water
 
 

@@ -5,12 +5,14 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.files.case_loop import case_loop
 from ctkit.files.config import GeometrySource
 from ctkit.files.history import OutsideInput, Step, hidden
+from ctkit.files.privacy import PATIENT_RULES
 from ctkit.files.streams import Location, Locations, check_output
 from ctkit.geometry import checked_count
 from ctkit.importers.axes import parse_axes
@@ -28,6 +30,7 @@ from ctkit.importers.flags import (
 )
 from ctkit.importers.geometry import given_shape, scan_geometry
 from ctkit.importers.grid import Regridder, choose_grid
+from ctkit.importers.patients import AUTO, checked_rule
 from ctkit.importers.source import ImportedCase, OpenFiles, Reading, SourceFile
 from ctkit.importers.truth import join_truth, own_truths
 from ctkit.importers.write import save_images, save_scans
@@ -58,6 +61,7 @@ def import_data(
     pad: int | None = None,
     scale: float | None = None,
     offset: float | None = None,
+    patients: str = AUTO,
     shard: str | None = None,
     accept: Accept = (),
 ) -> None:
@@ -69,7 +73,8 @@ def import_data(
     arrays, as in "row,column,case". Raw counts need `flat` or `air`, and may have `dark`. `rows`
     ("A:B") picks detector rows. `bin_offset` replaces the geometry's. `bin` averages so many bins
     into one, and `pad` extends truncated views by so many. Bare values are multiplied by `scale`,
-    and then `offset` is added.
+    and then `offset` is added. `patients` says who is one patient: each folder, file or image; all
+    as one; by DICOM's id or name; or by what a regular expression finds in each path.
     """
     size, pixel_mm, units, water = checked_flags(size, pixel_mm, units, water)
     scale, offset = checked_scale(scale, offset)
@@ -85,6 +90,9 @@ def import_data(
     arguments, truth_arguments = path_words(paths) or ["-"], path_words(truth)
     check_output(output, arguments + truth_arguments, "images", "scans")
     step = Step("import")
+    if checked_rule(patients) != AUTO:
+        step.settings["patients"] = patients if patients in PATIENT_RULES else "pattern"
+    of_the_data, of_the_truth = _rules(patients, arguments, truth_arguments)
     with case_loop("images", output, shard) as loop, OpenFiles() as open_files:
         reading = Reading(
             sinogram_shape=given_shape(geometry, size),
@@ -101,6 +109,7 @@ def import_data(
             rows=None if rows is None else row_range(rows),
             scale=scale,
             offset=offset,
+            patients=of_the_data,
             changes_detector=bool(bin or pad),
         )
         cases = find_cases(arguments, reading)
@@ -110,6 +119,7 @@ def import_data(
             reading = replace(
                 reading, sinogram_shape=None, as_truth=True, axes=truth_axes, skipped={}
             )
+            reading.patients = of_the_truth
             images = find_cases(truth_arguments, reading)
             truths, step.settings["truth_joined_by"] = join_truth(cases, images)
         served = {
@@ -156,6 +166,14 @@ def import_data(
             save_scans(loop, step, cases, truths, on_grid, window, DetectorChange(scan, bin, pad))
         on_grid.warn_of_losses()
         reading.defects.warn()
+
+
+def _rules(patients: str, arguments: Sequence[str], truth: Sequence[str]) -> tuple[str, str]:
+    """For the data and for --truth. The path of a lone file of sinograms tells no patients."""
+    if patients == AUTO:
+        return AUTO, AUTO
+    is_lone = len(arguments) == 1 and not Path(arguments[0]).is_dir()
+    return ("image", patients) if truth and is_lone else (patients, "image")
 
 
 def _widest_window(cases: Sequence[ImportedCase]) -> Window | None:

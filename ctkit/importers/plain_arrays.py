@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.checks.values import image_doubt, sinogram_doubt
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
+from ctkit.importers.bare_units import BareUnits
 from ctkit.importers.fields import flagged_correction
-from ctkit.importers.source import ImportedCase, Reading, SourceFile
+from ctkit.importers.source import ImportedCase, Reading, SourceFile, give_labels
 from ctkit.importers.stack import Stack, open_stack
 from ctkit.importers.view_files import VIEWS_FIRST, are_views, stack_of_views
-from ctkit.units import to_per_mm
+from ctkit.units import WATER_PER_MM, to_per_mm
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class PlainArrayFormat:
         return source.key is not None or not source.contents.is_ctkit
 
     def read(self, sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
+        reading.private = True
         if reading.axes is not None:
             reading.settings["truth_axes" if reading.as_truth else "axes"] = reading.axes
         fields = [Path(path).resolve() for path in (reading.flat, reading.dark) if path]
@@ -41,19 +44,36 @@ class PlainArrayFormat:
         ]
         if are_views(sources, reading):
             reading.other_sources += sources
-            return _cases(stack_of_views(sources, reading), reading)
-        layout = None, reading.axes, reading.sinogram_shape
-        stacks = (open_stack(source, reading.open_files, *layout) for source in sources)
-        return [case for stack in stacks for case in _cases(stack, reading)]
+            stacks = [stack_of_views(sources, reading)]
+        else:
+            layout = None, reading.axes, reading.sinogram_shape
+            stacks = [open_stack(source, reading.open_files, *layout) for source in sources]
+        give_labels(stack.source for stack in stacks)
+        images = [stack for stack in stacks if not _holds_sinograms(stack, reading)]
+        bare = BareUnits(reading.units, reading.scale, reading.offset, infers_hu=True)
+        units, cases = bare.units_of(images) or "1/mm", []
+        for stack in stacks:
+            own = _cases(stack, reading, units)
+            ids = stack.case_ids(stack.source.label or "")
+            clues = dict(zip(ids, stack.clues(ids, not own[0].is_sinogram), strict=True))
+            for case in own:
+                case.clues = clues[case.case_id]
+            cases += own
+        return cases
 
 
-def _cases(stack: Stack, reading: Reading) -> list[ImportedCase]:
-    source = stack.source
-    notes = stack.metadata
-    if doubt := stack.doubt:
-        log.warning("%s: %s", source.name, doubt)
-    if notes.geometry is None and reading.sinogram_shape is None:
-        return image_cases(source, stack, reading)
+def _holds_sinograms(stack: Stack, reading: Reading) -> bool:
+    return stack.metadata.geometry is not None or reading.sinogram_shape is not None
+
+
+def _cases(stack: Stack, reading: Reading, usual_units: str) -> list[ImportedCase]:
+    source, notes = stack.source, stack.metadata
+    if stack.doubt:
+        warn(Check.ORIENTATION, source.name, stack.doubt)
+    if notes.is_exported and (notes.water or reading.water != WATER_PER_MM):
+        reading.note_water(source, notes.water if reading.water == WATER_PER_MM else reading.water)
+    if not _holds_sinograms(stack, reading):
+        return image_cases(source, stack, reading, usual_units)
     truths = []
     if notes.has_truth and notes.geometry is not None:
         truths = image_cases(source, open_stack(source, reading.open_files, "truth"), reading)
@@ -82,9 +102,10 @@ def image_cases(
     """The images of a stack. `fields` are what the caller knows better of each case."""
     units = reading.settings["units"] = reading.units or stack.units or usual_units
     if units == "hu":
-        reading.settings["water"] = reading.water
+        reading.note_water(source, reading.water)
     if stack.units not in (None, units):
-        log.warning("%s says that it is in %s, but --units counts.", source.name, stack.units)
+        cause = f"The file says that it is in {stack.units}, but --units {units} counts."
+        warn(Check.VALUES, source.name, cause)
     _record_scale(reading)
     pixel_mm = stack.pixel_mm or reading.pixel_mm
     doubt = _once(source, partial(image_doubt, units=units, pixel_mm=pixel_mm))
@@ -145,12 +166,8 @@ def stack_cases(
 ) -> list[ImportedCase]:
     notes = stack.metadata
     # The hash tells apart different files of one name.
-    label = "-".join(filter(None, [source.stem, source.key, source.sha256[:8]]))
-    ids = notes.case_id or (
-        [f"{label}-{index:04d}" for index in range(stack.shape[0])]
-        if stack.has_case_axis
-        else [label]
-    )
+    label = source.label or "-".join(filter(None, [source.stem, source.key, source.sha256[:8]]))
+    ids = stack.case_ids(label)
     groups = notes.group_id or ([label] * len(ids) if stack.is_volume else ids)
 
     def per_case(index: int) -> dict[str, Any]:

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
 from ctkit.files.atomic import temporary_folder
 from ctkit.files.hashes import image_hash
+from ctkit.files.pseudonyms import pseudonym
 from ctkit.files.streams import Location, display_name, is_standard_stream, open_input, sha256_of
 from ctkit.geometry import Geometry
 from ctkit.importers.archives import is_archive, unpack
@@ -24,6 +26,7 @@ from ctkit.importers.defect_log import Defects
 from ctkit.importers.formats import itk
 from ctkit.importers.formats.detect import container_format, head_of, open_container
 from ctkit.importers.paths import as_file, split_path
+from ctkit.importers.patients import AUTO, Clues
 
 T = TypeVar("T")
 
@@ -54,6 +57,8 @@ class SourceFile:
     """Otherwise it was found in a folder."""
     archive: Path | None = None
     """The zip file that `path`, a folder, was unpacked from."""
+    label: str | None = None
+    """What stands for it in case ids, if its name may be a patient's."""
 
     @property
     def location(self) -> Location:
@@ -99,6 +104,16 @@ class SourceFile:
             with open_input(path) as stream:
                 hashes.append(sha256_of(stream))
         return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
+
+
+def give_labels(sources: Iterable[SourceFile]) -> None:
+    """By content, so that they are the same in every run. Equal files are numbered."""
+    equals: dict[str, dict[object, int]] = defaultdict(dict)
+    for source in sources:
+        label = "f" + pseudonym(11, source.sha256, source.key)
+        own = equals[label]
+        number = own.setdefault(source.stem if source.was_named else source.path, len(own) + 1)
+        source.label = label if number == 1 else f"{label}.{number}"
 
 
 class OpenFiles(contextlib.ExitStack):
@@ -178,6 +193,8 @@ class ImportedCase:
     truth: "ImportedCase | None" = None
     misfit: float | None = None
     is_published: bool = False
+    clues: Clues | None = None
+    """To its patient. Without them, `group_id` is what the format states."""
 
     def values(self) -> NDArray:
         with np.errstate(over="ignore"):
@@ -214,7 +231,7 @@ class Reading:
     rows: range | None = None
     scale: float | None = None
     offset: float | None = None
-    patients: str = "auto"
+    patients: str = AUTO
     """As in `--patients`. Any other rule replaces the groups that a reader gives."""
     changes_detector: bool = False
     has_truth_flag: bool = False
@@ -236,6 +253,15 @@ class Reading:
     def use(self, source: SourceFile) -> SourceFile:
         self.other_sources.append(source)
         return source
+
+    def note_water(self, source: SourceFile, water: float | None) -> None:
+        """The attenuation of 0 HU with which a file's values are meant."""
+        if water is not None and (first := self.settings.setdefault("water", water)) != water:
+            cause = (
+                f"Some inputs have water at {first:g} /mm, and others at {water:g}. Figures in HU "
+                "take the first for all. Import them apart, or with one --water."
+            )
+            warn(Check.VALUES, source.argument, cause)
 
     def rescaled(self, stored: NDArray) -> NDArray:
         return stored.astype(np.float64) * (self.scale or 1) + (self.offset or 0)

@@ -23,22 +23,28 @@ from ctkit.geometry import same_length
 from ctkit.importers.axes import Axes, named_axes, usual_axes
 from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.detect import head_of, open_container
+from ctkit.importers.identity import Identity
 from ctkit.importers.metadata import Metadata, read_metadata
+from ctkit.importers.patients import Clues
 from ctkit.importers.planes import Plane, volume_planes
 from ctkit.importers.source import OpenFiles, SourceFile
-from ctkit.units import known_units
+from ctkit.units import known_units, water_in
 
 _BLOCK_BYTES = 64 << 20
 
 
 class SlicePosition(NamedTuple):
-    """A DICOM slice under the ids that `import` would give it. `along` orders its series."""
+    """A DICOM slice under the id that `import` would give it. `along` orders its series.
+
+    `group` is the pseudonym that its header gives alone. It must never be published.
+    """
 
     case_id: str
     group: str
     has_patient_id: bool
     position_mm: float
     along: float
+    identity: Identity
 
 
 @dataclass(kw_only=True, eq=False)
@@ -82,6 +88,36 @@ class Stack:
     @property
     def pixel_mm(self) -> float | None:
         return self.spacing_mm[0] if self.spacing_mm and same_length(*self.spacing_mm) else None
+
+    @property
+    def water(self) -> float:
+        """The attenuation of 0 HU with which its values were first imported."""
+        return self.metadata.water or water_in(self.source.history)
+
+    def case_ids(self, label: str) -> list[str]:
+        """Those that it states, or else ones that begin with `label`."""
+        if stated := self.ids or [each.case_id for each in self.slices]:
+            return stated
+        if not self.has_case_axis:
+            return [label]
+        return [f"{label}-{at:04d}" for at in range(self.shape[0])]
+
+    def clues(self, case_ids: Sequence[str], are_images: bool = True) -> list[Clues]:
+        """To the patient of each case."""
+        groups, count = self.metadata.group_id, self.shape[0]
+        return [
+            Clues(
+                path=self.name,
+                case_id=case_id,
+                group=groups[at] if groups else None,
+                identity=self.slices[at].identity if self.slices else None,
+                is_of_a_stack=count > 1,
+                is_of_a_volume=self.is_volume and count > 1,
+                was_named=self.source.was_named,
+                image=partial(self.read, at) if are_images else None,
+            )
+            for at, case_id in enumerate(case_ids)
+        ]
 
 
 def open_stack(
@@ -267,6 +303,7 @@ def _dicom_stack(source: SourceFile) -> Stack:
     metadata = Metadata(
         case_id=[i for f in frames if f.notes for i in f.notes.case_id or ()] or None,
         group_id=[i for f in frames if f.notes for i in f.notes.group_id or ()] or None,
+        water=first.notes.water if first.notes else None,
     )
     metadata.check_count(source.name, len(frames))
     read = series.exported_values if first.notes else lambda frame: frame.hounsfield()

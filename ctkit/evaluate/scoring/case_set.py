@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ctkit.checks.data import ImageSample
-from ctkit.checks.ids import patients
 from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import UsageError
 from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
@@ -15,8 +14,8 @@ from ctkit.files.history import Input
 from ctkit.files.scores import NO_BASELINE
 from ctkit.files.streams import Location, Locations, as_list
 from ctkit.importers.bare_units import BareUnits
+from ctkit.importers.patients import AUTO, checked_rule
 from ctkit.importers.source import OpenFiles
-from ctkit.units import water_in
 
 _OF_SCANS = {"baseline": "fbp-hann", "mask": "field-of-view"}
 
@@ -36,7 +35,10 @@ class CaseSource:
             raise UsageError("--truth stands in place of --scans. Give only one of them.")
         if self.baseline is not None and self.truth is None:
             raise UsageError("--baseline goes with --truth. The baseline of scans is their FBP.")
-        if self.patients not in (None, "auto") and self.truth is None:
+        if (
+            checked_rule(AUTO if self.patients is None else self.patients) != AUTO
+            and self.truth is None
+        ):
             raise UsageError("--patients goes with --truth. For scans, give it to 'ctkit import'.")
 
     @property
@@ -67,10 +69,7 @@ def open_cases(
     # Images come with no rule that they be in 1/mm.
     bare, truth = replace(bare, infers_hu=True), files.source(source.truth)
     stacks = open_stacks(truth, files, bare=bare, is_own=True)
-    cases = truth_cases(truth, stacks, water_in(stacks[0].source.history))
-    groups = patients(truth.name, [case.id for case in cases], [case.group for case in cases])
-    for case, group in zip(cases, groups, strict=True):
-        case.group = group
+    cases = truth_cases(truth, stacks, source.patients)
     inputs = private_inputs(truth, stacks)
     if source.baseline is not None:
         others = open_stacks(

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.hdf5 import File, storable
@@ -15,7 +15,10 @@ from ctkit.files.shards import read_shard
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.untrusted import rehearse
 from ctkit.importers.bare_units import AS_STORED, BareUnits
-from ctkit.importers.paths import files_below, split_path
+from ctkit.importers.folders import files_of, sort_out
+from ctkit.importers.formats import png
+from ctkit.importers.formats.detect import CONTAINERS, head_of
+from ctkit.importers.paths import split_path
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack, open_stack
 
@@ -70,19 +73,31 @@ def _stacks(
         if rehearsed_sizes:
             rehearse(source.path, source.name, rehearsed_sizes)
         return [open_images(source, files)]
-    inside = list(map(source.inside, _files_in(source.path, is_own)))
-    if own := [each for each in inside if _is_ctkit_file(each, rehearsed_sizes)]:
+    inside = _files_in(source, is_own)
+    own = [each for each in inside if _is_ctkit_file(each, rehearsed_sizes)]
+    if own and not is_own:
         return [open_images(each, files) for each in own]
-    stacks = [_outside_stack(each, files, rehearsed_sizes) for each in inside]
-    parts = {part for each in stacks if not each.fault for part in each.source.parts}
-    inside = [each for each in inside if each.path not in parts]
-    kinds = {each.source.path.suffix.lower() for each in stacks if not each.fault}
-    if not (kinds := kinds - {".png"} or kinds):  # beside other images, pictures are previews
+    from ctkit.importers.dicom import series  # slow to load, and ctkit's own files do without it
+
+    outside = [each for each in inside if each not in own]
+    found = sort_out(outside, [series, *CONTAINERS], _format_of)
+    # Beside other data of the user's, a ctkit file is most likely the output of an import.
+    if own and found.format in (None, png):
+        return [open_images(each, files) for each in own]
+    if strays := [f"{each.name} ({reason})" for each, reason in found.strays.items()]:
+        log.info(f"skipped {some(strays, 3)}")
+    counted = {*found.data, *found.spoilt} or set(outside[:1])
+    stacks = [_outside_stack(each, files, rehearsed_sizes) for each in outside if each in counted]
+    if all(stack.fault for stack in stacks):
         empty = f"{source.name} is empty. Put the images in it."
         raise CtkitError(stacks[0].fault if stacks else empty)
-    if strays := [each.name for each in inside if each.path.suffix.lower() not in kinds]:
-        log.info(f"skipped {some(strays, 3)} (no images in a known format)")
-    return [each for each in stacks if each.source.path.suffix.lower() in kinds]
+    return stacks
+
+
+def _format_of(source: SourceFile) -> Any:
+    from ctkit.importers.dicom import series
+
+    return series if series.recognises(source, head_of(source.path)) else source.container
 
 
 def _check_own_parts(header: SourceFile) -> None:
@@ -102,18 +117,15 @@ def open_images(source: SourceFile, files: OpenFiles) -> Stack:
     return stack
 
 
-def _files_in(folder: Path, is_own: bool) -> list[Path]:
-    files, top = [], folder.resolve()
-    for file in files_below(folder):
-        if not is_own and not file.resolve().is_relative_to(top):
+def _files_in(folder: SourceFile, is_own: bool) -> list[SourceFile]:
+    files, top = files_of(folder), folder.path.resolve()
+    for file in files:
+        if not is_own and not file.path.resolve().is_relative_to(top):
             raise CtkitError(
-                f"{file} is a link that leads out of {folder}, and is never followed. Put the "
-                "file itself in the folder."
+                f"{file.name} is a link that leads out of {folder.name}, and is never followed. "
+                "Put the file itself in the folder."
             )
-        hidden = any(p.startswith((".", "__MACOSX")) for p in file.relative_to(folder).parts)
-        if file.is_file() and not hidden:
-            files.append(file)
-    return files
+    return [file for file in files if file.path.is_file()]
 
 
 def _is_ctkit_file(source: SourceFile, rehearsed_sizes: Collection[int]) -> bool:

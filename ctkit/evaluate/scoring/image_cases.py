@@ -1,21 +1,23 @@
 """Cases that come as images alone, such as full-dose slices, with no sinogram anywhere."""
 
+import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import settled
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.entry_files import inner_stem
 from ctkit.evaluate.scoring.matching import Place, match_cases
 from ctkit.files.hashes import image_hash
 from ctkit.files.per_case import LESION_MASK
-from ctkit.importers.source import SourceFile
+from ctkit.importers.patients import AUTO, find_patients, tell_apart
+from ctkit.importers.source import SourceFile, give_labels
 from ctkit.importers.stack import Stack
 
 log = logging.getLogger(__name__)
@@ -51,22 +53,31 @@ class ImageCase(Case):
         return image_hash(self.truth() if (image := self.baseline()) is None else image)
 
 
-def truth_cases(source: SourceFile, stacks: Sequence[Stack], water: float) -> list[ImageCase]:
+def truth_cases(source: SourceFile, stacks: Sequence[Stack], rule: str | None) -> list[ImageCase]:
+    """Under the ids and patients that `import` would give them. `rule` is as in `CaseSource`."""
     if skipped := [stack.name for stack in stacks if stack.is_no_slice]:
         log.info(f"skipped {some(skipped, 3)} (no axial CT slices)")
     if broken := [stack.fault for stack in stacks if stack.fault and not stack.is_no_slice]:
         raise CtkitError(broken[0])
     stacks = [stack for stack in stacks if not stack.fault]
-    # Without this, each slice of a folder of patients would count as a patient.
-    folders = {
-        stack: inner_stem(source, stack).rpartition("/")[0].partition("/")[0] for stack in stacks
-    }
-    by_folder = all(folders.values()) and len(set(folders.values())) > 1
+    give_labels(stack.source for stack in stacks if not (stack.ids or stack.slices))
+    places = [Place(stack, at) for stack in stacks for at in range(stack.shape[0])]
+    clues = [each for s in stacks for each in s.clues(s.case_ids(s.source.label or ""))]
+    tell_apart(clues)
+    if repeated := [case for case, count in Counter(c.case_id for c in clues).items() if count > 1]:
+        paths = [each.path for each in clues if each.case_id == repeated[0]]
+        raise CtkitError(
+            f"{source.name} holds {some(repeated, 3)} more than once, as in {some(paths, 2)}. Keep "
+            "one of each."
+        )
+    with settled() if rule is None else contextlib.nullcontext():
+        groups = find_patients(clues, rule or AUTO, source.name)
     masks = {shape: _mask(shape) for shape in {stack.shape[1:] for stack in stacks}}
+    water = stacks[0].water
     cases = [
         ImageCase(
-            id=case_id,
-            group=group or (folders[stack] if by_folder else case_id),
+            id=own.case_id,
+            group=group,
             mask=masks[stack.shape[1:]],
             shape=stack.shape[1:],
             origin=source.name,
@@ -78,32 +89,25 @@ def truth_cases(source: SourceFile, stacks: Sequence[Stack], water: float) -> li
             stack=stack,
             at=at,
         )
-        for stack in stacks
-        for at, (case_id, group) in enumerate(_labels(source, stack))
+        for (stack, at), own, group in zip(places, clues, groups, strict=True)
     ]
-    if by_folder and not any(stack.slices or stack.metadata.group_id for stack in stacks):
-        log.info(f"each folder in {source.name} counts as one patient.")
-    if repeated := [case for case, count in Counter(c.id for c in cases).items() if count > 1]:
-        raise CtkitError(
-            f"{source.name} holds {some(repeated, 3)} more than once. Keep one of each."
-        )
-    if all(case.position for case in cases):  # for entries that are joined by order
-        series = {key: at for at, key in enumerate(dict.fromkeys(case.group for case in cases))}
-        cases.sort(key=lambda c: (series[c.group], c.position and c.position.along))
-    return cases
+    return _in_order(cases)
 
 
-def _labels(source: SourceFile, stack: Stack) -> Iterator[tuple[str, str]]:
-    """Each image's id, and its patient if the file tells."""
-    stem, groups = inner_stem(source, stack), stack.metadata.group_id
-    for at in range(stack.shape[0]):
-        if stack.slices:
-            yield stack.slices[at].case_id, stack.slices[at].group
-        else:
-            own = (
-                stack.ids[at] if stack.ids else f"{stem}-{at:04d}" if stack.has_case_axis else stem
-            )
-            yield own, groups[at] if groups else stem * (stack.is_volume and stack.shape[0] > 1)
+def _in_order(cases: list[ImageCase]) -> list[ImageCase]:
+    """DICOM goes by patient and position, for entries that are joined by order."""
+    places = {case: case.position for case in cases if case.position}
+    if len(places) < len(cases):
+        return cases
+    # A patient's series are kept apart where they overlap, as those of two doses do.
+    counts = Counter((place.group, place.along) for place in places.values())
+    overlapping = {group for (group, _), count in counts.items() if count > 1}
+    runs = {
+        case: (place.group, place.case_id.rpartition("-")[0] if place.group in overlapping else "")
+        for case, place in places.items()
+    }
+    order = {run: at for at, run in enumerate(dict.fromkeys(runs.values()))}
+    return sorted(cases, key=lambda case: (order[runs[case]], places[case].along))
 
 
 def _mask(shape: tuple[int, int]) -> NDArray:

@@ -5,12 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ctkit.checks.ids import real_id
 from ctkit.evaluate.scoring.entry_files import stem_of
 from ctkit.files.hdf5 import storable
 from ctkit.files.streams import Location, is_standard_stream
+from ctkit.importers.identity import WORD
 from ctkit.importers.paths import split_path
+from ctkit.importers.stack import Stack
 
-_WORD = re.compile(r"[^\W_]+[\W_]*")
+_WORD_AND_GAP = re.compile(r"[^\W_]+[\W_]*")
 
 
 def entry_name(location: Location, truth: Location = None) -> str:
@@ -22,7 +25,7 @@ def entry_name(location: Location, truth: Location = None) -> str:
         return storable(stem_of(location))
     own, true = _names_on_the_way(location), _names_on_the_way(truth)
     name = next((each for each in own if each not in true), "truth")
-    words = _WORD.findall(name)
+    words = _WORD_AND_GAP.findall(name)
     for length in range(len(words) - 1, 0, -1):
         lead = "".join(words[:length])
         may_be_a_patient = length > 1 or any(map(str.isdigit, lead))
@@ -35,6 +38,17 @@ def _names_on_the_way(location: Location) -> list[str]:
     """From the file outwards."""
     path = Path(os.path.normpath(split_path(str(location))[0].absolute()))
     return [stem_of(location), *(folder.name for folder in path.parents if folder.name)]
+
+
+def names_the_patient(name: str, stacks: Sequence[Stack]) -> bool:
+    """Whether it holds the PatientID or a part of the PatientName of any of these slices."""
+    words = WORD.findall(name.lower())
+    for header in {each.identity for stack in stacks for each in stack.slices}:
+        own_id = " ".join(WORD.findall(real_id(header.patient_id).lower()))
+        parts = {part for part in WORD.findall(header.person.lower()) if len(part) > 2}
+        if parts & set(words) or (len(own_id) > 2 and f" {own_id} " in f" {' '.join(words)} "):
+            return True
+    return False
 
 
 def public_reason(reason: str, locations: Sequence[Location]) -> str:

@@ -13,14 +13,14 @@ from pydicom.encaps import get_frame
 from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_file_meta_info
 from pydicom.pixels import pixel_array
-from scipy import ndimage
 
 from ctkit.files.untrusted import check_stack_size, isolated, parsing
 from ctkit.importers.acquisition import Acquisition, acquisition_of
+from ctkit.importers.dicom.padding import in_hounsfield_units
+from ctkit.importers.identity import Identity
 from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.planes import Plane, dicom_plane
 from ctkit.importers.source import SourceFile
-from ctkit.units import AIR_HU
 
 # pydicom's GDCM plug-in reads neither 12-bit JPEG nor high-throughput JPEG 2000.
 _OTHER_DECODERS = {uid.JPEGExtended12Bit: "jpeg8_decode"} | dict.fromkeys(
@@ -98,9 +98,7 @@ class Frame:
 
     source: SourceFile
     index: int | None
-    patient_id: str
-    person: tuple[str, str]
-    study_uid: str
+    identity: Identity
     series_uid: str
     instance_uid: str
     instance_number: int
@@ -118,6 +116,10 @@ class Frame:
     """ITK and GDCM call any values unspecified, even a scanner's that they only write back."""
     notes: Metadata | None = None
 
+    @property
+    def patient_id(self) -> str:
+        return self.identity.patient_id
+
     def hounsfield(self) -> NDArray:
         with parsing(self.source.name):
             if self.is_compressed:
@@ -128,19 +130,9 @@ class Frame:
                 stored = stored_pixels(self.source.path, self.index)
             if stored.shape != self.shape:
                 raise ValueError(f"its pixels have the shape {stored.shape}, not {self.shape}")
-        values = stored.astype(np.float64) * self.slope + self.intercept
-        if self.padding is not None:
-            # The tag is often written with the wrong sign, so its bits are what counts.
-            padding = np.array(self.padding).astype(stored.dtype)
-            if float(padding) * self.slope + self.intercept > AIR_HU:
-                values[_reaching_a_corner(stored == padding)] = AIR_HU
-        return values
-
-
-def _reaching_a_corner(mask: NDArray) -> NDArray:
-    """Tissue may have the padding's value too; only what joins a corner is padding."""
-    labels, _ = ndimage.label(mask)
-    return mask & np.isin(labels, labels[[0, 0, -1, -1], [0, -1, 0, -1]])
+        if self.notes is not None:
+            return stored.astype(np.float64) * self.slope + self.intercept
+        return in_hounsfield_units(stored, self.slope, self.intercept, self.padding)
 
 
 def frames_of(source: SourceFile) -> list[Frame | str]:
@@ -214,9 +206,12 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
     return Frame(
         source=source,
         index=index if count > 1 else None,
-        patient_id=_text(header, "PatientID"),
-        person=(_text(header, "PatientName"), _text(header, "PatientBirthDate")),
-        study_uid=_text(header, "StudyInstanceUID"),
+        identity=Identity(
+            *(_text(header, f"Patient{part}") for part in ("ID", "Name", "BirthDate")),
+            study=_text(header, "StudyInstanceUID")
+            or _text(header, "SeriesInstanceUID")
+            or source.sha256,
+        ),
         series_uid=_text(header, "SeriesInstanceUID"),
         instance_uid=_text(header, "SOPInstanceUID"),
         instance_number=int(header.get("InstanceNumber") or 0),

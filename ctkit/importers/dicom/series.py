@@ -1,9 +1,5 @@
-"""DICOM CT images: slices in order, without copies, and with pseudonyms for all that identifies.
+"""DICOM CT images: slices in order, without copies, and under ids that name nobody."""
 
-Files of different runs are combined by the pseudonyms, so their definitions must never change.
-"""
-
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.per_case import ACQUISITION
-from ctkit.files.pseudonyms import patient_group, pseudonym, study_label
+from ctkit.files.pseudonyms import pseudonym, study_label
 from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
+from ctkit.importers.dicom.padding import MOST_IN_AIR_HU
 from ctkit.importers.formats.detect import head_of
+from ctkit.importers.identity import Identity
+from ctkit.importers.patients import Clues
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
 from ctkit.progress import progress
 from ctkit.units import to_per_mm
 
-log = logging.getLogger(__name__)
-
 NAME = "DICOM CT images"
-
-_MOST_IN_AIR_HU = -800
 
 
 def recognises(source: SourceFile, head: bytes) -> bool:
@@ -38,9 +34,9 @@ def recognises(source: SourceFile, head: bytes) -> bool:
 def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
     reading.private = True
     frames = _in_hounsfield_units(slices_of(sources, reading.skip), reading)
-    if any(frame.notes is None for frame in frames):
-        reading.settings["water"] = reading.water
-    _warn_of_doubts(frames)
+    for frame in frames:
+        reading.note_water(frame.source, frame.notes.water if frame.notes else reading.water)
+    _warn_of_loss([frame.source.name for frame in frames if frame.is_lossy])
     places = {_case(frame, reading.water): _place(frame) for frame in frames}
     return without_copies(places, places.__getitem__, reading)
 
@@ -50,14 +46,19 @@ def _in_hounsfield_units(frames: Sequence[Frame], reading: Reading) -> list[Fram
     unstated = defaultdict(list)
     for frame in frames:
         if not frame.states_hu:
-            unstated[_group(frame), frame.source.path.parent, frame.study_uid].append(frame)
+            unstated[frame.identity.group, frame.source.path.parent, frame.identity.study].append(
+                frame
+            )
     if unstated and reading.units == "hu":
         reading.settings["units"] = "hu"
         return list(frames)
-    stated, left_out = {(_group(f), f.study_uid) for f in frames if f.states_hu}, set[int]()
+    stated, left_out = (
+        {(f.identity.group, f.identity.study) for f in frames if f.states_hu},
+        set[int](),
+    )
     for (group, _, study), own in unstated.items():
         low = np.percentile(own[len(own) // 2].hounsfield(), 1)
-        if (group, study) in stated or low > _MOST_IN_AIR_HU:
+        if (group, study) in stated or low > MOST_IN_AIR_HU:
             left_out |= set(map(id, own))
             for frame in own:
                 reading.skip(frame.source, f"{NOT_HU}, unless --units hu says so")
@@ -116,27 +117,22 @@ def exported_values(frame: Frame) -> NDArray:
     return frame.notes.water * (1 + frame.hounsfield() / 1000)
 
 
-def _group(frame: Frame) -> str:
-    known = frame.patient_id or frame.study_uid or frame.series_uid
-    return patient_group(frame.patient_id, known or frame.source.sha256)
-
-
 def _place(frame: Frame) -> tuple[str, str, float]:
     """Where a slice lies. Two with the same place and the same values are one."""
     has_position = math.isfinite(frame.position_mm)
     along = round(frame.position_mm, 3) + 0.0 if has_position else frame.instance_number
-    return _group(frame), frame.series_uid, along
+    return frame.identity.group, frame.series_uid, along
 
 
-def position_of(frame: Frame) -> tuple[str, str, bool, float, float]:
+def position_of(frame: Frame) -> tuple[str, str, bool, float, float, Identity]:
     """The fields of a `SlicePosition`."""
     group, series_uid, along = _place(frame)
     # Not a running number, so that a slice keeps its id when only part of its series is imported.
     instance = frame.instance_uid or frame.source.sha256
     own = pseudonym(10, "slice", series_uid, instance, frame.index, along)
-    study = study_label(frame.study_uid or series_uid or frame.source.sha256)
+    study = study_label(frame.identity.study)
     case_id = f"{study}-{pseudonym(4, 'series', series_uid)}-{own}"
-    return case_id, group, bool(frame.patient_id), frame.position_mm, along
+    return case_id, group, bool(frame.identity.known_as), frame.position_mm, along, frame.identity
 
 
 def per_case_of(frame: Frame) -> dict[str, Any]:
@@ -149,7 +145,7 @@ def _in_order(frames: Sequence[Frame]) -> Iterator[Frame]:
     series = defaultdict(list)
     for frame in frames:
         is_exported = frame.notes is not None  # these go back into the order of their file
-        key = frame.source.path.parent if is_exported else (_group(frame), frame.series_uid)
+        key = frame.source.path.parent if is_exported else (frame.identity.group, frame.series_uid)
         series[key].append(frame)
     for slices in series.values():
         yield from sorted(
@@ -180,23 +176,11 @@ def _case(frame: Frame, water: float) -> ImportedCase:
         read=lambda: to_per_mm(frame.hounsfield(), "hu", water),
         window=CLINICAL_WINDOW,
         per_case=lambda: per_case_of(frame),
+        clues=Clues(path=frame.source.name, case_id=case_id, identity=frame.identity),
     )
 
 
-def _warn_of_doubts(frames: Sequence[Frame]) -> None:
-    people = defaultdict(set)
-    for frame in frames:
-        people[_group(frame)].add(frame.person)
-    doubts = {
-        "no PatientID, so each study counts as a patient, and two studies of one person may fall "
-        "into different splits": [frame for frame in frames if not frame.patient_id],
-        "one PatientID with different names or birth dates, taken as one patient": [
-            frame for frame in frames if len(people[_group(frame)]) > 1
-        ],
-        "marked as compressed with loss, so the values may not be the scanner's": [
-            frame for frame in frames if frame.is_lossy
-        ],
-    }
-    for doubt, found in doubts.items():
-        if names := list(dict.fromkeys(frame.source.name for frame in found)):
-            log.warning("%s: %s.", some(names, 3), doubt)
+def _warn_of_loss(names: Sequence[str]) -> None:
+    if names:
+        cause = "Slices are marked as compressed with loss, so the values may not be the scanner's."
+        warn(Check.VALUES, some(list(dict.fromkeys(names)), 3), cause)

@@ -1,0 +1,56 @@
+"""What a DICOM header, or the name of a file or folder, says about who the patient is."""
+
+import re
+from dataclasses import dataclass
+
+from ctkit.checks.ids import real_id
+from ctkit.files.pseudonyms import patient_group
+
+WORD = re.compile(r"[^\W_]+")
+# The 2016 Mayo challenge names its patients, and their files, like L067_FD_1_1 and L067_QD_3_1.
+MAYO_2016 = re.compile(r"(L\d{3})_[FQ]D(?![A-Za-z])")
+_OF_A_DOSE = re.compile(
+    r"(full|quarter|half|low|high|normal|standard|routine)(dose)?|dose|[fqlnh]d(ct)?|\d+mm",
+    re.IGNORECASE,
+)
+
+
+def without_dose(name: str) -> str:
+    """L067 of `L067_FD_1_1` and of `full_L067`, and nothing of `quarter_1mm`."""
+    if "^" in name:  # a person's, who may be called Low
+        return name
+    words = list(WORD.finditer(name))
+    of_a_dose = [bool(_OF_A_DOSE.fullmatch(word[0])) for word in words]
+    if not any(of_a_dose):
+        return name
+    if all(of_a_dose):
+        return ""
+    first = of_a_dose.index(False)
+    stop = [*of_a_dose, True].index(True, first)
+    return name[words[first].start() : words[stop - 1].end()]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """As the header has it. `study` is never empty."""
+
+    patient_id: str
+    name: str
+    birth_date: str
+    study: str
+
+    @property
+    def person(self) -> str:
+        """The name without its dose; or nothing, if it is a placeholder."""
+        return real_id(without_dose(self.name)).rstrip("^")
+
+    @property
+    def known_as(self) -> str:
+        """The id, or a name with a dose that stands for one. Otherwise nothing."""
+        holds_a_dose = without_dose(self.name) != self.name
+        return real_id(self.patient_id) or (self.person if holds_a_dose else "")
+
+    @property
+    def group(self) -> str:
+        """What this header says alone. `patients.py` weighs it against the other files."""
+        return patient_group(self.known_as, self.study)

@@ -1,0 +1,71 @@
+"""The patients that the paths of some files suggest, whatever wraps them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from ctkit.importers.identity import WORD, without_dose
+
+_OF_A_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
+_SLICE_NUMBER = re.compile(r"(s|z|im|img|image|slice)?\d+", re.IGNORECASE)
+
+
+def folders_of(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """Of each file's folders, those that tell it from the others by more than dose or split."""
+    own = {}
+    for folder in {os.path.dirname(name) for name in names}:  # noqa: PTH120 - far faster
+        steps = map(without_dose, Path(os.path.normpath(Path(folder).absolute())).parts)
+        own[folder] = tuple(step for step in steps if step and not _OF_A_SPLIT.fullmatch(step))
+    levels = zip(*own.values(), strict=False)
+    shared = len(list(takewhile(lambda steps: len(set(steps)) == 1, levels)))
+    return [own[os.path.dirname(name)][shared:] for name in names]  # noqa: PTH120
+
+
+def patient_folders(names: Sequence[str]) -> list[str] | None:
+    """The folder of each file's patient. All are empty if the files share one.
+
+    None if the folders can be read in two ways, as in a/1, a/2 and b/1; or if one name stands
+    under both train and test, whose patients may be numbered apart.
+    """
+    folders = folders_of(names)
+    outer = [steps[0] if steps else "" for steps in folders]
+    if not any(outer):
+        return outer
+    inner = [steps[1:2] for steps in folders]
+    is_crossed = not determines(outer, inner) and not determines(inner, outer)
+    splits = [tuple(filter(_OF_A_SPLIT.fullmatch, Path(name).parts[:-1])) for name in names]
+    return outer if all(outer) and not is_crossed and determines(outer, splits) else None
+
+
+def patient_prefixes(stems: Sequence[str]) -> list[str] | None:
+    """PATIENT of names like PATIENT_SLICE_target, if there are several with several slices."""
+    words = [list(WORD.finditer(stem)) for stem in stems]
+    # The slice is the last word that varies. Names of patients may differ in length.
+    for back in range(1, min(map(len, words))):
+        if len(numbers := {own[-back][0] for own in words}) > 1:
+            prefixes = [
+                stem[: own[-back - 1].end()] for stem, own in zip(stems, words, strict=True)
+            ]
+            prefixes = [without_dose(prefix) for prefix in prefixes]
+            if all(map(_SLICE_NUMBER.fullmatch, numbers)):
+                count = len(set(prefixes))
+                # Slices are many to a patient, or else numbered anew in each.
+                are_slices = 3 * count <= len(stems) or max(count, len(numbers)) < len(stems)
+                return prefixes if all(prefixes) and count > 1 and are_slices else None
+    return None
+
+
+def determines(keys: Sequence[Hashable], values: Sequence[Hashable]) -> bool:
+    """Whether equal keys always go with equal values."""
+    found = defaultdict(set)
+    for key, value in zip(keys, values, strict=True):
+        found[key].add(value)
+    return all(len(own) == 1 for own in found.values())
+
+
+def are_numbered(names: Sequence[str]) -> bool:
+    """Whether they differ only in their digits."""
+    return len({re.sub(r"\d+", "0", name) for name in names}) == 1
