@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, plain_text, read_count, read_number
 from ctkit.evaluate.boards.headers import MOST_TITLE_LINES, Lines, Sheet
-from ctkit.evaluate.boards.summaries import is_summary, statistic_named
+from ctkit.evaluate.boards.summaries import Sample, confirm_summary, is_a_name, statistic_named
 from ctkit.evaluate.measures import METRICS, column_name
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS
@@ -152,7 +152,7 @@ class _WholeSheet:
         return np.vectorize(number, [float])(self.cells[:, columns])
 
     def summary_lines(self) -> set[int]:
-        header, found = self.sheet.header, {}
+        header = self.sheet.header
         keys = [index for index, name in enumerate(header) if name in {*_LABELS, "board", "metric"}]
         values = self.numbers(
             [
@@ -161,28 +161,38 @@ class _WholeSheet:
                 if index not in keys and name not in _NEVER_SUMMARISED and not statistic_named(name)
             ]
         )
-        is_alone = len({label.lower() for label in self.labelled.values()}) == 1
-        for place, label in self.labelled.items():
+
+        def samples(place: int) -> list[Sample]:
             peers = self.is_ordinary.copy()  # the lines that share this one's other labels
             for index in keys:
                 cell = self.cells[place, index]
                 if cell.lower() not in _ANY and not _names_a_summary(cell, header[index]):
                     peers &= self.cells[:, index] == cell
-            samples = list(zip(values[place], values[peers].T, strict=True))
-            number = self.line_numbers[place]
-            if is_summary(label, samples, f"{self.sheet.name}, line {number}", is_alone):
-                found[number] = label
+            return list(zip(values[place], values[peers].T, strict=True))
+
+        names = {label for at, label in self.labelled.items() if is_a_name(label, samples(at))}
+        self.is_ordinary[[at for at, label in self.labelled.items() if label in names]] = True
+        found = {at: label for at, label in self.labelled.items() if label not in names}
+        is_alone = len({label.lower() for label in found.values()}) == 1
+        for at, label in found.items():
+            place = f"{self.sheet.name}, line {self.line_numbers[at]}"
+            confirm_summary(label, samples(at), place, is_alone)
         self._note(found.values())
-        return set(found)
+        return {self.line_numbers[at] for at in found}
 
     def summary_columns(self, labelled: Sequence[int], columns: Sequence[int]) -> list[int]:
-        others = self.numbers([index for index in columns if index not in labelled])
-        found, place = [], f"{self.sheet.name}, in the header"
-        for index, own in zip(labelled, self.numbers(labelled).T, strict=True):
-            samples = list(zip(own[self.is_ordinary], others[self.is_ordinary], strict=True))
-            if is_summary(self.sheet.titles[index], samples, place, len(labelled) == 1):
-                found.append(index)
-        self._note(self.sheet.titles[index] for index in found)
+        values = self.numbers(range(len(self.sheet.titles)))[self.is_ordinary]
+        titles = self.sheet.titles
+
+        def samples(index: int, summaries: Sequence[int]) -> list[Sample]:
+            others = [other for other in columns if other not in summaries]
+            return list(zip(values[:, index], values[:, others], strict=True))
+
+        found = [x for x in labelled if not is_a_name(titles[x], samples(x, labelled))]
+        for index in found:
+            place = f"{self.sheet.name}, in the header"
+            confirm_summary(titles[index], samples(index, found), place, len(found) == 1)
+        self._note(titles[index] for index in found)
         return found
 
     def _note(self, labels: Iterable[str]) -> None:

@@ -46,7 +46,8 @@ _LONGEST = 60
 _MOST_LINES = 6
 _LEAST_CASES = 3
 _MOST_CHANCE = 1e-4
-WAY_OUT = "If it is a summary, delete it. If it is not, put a number at the end of its name."
+_ALSO_NAMES = {"max": 1, "min": -1}
+_WAY_OUT = "If it is a summary, delete it. If it is not, put a number at the end of its name."
 
 Sample = tuple[float, NDArray]
 """A cell of a line or column in question, and the cells that it would summarise."""
@@ -61,24 +62,26 @@ def statistic_named(label: str) -> str | None:
     return found["first"] if found else None
 
 
-def is_summary(label: str, samples: Sequence[Sample], place: str, is_alone: bool) -> bool:
+def is_a_name(label: str, samples: Sequence[Sample]) -> bool:
+    """Max and Min are people too. Theirs is no extreme if another's score lies beyond it."""
+    if not (sign := _ALSO_NAMES.get(label.lower())):
+        return False
+    return any((sign * (others - cell) > _last_digit(cell)).any() for cell, others in samples)
+
+
+def confirm_summary(label: str, samples: Sequence[Sample], place: str, is_alone: bool) -> None:
     """Of a label that names a statistic. `is_alone` if no other label in the table does."""
+    if is_alone and label.lower() in _ALSO_NAMES:  # the best patient may tie with the next
+        raise CtkitError(f"{place}: '{label}' may be a name or a summary. {_WAY_OUT}")
     word = str(statistic_named(label))
     compute = next(own for words, own in _STATISTICS.items() if re.fullmatch(words, word))
     samples = [(cell, others[~np.isnan(others)]) for cell, others in samples if not np.isnan(cell)]
     samples = [(cell, others) for cell, others in samples if len(others)]
-    # Max and Min are people too. Theirs is no extreme if another lies beyond it, and may be a tie.
-    if sign := {"max": 1, "min": -1}.get(label.strip().lower()):
-        if any((sign * (others - cell) > _last_digit(cell)).any() for cell, others in samples):
-            return False
-        if is_alone:
-            raise CtkitError(f"{place}: '{label}' may be a name or a summary. {WAY_OUT}")
     if not samples or not all(_holds(cell, others, compute) for cell, others in samples):
         raise CtkitError(
             f"{place}: '{label}' is the label of a summary, but the other numbers do not confirm "
-            f"that it is one. {WAY_OUT}"
+            f"that it is one. {_WAY_OUT}"
         )
-    return True
 
 
 def _holds(cell: float, others: NDArray, compute: Callable[[NDArray], list[float]]) -> bool:
@@ -117,5 +120,5 @@ def refuse_unlabelled(table: pd.DataFrame, column: str, name: str) -> None:
             if (before.transform(centre)[own] - values).abs().le(slack).all():
                 raise CtkitError(
                     f"{name}: for every solver, '{cases[at]}' is exactly the {centre} of "
-                    f"{some(cases[:at], 3)}. {WAY_OUT}"
+                    f"{some(cases[:at], 3)}. {_WAY_OUT}"
                 )

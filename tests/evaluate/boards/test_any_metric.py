@@ -89,3 +89,34 @@ def test_latex_compiles(tmp_path, kind):
         rb"\documentclass{article}\begin{document}%b\end{document}" % latex
     )
     subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True, input=b"")
+
+
+@pytest.mark.parametrize(
+    "name", ["rmse_reduction", "psnr_drop", "1-SSIM", "dice loss", "-mse", "inv_lpips", "error"]
+)
+def test_one_word_of_a_name_does_not_tell_its_direction(name):
+    with pytest.raises(UnknownDirectionError, match="--higher-is-better"):
+        MetricChoice(name).measure()
+
+
+@pytest.mark.parametrize(
+    ("name", "is_higher"), [("MS-SSIM", True), ("SNR [dB]", True), ("MAE (HU)", False), ("mse", False)]
+)
+def test_a_usual_name_does(name, is_higher):
+    assert MetricChoice(name).measure().higher_is_better == is_higher
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-15])
+def test_latex_sets_powers_of_ten(tmp_path, scale):
+    lines = [f"lr1e-0{k},p{at},{scale * (k + at / 9)}\n" for k in (1, 3) for at in range(6)]
+    (path := tmp_path / "a.csv").write_text("solver,patient,mse\n" + "".join(lines))
+    power = rf"1.28 \times 10^{{{round(np.log10(scale))}}}"
+    paper = paper_latex(paper_table(path, None, MetricChoice("mse"), [], None, []))
+    assert rf"lr1e-01 & $\mathbf{{{power}}} \pm" in paper and "}{}^{*" in paper
+    assert f"lr1e-01 & ${power}$" in format_table(rank(path, metric="mse"), "latex")
+
+
+@pytest.mark.parametrize("name", ["L1\r", "a\rb", "\r\n", "a\nb\x85\u2028", 'a",b'])
+def test_a_csv_record_is_one_row_whatever_its_text(name):
+    _, row = csv.reader(io.StringIO(format_table([{"a": name, "b": 1}], "csv"), newline=""))
+    assert [unescaped_cell(cell) for cell in row] == [name, "1"]

@@ -98,6 +98,8 @@ def test_a_case_near_the_mean_stays_whatever_its_name(tmp_path, name, layout):
     table = WIDE.round(2)
     table.loc[name] = table.mean().round(2)
     assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
+    table.loc["Mean"] = table.mean()
+    assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
 
 
 def test_subtotals_are_those_of_their_own_patient(tmp_path):
