@@ -14,7 +14,7 @@ from ctkit.caveats import Accept, caveats_in, checked
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
 from ctkit.files.closed import ClosedFile
-from ctkit.files.hdf5 import File, check_hdf5_name, create_file, plain, write_texts
+from ctkit.files.hdf5 import File, create_file, plain, write_texts
 from ctkit.files.history import OutsideInput, Step, recorded_settings
 from ctkit.files.reconstructions import was_edited
 from ctkit.files.run_hash import RUN_HASH
@@ -86,8 +86,7 @@ def merge(shards: Locations, output: Location, *, accept: Accept = ()) -> None:
     if not (locations := as_list(shards)):
         raise UsageError("there are no shards. Name all of them.")
     check_one_pipe(locations)
-    check_hdf5_name(output)
-    check_output(output, locations)
+    check_output(output, locations, "images", "scans", "scores")
     with contextlib.ExitStack() as stack:
         every = sorted(
             (_ShardFile(at, stack) for at in locations), key=lambda part: part.shard.index

@@ -17,6 +17,7 @@ from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location
+from ctkit.importers.planes import Plane
 from ctkit.importers.stack import SlicePosition, Stack
 from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
@@ -54,6 +55,10 @@ class Case(ABC):
     def baseline(self) -> NDArray | None:
         """The one that was given, if any. That of scans is made by `baselines`."""
         return None
+
+    @property
+    def plane(self) -> Plane | None:
+        return self.stack.planes[self.at] if self.stack and self.stack.planes else None
 
     @property
     def label(self) -> str:

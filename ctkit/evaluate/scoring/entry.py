@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 
-from ctkit.evaluate.scoring.matching import Place
+from ctkit.evaluate.scoring.places import Place
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
 

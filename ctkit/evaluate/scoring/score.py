@@ -23,7 +23,6 @@ from ctkit.evaluate.scoring.labels import case_labels, entry_labels, image_label
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
 from ctkit.evaluate.scoring.submissions import Submissions, open_submissions
-from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.scores import (
     CAVEAT_COLUMNS,
@@ -86,8 +85,7 @@ def score(
     if shard is not None and requirements:
         raise UsageError("--require judges whole entries, and so cannot go with --shard.")
     if output is not None:
-        check_hdf5_name(output)
-        check_output(output, [*source.locations, *as_list(reconstructions)])
+        check_output(output, [*source.locations, *as_list(reconstructions)], "scores")
 
     with (
         open_submissions(reconstructions, source, window, order, True, methods, bare) as submitted,

@@ -17,7 +17,8 @@ from ctkit.evaluate.scoring.cases import Case
 from ctkit.evaluate.scoring.entries import open_entries
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_files import reason_of
-from ctkit.evaluate.scoring.matching import ORDERS, Place
+from ctkit.evaluate.scoring.orders import ORDERS
+from ctkit.evaluate.scoring.places import Place
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, thumbnail
 from ctkit.files.shards import require_whole
 from ctkit.files.spool import Spool

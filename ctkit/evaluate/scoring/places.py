@@ -1,0 +1,75 @@
+"""Where the image of a case lies in an entry, and reading it from there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.errors import CtkitError
+from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.grids import PixelMap, pixel_map
+from ctkit.files.reconstructions import CaseRecord
+from ctkit.importers.name_pairs import without_ending
+from ctkit.importers.planes import Plane
+from ctkit.importers.stack import Stack
+from ctkit.units import to_per_mm
+
+
+class Place(NamedTuple):
+    """The scores record it, by the file's hash."""
+
+    stack: Stack
+    at: int
+    is_moved: bool = False
+    """Whether the image is shifted, flipped or turned onto the truth's grid, as the headers say."""
+
+    @property
+    def record(self) -> CaseRecord:
+        return self.stack.records[self.at] if self.stack.records else CaseRecord()
+
+    @property
+    def plane(self) -> Plane | None:
+        return self.stack.planes[self.at] if self.stack.planes else None
+
+    def pixel_map(self, case: Case) -> PixelMap | None:
+        if self.plane is None or case.plane is None:
+            return None
+        return pixel_map(self.plane, case.plane, case.shape)
+
+    def misfit(self, case: Case) -> str:
+        """Why the image cannot be that of the case, found without reading it."""
+        if self.stack.fault or self.is_moved or self.stack.shape[1:] == case.shape:
+            return self.stack.fault
+        return (
+            f"{self.stack.name} has images of {self.stack.shape[1:]} pixels, and "
+            f"{case.origin} of {case.shape}. Reconstruct on the same grid."
+        )
+
+    def image(self, case: Case) -> NDArray:
+        """In 1/mm, as float32. It may hold NaN."""
+        if misfit := self.misfit(case):
+            raise CtkitError(misfit)
+        values = self.stack.read(self.at)
+        with np.errstate(all="ignore"):
+            values = to_per_mm(values, self.stack.units or "1/mm", case.water)
+            if self.is_moved and (moved := self.pixel_map(case)):
+                values = moved.applied(values, case.shape)
+            return case.on_the_mask(values.astype(np.float32, copy=False))
+
+
+Places = dict[Case, Place]
+
+
+def places_in(stacks: Sequence[Stack]) -> list[Place]:
+    return [Place(stack, at) for stack in stacks for at in range(stack.shape[0])]
+
+
+def file_name(stack: Stack) -> Path:
+    return without_ending(stack.source.path)
+
+
+def series_name(stack: Stack) -> Path:
+    """The file of a volume, or the folder of a slice."""
+    return file_name(stack) if stack.shape[0] > 1 else stack.source.path.parent
