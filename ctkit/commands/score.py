@@ -10,6 +10,7 @@ from ctkit.commands._options import (
     Format,
     Offset,
     Output,
+    Patients,
     Scale,
     Shard,
     TableFormat,
@@ -69,6 +70,7 @@ def score(
     ] = None,
     truth: Truth = None,
     baseline: Baseline = None,
+    patients: Patients = "auto",
     units: Units = None,
     scale: Scale = None,
     offset: Offset = None,
@@ -175,7 +177,14 @@ def score(
     try:
         if check:
             rows = check_entries(
-                entries, scans=scans or (), strict=strict, order=order.value, threads=threads
+                entries,
+                scans=scans or (),
+                units=units,
+                scale=scale,
+                offset=offset,
+                strict=strict,
+                order=order.value,
+                threads=threads,
             )
         else:
             rows = score(
@@ -184,6 +193,7 @@ def score(
                 scans=scans or (),
                 truth=truth,
                 baseline=baseline,
+                patients=patients,
                 units=units,
                 scale=scale,
                 offset=offset,

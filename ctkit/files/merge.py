@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ctkit.caveats import Accept, caveats_in, checked
+from ctkit.caveats import Accept, Check, caveats_in, checked, warn
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.cases import Batch, Images, Scans, read_geometry
 from ctkit.files.closed import ClosedFile
@@ -189,6 +189,10 @@ def _batches(file: File) -> Iterator[Batch]:
 
 def _merge_cases(parts: Sequence[_ShardFile], output: Location, step: Step) -> None:
     first, attributes = parts[0], _attributes(parts)
+    if attributes.get("status") == "dnf":
+        log.warning("some shards did not finish in their budget: the status is dnf.")
+    else:
+        _warn_of_unequal_work(parts)
     writer: Any
     if first.geometry:
         writer = write_scans(output, step, geometry=first.geometry)
@@ -201,25 +205,29 @@ def _merge_cases(parts: Sequence[_ShardFile], output: Location, step: Step) -> N
                 out.append(batch)
             if "trained_on" in file.h5 and "trained_on" not in out.h5:
                 write_texts(out.h5, "trained_on", file.texts("trained_on"))
-    if attributes.get("status") == "dnf":
-        log.warning("some shards did not finish in their budget: the status is dnf.")
-    else:
-        _warn_of_unequal_work(parts)
 
 
 def _warn_of_unequal_work(parts: Sequence[_ShardFile]) -> None:
+    """Only the clock makes it unequal. A solver that stops by itself does so on any machine."""
     runs = [(recorded_settings([part])["reconstruct"] or [{}])[-1] for part in parts]
-    if all(run.get("budget", True) is None for run in runs):
+    timed = [run for run in runs if run.get("budget")]
+    is_cut_short = any(run.get("cut_short") for run in timed)
+    if not is_cut_short and all(run.get("max_steps") for run in timed):
         return
-    if len(steps := {plain(part.attributes.get("steps")) for part in parts}) > 1:
-        log.warning(
+    name, steps = parts[0].name, {plain(part.attributes.get("steps")) for part in parts}
+    if is_cut_short and len(steps) > 1:
+        warn(
+            Check.BUDGET,
+            name,
             f"under their budgets, the shards took different numbers of steps, between "
-            f"{min(steps)} and {max(steps)}. They are listed in /per_case/steps."
+            f"{min(steps)} and {max(steps)}. They are listed in /per_case/steps.",
         )
     if len(kinds := {str(run["processor"]) for run in runs if run.get("processor")}) > 1:
-        log.warning(
+        warn(
+            Check.BUDGET,
+            name,
             f"the shards ran against the clock on different processors: {some(sorted(kinds))}. "
-            "The history names only that of the first."
+            "The history names only that of the first.",
         )
 
 

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
 from ctkit.files.cases import Images
 from ctkit.files.hdf5 import File, storable
+from ctkit.files.history import recorded_settings
 from ctkit.files.run_hash import RUN_HASH, run_hash
+from ctkit.files.shards import Shard
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,12 @@ class Run:
     params: int | None = None
     finished: bool = True
     trained_on: frozenset[str] = frozenset()
+    weights: str = ""
+    """Equal for runs with one model, or with the same files of weights."""
+    is_of_a_fold: bool = False
+    shard: Shard | None = None
+    cut_from: str = ""
+    """Equal for the shards of one set of scans, whichever solver ran on them."""
 
 
 class CaseRecord(NamedTuple):
@@ -101,15 +110,31 @@ def _read_run(images: Images) -> Run:
             params=number("parameter_count"),
             finished=_finished(images),
             trained_on=trained_on,
+            weights=_digest([solving.get("files_sha256"), _last_step(images.history, "train")]),
+            is_of_a_fold=any("fold" in each for each in recorded_settings([images])["split"]),
+            shard=images.shard,
+            cut_from=_cut_from(images.shard, images.history) if images.shard else "",
         )
+
+
+def _cut_from(shard: Shard, history: Sequence[dict[str, Any]]) -> str:
+    """In a pipe, the scans are a shard themselves, and the steps before stand for the whole."""
+    inputs = _last_step(history, "reconstruct").get("inputs") or [{}]
+    return _digest([shard.count, shard.total, shard.lineage[:-1] or inputs[0].get("sha256")])
+
+
+def _last_step(history: Sequence[dict[str, Any]], operation: str) -> dict[str, Any]:
+    return next((step for step in history[::-1] if step.get("operation") == operation), {})
 
 
 def _finished(images: Images) -> bool:
     status = str(images.attribute("status", "ok"))
     if (word := status.strip().lower()) not in ("ok", "dnf"):
-        log.warning(
-            f"{images.name} has the status '{status:.40}', and is taken as finished. If it did not "
-            "finish, set its status to dnf."
+        warn(
+            Check.BUDGET,
+            images.name,
+            "its status is neither ok nor dnf, and it is taken as finished. If it did not finish, "
+            "set its status to dnf.",
         )
     return word != "dnf"
 
@@ -120,12 +145,11 @@ def _digest(parts: list[Any]) -> str:
 
 def _last_settings(history: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of the reconstruction, and of the training."""
-    last = {str(step.get("operation")): step for step in history}
-    solving, training = (
-        dict(last.get(operation, {}).get("settings", {})) for operation in ("reconstruct", "train")
-    )
+    trained = _last_step(history, "train")
+    solving = dict(_last_step(history, "reconstruct").get("settings", {}))
+    training = dict(trained.get("settings", {}))
     # Where the settings of a training lack its limits, its command line has them.
-    command = str(last.get("train", {}).get("command"))
+    command = str(trained.get("command"))
     for flag, value in dict(re.findall(r" --(steps|budget)[ =](\S+)", command)).items():
         training.setdefault("max_steps" if flag == "steps" else flag, value)
     return solving, training

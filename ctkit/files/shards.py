@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.hdf5 import File, create_file, write_texts
 from ctkit.files.history import Input, Step
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 ATTRIBUTES = ("shard", "shard_total")
 LINEAGE, ROWS = "shard_lineage", "shard_rows"
 # Settings that say where a run took place or what it found, not what was asked of it.
-_MAY_DIFFER = {"threads", "device", "processor", "backend", "steps", "match", "reprojection_misfit"}
+_MAY_DIFFER = {"threads", "device", "processor", "backend", "steps", "cut_short"}
+_MAY_DIFFER |= {"match", "reprojection_misfit"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Shard:
 
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"
+
+    @property
+    def making(self) -> str:
+        """Equal for the shards of one run."""
+        return json.dumps([self.count, self.total, self.lineage], sort_keys=True)
 
     @property
     def places(self) -> range:
@@ -98,7 +105,7 @@ def write_shard(h5: h5py.File, shard: Shard, step: Step) -> None:
     hashes = [each.sha256 for each in step.inputs if each not in passed]
     recorded = json.loads(step.history()[-1]) if shard.places else {"settings": {}}
     own = {
-        **{key: value for key, value in recorded["settings"].items() if key not in _MAY_DIFFER},
+        **_asked(recorded["settings"]),
         **{key: recorded.get(key) for key in ("operation", "version", "seed")},
         "inputs": hashlib.sha256(" ".join(hashes).encode()).hexdigest(),
     }
@@ -106,11 +113,15 @@ def write_shard(h5: h5py.File, shard: Shard, step: Step) -> None:
     write_texts(h5, LINEAGE, [json.dumps(each) for each in (*shard.lineage, own)])
 
 
+def _asked(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _MAY_DIFFER}
+
+
 def read_shard(file: File) -> Shard | None:
     if (text := file.attribute("shard", None)) is None:
         return None
     try:
-        lineage = tuple(dict(json.loads(each)) for each in file.texts(LINEAGE))
+        lineage = tuple(_asked(dict(json.loads(each))) for each in file.texts(LINEAGE))
         total = checked_count("shard_total", file.attribute("shard_total"))
         return Shard(*parse_shard(text), total, lineage)
     except (CtkitError, ValueError, TypeError, OverflowError):
@@ -127,8 +138,12 @@ def note_shard(file: File, *, expected: bool = False) -> Shard | None:
         if not shard.places:
             raise EmptyShardError(file.name, shard)
         if shard.count > 1 and not expected:
-            log.warning(f"{file.name} is only shard {shard}. 'ctkit merge' joins the shards.")
+            warn(Check.INCOMPLETE, file.name, only_a_shard(shard))
     return shard
+
+
+def only_a_shard(shard: Shard) -> str:
+    return f"it is only shard {shard}. 'ctkit merge' joins the shards."
 
 
 def require_whole(sources: Iterable[Input], purpose: str) -> None:
@@ -136,7 +151,7 @@ def require_whole(sources: Iterable[Input], purpose: str) -> None:
     runs: dict[str, dict[str, Shard]] = defaultdict(dict)
     for source in sources:
         if shard := _stored_shard(source):
-            runs[json.dumps([shard.count, shard.total, shard.lineage])][source.name] = shard
+            runs[shard.making][source.name] = shard
     for shards in runs.values():
         (name, first), present = next(iter(shards.items())), {s.index for s in shards.values()}
         absent = [Shard(i + 1, first.count, first.total) for i in range(first.count)]

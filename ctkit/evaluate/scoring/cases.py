@@ -35,6 +35,7 @@ class Case(ABC):
     origin: str
     pixel_mm: float | None
     water: float
+    has_water_scale: bool = True
     has_truth: bool = True
     has_own_id: bool = True
     position: SlicePosition | None = None

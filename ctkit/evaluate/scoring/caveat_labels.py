@@ -1,5 +1,6 @@
 """The columns `accepted` and `warnings`, by which caveats travel in any table of scores."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from ctkit.caveats import Caveat, accepted_names, caveats_in, found, warned_names
@@ -9,22 +10,26 @@ from ctkit.files.history import Input
 from ctkit.files.tables import Row
 
 
-def caveat_labels(submitted: Submissions) -> dict[str, Row]:
-    """By the entry's name. A caveat whose subject is no entry, nor a file of one, is everyone's."""
+def caveat_labels(submitted: Submissions, further: Iterable[Caveat] = ()) -> dict[str, Row]:
+    """By the entry's name, which the runs of one solver share.
+
+    A caveat whose subject is an entry or one of its files is that entry's. All others are
+    everyone's, and so are those of a truth or a baseline that is also given as an entry.
+    """
     entries: list[Entry | InvalidEntry] = [*submitted.entries, *submitted.invalid]
-    subjects = {each.name: {each.name, *(file.name for file in each.inputs)} for each in entries}
-    of_some_entry = set().union(*subjects.values())
-    shared = _inherited(submitted.case_set.inputs)
-    shared += [caveat for caveat in found() if caveat.subject not in of_some_entry]
-    labels = {}
+    subjects, caveats = defaultdict[str, set[str]](set), defaultdict[str, list[Caveat]](list)
     for entry in entries:
-        own = [caveat for caveat in found() if caveat.subject in subjects[entry.name]]
-        caveats = [*shared, *_inherited(entry.inputs), *own]
-        labels[entry.name] = {
-            "accepted": " ".join(accepted_names(caveats)),
-            "warnings": " ".join(warned_names(caveats)),
-        }
-    return labels
+        subjects[entry.name] |= entry.subjects
+        caveats[entry.name] += _inherited(entry.inputs)
+    of_entries = set().union(*subjects.values()) - {case.origin for case in submitted.cases}
+    shared = [*_inherited(submitted.case_set.inputs), *submitted.caveats_of_cases, *further]
+    shared += [caveat for caveat in found() if caveat.subject not in of_entries]
+    for name, own in caveats.items():
+        own += shared + [caveat for caveat in found() if caveat.subject in subjects[name]]
+    return {
+        name: {"accepted": " ".join(accepted_names(own)), "warnings": " ".join(warned_names(own))}
+        for name, own in caveats.items()
+    }
 
 
 def _inherited(files: Iterable[Input]) -> list[Caveat]:

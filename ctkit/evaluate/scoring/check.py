@@ -2,9 +2,10 @@
 
 import logging
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, RefusalError, checked
 from ctkit.errors import UnmetError, some
 from ctkit.evaluate.scoring.case_set import CaseSource
+from ctkit.evaluate.scoring.caveat_labels import caveat_labels
 from ctkit.evaluate.scoring.diagnosis import diagnose
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import open_submissions
@@ -12,6 +13,7 @@ from ctkit.files.scores import INVALID
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations
 from ctkit.files.tables import Row
+from ctkit.importers.bare_units import BareUnits
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,9 @@ def check_entries(
     reconstructions: Locations,
     *,
     scans: Locations,
+    units: str | None = None,
+    scale: float | None = None,
+    offset: float | None = None,
     strict: bool = False,
     order: str = "auto",
     threads: int | None = None,
@@ -33,9 +38,10 @@ def check_entries(
     The FBP stands in for the truth in the diagnosis, which is only a warning unless `strict`.
     """
     lines: list[tuple] = []
+    bare = BareUnits(units, scale, offset)
     with (
         open_submissions(
-            reconstructions, CaseSource(scans), None, order, need_truth=False
+            reconstructions, CaseSource(scans), None, order, need_truth=False, bare=bare
         ) as submitted,
         Spool() as kept,
     ):
@@ -46,15 +52,19 @@ def check_entries(
             )
         for images in submitted.read():
             entry, failed = images.entry, count - len(images.sound)
-            if words := diagnose(images, reference).words:
-                log.warning(f"{entry.name}: beside the FBP, its images are likely {words}.")
+            try:
+                words = diagnose(images, reference).words
+            except RefusalError as error:
+                submitted.reject(entry, error)
+                continue
             status = "incomplete" if failed else "ok" if entry.run.finished else "dnf"
             reason = " ".join(images.failures())
             lines.append((entry.name, status, count, failed, entry.joined, words, reason))
         for each in submitted.invalid:
             log.warning(f"{each.name} is invalid: {each.reason}")
             lines.append((each.name, INVALID, count, count, "", "", each.reason))
-    rows = [dict(zip(_COLUMNS, line, strict=True)) for line in lines]
+        caveats = caveat_labels(submitted)
+    rows = [dict(zip(_COLUMNS, line, strict=True)) | caveats[line[0]] for line in lines]
     if bad := [r["solver"] for r in rows if r["status"] != "ok" or (strict and r["diagnosis"])]:
         raise UnmetError(f"not ready to submit: {some(bad)}. The warnings say why.", rows)
     return rows

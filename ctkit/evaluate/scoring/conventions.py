@@ -26,6 +26,7 @@ _PIXELS_AT_ONCE = 1 << 15  # which stay in the cache
 _MOST_ASSIGNED = 3000  # the assignment holds the square of this many numbers
 
 _HU, _RAISED_HU, _PER_CM = "in Hounsfield units (HU)", "in HU + 1000", "in 1/cm"
+_LEAST_LEVEL = 0.25  # of what the contrast of an entry leads one to expect
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Repair:
     shift: tuple[float, float] = (0, 0)
     """Down and right, in pixels."""
     units: str = ""
+    is_negative: bool = False
 
     def undo(self, image: NDArray) -> NDArray:
         image = ORIENTATIONS[self.orientation](np.where(np.isfinite(image), image, 0))
@@ -188,3 +190,10 @@ def guess_units(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> str:
     if 0.5 < slope * WATER_PER_MM / -AIR_HU < 2:
         return _HU if level - slope * true_level < AIR_HU / 2 else _RAISED_HU
     return ""
+
+
+def lies_below_zero(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> bool:
+    """Whether the air is so far below 0 that the metric's floor takes much of the matter too."""
+    slope = sum(each.spread for each in own) / sum(each.spread for each in true)
+    level, true_level = (np.mean([each.mean for each in side]) for side in (own, true))
+    return bool(level < _LEAST_LEVEL * slope * true_level)

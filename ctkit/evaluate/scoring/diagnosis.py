@@ -5,7 +5,6 @@ for one or two cases), and helps in three quarters of the cases that it touches.
 hr_if_fixed is an estimate, since the blur of an interpolation cannot be undone.
 """
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctkit.binning import spread_over
-from ctkit.errors import CtkitError
+from ctkit.caveats import Check, refuse, warn
 from ctkit.evaluate.metric import headroom, pixels, rmse
 from ctkit.evaluate.scoring.cases import Case, ImageOf
 from ctkit.evaluate.scoring.conventions import (
@@ -23,19 +22,21 @@ from ctkit.evaluate.scoring.conventions import (
     guess_order,
     guess_orientation,
     guess_units,
+    lies_below_zero,
     misfit,
     peak_of,
 )
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.image_cases import ImageCase
+from ctkit.evaluate.scoring.other_field import other_field
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import EntryImages
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
+from ctkit.evaluate.scoring.value_scale import NEGATIVE
 from ctkit.files.reconstructions import Run
 from ctkit.files.spool import Spool
+from ctkit.files.streams import display_name
 from ctkit.orientations import ORIENTATIONS
-
-log = logging.getLogger(__name__)
 
 _SAMPLES = 3
 _MOST_MISFIT = 0.2  # of thumbnails: beyond it, an entry does not show these objects at all
@@ -52,18 +53,43 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
-    repair, errors = _tested_guess(images, reference)
-    if repair == Repair():
+    """It leaves a caveat for what it finds, and refuses images that the metric would cut off."""
+    name, (repair, errors) = images.entry.name, _tested_guess(images, reference)
+    if repair.is_negative:
+        _refuse_negative(name, repair)
+    if not (words := repair.words()):
         return Diagnosis()
-    if reference.blind or not reference.has_baseline:
-        return Diagnosis(repair.words())
-    shared = _shared_with_baseline(images.sound, reference, repair)
-    note = (
-        f" (as the {reference.baseline_name} is, so check the truth and the geometry of the scans)"
-        if shared
-        else ""
-    )
-    return Diagnosis(repair.words() + note, _board_headroom(errors, reference))
+    if reference.blind:
+        warn(_check_of(repair), name, f"beside the FBP, its images are likely {words}.")
+        return Diagnosis(words)
+    hr_if_fixed, gain = None, ""
+    if reference.has_baseline:
+        if _shared_with_baseline(images.sound, reference, repair):
+            words += (
+                f" (as the {reference.baseline_name} is, so check the truth and the geometry of "
+                "the scans)"
+            )
+        hr_if_fixed = _board_headroom(errors, reference)
+        gain = f" With that undone, its hr would be {hr_if_fixed:.4f}."
+    warn(_check_of(repair), name, f"its images are likely {words}.{gain} It is scored as it is.")
+    return Diagnosis(words, hr_if_fixed)
+
+
+def _check_of(repair: Repair) -> Check:
+    if repair.order:
+        return Check.PAIRING
+    return Check.ORIENTATION if repair.orientation or any(repair.shift) else Check.VALUES
+
+
+def _refuse_negative(subject: str, repair: Repair) -> None:
+    if repair.units:
+        cause = (
+            f"its images are {Repair(units=repair.units).words()}, and the metric counts every "
+            "negative value as air. Give --units hu, or convert them."
+        )
+    else:
+        cause = f"much of its matter is negative, and {NEGATIVE}"
+    refuse(Check.VALUES, subject, cause)
 
 
 def check_baseline(reference: Reference) -> None:
@@ -74,12 +100,20 @@ def check_baseline(reference: Reference) -> None:
     with Spool() as spool:
         images = EntryImages(Entry("baseline", "", Run(), places, ""), cases, spool)
         repair, _ = _tested_guess(images, reference)
-    file = places[next(iter(repair.order), cases[0]).id].stack.name
-    words = f"{file}: against the truth, the baseline is likely {repair.words()}."
-    if repair.order or repair.orientation != Repair().orientation:
-        raise CtkitError(f"{words} Every headroom would be too high, so mend one of the two.")
-    if repair != Repair():
-        log.warning(f"{words} Headroom is measured from it as it is.")
+        fault = replace(repair, units="").words() or other_field(images, reference)
+    subject = f"the baseline {display_name(places[cases[0].id].stack.source.argument)}"
+    if repair.is_negative:
+        _refuse_negative(subject, repair)
+    if fault or (repair.units and not reference.calibrate):
+        refuse(
+            Check.BASELINE,
+            subject,
+            f"against the truth, the baseline is likely {fault or repair.words()}. Every headroom "
+            "would be too high, so mend one of the two.",
+        )
+    elif repair.units:
+        cause = f"the baseline is likely {repair.words()}. Calibration forgives that."
+        warn(Check.VALUES, subject, cause)
 
 
 def _tested_guess(images: EntryImages, reference: Reference) -> tuple[Repair, Errors]:
@@ -109,7 +143,12 @@ def _guess(images: EntryImages, reference: Reference) -> Repair:
     mine = [own[repair.order.get(case, case).id] for case in cases]
     theirs = [reference.thumbnails[case.id] for case in cases]
     left = misfit([a.pattern for a in mine], [b.pattern for b in theirs], repair.orientation)
-    return Repair() if left > _MOST_MISFIT else replace(repair, units=guess_units(mine, theirs))
+    if left > _MOST_MISFIT:
+        return Repair()
+    # A solver's own images are in 1/mm, however poor they are.
+    is_outside = not images.entry.run.method
+    is_negative = is_outside and lies_below_zero(mine, theirs)
+    return replace(repair, units=guess_units(mine, theirs), is_negative=is_negative)
 
 
 def _order_and_placement(

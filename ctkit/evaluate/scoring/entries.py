@@ -4,12 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ctkit.caveats import Check, RefusalError, warn
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.scoring.cases import Case, scanned
-from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
-from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks, reason_of, stem_of
+from ctkit.evaluate.scoring.entry import Entry, InvalidEntry, invalid_for
+from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks
 from ctkit.evaluate.scoring.matching import match_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
+from ctkit.evaluate.scoring.pooling import check_pooled
+from ctkit.evaluate.scoring.private_names import entry_name
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
@@ -30,35 +33,49 @@ def open_entries(
     order: str,
     seeds_of: Sequence[str] = (),
     bare: BareUnits = AS_STORED,
+    truth: Location = None,
 ) -> tuple[list[Entry], list[InvalidEntry]]:
     """Whatever is wrong with one file or folder makes only that one invalid."""
     entries, invalid = [], []
     # A lone entry has no others to stop, and is spared the start of a second process.
     sizes = {len(case.mask) for case in cases} if len(locations) > 1 else ()
     for path, location in {display_name(each): each for each in locations}.items():
-        inputs: list[Input] = []
+        name, inputs = entry_name(location, truth), list[Input]()
         try:
             stacks = open_stacks(source := files.source(location), files, sizes, bare=bare)
             inputs = history_inputs(source, stacks)
-            entries.append(replace(make_entry(source, stacks, cases, order), inputs=inputs))
+            entries.append(replace(make_entry(source, stacks, cases, order, name), inputs=inputs))
         except EmptyShardError:
             continue
         except UsageError:
             raise
         except Exception as error:  # a stranger's file may break its reader in any way
-            each = InvalidEntry(storable(stem_of(location)), path, reason_of(error, path), inputs)
+            each = invalid_for(error, name, path, inputs)
             if isinstance(error, FailedJobError) and error.solver:
                 each.name, each.failed_seed = storable(error.solver), error.seed
             invalid.append(each)
     declare_seeds(entries, seeds_of)
-    return named_entries(entries, invalid)
+    entries, invalid = named_entries(entries, invalid)
+    for name in dict.fromkeys(entry.name for entry in entries):
+        runs = [entry for entry in entries if entry.name == name]
+        try:
+            check_pooled(runs)
+        except RefusalError as error:
+            inputs = [file for entry in runs for file in entry.inputs]
+            invalid.append(invalid_for(error, name, runs[0].path, inputs))
+            entries = [entry for entry in entries if entry.name != name]
+    return entries, invalid
 
 
 def make_entry(
-    source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str = "auto"
+    source: SourceFile,
+    stacks: Sequence[Stack],
+    cases: Sequence[Case],
+    order: str = "auto",
+    name: str = "",
 ) -> Entry:
     """The entry that a file or a folder is."""
-    name = storable(stem_of(source.argument))
+    name = name or entry_name(source.argument)
     if not source.path.is_dir() or not stacks[0].run:
         return _matched(name, source, stacks, cases, order)
     entry, *others = (
@@ -87,9 +104,11 @@ def _matched(
             "verified."
         )
     if (water := water_in(stacks[0].source.history)) not in (WATER_PER_MM, cases[0].water):
-        log.warning(
-            f"{source.name} was imported with --water {water:g}, and the truth with "
-            f"{cases[0].water:g}. Its figures in HU are off by that; import both alike."
+        warn(
+            Check.VALUES,
+            source.name,
+            f"it was imported with --water {water:g}, and the truth with {cases[0].water:g}. Its "
+            "figures in HU are off by that; import both alike.",
         )
     run = stacks[0].run or Run()
     return Entry(run.name or name, source.name, run, places, how)

@@ -1,13 +1,13 @@
 """An entry: the reconstructions that go by one name, and the place of each case's image."""
 
-import logging
 from dataclasses import dataclass, field, replace
 
+from ctkit.caveats import RefusalError
+from ctkit.evaluate.scoring.entry_files import reason_of
 from ctkit.evaluate.scoring.places import Place
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
-
-log = logging.getLogger(__name__)
+from ctkit.files.streams import display_name
 
 
 @dataclass
@@ -22,6 +22,13 @@ class Entry:
     inputs: list[Input] = field(default_factory=list)
     is_declared: bool = False
     """Whether `--seeds-of` vouches for it as one run of a method."""
+
+    @property
+    def subjects(self) -> set[str]:
+        """All that a caveat may call it or its files."""
+        sources = {place.stack.source for place in self.places.values()}
+        typed = {display_name(source.argument) for source in sources}
+        return {self.name, self.path, *typed, *(source.name for source in sources)}
 
     def run_of(self, case_id: str) -> Run:
         """Each fold has its own model, which is judged against its own cases."""
@@ -42,14 +49,7 @@ class Entry:
         return own and self.name == other.name and self.places.keys().isdisjoint(other.places)
 
     def take(self, other: "Entry") -> None:
-        first, second = self.run, other.run
-        if first.protocol != second.protocol:
-            log.warning(
-                f"{self.path} and {other.path} count as one entry, '{self.name}', although their "
-                "solvers, parameters or limits differ. To keep them apart, give each its own name "
-                "with 'ctkit reconstruct --name'."
-            )
-        self.run = replace(first, finished=first.finished and second.finished)
+        self.run = replace(self.run, finished=self.run.finished and other.run.finished)
         self.places |= other.places
         self.inputs += other.inputs
 
@@ -62,3 +62,14 @@ class InvalidEntry:
     inputs: list[Input] = field(default_factory=list)
     failed_seed: int | None = None
     """That of a study's job. Its name is then the solver's, which folds and seeds may share."""
+    check: str = ""
+    """The one that refused it, if any."""
+
+    @property
+    def subjects(self) -> set[str]:
+        return {self.name, self.path}
+
+
+def invalid_for(error: Exception, name: str, path: str, inputs: list[Input]) -> InvalidEntry:
+    check = error.check if isinstance(error, RefusalError) else ""
+    return InvalidEntry(name, path, reason_of(error, path), inputs, check=check)

@@ -46,7 +46,7 @@ def case_figures(submitted: NDArray, case: Case, fit: Calibration, reference: Re
     raw_error, raw_similarity = rmse(raw, true), similarity
     if raw_error != error:
         raw_similarity = ssim(as_image(raw, case.mask), truth, case.mask, reference.data_range)
-    matter = _matter(true, reference)
+    matter, hu = _matter(true, reference), 1000 / case.water if case.has_water_scale else None
     return {
         "hr": hr_raw and max(0.0, hr_raw),
         "hr_raw": hr_raw,
@@ -60,8 +60,8 @@ def case_figures(submitted: NDArray, case: Case, fit: Calibration, reference: Re
         "ncc": ncc(image, truth, case.mask),
         "worst_rmse": worst_rmse(image, truth),
         "lesion_contrast": _lesion_contrast(case, image, truth),
-        "rmse_hu": 1000 * raw_error / case.water,
-        "bias_hu": 1000 * float((raw - true)[matter].mean()) / case.water if matter.any() else None,
+        "rmse_hu": hu and hu * raw_error,
+        "bias_hu": hu * float((raw - true)[matter].mean()) if hu and matter.any() else None,
         "psnr_uncalibrated": psnr(raw_error, reference.data_range),
         "ssim_uncalibrated": raw_similarity,
     }
@@ -89,6 +89,7 @@ def failed_figures(case: Case, reference: Reference, residual: bool) -> Row:
         "ncc": ncc(true.astype(float), true, case.mask) is not None,
         "residual": residual and isinstance(case, ScanCase),
         "lesion_contrast": _lesion_contrast(case, true, true) is not None,
-        "bias_hu": _matter(true, reference).any(),
+        "rmse_hu": case.has_water_scale,
+        "bias_hu": case.has_water_scale and _matter(true, reference).any(),
     }
     return row | {name: None for name, is_defined in defined.items() if not is_defined}

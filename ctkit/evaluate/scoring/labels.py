@@ -3,6 +3,7 @@
 import logging
 import math
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import some
 from ctkit.evaluate.scoring.cases import Case, ScanCase
 from ctkit.evaluate.scoring.diagnosis import diagnose
@@ -25,16 +26,11 @@ _OF_THE_RUN = ("method", "family", "physics", "prior", "seed", "train_seed")
 def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str, str]) -> Row:
     """What holds for the whole entry. `first_with` gathers the first name of each content."""
     name, run, content = images.entry.name, images.entry.run, images.content_hash
+    words, hr_if_fixed = diagnose(images, reference)
     if same_as := first_with.get(content, ""):
-        log.warning(f"{name} is identical to {same_as}.")
+        warn(Check.COPIES, name, f"it is identical to {same_as}.")
     elif content:
         first_with[content] = name
-    words, hr_if_fixed = diagnose(images, reference)
-    if words:
-        gain = (
-            "" if hr_if_fixed is None else f" With that undone, its hr would be {hr_if_fixed:.4f}."
-        )
-        log.warning(f"{name}: its images are likely {words}.{gain} It is scored as it is.")
     return {
         **{key: getattr(run, key) for key in _OF_THE_RUN},
         "solver": name,
@@ -46,20 +42,24 @@ def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str
     }
 
 
-def case_labels(case: Case, reference: Reference) -> Row:
+def case_labels(case: Case, reference: Reference, groups: dict[str, str]) -> Row:
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
-        "group": reference.originals.get(case.group, case.group),
+        "group": groups[reference.originals.get(case.group, case.group)],
         "rmse_fbp": reference.rmse_fbp.get(case.id),
         "measurement_hash": case.measurement_hash,
         "truth_hash": reference.truth_hash[case.id],
     }
 
 
-def image_labels(images: EntryImages, case: Case, reference: Reference) -> Row:
+def image_labels(
+    images: EntryImages, case: Case, reference: Reference, groups: dict[str, str]
+) -> Row:
+    """`groups` has each patient's public label, under which an export may have trained a model."""
     place = images.entry.places.get(case.id)
     made_from, _, seconds = place.record if place else CaseRecord()
     run = images.entry.run_of(case.id)
+    patient = map(group_hash, (case.group, groups[case.group]))
     return {
         "recipe": run.recipe,
         "protocol_hash": run.protocol,
@@ -67,7 +67,7 @@ def image_labels(images: EntryImages, case: Case, reference: Reference) -> Row:
         "status": images.status[case.id],
         "verified": bool(made_from) and isinstance(case, ScanCase),
         "seen": not run.trained_on.isdisjoint(
-            [reference.truth_hash[case.id], case.measurement_hash, group_hash(case.group)]
+            [reference.truth_hash[case.id], case.measurement_hash, *patient]
         ),
         "seconds": seconds if seconds is not None and 0 <= seconds < math.inf else None,
         "image_file": sha256_if_readable(place.stack.source) if place else "",
@@ -79,5 +79,5 @@ def warn_if_seen(name: str, rows: list[Row]) -> None:
     if seen := [row["case"] for row in rows if row["seen"]]:
         log.warning(
             f"{name} saw {len(seen)} of these cases, or their patients, in training or validation: "
-            f"{some(seen)}. Its score is too good; use scans that were held out."
+            f"{some(seen)}. Its status is seen, and it gets no rank; use scans that were held out."
         )

@@ -15,6 +15,7 @@ from ctkit.evaluate.scoring.orders import blind_cases, by_order
 from ctkit.evaluate.scoring.placement import check_pixel_size, moved_as_stated, on_the_truths_grid
 from ctkit.evaluate.scoring.places import Place, Places, file_name, places_in
 from ctkit.evaluate.scoring.positions import by_position, lies_at_the_origin
+from ctkit.files.secret_seeds import public_id
 from ctkit.importers.name_pairs import paired_names
 from ctkit.importers.source import SourceFile
 from ctkit.importers.stack import Stack
@@ -122,9 +123,9 @@ def _by_id(source: SourceFile, stacks: Sequence[Stack], cases: dict[str, Case]) 
     for stack in stacks:
         if stack.ids:
             for at, label in enumerate(stack.ids):
-                exact[label].append(Place(stack, at))
+                exact[public_id(label)].append(Place(stack, at))
         elif stack.shape[0] == 1 and stack.source is not source:
-            inner = stack.source.path.relative_to(source.path).as_posix()
+            inner = public_id(stack.source.path.relative_to(source.path).as_posix())
             if named := [x for x in (inner_stem(source, stack), stem_of(stack.name)) if x in ids]:
                 exact[named[0]].append(Place(stack, 0))
             elif label := _id_in_name(inner, ids):

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
@@ -65,6 +66,7 @@ def _seeds(entry: Entry) -> tuple[int | None, int | None]:
 def _with_shards_joined(entries: list[Entry], with_failures: set[str]) -> list[Entry]:
     """Shards of one run first, and then its folds, so that runs with one name are not mixed."""
     keys: list[Callable[[Entry], object]] = [
+        lambda entry: (entry.run.shard and entry.run.shard.making, entry.run.recipe, _seeds(entry)),
         lambda entry: (entry.run.recipe, _seeds(entry)),
         lambda entry: (entry.run.protocol, _seeds(entry)),
         lambda entry: entry.name in with_failures and _seeds(entry),
@@ -105,10 +107,18 @@ def _tell_apart(
                 "own name."
             )
     taken = {*by_name, *reserved}
-    stems = Counter(stem_of(each.path) for each in (*renamed, *invalid))
-    for each in (*renamed, *invalid):
-        stem = each.name if isinstance(each, InvalidEntry) else storable(stem_of(each.path))
-        each.name = stem if stems[stem] <= 1 and stem not in taken else storable(each.path)
+    stems = [*(storable(stem_of(each.path)) for each in renamed), *(each.name for each in invalid)]
+    counts, paths = Counter(stems), [each.path for each in (*entries, *invalid)]
+    for each, stem in zip((*renamed, *invalid), stems, strict=True):
+        is_free = counts[stem] == 1 and stem not in taken
+        each.name = stem if is_free else storable(_own_part(each.path, paths))
         while each.name in taken:
             each.name += "'"
         taken.add(each.name)
+
+
+def _own_part(path: str, paths: Sequence[str]) -> str:
+    """Without the folders that all share, which tell none apart and may name a patient."""
+    parts = Path(path).parts
+    shared = set(parts[:-1]).intersection(*(Path(each).parts for each in paths))
+    return str(Path(*(part for part in parts if part not in shared)))

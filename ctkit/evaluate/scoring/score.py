@@ -6,7 +6,7 @@ It opens the `submissions`, makes the `reference`, and takes each entry through 
 import logging
 from collections.abc import Sequence
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Caveat, Check, RefusalError, checked, warn
 from ctkit.checks.angles import arc_in_words
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
@@ -20,10 +20,13 @@ from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.figures import entry_figures, failed_figures
 from ctkit.evaluate.scoring.labels import case_labels, entry_labels, image_labels, warn_if_seen
+from ctkit.evaluate.scoring.private_names import public_reason
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
 from ctkit.evaluate.scoring.submissions import Submissions, open_submissions
-from ctkit.files.history import Step
+from ctkit.files.history import Step, are_private
+from ctkit.files.lineage import lineage
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.scores import (
     CAVEAT_COLUMNS,
     ENTRY_COLUMNS,
@@ -33,7 +36,7 @@ from ctkit.files.scores import (
     UNCALIBRATED_COLUMNS,
     write_scores,
 )
-from ctkit.files.shards import EmptyShardError, Shard, cut, write_empty
+from ctkit.files.shards import EmptyShardError, Shard, cut, only_a_shard, write_empty
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import Row
@@ -54,6 +57,7 @@ def score(
     scans: Locations = (),
     truth: Location = None,
     baseline: Location = None,
+    patients: str = "auto",
     units: str | None = None,
     scale: float | None = None,
     offset: float | None = None,
@@ -71,7 +75,7 @@ def score(
     """A row for each entry and case. A `scores` file is written only if `output` is given.
 
     In place of `scans`, `truth` and perhaps `baseline` are images. `units`, `scale` and `offset`
-    describe the arrays that state no units, as in `import_data`.
+    describe the arrays that state no units, and `patients` who is who, as in `import_data`.
 
     An entry that cannot be scored has the status `invalid`, and is an error only if all are. What
     `strict` and `require` find is raised as UnmetError, once the file is written. A `shard` has
@@ -81,7 +85,7 @@ def score(
         raise UsageError(f"no calibration '{calibration}'. {suggest(calibration, CALIBRATIONS)}")
     requirements = list(map(parse_requirement, [require] if isinstance(require, str) else require))
     methods = [seeds_of] if isinstance(seeds_of, str) else seeds_of
-    source, bare = CaseSource(scans, truth, baseline), BareUnits(units, scale, offset)
+    source, bare = CaseSource(scans, truth, baseline, patients), BareUnits(units, scale, offset)
     if shard is not None and requirements:
         raise UsageError("--require judges whole entries, and so cannot go with --shard.")
     if output is not None:
@@ -107,35 +111,53 @@ def score(
         reference.warn_of_scans(is_window_chosen=window is not None)
         reference.warn_of_limits()
         check_baseline(reference)
-        rows = _score_entries(submitted, reference, residual)
-        of_each_entry = caveat_labels(submitted)
-        rows = [row | of_each_entry[row["solver"]] for row in rows]
+        rows = _score_entries(submitted, reference, residual, source.locations)
         if output is not None:
             flags = {"order": order, "residual": residual}
-            _write(output, rows, submitted, reference, part, flags)
-        elif part:
-            log.warning(f"these are the scores of shard {part} alone.")
+            _write(output, _with_caveats(rows, submitted), submitted, reference, part, flags)
+        rows = _with_caveats(rows, submitted, part, is_written=output is not None)
     rows = [{name: row[name] for name in _PRINTED} for row in rows]
     if unmet := shortfalls(rows, requirements, strict):
         raise UnmetError(f"{'; '.join(unmet)}.", rows)
     return rows
 
 
-def _score_entries(submitted: Submissions, reference: Reference, residual: bool) -> list[Row]:
+def _with_caveats(
+    rows: list[Row], submitted: Submissions, part: Shard | None = None, is_written: bool = True
+) -> list[Row]:
+    """A file knows that it is a shard, and `merge` makes it whole. A table needs the caveat."""
+    further = []
+    if part and part.count > 1:
+        further = [Caveat(Check.INCOMPLETE, False, only_a_shard(part))]
+        if not is_written:
+            warn(Check.INCOMPLETE, "the table", only_a_shard(part))
+    of_each_entry = caveat_labels(submitted, further)
+    return [row | of_each_entry[row["solver"]] for row in rows]
+
+
+def _score_entries(
+    submitted: Submissions, reference: Reference, residual: bool, judged: Sequence[Location]
+) -> list[Row]:
     rows: list[Row] = []
     first_with: dict[str, str] = {}
+    cases = submitted.cases
+    groups = public_groups([case.id for case in cases], [case.group for case in cases])
     with progress("score", len(submitted.entries) * len(reference.own)) as bar:
         for images in submitted.read():
+            try:
+                of_the_entry = entry_labels(images, reference, first_with)
+            except RefusalError as error:
+                submitted.reject(images.entry, error)
+                continue
             figures = {}
             for case, own in entry_figures(images, reference, residual):
                 figures[case] = own
                 bar.update()
             bar.update(len(reference.own) - len(figures))
-            of_the_entry = entry_labels(images, reference, first_with)
             own_rows = [
-                case_labels(case, reference)
+                case_labels(case, reference, groups)
                 | of_the_entry
-                | image_labels(images, case, reference)
+                | image_labels(images, case, reference, groups)
                 | (figures.get(case) or failed_figures(case, reference, residual))
                 for case in reference.own
             ]
@@ -143,20 +165,16 @@ def _score_entries(submitted: Submissions, reference: Reference, residual: bool)
             rows += own_rows
     if not rows:
         _refuse_nothing_scored(submitted.invalid)
-    return rows + _invalid_rows(submitted.invalid, reference, residual)
-
-
-def _invalid_rows(
-    invalid: Sequence[InvalidEntry], reference: Reference, residual: bool
-) -> list[Row]:
     failed = [
-        case_labels(case, reference) | failed_figures(case, reference, residual)
-        for case in (reference.own if invalid else ())
+        case_labels(case, reference, groups) | failed_figures(case, reference, residual)
+        for case in (reference.own if submitted.invalid else ())
     ]
-    rows = []
-    for each in invalid:
+    for each in submitted.invalid:
         log.warning(f"{each.name} is invalid: {each.reason}")
-        facts = {"solver": each.name, "status": INVALID, "reason": each.reason, "finished": True}
+        reason = each.reason
+        if are_private(submitted.case_set.inputs):
+            reason = public_reason(reason, [*judged, each.path])
+        facts = {"solver": each.name, "status": INVALID, "reason": reason, "finished": True}
         unknown = {"verified": False, "seen": False, "params": None, "seconds": None}
         rows += [row | facts | unknown for row in failed]
     return rows
@@ -166,6 +184,8 @@ def _refuse_nothing_scored(invalid: Sequence[InvalidEntry]) -> None:
     """That every job of a study failed is a result, and no mistake in the command."""
     if invalid and all(each.failed_seed is not None for each in invalid):
         return
+    if len(invalid) == 1 and invalid[0].check:
+        raise RefusalError(invalid[0].reason, invalid[0].check)
     if len(invalid) == 1:
         raise CtkitError(invalid[0].reason)
     raise CtkitError(f"no entry can be scored. {' '.join(each.reason for each in invalid)}")
@@ -192,6 +212,7 @@ def _write(
     geometries = [f"{file.geometry}; {arc_in_words(file.geometry.angles)}" for file in scans]
     recorded = settings | (flags if part else {}) | {"geometries": list(dict.fromkeys(geometries))}
     recorded |= submitted.case_set.bare.given
+    recorded["made_by"] = [lineage(file) for file in submitted.case_set.inputs]
     step = Step("score", [*submitted.case_set.inputs, *inputs], recorded)
     in_whole = (part, _places(rows, submitted.cases)) if part else None
     per_case = scalar_values(scans)

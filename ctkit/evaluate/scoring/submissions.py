@@ -9,17 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Caveat, found
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, open_cases
 from ctkit.evaluate.scoring.cases import Case
 from ctkit.evaluate.scoring.entries import open_entries
-from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
+from ctkit.evaluate.scoring.entry import Entry, InvalidEntry, invalid_for
 from ctkit.evaluate.scoring.entry_files import reason_of
 from ctkit.evaluate.scoring.orders import ORDERS
 from ctkit.evaluate.scoring.places import Place
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, thumbnail
+from ctkit.evaluate.scoring.value_scale import check_truth_values, has_water_scale
+from ctkit.files.cases import Scans
 from ctkit.files.shards import require_whole
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations, as_list, check_one_pipe
@@ -79,14 +82,14 @@ class EntryImages:
 
     def failures(self) -> list[str]:
         """A sentence for each cause, which names its cases."""
-        found = []
+        sentences = []
         for status, cause in FAILURES.items():
             if failed := [case.label for case in self._cases if self.status[case.id] == status]:
                 example = f" {self._faults[0]}" if status == "misshapen" else ""
-                found.append(
+                sentences.append(
                     f"{cause}: {some(failed, 10)}. These and their patients score 0.{example}"
                 )
-        return found
+        return sentences
 
 
 @dataclass
@@ -94,6 +97,8 @@ class Submissions:
     case_set: CaseSet
     entries: list[Entry]
     invalid: list[InvalidEntry]
+    caveats_of_cases: list[Caveat]
+    """Those that were left before any entry was opened."""
 
     @property
     def cases(self) -> Sequence[Case]:
@@ -106,11 +111,14 @@ class Submissions:
                 try:
                     images = EntryImages(entry, self.cases, spool)
                 except CtkitError as error:
-                    self.invalid.append(InvalidEntry(entry.name, entry.path, str(error)))
+                    self.reject(entry, error)
                     continue
                 for failure in images.failures():
                     log.warning(f"{entry.name}: {failure}")
                 yield images
+
+    def reject(self, entry: Entry, error: CtkitError) -> None:
+        self.invalid.append(invalid_for(error, entry.name, entry.path, entry.inputs))
 
 
 @contextlib.contextmanager
@@ -133,11 +141,26 @@ def open_submissions(
         judged = open_cases(source, opened, window, bare)
         require_whole(judged.scans if need_truth else (), "scoring")
         for file in judged.scans if need_truth else ():
-            if not file.has_truth and not file.history:
-                log.info("to validate an entry against scans without truth, add --check.")
-            file.require_truth("scoring")
+            _require_truth(file)
         for case in judged.cases:
             # Broken scans must fail here, and not pass for a fault of the first entry.
-            _ = case.measurement_hash, case.has_truth and case.truth()
-        entries = open_entries(recon_files, judged.cases, opened, order, seeds_of, judged.bare)
-        yield Submissions(judged, *entries)
+            _ = case.measurement_hash
+        if with_truth := [case for case in judged.cases if case.has_truth]:
+            check_truth_values(with_truth)
+        if need_truth and not has_water_scale(judged.cases, judged.inputs):
+            for case in judged.cases:
+                case.has_water_scale = False
+        so_far = found()
+        entries = open_entries(
+            recon_files, judged.cases, opened, order, seeds_of, judged.bare, source.truth
+        )
+        yield Submissions(judged, *entries, so_far)
+
+
+def _require_truth(scans: Scans) -> None:
+    if not scans.has_truth and not scans.history:  # as in a blind export
+        raise CtkitError(
+            f"{scans.name} has no truth, which scoring needs. To validate an entry against it, "
+            "add --check."
+        )
+    scans.require_truth("scoring")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.boards.standings import standings
 from ctkit.evaluate.measures import HEADROOM, METRICS
+from ctkit.files.scores import CAVEAT_COLUMNS
 from ctkit.files.tables import Row
 
 _MEDIANS = ("rmse_uncalibrated", "gain", "offset")
@@ -22,7 +23,9 @@ _SHOWN = (
     "n",
     "failed",
     "status",
+    *CAVEAT_COLUMNS,
 )
+_IF_ANY = ("rmse_hu", "bias_hu", *CAVEAT_COLUMNS)
 
 
 def entry_lines(rows: Sequence[Row]) -> list[Row]:
@@ -38,12 +41,16 @@ def entry_lines(rows: Sequence[Row]) -> list[Row]:
             name: None if failed else statistics.median(row[name] for row in own)
             for name in _MEDIANS
         }
-        lines.append(standing | means[standing["solver"]] | medians)
+        caveats = {name: own[0][name] for name in CAVEAT_COLUMNS}
+        lines.append(standing | means[standing["solver"]] | medians | caveats)
     return lines
 
 
 def summary(rows: Sequence[Row]) -> list[Row]:
-    return [{name: line[name] for name in _SHOWN} for line in entry_lines(rows)]
+    """Hounsfield units and caveats are shown only where there are any."""
+    lines = entry_lines(rows)
+    empty = [name for name in _IF_ANY if all(line[name] in (None, "") for line in lines)]
+    return [{name: line[name] for name in _SHOWN if name not in empty} for line in lines]
 
 
 def _by_entry(rows: Sequence[Row]) -> dict[str, list[Row]]:

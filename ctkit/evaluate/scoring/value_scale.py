@@ -1,0 +1,44 @@
+"""Whether the truth's values are attenuation, and whether Hounsfield units mean anything for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ctkit.binning import shrunk, spread_over
+from ctkit.caveats import Check, refuse
+from ctkit.checks.window import DEFAULT_WINDOW, usual_attenuation, window_for
+from ctkit.evaluate.scoring.cases import Case, ScanCase
+from ctkit.files.history import Input
+from ctkit.files.lineage import lineage
+
+_SAMPLES = 4
+_BLOCKS = 16  # to a side: noise and streaks have averaged out in them
+_SMALL = 64
+_MOST_NEGATIVE = 0.5  # of all that is positive
+
+NEGATIVE = (
+    "the metric counts every negative value as air, so its figures would be wrong. If the images "
+    "were scaled, as to [-1, 1], undo that with --units, --scale and --offset: for -1024 to 3072 "
+    "HU, give --units hu --scale 2048 --offset 1024."
+)
+
+
+def check_truth_values(cases: Sequence[Case]) -> None:
+    """It also reads each truth, so that a broken one cannot pass for a fault of the first entry."""
+    blocks = np.array([shrunk(case.truth(), _BLOCKS) for case in cases], np.float64)
+    if -blocks[blocks < 0].sum() > _MOST_NEGATIVE * blocks[blocks > 0].sum():
+        refuse(Check.VALUES, cases[0].origin, f"much of the truth is negative, and {NEGATIVE}")
+
+
+def has_water_scale(cases: Sequence[Case], inputs: Sequence[Input]) -> bool:
+    """It has, unless no water was stated and the scan is a raw one or shows nothing like tissue.
+
+    The attenuation of water in a raw scan depends on a beam of which ctkit knows nothing.
+    """
+    steps = [step["settings"] for file in inputs for step in lineage(file)]
+    if any("water" in step for step in steps) or (cases[0].stack and cases[0].stack.units == "hu"):
+        return True
+    if isinstance(cases[0], ScanCase) and any(step.keys() & {"air", "flat"} for step in steps):
+        return False
+    sample = np.array([shrunk(case.truth(), _SMALL) for case in spread_over(cases, _SAMPLES)])
+    return window_for(usual_attenuation(sample)) == DEFAULT_WINDOW
