@@ -3,13 +3,17 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, some
 from ctkit.geometry import Geometry
+from ctkit.importers.name_pairs import paired_names, without_ending
 from ctkit.importers.source import ImportedCase, Reading, SourceFile
 
 log = logging.getLogger(__name__)
@@ -47,6 +51,9 @@ def join_truth(
             f"the truth ({where}) has no image for {some([scan.case_id for scan in unmatched])}. "
             "Add another --truth, or leave those scans out."
         )
+    if named_alike := _by_file_names(scans, images):
+        log.info("joined the truth by file name")
+        return named_alike, "file name"
     if len(images) != len(scans):
         raise CtkitError(
             f"the truth ({where}) holds {len(images)} images for {len(scans)} sinograms, and "
@@ -58,6 +65,29 @@ def join_truth(
         images[0].case_id,
     )
     return list(images), "order"
+
+
+def _by_file_names(
+    scans: Sequence[ImportedCase], images: Sequence[ImportedCase]
+) -> list[ImportedCase]:
+    """Empty unless each file of scans has a namesake with as many images: a file, or a folder."""
+    for own, true in product(_by_name(scans), _by_name(images)):
+        pairs = paired_names(list(own), list(true))
+        own_parts, true_parts = list(own.values()), list(true.values())
+        parts = [(own_parts[a], true_parts[b]) for a, b in pairs.items()]
+        if len(true) > 1 and len(pairs) == len(own) and all(len(a) == len(b) for a, b in parts):
+            found = {scan: image for part in parts for scan, image in zip(*part, strict=True)}
+            return [found[scan] for scan in scans]
+    return []
+
+
+def _by_name(cases: Sequence[ImportedCase]) -> list[dict[Path, list[ImportedCase]]]:
+    """By their files, and by their folders."""
+    files, folders = defaultdict(list), defaultdict(list)
+    for case in cases:
+        files[without_ending(case.source.path)].append(case)
+        folders[case.source.path.parent].append(case)
+    return [files, folders]
 
 
 def attach_truth(
@@ -114,10 +144,12 @@ class Reprojection:
         misfit = self._misfits[scan.source] = float(np.linalg.norm(projected - measured) / size)
         self._settings["reprojection_misfit"] = max(self._misfits.values())
         if not misfit <= scan.misfit:
-            log.warning(
-                f"the projection of {truth.source.name} differs from {scan.source.name} by "
-                f"{misfit:.2%}, where under {scan.misfit:.1%} is expected. Check that the files "
-                "belong together; 'ctkit calibrate' fits the geometry."
+            warn(
+                Check.TRUTH,
+                f"{truth.source.name} and {scan.source.name}",
+                f"the projection of the truth differs from its sinogram by {misfit:.2%}, where "
+                f"under {scan.misfit:.1%} is expected. Check that the files belong together; "
+                "'ctkit calibrate' fits the geometry.",
             )
 
     def report(self) -> None:

@@ -165,7 +165,7 @@ def test_a_bad_shard_is_wrong_usage(text):
 def test_a_lone_shard_does_not_pass_for_the_whole(caplog):
     STAGES[3]("3.h5", "lone.h5", shard="1/2")
     assert ctkit.info("lone.h5")["shard"] == "1/2"
-    assert "lone.h5 is only shard 1/2" in caplog.text
+    assert "lone.h5: it is only shard 1/2" in caplog.text
     for use in (
         partial(ctkit.split, "lone.h5", "data", train=2, val=1, test=1),
         partial(ctkit.score, "5.h5", scans="lone.h5"),

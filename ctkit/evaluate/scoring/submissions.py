@@ -146,7 +146,7 @@ def open_submissions(
             # Broken scans must fail here, and not pass for a fault of the first entry.
             _ = case.measurement_hash
         if with_truth := [case for case in judged.cases if case.has_truth]:
-            check_truth_values(with_truth)
+            check_truth_values(with_truth, judged.inputs[0].history)
         if need_truth and not has_water_scale(judged.cases, judged.inputs):
             for case in judged.cases:
                 case.has_water_scale = False

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctkit.binning import shrunk, spread_over
-from ctkit.caveats import Check, refuse
+from ctkit.caveats import Check, History, refuse
 from ctkit.checks.window import DEFAULT_WINDOW, usual_attenuation, window_for
 from ctkit.evaluate.scoring.cases import Case, ScanCase
 from ctkit.files.history import Input
@@ -23,11 +24,12 @@ NEGATIVE = (
 )
 
 
-def check_truth_values(cases: Sequence[Case]) -> None:
+def check_truth_values(cases: Sequence[Case], history: History) -> None:
     """It also reads each truth, so that a broken one cannot pass for a fault of the first entry."""
-    blocks = np.array([shrunk(case.truth(), _BLOCKS) for case in cases], np.float64)
+    blocks = np.array([_small(case, _BLOCKS) for case in cases], np.float64)
     if -blocks[blocks < 0].sum() > _MOST_NEGATIVE * blocks[blocks > 0].sum():
-        refuse(Check.VALUES, cases[0].origin, f"much of the truth is negative, and {NEGATIVE}")
+        cause = f"much of the truth is negative, and {NEGATIVE}"
+        refuse(Check.VALUES, cases[0].origin, cause, history)
 
 
 def has_water_scale(cases: Sequence[Case], inputs: Sequence[Input]) -> bool:
@@ -40,5 +42,9 @@ def has_water_scale(cases: Sequence[Case], inputs: Sequence[Input]) -> bool:
         return True
     if isinstance(cases[0], ScanCase) and any(step.keys() & {"air", "flat"} for step in steps):
         return False
-    sample = np.array([shrunk(case.truth(), _SMALL) for case in spread_over(cases, _SAMPLES)])
+    sample = np.array([_small(case, _SMALL) for case in spread_over(cases, _SAMPLES)])
     return window_for(usual_attenuation(sample)) == DEFAULT_WINDOW
+
+
+def _small(case: Case, side: int) -> NDArray:
+    return shrunk(np.where(case.mask, case.truth(), 0), side)

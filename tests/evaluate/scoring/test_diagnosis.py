@@ -54,8 +54,8 @@ class Contest:
         np.save(self.folder / "x.npy", images)
         return self.folder / "x.npy"
 
-    def judge(self, images, scans=None):
-        rows = score(self.save(images), scans=scans or self.scans, residual=False)
+    def judge(self, images, scans=None, accept=()):
+        rows = score(self.save(images), scans=scans or self.scans, residual=False, accept=accept)
         return rows[0]["diagnosis"], np.mean([row["hr"] for row in rows]), rows[0]["hr_if_fixed"]
 
 
@@ -67,7 +67,7 @@ def contest(request, tmp_path_factory):
 @pytest.mark.parametrize("words", FAULTS)
 def test_a_fault_is_named_with_the_score_it_costs_and_not_repaired(contest, words, caplog):
     _, honest, _ = contest.judge(contest.good)
-    diagnosis, hr, hr_if_fixed = contest.judge(FAULTS[words](contest.good))
+    diagnosis, hr, hr_if_fixed = contest.judge(FAULTS[words](contest.good), accept="values")
     assert diagnosis == words
     assert hr_if_fixed == pytest.approx(honest, abs=1e-5)
     if words in ("in 1/cm, not 1/mm", "in HU + 1000, not 1/mm"):  # calibration forgives a factor
@@ -92,7 +92,7 @@ def test_an_entry_no_better_than_the_fbp_is_diagnosed_too(contest):
 def test_a_flipped_truth_is_not_blamed_on_the_entry(contest):
     path, truth = contest.folder / "flipped.h5", contest.truth[:, ::-1]
     scans = save_scans(path, contest.geometry, contest.sinograms, truth)
-    assert "check the truth" in contest.judge(contest.good, scans)[0]
+    assert "check the truth" in contest.judge(contest.good, scans, accept="truth")[0]
 
 
 @given(

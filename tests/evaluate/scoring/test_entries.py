@@ -59,7 +59,8 @@ def test_every_format_and_layout_gives_the_same_scores_and_is_flagged(study, cap
         assert of(rows, name, "hr") == of(rows, "own", "hr")
         assert of(rows, name, "same_as") == ["own"] * 6
     assert of(rows, "own", "same_as") == of(rows, "other", "same_as") == [""] * 6
-    assert all(of(rows, "shards", "verified")) and "tiff is identical to own" in caplog.text
+    assert all(of(rows, "shards", "verified")) and "tiff: it is identical to own" in caplog.text
+    assert (of(rows, "own", "warnings")[0], of(rows, "tiff", "warnings")[0]) == ("", "copies")
 
 
 def test_ids_are_found_within_names_and_stated_units_are_converted(study):
@@ -219,7 +220,7 @@ def test_namesakes_go_by_their_files_but_repeated_runs_keep_their_name(study):
 
     stacks = [stack(study, f"{team}/recon.npy", study.truth) for team in "ab"]
     rows = score([tv("p", 1), tv("q", 1), *stacks, stacks[0]], scans=study.scans)
-    assert [row["solver"] for row in rows[::6]] == ["p", "q", *map(str, stacks)]
+    assert [row["solver"] for row in rows[::6]] == ["p", "q", "a/recon.npy", "b/recon.npy"]
 
 
 def test_a_late_entry_changes_no_other_number(study):

@@ -88,13 +88,16 @@ def test_a_model_on_another_folds_cases_has_seen_them(study, tmp_path):
     assert [row["seen"] for row in rows] == [False, False, True, True]
 
 
-def test_folds_with_other_settings_are_warned_of(study, tmp_path, caplog):
+def test_folds_with_other_settings_are_refused(study, tmp_path):
     for fold in (1, 2):
         output, settings = tmp_path / f"{fold}.h5", {"iterations": fold}
         ctkit.reconstruct(study / f"{fold}/test.h5", output, solver="sirt", settings=settings)
-    ctkit.score(list(tmp_path.glob("?.h5")), tmp_path / "all.h5", scans=scans_of(study, (1, 2)))
-    ctkit.rank(tmp_path / "all.h5")
-    assert "parameters or limits differ" in caplog.text and "different settings" in caplog.text
+    entries, scans = list(tmp_path.glob("?.h5")), scans_of(study, (1, 2))
+    with pytest.raises(CtkitError, match=r"parameters or limits differ.*--accept mixed-runs"):
+        ctkit.score(entries, scans=scans)
+    rows = ctkit.score(entries, scans=scans, accept="mixed-runs")
+    assert {(row["solver"], row["status"]) for row in rows} == {("sirt", "ok")}
+    assert all("mixed-runs" in row["accepted"] for row in rows)
 
 
 def test_tables_with_their_own_data_ranges_are_remarked_on(study, tmp_path, caplog):
