@@ -1,5 +1,7 @@
 """A user's own column, and the table of a paper."""
 
+import csv
+import io
 import shutil
 import subprocess
 
@@ -11,6 +13,11 @@ from support import run
 
 import ctkit
 from ctkit.errors import CtkitError, UsageError
+from ctkit.evaluate.boards.paper import paper_table
+from ctkit.evaluate.measures import MetricChoice, UnknownDirectionError
+from ctkit.files.csv_text import unescaped_cell
+from ctkit.report.paper_table import paper_latex
+from ctkit.report.text import format_table
 
 NAMES = ["β_net & 50% #1", "tv", "fbp"]
 VALUES = np.random.default_rng(0).normal([[0.6], [0.59], [-0.2]], 0.05, (3, 12))
@@ -100,7 +107,8 @@ def test_one_word_of_a_name_does_not_tell_its_direction(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_higher"), [("MS-SSIM", True), ("SNR [dB]", True), ("MAE (HU)", False), ("mse", False)]
+    ("name", "is_higher"),
+    [("MS-SSIM", True), ("SNR [dB]", True), ("MAE (HU)", False), ("mse", False)],
 )
 def test_a_usual_name_does(name, is_higher):
     assert MetricChoice(name).measure().higher_is_better == is_higher
@@ -113,7 +121,7 @@ def test_latex_sets_powers_of_ten(tmp_path, scale):
     power = rf"1.28 \times 10^{{{round(np.log10(scale))}}}"
     paper = paper_latex(paper_table(path, None, MetricChoice("mse"), [], None, []))
     assert rf"lr1e-01 & $\mathbf{{{power}}} \pm" in paper and "}{}^{*" in paper
-    assert f"lr1e-01 & ${power}$" in format_table(rank(path, metric="mse"), "latex")
+    assert f"lr1e-01 & ${power}$" in format_table(ctkit.rank(path, metric="mse"), "latex")
 
 
 @pytest.mark.parametrize("name", ["L1\r", "a\rb", "\r\n", "a\nb\x85\u2028", 'a",b'])
