@@ -5,7 +5,7 @@
 #   TRAIN        each solver's time to train
 #   SOLVE        each solver's time to reconstruct one file
 #   THREADS      the cores of each job
-#   CLOCK        cpu (the default) or wall: what these times count. On a GPU it is always wall.
+#   CLOCK        cpu (the default), own or wall: what these times count. On a GPU it is always wall.
 #   TUNE         the iterations of each solver's search; 0 (the default) runs it as it is
 #   TUNE_BUDGET  the time of one iteration; by default TRAIN
 #   PROPOSER     flags of 'ctkit lab run', such as --agent '...'; empty for the built-in tuner
@@ -56,7 +56,7 @@ plain_path := [^][ "'\''$$&|;:<>()*?%\#`\\=]
 $(call require,SCALE,smoke|small|full|paper,Choose smoke$(comma) small$(comma) full or paper)
 $(call require,OUT,$(plain_path)+,Make needs a path without spaces$(comma) quotes and such marks)
 $(call require,TUNED,$(plain_path)*,Make needs a path without spaces$(comma) quotes and such marks)
-$(call require,CLOCK,cpu|wall,Choose cpu or wall)
+$(call require,CLOCK,cpu|own|wall,Choose cpu$(comma) own or wall)
 $(call require,TUNE, *[0-9]* *,Give the number of iterations$(comma) or 0)
 $(call require,FOLDS, *[0-9]* *,Give the number of folds)
 $(call require,SEEDS, *([0-9]+ *)+,Give whole numbers with spaces between them)

@@ -6,7 +6,6 @@ from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._lab import Folder, print_result
 from ctkit.commands._options import (
     Backend,
-    Clock,
     Config,
     Device,
     Outside,
@@ -15,6 +14,7 @@ from ctkit.commands._options import (
     Set,
     Threads,
 )
+from ctkit.commands._solving import Clock
 
 
 @command(
@@ -55,7 +55,7 @@ def lab_init(
             "validation scans.",
         ),
     ] = "20m",
-    clock: Clock = "wall",
+    clock: Clock = "own",
     require: Annotated[
         list[str] | None,
         Option(

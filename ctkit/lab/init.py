@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ctkit.caveats import Accept, checked
-from ctkit.clocks import WALL, clock_on
+from ctkit.clocks import OWN, clock_on
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.scoring.requirements import Requirement, parse_requirement
@@ -60,7 +60,7 @@ def lab_init(
     val: Locations,
     train: Locations = (),
     budget: str | float = "20m",
-    clock: str = WALL,
+    clock: str = OWN,
     require: str | Sequence[str] = (),
     preset: str | None = None,
     config: Location = None,

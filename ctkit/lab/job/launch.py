@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctkit.clocks import WALL
+from ctkit.clocks import OWN, WALL
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, full_disk_in
 from ctkit.files.atomic import temporary_folder
@@ -99,6 +99,7 @@ def _run(source: Source, request: Request, folder: Path) -> tuple[Progress, str]
         environment=_environment(request.threads),
         seconds=request.seconds,
         clock=request.clock,
+        threads=request.threads,
         has_started=(folder / PROGRESS).exists,
     )
     if not (folder / PROGRESS).exists():  # none of the solver's code has run, so it is not to blame
@@ -113,6 +114,10 @@ def _run(source: Source, request: Request, folder: Path) -> tuple[Progress, str]
         else:
             progress.status = CRASH
             progress.cause = f"the process {cause_of_exit(ended.code)}, while {progress.phase}"
+    elif progress.status == OK and request.clock == OWN and progress.seconds > request.seconds:
+        # Only the job itself knows its own time exactly, so it may have outlived its limit.
+        progress.status = DNF
+        progress.cause = f"it took {progress.seconds:.3g} s, and the limit is {request.seconds:g} s"
     # A full disk is not the solver's fault, and is not recorded.
     if progress.status == CRASH and (number := full_disk_in(progress.cause + ended.output[-500:])):
         raise OSError(number, os.strerror(number), str(folder.parent))

@@ -38,6 +38,7 @@ def supervise(
     environment: Mapping[str, str],
     seconds: float,
     clock: str = WALL,
+    threads: int = 1,
     has_started: Callable[[], bool] = lambda: True,
     stdin: IO[bytes] | int = subprocess.PIPE,
 ) -> Ended:
@@ -57,7 +58,7 @@ def supervise(
     )
     tail, family = bytearray(), set[psutil.Process]()
     reader = threading.Thread(target=_keep_tail, args=(child.stdout, tail), daemon=True)
-    read = CpuClock(child.pid) if clock == CPU else time.monotonic
+    read = _clock_of(child.pid, clock, threads)
     idle, launched = IdleWatch(seconds, _POLL_SECONDS), time.monotonic()
     began, started, counted = read(), False, 0.0
     try:
@@ -80,6 +81,16 @@ def supervise(
             child.stdin.close()
     reader.join(1)
     return Ended(code, spent, bytes(tail).decode(errors="replace"))
+
+
+def _clock_of(pid: int, clock: str, threads: int) -> Callable[[], float]:
+    if clock == WALL:
+        return time.monotonic
+    cpu = CpuClock(pid)
+    if clock == CPU:
+        return cpu
+    # A lower bound on the child's own time, so that no child is killed early.
+    return lambda: cpu() / threads
 
 
 def _keep_tail(pipe: IO[bytes], tail: bytearray) -> None:
