@@ -112,7 +112,7 @@ def test_the_images_tell_whether_a_count_runs_from_the_head(doses, step):
 def test_a_stack_in_the_order_of_sorted_names():
     order = sorted(range(COUNT), key=str)
     files = {"truth": arrays("full/{}.npy", TRUTH, 0), "baseline": stack("low", LOW[order])}
-    assert verdict(stack("net", GOOD[order]), patients="all", **files) == ""
+    assert verdict(stack("net", GOOD[order]), patients="one", **files) == ""
 
 
 def test_an_order_that_the_images_cannot_confirm_is_a_caveat(doses):
@@ -233,7 +233,7 @@ def test_negative_images_are_refused_until_their_scale_is_given(doses, scale, of
     for files in ({"truth": full, "baseline": low}, doses):
         with pytest.raises(RefusalError, match="--scale"):
             ctkit.score(net, **files)
-        options = {"units": "hu", "scale": scale, "offset": offset, "patients": "all"}
+        options = {"units": "hu", "scale": scale, "offset": offset, "patients": "one"}
         assert verdict(net, **files, **options) == ""
 
 
