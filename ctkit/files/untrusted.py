@@ -141,7 +141,15 @@ def serve() -> None:
 
 
 def check_self_contained(h5: h5py.File, name: str, *, inner_links: bool = False) -> None:
-    """Refuse links, external storage and virtual data sets, without following any of them.
+    for path, fault in outward_links(h5, name, inner_links=inner_links).items():
+        raise CtkitError(
+            f"{name}: /{path} {fault}, which could lead to another file and is never followed. "
+            "Save the values themselves in the file."
+        )
+
+
+def outward_links(h5: h5py.File, name: str, *, inner_links: bool = False) -> dict[str, str]:
+    """The links, external storage and virtual data sets, found without following any of them.
 
     `inner_links` allows soft links. They can leave the file only by way of an external link.
     """
@@ -154,16 +162,15 @@ def check_self_contained(h5: h5py.File, name: str, *, inner_links: bool = False)
     h5.id.links.visit(collect, info=True)
     if len(links) > MOST_HDF5_OBJECTS:
         raise CtkitError(f"{name} holds over {MOST_HDF5_OBJECTS:,} objects. Save the arrays alone.")
+    faults = {}
     for path, kind in links:
         if kind == h5py.h5l.TYPE_HARD:
             fault = _storage_fault(h5py.h5o.open(h5.id, path))
         else:
             fault = None if inner_links and kind == h5py.h5l.TYPE_SOFT else "is a link"
         if fault:
-            raise CtkitError(
-                f"{name}: /{path.decode(errors='replace')} {fault}, which could lead to another "
-                "file and is never followed. Save the values themselves in the file."
-            )
+            faults[path.decode(errors="replace")] = fault
+    return faults
 
 
 def _storage_fault(item: object) -> str | None:

@@ -88,8 +88,10 @@ class Defects:
             (refuse if share > wrong else warn)(check, name, cause.format(share=f"{share:.1%}"))
             self._told.add((defect, share > wrong))
 
-    def warn(self) -> None:
+    def note(self) -> None:
         for defect, counts in self._counts.items():
             names = some(list(dict.fromkeys(name for name, _ in counts)), 3)
             places = some(list(map(str, sorted(self._places[defect]))), 10) + " (counted from 0)"
             log.info(f"{names}: {defect.value.format(count=sum(counts.values()), places=places)}")
+
+    warn = note

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import shutil
 from pathlib import Path
 
 import astra
@@ -12,6 +13,7 @@ import tifffile
 from outside_files import challenge, data_exchange, detect2, hdf5, mat, npy
 from support import SHARED, needs_shared, save_scans
 
+from ctkit.caveats import RefusalError, caveats_in
 from ctkit.errors import CtkitError, UsageError
 from ctkit.exporters.export import export
 from ctkit.files.cases import Images, Scans
@@ -27,6 +29,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch, caplog):
 
 
 def imported(paths, kind=Scans, **flags):
+    Path("out.h5").unlink(missing_ok=True)
     import_data(paths, "out.h5", **flags)
     with kind("out.h5") as file:
         file.settings = file.history[-1]["settings"]
@@ -112,6 +115,20 @@ def test_lodopab_comes_out_upright_in_mm(caplog):
     assert "WARNING" not in caplog.text
     assert "skipped" not in caplog.text
 
+    Path("download").mkdir()
+    folders = ["observation_test", "ground_truth_test"]
+    archives = [shutil.make_archive(f"download/{name}", "zip", name) for name in folders]
+    listed = Path("patient_ids_rand_test.csv").rename("download/patient_ids_rand_test.csv")
+    for paths in (archives, "download"):
+        file, zipped = imported(paths)
+        assert zipped.group_id == batch.group_id and np.array_equal(zipped.truth, batch.truth)
+        assert not caveats_in(file.history)
+    shutil.move("observation_test", "download")
+    listed.unlink()
+    file, zipped = imported("download")
+    assert zipped.group_id == batch.case_id and np.array_equal(zipped.truth, batch.truth)
+    assert [caveat.check for caveat in caveats_in(file.history)] == ["patients"]
+
 
 @pytest.mark.parametrize(("number", "shift"), [(2830, 1), (2831, 0)])
 def test_2detect_follows_the_publisher_s_reconstruction(number, shift):
@@ -177,14 +194,31 @@ def test_data_exchange_gives_a_scan_for_each_row(caplog):
         imported("x.h5", rows="3")
 
 
-@pytest.mark.parametrize(
-    ("theta", "angles", "message"),
-    [(None, np.linspace(0, np.pi, 6), "0 to 180"), (ANGLES, ANGLES, "in radians")],
-)
-def test_doubtful_angles_get_a_warning(caplog, theta, angles, message):
-    data_exchange("x.h5", **EXCHANGE | {"theta": theta})
-    assert np.allclose(imported("x.h5", pixel_mm=1)[0].geometry.angles, angles)
-    assert message in caplog.text
+def test_angles_are_assumed_only_on_request():
+    data_exchange("x.h5", **EXCHANGE | {"theta": None})
+    with pytest.raises(RefusalError, match="angles are unknown"):
+        imported("x.h5", pixel_mm=1)
+    file, _ = imported("x.h5", pixel_mm=1, accept="angles")
+    assert np.allclose(file.geometry.angles, np.linspace(0, np.pi, 6))
+
+
+def test_radians_are_taken_only_where_the_file_allows_no_other_reading():
+    data_exchange("x.h5", **EXCHANGE | {"theta": ANGLES})
+    file, _ = imported("x.h5", pixel_mm=1)
+    assert np.allclose(file.geometry.angles, ANGLES) and not caveats_in(file.history)
+    with h5py.File("x.h5", "r+") as h5:
+        h5["exchange/theta"].attrs["units"] = "deg"
+    data_exchange("part.h5", **EXCHANGE | {"theta": ANGLES / 2})
+    for name in ("x.h5", "part.h5"):
+        with pytest.raises(RefusalError, match="If they are in radians"):
+            imported(name, pixel_mm=1)
+
+
+def test_missing_dark_frames_leave_a_caveat_unless_their_level_is_given():
+    data_exchange("x.h5", **EXCHANGE | {"data_dark": None})
+    for flags, checks in (({}, ["flat-field"]), ({"dark": 100}, [])):
+        history = imported("x.h5", pixel_mm=1, **flags)[0].history
+        assert [caveat.check for caveat in caveats_in(history)] == checks
 
 
 @pytest.mark.parametrize("key", EXCHANGE)

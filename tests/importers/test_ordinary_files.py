@@ -3,18 +3,20 @@
 import logging
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import h5py
 import hdf5plugin
+import imagecodecs
 import numpy as np
 import pytest
 import SimpleITK
 import tifffile
 from closed_forms import exact_sinogram, raster, scan
-from outside_files import data_exchange, hdf5, mat
+from outside_files import data_exchange, hdf5, mat, mat73
 from PIL import Image
-from support import SHARED, needs_shared, save_scans
+from support import SHARED, needs_shared, opened_stack, save_scans
 
 import ctkit
 from ctkit.errors import CtkitError
@@ -131,9 +133,88 @@ def test_png_with_a_scale_and_an_offset(caplog):
     Image.fromarray((2 * HU[0] + 2048).astype("u2")).save("a.png")
     assert np.allclose(images("a.png", units="hu", scale=0.5, offset=-1024)[0], TRUTH[0], atol=2e-5)
     assert "WARNING" not in caplog.text
-    Image.new("RGB", (4, 4)).save("b.png")
+    Image.new("RGB", (4, 4), "red").save("b.png")
     with pytest.raises(CtkitError, match="colour picture"):
         images("b.png")
+
+
+GREY = (TRUTH[0] / TRUTH.max() * 200).astype("u1")
+DEEP = GREY * np.uint16(300) + 7
+RAMP = np.tile(np.arange(256, dtype="u2") * 257, (3, 1))
+
+
+def channels(grey, count):
+    alpha = [np.full_like(grey, np.iinfo(grey.dtype).max)] * (count % 2 == 0)
+    return np.stack([grey] * (count - len(alpha)) + alpha, axis=-1)
+
+
+def by_pillow(mode):
+    return lambda name: Image.fromarray(GREY).convert(mode).save(name)
+
+
+def by_libpng(values):
+    return lambda name: imagecodecs.imwrite(name, values)
+
+
+def by_tifffile(values, **options):
+    return lambda name: tifffile.imwrite(name, values, **options)
+
+
+def with_reversed_palette(name):
+    (picture := Image.fromarray(255 - GREY)).putpalette(np.arange(256)[::-1].repeat(3).tolist())
+    picture.save(name)
+
+
+PICTURES = {
+    **{f"{m}.{end}": (by_pillow(m), GREY) for m in ("RGB", "RGBA", "LA") for end in ("png", "tif")},
+    **{f"palette.{end}": (with_reversed_palette, GREY) for end in ("png", "tif")},
+    **{
+        f"deep {count}.png": (by_libpng(channels(DEEP, count)), DEEP)
+        for count in (2, 3, 4)
+    },
+    "stack.tif": (by_tifffile(channels(np.array([DEEP, DEEP.T]), 3)), [DEEP, DEEP.T]),
+    "planes.tif": (by_tifffile(np.array([GREY] * 3), photometric="rgb", metadata=None), GREY),
+    "imagej.tif": (by_tifffile(np.array([GREY] * 2), imagej=True, colormap=RAMP), [GREY] * 2),
+    "white 8.tif": (by_tifffile(255 - GREY, photometric="miniswhite"), GREY),
+    "white 16.tif": (by_tifffile(~DEEP, photometric="miniswhite", compression="lzw"), DEEP),
+    "mask.tif": (by_tifffile(GREY > 0), GREY > 0),
+    "fax.tif": (by_tifffile(GREY == 0, photometric="miniswhite", metadata=None), GREY > 0),
+    "mask.png": (Image.fromarray(GREY > 0).save, GREY > 0),
+    "logical.mat": (partial(mat, x=GREY > 0), GREY > 0),
+    "logical field.mat": (partial(mat, x={"mask": GREY > 0}), GREY > 0),
+}
+
+
+@pytest.mark.parametrize("name", PICTURES)
+def test_a_grey_picture_is_read_however_it_was_saved(name):
+    save, right = PICTURES[name]
+    save(name)
+    with opened_stack(name) as stack:
+        found = [stack.read(index) for index in range(stack.shape[0])]
+    assert np.array_equal(found, np.reshape(right, (-1, 24, 24)))
+
+
+def test_a_logical_array_of_matlab_7_3():
+    mat73(Path("a.mat"), (GREY > 0).astype("u1"))
+    with h5py.File("a.mat", "r+") as h5:
+        h5["x"].attrs["MATLAB_class"] = b"logical"
+    with opened_stack("a.mat") as stack:
+        assert np.array_equal(stack.read(0), GREY > 0)
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (by_tifffile(TRUTH[0], photometric="miniswhite"), "marked MinIsWhite"),
+        (by_tifffile(np.dstack([GREY, GREY, GREY.T]), metadata=None), "colour picture"),
+        (by_tifffile(GREY, colormap=RAMP * np.array([[1], [1], [0]], "u2")), "colour picture"),
+        (Image.fromarray(np.dstack([GREY, GREY.T])).save, "partly transparent"),
+    ],
+)
+def test_a_picture_without_sure_greys_is_refused(save, message):
+    save("a.tif")
+    with pytest.raises(CtkitError, match=message):
+        images("a.tif")
 
 
 @pytest.mark.parametrize(

@@ -7,30 +7,52 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, refuse, warn
 from ctkit.errors import CtkitError, UsageError
 from ctkit.geometry import Geometry
 from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.geometry import stated_geometry
 from ctkit.importers.source import Reading, SourceFile
+from ctkit.projector.coverage import with_grid_for_offset
 from ctkit.units import MM_IN
 
 log = logging.getLogger(__name__)
 
+_TURNS = (math.pi, 2 * math.pi)
+
 
 def parallel_geometry(
-    source: SourceFile, angles: NDArray, bins: int, stated_mm: float | None, reading: Reading
+    source: SourceFile,
+    angles: NDArray,
+    bins: int,
+    stated_mm: float | None,
+    reading: Reading,
+    offset: float = 0.0,
 ) -> Geometry:
     if (bin_mm := stated_mm or reading.pixel_mm) is None:
         raise UsageError(
             f"{source.name} does not state its pixel size, on which attenuation depends. "
             "Give the detector's pixel at the sample as --pixel-mm, or give --geometry."
         )
+    if not stated_mm:
+        reading.settings["bin_mm"] = bin_mm
     log.info(
-        f"{source.name}: taken as a parallel beam with bins of {bin_mm:.5g} mm. If the axis is off "
-        "the detector's centre, fit it with 'ctkit calibrate' or give --bin-offset."
+        f"{source.name}: taken as a parallel beam with bins of {bin_mm:.5g} mm and a bin offset "
+        f"of {offset:g}. If the axis lies elsewhere, run 'ctkit calibrate' or give --bin-offset."
     )
     sizes = {"bins": bins, "bin_mm": bin_mm, "image_size": bins, "pixel_mm": bin_mm}
-    return stated_geometry(source, beam="parallel", angles=angles, **sizes)
+    geometry = stated_geometry(source, beam="parallel", angles=angles, bin_offset=offset, **sizes)
+    return with_grid_for_offset(geometry) if offset else geometry
+
+
+def warn_of_no_darks(source: SourceFile, reading: Reading) -> None:
+    if reading.dark is None:
+        warn(
+            Check.FLAT_FIELD,
+            source.name,
+            "it has no dark frames, so the dark level is taken to be 0. If it is higher, dense "
+            "parts come out too light. Give --dark, which is 0 for a detector that counts photons.",
+        )
 
 
 def number(container: Container, key: str) -> float | None:
@@ -57,11 +79,19 @@ def angles_of(source: SourceFile, key: str, array: StoredArray, count: int) -> N
             "Give the angles with --geometry."
         )
     angles = array.whole().astype(np.float64).ravel()
-    is_radians = (array.units or "").lower().startswith("rad")
-    if array.units is None and count > 1 and np.ptp(angles) <= 2 * math.pi + 0.1:
-        is_radians = True
-        log.warning(
-            f"{source.name}: /{key} spans only {np.ptp(angles):.3g}, so it is taken to be in "
-            "radians, not the format's degrees. If that is wrong, give --geometry."
-        )
-    return angles if is_radians else np.deg2rad(angles)
+    if (array.units or "").strip().lower().startswith("rad"):
+        return angles
+    if count < 3 or not 0 < (span := float(np.ptp(angles))) <= 2 * math.pi + 0.1:
+        return np.deg2rad(angles)
+    # Half a turn or a whole one, which may lack its last step.
+    is_whole = any(0 <= turn + 0.01 - span < 0.02 + turn / (count - 1) for turn in _TURNS)
+    if array.units is None and is_whole:
+        log.info(f"{source.name}: /{key} spans {span:.3g}, so it is in radians.")
+        return angles
+    refuse(
+        Check.ANGLES,
+        source.name,
+        f"its angles span only {span:.3g} degrees. If they are in radians, set their attribute "
+        "'units' to 'rad', or give them with --geometry.",
+    )
+    return np.deg2rad(angles)

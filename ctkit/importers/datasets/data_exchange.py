@@ -1,6 +1,5 @@
 """Scientific Data Exchange (De Carlo et al. 2014): a synchrotron's projections, a scan a row."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +7,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, refuse
 from ctkit.errors import CtkitError
-from ctkit.importers.datasets.beamline import angles_of, length_mm, number, parallel_geometry
+from ctkit.importers.datasets.beamline import (
+    angles_of,
+    length_mm,
+    number,
+    parallel_geometry,
+    warn_of_no_darks,
+)
 from ctkit.importers.fields import Field, flagged_correction
 from ctkit.importers.formats import hdf5
 from ctkit.importers.formats.container import Container, StoredArray
@@ -19,8 +25,6 @@ from ctkit.importers.source import ImportedCase, Reading, SourceFile
 from ctkit.importers.stack import open_stack
 
 NAME = "Data Exchange"
-
-log = logging.getLogger(__name__)
 
 _DATA, _FLAT, _DARK, _THETA = (
     f"exchange/{name}" for name in ("data", "data_white", "data_dark", "theta")
@@ -61,14 +65,14 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
             _field(source, container.array(key), key, by_row, reading) or _constant(container, kind)
             for kind, key in (("flat", _FLAT), ("dark", _DARK))
         )
-    if dark is None and reading.dark is None:
-        log.warning(f"{source.name} has no /{_DARK}, so the dark level is 0. --dark sets it.")
     correct = flagged_correction(source, reading, shape, flat=flat, dark=dark, axes=axes)
     if correct is None:
         raise CtkitError(
             f"{source.name} has no flat field, /{_FLAT}. Give --flat or --air; if the values are "
             f"line integrals, import {source.name}:/{_DATA} with --geometry and --axes {axes}."
         )
+    if dark is None:
+        warn_of_no_darks(source, reading)
     stack = replace(stack, is_volume=True)  # the rows of one sample are alike
     return sinogram_cases(source, stack, correct, reading, geometry=geometry, is_published=True)
 
@@ -111,13 +115,17 @@ def _angles(source: SourceFile, container: Container, views: int) -> NDArray:
     )
     if step:
         if count not in (None, views):
-            log.warning(
-                f"{source.name} has {views} of the {count:g} views that were planned, and they are "
-                "taken to be the first. If some were dropped on the way, give --geometry."
+            refuse(
+                Check.ANGLES,
+                source.name,
+                f"it has {views} of the {count:g} views that were planned, and does not say which. "
+                "Give --geometry, unless they are the first.",
             )
         return np.deg2rad((start or 0) + step * np.arange(views))
-    log.warning(
-        f"{source.name} has no /{_THETA}, so the views are taken to run from 0 to 180 degrees "
-        "inclusive. If they do not, give --geometry."
+    refuse(
+        Check.ANGLES,
+        source.name,
+        f"it has no /{_THETA}, so its angles are unknown. Give --geometry, unless the views run "
+        "from 0 to 180 degrees inclusive.",
     )
     return np.linspace(0, math.pi, views)

@@ -61,13 +61,17 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
             scans.append(_scan(source, place[0], reading, labels))
         else:
             images.append(_reference(source, reading, labels))
-    if not reading.as_truth and len({scan.group_id for scan in scans}) > 1:
+    if (
+        reading.patients == "auto"
+        and not reading.as_truth
+        and len({scan.group_id for scan in scans}) > 1
+    ):
         warn(
             Check.PATIENTS,
             sources[0].argument,
             "neighbouring 2DeteCT slices show the same sample, but the files do not say which "
             "sample that is. A random split would therefore leak. Import sets of distant slice "
-            "numbers separately.",
+            "numbers separately, or give --patients.",
         )
     return attach_truth(scans, images, reading)
 

@@ -15,6 +15,7 @@ from ctkit.files.streams import open_input
 from ctkit.files.untrusted import parsing
 from ctkit.importers.formats import hdf5, itk, matlab, nifti, npy, png, tiff
 from ctkit.importers.formats.container import Container
+from ctkit.importers.formats.grey import colour_picture
 from ctkit.importers.formats.packed import GZIP
 
 CONTAINERS = [npy, matlab, hdf5, tiff, nifti, itk, png]  # a PNG beside the others is a preview
@@ -28,8 +29,13 @@ def head_of(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
+def format_of(path: Path) -> Any:
+    """The module that reads this file, or None."""
+    known = container_format(head := head_of(path))
+    return None if known is png and png.is_in_colour(path, head) else known
+
+
 def container_format(head: bytes) -> Any:
-    """The module that reads a file which starts with these bytes, or None."""
     candidates = CONTAINERS
     if head.startswith(GZIP):
         try:
@@ -42,7 +48,7 @@ def container_format(head: bytes) -> Any:
 
 def refuse_near_misses(name: str, head: bytes) -> None:
     if head.startswith(png.SIGNATURE):
-        raise CtkitError(f"{name} is a colour picture. Save the values as 16-bit grey, or as .npy.")
+        raise colour_picture(name)
     if ".tar" in Path(name).suffixes or name.endswith((".tgz", ".7z", ".rar")):
         raise CtkitError(f"{name} is an archive, and ctkit opens only zip files. Unpack it first.")
     if is_weights(name):

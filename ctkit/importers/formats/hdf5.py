@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import plain
-from ctkit.files.untrusted import check_self_contained, isolated, require_filters
+from ctkit.files.untrusted import check_self_contained, isolated, outward_links, require_filters
 from ctkit.importers.formats.container import LABELS, Container, StoredArray, along
 from ctkit.limits import MOST_CASES, MOST_LABEL_BYTES
 
@@ -32,8 +32,13 @@ def _describe(path: Path, name: str) -> Container:
     with path.open("rb") as stream:
         is_matlab = stream.read(6) == b"MATLAB"
     with h5py.File(path, "r", locking=False) as h5:
-        check_self_contained(h5, name, inner_links=True)
         found = Container({}, is_matlab=is_matlab)
+        if outward_links(h5, name, inner_links=True):
+            # Only `nexus.py` follows links, and only for a scan.
+            h5.visit_links(found.others.append)
+            if not any(key.endswith("/image_key") for key in found.others):
+                check_self_contained(h5, name, inner_links=True)
+            return found
         found.labels = {key: plain(h5.attrs[key]) for key in LABELS if key in h5.attrs}
         found.is_ctkit = plain(h5.attrs.get("format")) == "ctkit"
         if h5.attrs.get("free_scale"):
@@ -44,8 +49,8 @@ def _describe(path: Path, name: str) -> Container:
                 return
             if key in LABELS:
                 found.labels[key] = _label(item)
-            elif plain(item.attrs.get("MATLAB_class")) not in ("char", "logical"):
-                found.arrays[key] = _array(path, name, item, is_matlab)
+            elif plain(item.attrs.get("MATLAB_class")) != "char":
+                found.arrays[key] = stored_array(path, name, item, is_matlab)
 
         h5.visititems(add)
         own = {h5[key].id: key for key in found.arrays}
@@ -58,12 +63,12 @@ def _describe(path: Path, name: str) -> Container:
     return found
 
 
-def _array(path: Path, name: str, item: h5py.Dataset, is_matlab: bool) -> StoredArray:
+def stored_array(path: Path, name: str, item: h5py.Dataset, is_matlab: bool = False) -> StoredArray:
     order = slice(None, None, -1 if is_matlab else 1)
     units, axes = (plain(item.attrs.get(key)) for key in ("units", "axes"))
     return StoredArray(
         shape=item.shape[order] or (1,),
-        dtype=np.dtype(item.dtype.str),
+        dtype=np.dtype("u1" if item.dtype == bool else item.dtype.str),
         read=partial(isolated, name, _read, path, name, item.name, is_matlab),
         runs=(item.chunks or (1, *item.shape[1:]))[order],
         units=units if isinstance(units, str) else None,
@@ -76,7 +81,7 @@ def _read(
 ) -> NDArray:
     with h5py.File(path, "r", locking=False) as h5:
         require_filters(item := h5[key], name)
-        if not item.id.get_storage_size():
+        if not (item.is_virtual or item.id.get_storage_size()):
             raise ValueError(f"no values were written to {key}")
         if not item.shape:
             return np.atleast_1d(item[()])

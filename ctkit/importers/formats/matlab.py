@@ -28,7 +28,7 @@ _INTEGERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 12: "i8", 13:
 _TYPES = _INTEGERS | {7: "f4", 9: "f8"}
 _NUMERIC_CLASSES, _OBJECT_CLASS = range(6, 16), 17
 _CELL_AND_STRUCTURE = (1, 2)
-_COMPLEX, _LOGICAL = 0x800, 0x200
+_COMPLEX = 0x800
 _HEAD_BYTES = 1024
 
 
@@ -49,7 +49,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
         key = _element(head, order).decode()
         if key in LABELS:
             labels.append(key)
-        elif key and flags & 0xFF in _NUMERIC_CLASSES and not flags & _LOGICAL:
+        elif key and flags & 0xFF in _NUMERIC_CLASSES:
             kind, count, _ = _tag(head, order)
             dtype = np.dtype(order + _TYPES[kind])
             if count != math.prod(shape) * dtype.itemsize:
