@@ -18,6 +18,7 @@ from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_files import open_stacks, stem_of
 from ctkit.evaluate.scoring.names import named_entries
+from ctkit.evaluate.scoring.private_names import entry_name
 from ctkit.files.cases import Scans
 from ctkit.files.hdf5 import File, NotCtkitError
 from ctkit.files.shards import note_shard
@@ -53,6 +54,7 @@ class _Request:
     metrics: Sequence[str] | None
     differences: bool
     threads: int | None
+    truth: Location
 
 
 @checked
@@ -92,7 +94,7 @@ def show(
     check_output(output, inputs, kind)
     wanted = [cases] if isinstance(cases, str | int) else cases
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    request = _Request(wanted, window, units, metrics, differences, threads)
+    request = _Request(wanted, window, units, metrics, differences, threads, truth)
 
     with OpenFiles() as opened:
         bare = BareUnits(None, scale, offset)
@@ -186,7 +188,13 @@ def _comparison(
 ) -> list[Line]:
     cases = judged.cases
     display = choose_display(judged.window, cases[0].water, request.window, request.units)
-    entries, _ = named_entries([make_entry(*each, cases) for each in images.items()], [])
+    entries, _ = named_entries(
+        [
+            make_entry(source, stacks, cases, name=entry_name(source.argument, request.truth))
+            for source, stacks in images.items()
+        ],
+        [],
+    )
     names = some(list(dict.fromkeys(case.origin for case in cases)))
     chosen = [cases[index] for index in _choose([case.id for case in cases], request.cases, names)]
     scores = panel_scores(judged, entries, chosen, request.metrics, display.in_hu, request.threads)

@@ -170,6 +170,10 @@ class SuppliedImages:
                         yield make_entry(source, stacks, cases, order).places
 
     def warn_of_unused(self) -> None:
+        for source in self._offers:  # an invalid entry was scored too
+            name = display_name(source.argument)
+            if name in self._unused and sha256_if_readable(source) in self._scored_hashes:
+                del self._unused[name]
         if self._unused:
             log.warning(
                 f"no board was scored on {some(list(self._unused))}, so the report has no pictures "

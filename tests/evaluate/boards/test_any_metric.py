@@ -116,7 +116,7 @@ def test_a_usual_name_does(name, is_higher):
 
 @pytest.mark.parametrize("scale", [1e-9, 1e-15])
 def test_latex_sets_powers_of_ten(tmp_path, scale):
-    lines = [f"lr1e-0{k},p{at},{scale * (k + at / 9)}\n" for k in (1, 3) for at in range(6)]
+    lines = [f"lr1e-0{k},p{at},{scale * k * (1 + at / 9)}\n" for k in (1, 3) for at in range(6)]
     (path := tmp_path / "a.csv").write_text("solver,patient,mse\n" + "".join(lines))
     power = rf"1.28 \times 10^{{{round(np.log10(scale))}}}"
     paper = paper_latex(paper_table(path, None, MetricChoice("mse"), [], None, []))
