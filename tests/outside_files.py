@@ -1,12 +1,14 @@
 """Outside formats, each written by its own library and never by ctkit."""
 
 import gzip
+from pathlib import Path
 
 import h5py
 import nibabel
 import numpy as np
 import scipy.io
 import tifffile
+from pydicom import Dataset, FileMetaDataset, uid
 
 STACK = np.random.default_rng(0).uniform(0, 0.04, (5, 6, 6)).astype(np.float32)
 LAST = STACK.transpose(1, 2, 0)
@@ -94,3 +96,35 @@ def detect2(folder, **images):
 
 def data_exchange(path, **arrays):
     hdf5(path, {f"exchange/{key}": array for key, array in arrays.items() if array is not None})
+
+
+def ct_slice(stored=1024, z=0.0, patient="MRN4711", series="1", **tags):
+    stored = np.full((8, 8), stored, np.int16) if np.isscalar(stored) else stored
+    ds = Dataset()
+    ds.file_meta = FileMetaDataset()
+    ds.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    ds.set_pixel_data(stored, "MONOCHROME2", 16)
+    values = {
+        "SOPClassUID": uid.CTImageStorage,
+        "SOPInstanceUID": uid.generate_uid(entropy_srcs=[patient, series, str(z)]),
+        "Modality": "CT",
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "PatientID": patient,
+        "PatientName": "Mustermann^Erika",
+        "PatientBirthDate": "19640812",
+        "StudyInstanceUID": "1.2.826.0.1.55555",
+        "SeriesInstanceUID": f"1.2.826.0.1.77777.{series}",
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "ImagePositionPatient": [-4, -4, z],
+        "PixelSpacing": [1, 1],
+        "RescaleSlope": 1,
+        "RescaleIntercept": -1024,
+    }
+    ds.update({key: value for key, value in (values | tags).items() if value is not None})
+    return ds
+
+
+def dicom(path, *arguments, **tags):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    ct_slice(*arguments, **tags).save_as(path, enforce_file_format=True)
+    return path

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import caveats_in
 from ctkit.files.cases import CaseFile, Images, Scans
 from ctkit.files.per_case import still_true
-from ctkit.files.pseudonyms import public_groups
+from ctkit.files.pseudonyms import public_groups, warn_if_traceable
 from ctkit.importers.metadata import Metadata
 from ctkit.progress import progress
 from ctkit.units import WATER_PER_MM, water_in
@@ -61,6 +62,7 @@ def contents_of(file: Images | Scans, part: str | None, with_notes: bool) -> Con
         window=file.window,
         units="1/mm",
         water=None if water == WATER_PER_MM else water,
+        caveats=[each.stored() for each in caveats_in(file.history)] or None,
     )
     if isinstance(file, Images):
         notes.pixel_mm = None if file.free_scale else file.pixel_mm
@@ -79,6 +81,7 @@ def contents_of(file: Images | Scans, part: str | None, with_notes: bool) -> Con
             ]
             arrays += [truth] * notes.has_truth
     if with_notes:
+        warn_if_traceable(file.name, file.case_ids)
         notes.per_case = _small_columns(file, same_sinogram=notes.geometry is not None)
     return Contents(arrays, notes, file.name, lambda: file.sha256)
 

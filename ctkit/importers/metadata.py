@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ctkit.caveats import caveats_in
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
 from ctkit.files.secret_seeds import public_id
@@ -30,6 +31,7 @@ class Metadata:
     has_truth: bool = False
     water: float | None = None
     place: int | None = None
+    caveats: list[dict[str, Any]] | None = None
     per_case: dict[str, np.ndarray] = field(default_factory=dict)
     is_exported: bool = False
 
@@ -42,6 +44,12 @@ class Metadata:
             for key, v in self.per_case.items()
         }
         return json.dumps({"ctkit": _VERSION} | {k: v for k, v in values.items() if v is not None})
+
+    def history(self) -> list[dict[str, Any]]:
+        """All that is left of the history: its caveats, which an export must not wash away."""
+        step = {"operation": "export", "command": None, "version": None, "seed": None}
+        rest = {"settings": {}, "inputs": [], "caveats": self.caveats}
+        return [step | rest] if self.caveats else []
 
     def spacing_mm(self, in_header: tuple[float, float] | None) -> tuple[float, float] | None:
         """Headers round the pixel size, and need one even where the scale is free."""
@@ -87,6 +95,7 @@ def _notes(values: dict[str, Any], is_exported: bool) -> Metadata:
         "pixel_mm": _length,
         "water": _length,
         "place": int,
+        "caveats": lambda value: [each.stored() for each in caveats_in([{"caveats": value}])],
         "window": _window,
         "geometry": lambda value: Geometry(**value),
     }.items():

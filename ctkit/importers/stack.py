@@ -187,6 +187,7 @@ def array_stack(
 ) -> Stack:
     name = source.name
     metadata = read_metadata(container.labels, name)
+    source.history = source.history or metadata.history()
     array = container.arrays[key := chosen_array(container, name, key, metadata)]
     if key not in ("", "sinogram"):
         metadata.geometry = None

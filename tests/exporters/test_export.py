@@ -14,15 +14,20 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import SHARED, needs_shared, opened_stack, run, save_images, save_scans
 
+import ctkit
+from ctkit.caveats import Check, accepting, caveats_in, warn
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.scoring.entry_files import open_stacks
 from ctkit.exporters import matlab
 from ctkit.exporters.export import export
-from ctkit.files.cases import Images, Scans
+from ctkit.files.cases import ImageBatch, Images, Scans
 from ctkit.files.config import load_geometry
+from ctkit.files.history import Step
+from ctkit.files.writers import write_images
 from ctkit.geometry import Geometry, even_angles
 from ctkit.importers.import_data import import_data
 from ctkit.importers.source import OpenFiles
+from ctkit.units import water_in
 
 RNG = np.random.default_rng(0)
 # As many cases as rows and views, so that no shape tells the axes apart.
@@ -60,6 +65,7 @@ def _inputs(tmp_path, monkeypatch, caplog):
 
 def round_trip(source, format, kind=Images, **flags):
     export(source, "mein Export/図 1", format=format, **flags)
+    Path("back.h5").unlink(missing_ok=True)
     import_data("mein Export/図 1", "back.h5")
     with kind("back.h5") as file:
         return file, file.read(range(len(file)))
@@ -109,6 +115,23 @@ def test_scans_come_back_with_their_geometry(format):
     file, batch = round_trip("scans.h5", format, part="truth")
     assert file.pixel_mm == 0.7
     assert np.array_equal(batch.image, IMAGES)
+
+
+@pytest.mark.parametrize("format", [*WITH_NOTES, "dicom"])
+def test_water_and_caveats_come_back(format):
+    np.save("hu.npy", np.where(np.eye(4), 40.0, -1000))
+    with accepting():
+        warn(Check.ANGLES, "hu.npy", "A doubt.")
+        step = Step("import", settings={"water": 0.0192})
+        with write_images("doubted.h5", step, pixel_mm=1, window=(0, 0.09)) as out:
+            out.append(ImageBatch(case_id=["a"], group_id=["a"], image=np.eye(4)[None] * 0.0192))
+    export("doubted.h5", "moved", format=format)
+    import_data("moved", "back.h5")
+    with Images("back.h5") as file:
+        assert water_in(file.history) == 0.0192
+        assert [each.cause for each in caveats_in(file.history)] == ["A doubt."]
+    (row,) = ctkit.score("hu.npy", truth="moved", calibration="none")
+    assert row["rmse_hu"] == pytest.approx(20, abs=0.01)  # 40 HU in a quarter of the pixels
 
 
 @pytest.mark.parametrize("angles", [even_angles(3, -200, 10.5), np.deg2rad([0.3, 57.1, 58])])
@@ -222,7 +245,7 @@ def test_memory_does_not_grow_with_the_file():
     save_images("many.h5", stack := np.full((60, 128, 128), 0.02, np.float32))
     for format in ["npy", *WITH_NOTES]:
         tracemalloc.start()
-        export("many.h5", "out", format=format)
+        export("many.h5", format.replace(".", "-"), format=format)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < stack.nbytes / 2, format

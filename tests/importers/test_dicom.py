@@ -6,14 +6,16 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+from outside_files import ct_slice, dicom
 from pydicom import Dataset, uid
-from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 from support import SHARED, needs_shared, run
 
+from ctkit.caveats import RefusalError
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Images, Scans
 from ctkit.geometry import Geometry, even_angles
+from ctkit.importers.dicom.padding import in_hounsfield_units
 from ctkit.importers.import_data import import_data
 
 DATA = SHARED / "data"
@@ -24,38 +26,6 @@ def _messages(caplog):
     caplog.set_level(logging.INFO, "ctkit")
 
 
-def dataset(stored=1024, z=0.0, patient="MRN4711", series="1", **tags):
-    stored = np.full((8, 8), stored, np.int16) if np.isscalar(stored) else stored
-    ds = Dataset()
-    ds.file_meta = FileMetaDataset()
-    ds.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    ds.set_pixel_data(stored, "MONOCHROME2", 16)
-    values = {
-        "SOPClassUID": uid.CTImageStorage,
-        "SOPInstanceUID": uid.generate_uid(entropy_srcs=[patient, series, str(z)]),
-        "Modality": "CT",
-        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-        "PatientID": patient,
-        "PatientName": "Mustermann^Erika",
-        "PatientBirthDate": "19640812",
-        "StudyInstanceUID": "1.2.826.0.1.55555",
-        "SeriesInstanceUID": f"1.2.826.0.1.77777.{series}",
-        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-        "ImagePositionPatient": [-4, -4, z],
-        "PixelSpacing": [1, 1],
-        "RescaleSlope": 1,
-        "RescaleIntercept": -1024,
-    }
-    ds.update({key: value for key, value in (values | tags).items() if value is not None})
-    return ds
-
-
-def save(path, *arguments, **tags):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    dataset(*arguments, **tags).save_as(path, enforce_file_format=True)
-    return path
-
-
 def imported(paths, tmp_path, **flags):
     import_data(paths, tmp_path / "out.h5", **flags)
     with Images(tmp_path / "out.h5") as file:
@@ -64,7 +34,7 @@ def imported(paths, tmp_path, **flags):
 
 def test_hounsfield_units_become_attenuation(tmp_path):
     stored = np.array([[-2000, 12], [512, 1012]], np.int16)  # padding, air, water, 1000 HU
-    path = save(tmp_path / "a", stored, RescaleSlope=2)
+    path = dicom(tmp_path / "a", stored, RescaleSlope=2)
     assert np.allclose(imported(path, tmp_path).image, [[0, 0], [0.02, 0.04]])
     assert np.allclose(imported(path, tmp_path, water=0.0192).image, [[0, 0], [0.0192, 0.0384]])
     with Images(tmp_path / "out.h5") as file:
@@ -73,21 +43,45 @@ def test_hounsfield_units_become_attenuation(tmp_path):
 
 
 def test_a_folder_named_like_a_module_of_gdcm_does_no_harm(tmp_path):
-    save(tmp_path / "dl" / "a")
+    dicom(tmp_path / "dl" / "a")
     assert "1 image" in run("import", "dl", "--verbose", "-o", "out.h5", cwd=tmp_path).stderr
 
 
 def test_padding_above_air_is_removed_but_not_tissue_of_that_value(tmp_path):
     stored = np.full((5, 5), 500, np.int16)
     stored[0, :2] = stored[2, 2] = 0
-    path = save(tmp_path / "a", stored, RescaleIntercept=0, PixelPaddingValue=0)
+    path = dicom(tmp_path / "a", stored, RescaleIntercept=0, PixelPaddingValue=0)
     image = imported(path, tmp_path).image[0]
     assert np.allclose([image[0, 0], image[0, 1], image[2, 2], image[4, 4]], [0, 0, 0.02, 0.03])
 
 
+ROUND = np.hypot(*(np.indices((16, 16)) - 7.5))
+HOUNSFIELD = np.select([ROUND < 2, ROUND < 5, ROUND < 8], [2500, -100, -1003], -3024)
+
+
+@pytest.mark.parametrize(
+    ("stored", "intercept"),
+    [
+        ((HOUNSFIELD + 1024).astype("i2").view("u2"), -1024),
+        (HOUNSFIELD.astype("i2").view("u2"), 0),
+        (np.where(ROUND < 8, HOUNSFIELD + 1000, 0).astype("i2").view("u2"), -1000),  # only noise
+        ((HOUNSFIELD + 1024).astype("i2").view("u2") % 4096, -1024),
+        ((HOUNSFIELD + 32768).astype("u2"), -32768),  # which did not wrap
+    ],
+)
+def test_values_that_lost_their_sign_are_air(tmp_path, stored, intercept):
+    image = imported(dicom(tmp_path / "a", stored, RescaleIntercept=intercept), tmp_path).image
+    assert np.allclose(image[0], np.maximum(0.02 + HOUNSFIELD * 2e-5, 0))
+
+
+def test_metal_on_an_extended_scale_is_no_padding():
+    stored = np.select([ROUND < 1, ROUND < 2, ROUND < 5], [65535, 20000, 1024], 0).astype("u2")
+    assert np.array_equal(in_hounsfield_units(stored, 1, -1024, None), stored - 1024.0)
+
+
 def test_slices_are_sorted_by_position_and_keep_their_ids(tmp_path):
     for number, z in enumerate([10, -20, 2.5]):
-        save(tmp_path / "in" / f"{number}", 1024 + int(10 * z), z, InstanceNumber=number)
+        dicom(tmp_path / "in" / f"{number}", 1024 + int(10 * z), z, InstanceNumber=number)
     whole = imported(tmp_path / "in", tmp_path)
     assert whole.per_case["position_mm"].tolist() == [-20, 2.5, 10]
     assert np.allclose(whole.image[:, 0, 0], [0.016, 0.0205, 0.022])
@@ -96,9 +90,9 @@ def test_slices_are_sorted_by_position_and_keep_their_ids(tmp_path):
 
 def test_the_pseudonym_never_changes_and_spans_series(tmp_path):
     paths = [
-        save(tmp_path / "a"),
-        save(tmp_path / "b", series="2", StudyInstanceUID="1.2.3"),
-        save(tmp_path / "c", patient="other"),
+        dicom(tmp_path / "a"),
+        dicom(tmp_path / "b", series="2", StudyInstanceUID="1.2.3"),
+        dicom(tmp_path / "c", patient="other"),
     ]
     groups = imported(paths, tmp_path).group_id
     expected = "p" + hashlib.sha256(b'["ctkit", "patient", "MRN4711"]').hexdigest()[:12]
@@ -107,7 +101,7 @@ def test_the_pseudonym_never_changes_and_spans_series(tmp_path):
 
 def test_without_a_patient_id_the_study_is_the_group(tmp_path, caplog):
     for name, study in (("1", "1.2.3"), ("2", "1.2.3"), ("3", "1.2.4")):
-        save(tmp_path / "in" / name, patient=" ", series=name, StudyInstanceUID=study)
+        dicom(tmp_path / "in" / name, patient=" ", series=name, StudyInstanceUID=study)
     groups = imported(tmp_path / "in", tmp_path).group_id
     assert groups[0] == groups[1] != groups[2]
     assert "no PatientID" in caplog.text
@@ -115,10 +109,10 @@ def test_without_a_patient_id_the_study_is_the_group(tmp_path, caplog):
 
 def test_nothing_personal_reaches_the_output(tmp_path):
     folder = tmp_path / "Mustermann"
-    save(folder / "ct" / "Erika.dcm")
-    scout = save(folder / "scout.dcm", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    dicom(folder / "ct" / "Erika.dcm")
+    scout = dicom(folder / "scout.dcm", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     run("import", f"{folder}/ct/", scout, "-o", folder / "Erika.h5")
-    np.save(folder / "Erika.npy", np.ones((2, 4)))
+    np.dicom(folder / "Erika.npy", np.ones((2, 4)))
     (folder / "sinogram.npy").symlink_to(folder / "Erika.npy")
     (folder / "g.toml").write_text('beam = "parallel"\nviews = 2\nbins = 4\nbin_mm = 3')
     flags = [f"--truth={folder}/ct", "--geometry", folder / "g.toml"]
@@ -142,11 +136,11 @@ def test_nothing_personal_reaches_the_output(tmp_path):
     ],
 )
 def test_what_is_no_ct_slice_is_skipped(tmp_path, caplog, tags, reason):
-    save(tmp_path / "in" / "good")
-    odd = save(tmp_path / "in" / "odd", z=5, **tags)
+    dicom(tmp_path / "in" / "good")
+    odd = dicom(tmp_path / "in" / "odd", z=5, **tags)
     (tmp_path / "in" / "notes.txt").write_text("stray")
     (tmp_path / "in" / "loop").symlink_to(tmp_path / "in")
-    np.save(tmp_path / "in" / "mask.npy", np.zeros((8, 8)))
+    np.dicom(tmp_path / "in" / "mask.npy", np.zeros((8, 8)))
     assert len(imported(tmp_path / "in", tmp_path)) == 1
     assert f"odd ({reason})" in caplog.text
     with pytest.raises(CtkitError, match=f"nothing to import.*{reason}"):
@@ -154,19 +148,19 @@ def test_what_is_no_ct_slice_is_skipped(tmp_path, caplog, tags, reason):
 
 
 def test_copies_go_but_other_phases_stay(tmp_path):
-    shutil.copy(save(tmp_path / "in" / "a"), tmp_path / "in" / "same file")
-    save(tmp_path / "in" / "new uid", SOPInstanceUID="1.2.3")
-    save(tmp_path / "in" / "later phase", 1124, SOPInstanceUID="1.2.4")
+    shutil.copy(dicom(tmp_path / "in" / "a"), tmp_path / "in" / "same file")
+    dicom(tmp_path / "in" / "new uid", SOPInstanceUID="1.2.3")
+    dicom(tmp_path / "in" / "later phase", 1124, SOPInstanceUID="1.2.4")
     assert np.allclose(imported(tmp_path / "in", tmp_path).image[:, 0, 0], [0.02, 0.022])
-    save(tmp_path / "in" / "same uid", 900)
+    dicom(tmp_path / "in" / "same uid", 900)
     with pytest.raises(CtkitError, match="same uid hold different data"):
         imported(tmp_path / "in", tmp_path)
 
 
 @pytest.mark.parametrize("length", [140, 180, 400, 600, -10])
 def test_a_slice_that_is_cut_short_stops_the_import(tmp_path, length):
-    save(tmp_path / "in" / "a")
-    path = save(tmp_path / "in" / "b", z=1)
+    dicom(tmp_path / "in" / "a")
+    path = dicom(tmp_path / "in" / "b", z=1)
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(CtkitError, match="in/b is cut short"):
         imported(tmp_path / "in", tmp_path)
@@ -174,7 +168,7 @@ def test_a_slice_that_is_cut_short_stops_the_import(tmp_path, length):
 
 
 def test_a_file_without_preamble_is_read(tmp_path):
-    ds = dataset(1524)
+    ds = ct_slice(1524)
     del ds.file_meta
     pydicom.dcmwrite(tmp_path / "old", ds, implicit_vr=True, little_endian=True)
     assert np.allclose(imported(tmp_path / "old", tmp_path).image, 0.03)
@@ -189,7 +183,7 @@ def test_rarer_encodings(tmp_path, syntax, frames):
     is_lossy = syntax == "JPEGExtended12Bit"
     stored = np.arange(frames * 64).reshape(frames, 8, 8) * 9 + (24 if is_lossy else -500)
     stored = stored.astype("u2" if is_lossy else "i2")
-    ds = dataset(stored.squeeze(), RescaleIntercept=0)
+    ds = ct_slice(stored.squeeze(), RescaleIntercept=0)
     ds.file_meta.TransferSyntaxUID = getattr(uid, syntax)
     if syntax == "ExplicitVRBigEndian":
         ds.PixelData = stored.astype(">i2").tobytes()
@@ -209,22 +203,23 @@ def test_rarer_encodings(tmp_path, syntax, frames):
 
 def test_slices_are_found_amid_what_a_disc_holds(tmp_path, caplog):
     disc = tmp_path / "disc"
-    save(disc / "IMAGES" / "A1")
+    dicom(disc / "IMAGES" / "A1")
     for name, kind in {
         "DICOMDIR": uid.MediaStorageDirectoryStorage,
         "DOSE": uid.XRayRadiationDoseSRStorage,
     }.items():
-        save(disc / name, z=9, SOPClassUID=kind)
+        dicom(disc / name, z=9, SOPClassUID=kind)
     strays = {"._A1": b"\0\5\x16\7", "empty": b"", "logo.tif": b"II*\0", "x.gz": b"\x1f\x8b..."}
     for name, content in strays.items():
         (disc / name).write_bytes(content)
     (disc / "gone").symlink_to("nowhere")
     assert len(imported(disc, tmp_path)) == 1
     assert "WARNING" not in caplog.text
-    save(disc / "2.dcm", z=2)
+    dicom(disc / "2.dcm", z=2)
     (disc / "3.dcm").touch()
-    assert len(imported(disc, tmp_path)) == 2
-    assert "3.dcm: named like the data" in caplog.text
+    with pytest.raises(RefusalError, match=r"3\.dcm: .* named like the data"):
+        imported(disc, tmp_path)
+    assert len(imported(disc, tmp_path, accept="incomplete")) == 2
 
 
 def test_multi_frame_files_have_values_for_each_frame(tmp_path):
@@ -239,7 +234,7 @@ def test_multi_frame_files_have_values_for_each_frame(tmp_path):
         )
         for z, slope in ((7, 1), (3, 2))
     ]
-    path = save(
+    path = dicom(
         tmp_path / "a",
         np.stack([np.full((4, 4), value, np.int16) for value in (100, 250)]),
         SOPClassUID=uid.EnhancedCTImageStorage,
@@ -253,7 +248,7 @@ def test_multi_frame_files_have_values_for_each_frame(tmp_path):
 
 
 def test_mixed_grids_need_a_flag_and_keep_the_largest_field(tmp_path, caplog):
-    paths = [save(tmp_path / "a"), save(tmp_path / "b", series="2", PixelSpacing=[2, 1])]
+    paths = [dicom(tmp_path / "a"), dicom(tmp_path / "b", series="2", PixelSpacing=[2, 1])]
     with pytest.raises(CtkitError, match="--size, --pixel-mm"):
         imported(paths, tmp_path)
     small, tall = np.zeros((2, 4, 4))
@@ -270,8 +265,8 @@ def test_dicom_truth_follows_the_order_of_paths_and_brings_the_patient(tmp_path)
     geometry = Geometry(
         angles=even_angles(2), bins=4, bin_mm=3, image_size=8, pixel_mm=1, beam="parallel"
     )
-    np.save(tmp_path / "s.npy", np.ones((2, 2, 4)))
-    paths = [save(tmp_path / "a", 1024, 5), save(tmp_path / "b", 1524, 1, patient="other")]
+    np.dicom(tmp_path / "s.npy", np.ones((2, 2, 4)))
+    paths = [dicom(tmp_path / "a", 1024, 5), dicom(tmp_path / "b", 1524, 1, patient="other")]
     for step in (1, -1):
         import_data(tmp_path / "s.npy", tmp_path / "s.h5", geometry=geometry, truth=paths[::step])
         with Scans(tmp_path / "s.h5") as file:
@@ -285,7 +280,7 @@ def test_dicom_truth_follows_the_order_of_paths_and_brings_the_patient(tmp_path)
 
 def test_a_slice_in_a_folder_is_never_overwritten(tmp_path):
     with pytest.raises(CtkitError, match="Give -o another name"):
-        import_data(tmp_path, save(tmp_path / "a"))
+        import_data(tmp_path, dicom(tmp_path / "a"))
 
 
 @needs_shared

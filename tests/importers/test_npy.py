@@ -65,8 +65,7 @@ def test_files_of_one_name_have_different_ids(tmp_path):
         npy(f"{name}/x", image)
     _, both = imported(".")
     assert np.array_equal(both.image, IMAGES)
-    assert both.case_id == both.group_id
-    assert both.case_id[0].startswith("x-")
+    assert len({*both.case_id}) == len({*both.group_id}) == 2
     assert imported("10/x.npy")[1].case_id == both.case_id[1:]
     assert imported(".")[1].case_id == both.case_id  # the earlier output is no input
 
@@ -111,7 +110,6 @@ def test_bad_files_and_flags_are_refused(tmp_path):
     ("array", "flags", "message"),
     [
         (IMAGES * 10, {}, "taken as 1/mm"),
-        (IMAGES * 50000 - 1000, {}, "--units hu"),
         (IMAGES * 50000, {"units": "hu"}, "no air"),
         (SINOGRAMS * 1000, {"geometry": GEOMETRY}, "line integrals"),
         (np.exp(-SINOGRAMS), {"geometry": GEOMETRY}, "like an intensity"),

@@ -158,7 +158,8 @@ def history_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
     inputs: list[SourceFile] = [stack.source for stack in stacks]
     if source.path.is_dir() and not any(stack.run for stack in stacks):
         whole = hashlib.sha256(" ".join(filter(None, map(sha256_if_readable, inputs))).encode())
-        return [OutsideInput(source.location, source.name, whole.hexdigest())]
+        history = [step for each in inputs for step in each.history]
+        return [OutsideInput(source.location, source.name, whole.hexdigest(), history)]
     return [OutsideInput(each.location, each.name, each.sha256, each.history) for each in inputs]
 
 

@@ -61,7 +61,7 @@ def truth_cases(source: SourceFile, stacks: Sequence[Stack], rule: str | None) -
         raise CtkitError(broken[0])
     stacks = [stack for stack in stacks if not stack.fault]
     give_labels(stack.source for stack in stacks if not (stack.ids or stack.slices))
-    places = [Place(stack, at) for stack in stacks for at in range(stack.shape[0])]
+    places = [(stack, at) for stack in stacks for at in range(stack.shape[0])]
     clues = [each for s in stacks for each in s.clues(s.case_ids(s.source.label or ""))]
     tell_apart(clues)
     if repeated := [case for case, count in Counter(c.case_id for c in clues).items() if count > 1]:

@@ -90,6 +90,7 @@ def slices_of(
                     skip(source, frame)
                 else:
                     frames.append(frame)
+                    source.history = frame.notes.history() if frame.notes else ()
             bar.update()
     return list(_in_order(frames))
 
