@@ -93,7 +93,8 @@ def score(
         Order,
         Option(
             help="The order of the cases in entries without ids: that of the scans, or that of "
-            "the file from 'ctkit export --blind'. With auto, it is told from the images."
+            "the file from 'ctkit export --blind'. With auto, it is told from the images, which "
+            "may also show that a series runs backwards or follows the truth's file names."
         ),
     ] = Order.AUTO,
     seeds_of: Annotated[
@@ -138,13 +139,15 @@ def score(
     the same measurements with a Hann filter, and 1 for the truth. A case that is missing, has the
     wrong shape, is unfinished or is not finite scores 0, and so does its patient.
 
-    With --truth in place of --scans, only images are needed, and DICOM series are joined by
-    position. Headroom is then measured from --baseline; without one there is none, and boards go by
-    RMSE. Such scores never share a board with those of scans.
+    With --truth in place of --scans, only images are needed. DICOM series and volumes are joined by
+    position, and other files by name. Headroom is then measured from --baseline; without one there
+    is none, and boards go by RMSE. Such scores never share a board with those of scans.
 
     Images are joined to the scans by their ids, or else by their order. An entry that cannot be
-    read is listed as invalid, and the others are still scored. Flips, shifts, wrong units and
-    shuffled cases are reported together with the score that they cost, and are never repaired.
+    read, or that a check refuses, is listed as invalid, and the others are still scored. Flips,
+    shifts, wrong units and shuffled cases that no header states are reported together with the
+    score that they cost, and are never repaired. The columns accepted and warnings name the checks
+    that each entry went past, or that doubt it.
 
     On a terminal, the command prints a summary of each entry. With --format or --columns, it prints
     a row for each case. With -o, or into a pipe, it writes a scores file, which rank, stattest and
@@ -164,7 +167,7 @@ def score(
     from ctkit.evaluate.measures import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries
     from ctkit.evaluate.scoring.score import score
-    from ctkit.evaluate.scoring.summary import summary
+    from ctkit.evaluate.scoring.summary import summary, without_empty
 
     if check and (output is not None or require or shard):
         raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
@@ -211,9 +214,10 @@ def score(
         rows, unmet = error.rows, error
     if printing and columns is not None:
         print_rows(rows, style, columns)
+    elif printing and (style or check):
+        print_table(rows if style else without_empty(rows), style)
     elif printing:
-        print_table(rows if style or check else summary(rows), style)
-        if not (style or check):
-            print(lines_below([calibration_in_words(summary(rows)[0], calibration.value)]), end="")
+        print_table(lines := summary(rows), style)
+        print(lines_below([calibration_in_words(lines[0], calibration.value)]), end="")
     if unmet:
         raise unmet

@@ -114,6 +114,9 @@ def _by_name(source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case])
             true[case] = Path(case.id)
     images, named = list(own), list(true)
     pairs = paired_names(list(own.values()), list(true.values()))
+    by_stem = {path.name: case for case, path in true.items()}
+    if not pairs and len(by_stem) == len(true):  # the rest of each name may be anything
+        return _by_id(source, stacks, by_stem)
     return {named[b]: images[a] for a, b in pairs.items()}
 
 

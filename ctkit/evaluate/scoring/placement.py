@@ -36,7 +36,8 @@ def moved_as_stated(places: Places, is_baseline: bool) -> tuple[Places, str, boo
     """The moved places; why they cannot be moved, if so; and whether they leave out some air."""
     moved, lacks_air = dict(places), False
     for case, place in places.items():
-        if place.plane == case.plane or not (way := place.pixel_map(case)):
+        is_in_place = place.plane == case.plane and place.stack.shape[1:] == case.shape
+        if is_in_place or not (way := place.pixel_map(case)):
             continue
         if way.fault:
             return places, way.fault, False

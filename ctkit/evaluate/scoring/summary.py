@@ -47,10 +47,13 @@ def entry_lines(rows: Sequence[Row]) -> list[Row]:
 
 
 def summary(rows: Sequence[Row]) -> list[Row]:
+    return without_empty([{name: line[name] for name in _SHOWN} for line in entry_lines(rows)])
+
+
+def without_empty(lines: Sequence[Row]) -> list[Row]:
     """Hounsfield units and caveats are shown only where there are any."""
-    lines = entry_lines(rows)
-    empty = [name for name in _IF_ANY if all(line[name] in (None, "") for line in lines)]
-    return [{name: line[name] for name in _SHOWN if name not in empty} for line in lines]
+    empty = [name for name in _IF_ANY if all(line.get(name) in (None, "") for line in lines)]
+    return [{name: cell for name, cell in line.items() if name not in empty} for line in lines]
 
 
 def _by_entry(rows: Sequence[Row]) -> dict[str, list[Row]]:
