@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 from ctkit.commands._options import TableFormat, print_table
 from ctkit.errors import UsageError, suggest
-from ctkit.report.board_table import plain_table
+from ctkit.files.streams import standard_output
+from ctkit.report.board_table import chosen_table, plain_table
 from ctkit.report.terminal import Row
-from ctkit.report.text import format_table
 
 ScoresInput = Annotated[
     list[str] | None,
@@ -86,13 +86,15 @@ def prints_table(style: str | None, output: str | None) -> bool:
 
 
 def print_rows(rows: Sequence[Row], style: TableFormat | None, columns: str | None) -> None:
-    if rows and columns is not None:
-        names = [name.strip() for name in columns.split(",")]
-        if unknown := [name for name in names if name not in rows[0]]:
-            raise UsageError(f"no column '{unknown[0]}'. {suggest(unknown[0], rows[0])}")
-        chosen = [{name: row[name] for name in names} for row in rows]
-        print(format_table(chosen, style or TableFormat.TABLE, whole=True), end="", flush=True)
-    elif rows and style in (None, TableFormat.TABLE):
-        print(plain_table(rows), end="", flush=True)
-    else:
+    if not rows:
         print_table(rows, style)
+        return
+    names = [] if columns is None else [name.strip() for name in columns.split(",")]
+    if unknown := [name for name in names if name not in rows[0]]:
+        raise UsageError(f"no column '{unknown[0]}'. {suggest(unknown[0], rows[0])}")
+    style = style or TableFormat.TABLE
+    if names or style is not TableFormat.TABLE:
+        text = chosen_table(rows, style, names)
+    else:
+        text = plain_table(rows)
+    print(text, end="", file=standard_output(), flush=True)

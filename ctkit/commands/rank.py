@@ -16,6 +16,8 @@ from ctkit.commands._judging import (
 )
 from ctkit.commands._options import Format, Seed, TableFormat
 from ctkit.errors import UsageError
+from ctkit.report.board_table import notes_below, without_hu
+from ctkit.report.text import format_table
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +65,15 @@ def rank(
     """Rank solvers by their mean headroom over patients.
 
     The headroom hr is the share of the FBP's error that a solver removes, and SSIM breaks ties. The
-    board gives each solver's tier at the significance levels of 5 % and 1 %, and a bootstrap
-    interval of its rank. It also marks the Pareto fronts of headroom against the number of
-    parameters and against time.
+    board gives each solver's tier at the significance levels of 5 % and 1 %, and the interval of
+    its rank, both from the tests of 'ctkit stattest'. It also marks the Pareto fronts of headroom
+    against the number of parameters and against time.
 
     Every solver is judged on all cases in the input, and a patient with a missing or failed case
     scores 0. Runs that differ only in their seed are pooled. A solver is listed without a rank if
-    its hr is 0, if it did not finish, or if its entry is invalid. --columns and --format give the
-    columns that the plain table leaves out.
+    its hr is 0, if it did not finish, if it saw test patients in training, or if its entry is
+    invalid. --columns and --format give the columns that the plain table leaves out. Checks that
+    were accepted or that warned are shown with any choice of columns.
 
     --metric ranks by any other column. The table paper gives the metrics of --columns as mean ± SD,
     with marks for paired tests; in LaTeX it has the best in bold, and a caption.
@@ -98,13 +101,20 @@ def rank(
         paper = paper_table(scores or "-", output, choice, names, against, exclude or ())
         if style is TableFormat.LATEX:
             print(paper_latex(paper), end="", flush=True)
+            return
+        style, caption = (
+            style or TableFormat.TABLE,
+            paper.caption.replace("; the best is in bold", ""),
+        )
+        print(format_table(paper.rows(), style, whole=True), end="", flush=True)
+        if style in (TableFormat.CSV, TableFormat.JSON):
+            log.info(caption)
         else:
-            print_rows(paper.rows(), style, ",".join(paper.rows()[0]))
-            log.info(paper.caption.replace("; the best is in bold", ""))
+            print(notes_below([caption], style), end="", flush=True)
         return
     if against is not None:
         raise UsageError("--against is for the marks of --table paper. Add that, or leave it out.")
-    rows, *beside = rank_tables(
+    rows, places, is_in_hu = rank_tables(
         scores or "-",
         output,
         choice,
@@ -113,8 +123,12 @@ def rank(
         compare=compare,
         table=table,
     )
-    if printing:
-        if beside and not (table or columns) and style in (None, TableFormat.TABLE):
-            print_rows(beside[0], style, None)
+    if not printing:
+        return
+    if not columns and style in (None, TableFormat.TABLE):
+        if places and not table:
+            print_rows(places, style, None)
             print()
-        print_rows(rows, style, columns)
+        if not is_in_hu:
+            rows = list(map(without_hu, rows))
+    print_rows(rows, style, columns)

@@ -42,10 +42,11 @@ def stattest(
 
     Scores are paired by patient. Each row gives the mean difference with its 95 % interval, and
     Cohen's dz. It also gives the two-sided p-values of the paired t-test and of Wilcoxon's
-    signed-rank test, both before and after Holm's correction for the number of rows.
+    signed-rank test, both before and after Holm's correction for all pairs of solvers.
 
-    The verdict and the tiers come from the t-test without correction. The verdict "not separated"
-    does not mean that two solvers are equal.
+    The verdict and the tiers follow p_holm, and the interval excludes 0 just where it is below
+    0.05. They allow for the choice of the leader, and for the spread between repeated runs. The
+    verdict "not separated" does not mean that two solvers are equal.
     """
     from ctkit.evaluate.boards.stattest import stattest
 

@@ -1,10 +1,16 @@
 """What a board or a test has to say in words, for the terminal and the report alike."""
 
 import logging
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ctkit.caveats import meaning_of
+from ctkit.files.tables import check_names
 
 log = logging.getLogger(__name__)
+
+ONE_RUN = "one run of a trained solver, so the claim is about those weights"
+BELOW_BASELINE = "on average worse than the baseline, which the floor at 0 hides"
 
 
 class Note(NamedTuple):
@@ -24,3 +30,18 @@ def counted(count: int, noun: str) -> str:
 def joined(remarks: Iterable[str]) -> str:
     """The cell `note` of a row."""
     return "; ".join(filter(None, remarks))
+
+
+def caveats_in_words(
+    rows: Sequence[Mapping[str, Any]], subjects: Sequence[str] = ()
+) -> Iterator[str]:
+    """A sentence for each check that the rows name, with the solvers or `subjects` it concerns."""
+    subjects = subjects or [row["solver"] for row in rows]
+    for column, start in (("accepted", "Accepted"), ("warnings", "Warning")):
+        concerned: dict[str, dict[str, None]] = {}
+        for row, subject in zip(rows, subjects, strict=True):
+            for name in check_names(row.get(column)):
+                concerned.setdefault(name, {})[subject] = None
+        for name, own in sorted(concerned.items()):
+            whom = "" if own.keys() == set(subjects) else f", for {', '.join(own)}"
+            yield f"{start} '{name}'{whom}: {meaning_of(name)}."

@@ -1,8 +1,9 @@
 """Files that hold a table, one dataset a column: `board`, `tests`, and the rows of `scores`."""
 
 import math
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import h5py
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import File, create_file, plain, write_texts
 from ctkit.files.history import Step
+from ctkit.files.secret_seeds import public_id
 from ctkit.files.streams import Location
 
 Row = dict[str, Any]
@@ -18,6 +20,8 @@ Columns = Mapping[str, Any]
 """The type of each column: str, bool, int, float, or a number `| None`, which is stored as NaN."""
 
 UNCALIBRATED = ("rmse_hu", "bias_hu", "psnr_uncalibrated", "ssim_uncalibrated")
+CAVEAT_COLUMNS: Columns = {"accepted": str, "warnings": str}
+"""The names of the checks that a row went past, and of those that warned, between spaces."""
 BOARD_COLUMNS: Columns = {
     "rank": int | None,
     "solver": str,
@@ -39,10 +43,12 @@ BOARD_COLUMNS: Columns = {
     **dict.fromkeys(UNCALIBRATED, float | None),
     "calibration": str,
     "ranked_by": str,
+    **CAVEAT_COLUMNS,
 }
 VARIANCE_COLUMNS: Columns = {
     "source": str,
     **dict.fromkeys(["variance", "sd", "share"], float | None),
+    **CAVEAT_COLUMNS,
 }
 COMPARISON_COLUMNS: Columns = {
     "a": str,
@@ -51,6 +57,7 @@ COMPARISON_COLUMNS: Columns = {
     **dict.fromkeys(["spearman", "kendall", "p_spearman", "p_kendall"], float | None),
     "moved": str,
     "note": str,
+    **CAVEAT_COLUMNS,
 }
 TESTS_COLUMNS: Columns = {
     "a": str,
@@ -62,6 +69,7 @@ TESTS_COLUMNS: Columns = {
     "verdict": str,
     "p_wilcoxon_holm": float | None,
     **dict.fromkeys(["tier", "tier_1pct"], int | None),
+    **CAVEAT_COLUMNS,
 }
 _BLOCK_ROWS = 1 << 16
 # HDF5 has no boolean that MATLAB and Julia both read.
@@ -70,7 +78,24 @@ _STORED_AS = {bool: np.uint8, int: np.int64}
 
 def board_row(cells: Row) -> Row:
     """With every column of a board, in order."""
-    return dict.fromkeys(BOARD_COLUMNS) | {"note": "", "calibration": "", "ranked_by": "hr"} | cells
+    texts = dict.fromkeys(["note", "calibration", *CAVEAT_COLUMNS], "")
+    return dict.fromkeys(BOARD_COLUMNS) | texts | {"ranked_by": "hr"} | cells
+
+
+def check_names(cell: str | None) -> list[str]:
+    """In a cell of CAVEAT_COLUMNS. Another program's column of that title may hold counts."""
+    return re.findall(r"[a-z][a-z-]*", cell or "")
+
+
+def caveat_cells(rows: Iterable[Mapping[str, Any]]) -> Row:
+    """For a row whose numbers rest on all of these."""
+    cells = {(column, row.get(column)) for row in rows for column in CAVEAT_COLUMNS}
+    return {
+        column: " ".join(
+            sorted({x for own, cell in cells if own == column for x in check_names(cell)})
+        )
+        for column in CAVEAT_COLUMNS
+    }
 
 
 def write_table(
@@ -118,7 +143,7 @@ def _column(file: File, name: str, of_type: Any, length: int) -> NDArray:
         for start in range(0, length, _BLOCK_ROWS):
             # Names and hashes repeat on many rows, and are kept once.
             block = dataset[start : start + _BLOCK_ROWS].tolist()
-            decoded = {item: sys.intern(str(plain(item))) for item in set(block)}
+            decoded = {item: sys.intern(public_id(str(plain(item)))) for item in set(block)}
             texts[start : start + _BLOCK_ROWS] = list(map(decoded.__getitem__, block))
         return texts
     if dataset.dtype.kind not in "biuf":

@@ -1,5 +1,9 @@
-"""The plain table of a board or of tests, with merged columns and its notes below it."""
+"""Boards and tests as they are printed: with merged columns, and with their notes and caveats.
 
+`evaluate` is imported on use, because help must start without NumPy.
+"""
+
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +15,7 @@ from ctkit.report.terminal import (
     says_something,
     subject_of,
 )
-from ctkit.report.text import format_table
+from ctkit.report.text import format_table, latex_text
 
 _TIERS = "tier: at 5 % / at 1 %."
 _FORMATS = dict.fromkeys(["hr", "hr_sd", "ssim"], ".4f") | {
@@ -25,6 +29,71 @@ _LEGEND = {
     "params": "*: on the Pareto front.",
     "seconds": "*: on the Pareto front.",
 }
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#_]")
+_CAVEATS = ("accepted", "warnings")
+_CLAIMS = {"tier", "tier_1pct", "rank_low", "rank_high", "verdict", "p_t", "p_holm", "ci_low"}
+
+
+def chosen_table(rows: Sequence[Row], style: str, columns: Sequence[str] = ()) -> str:
+    """All columns, or those named. What is wrong with a row is shown even if it is not named."""
+    is_for_programs = style in ("csv", "json")
+    usual = [name for name in rows[0] if is_for_programs or name not in _CAVEATS]
+    flaws = [name for name in _CAVEATS if any(row.get(name) for row in rows)]
+    if any(row.get("seen") for row in rows):
+        flaws.insert(0, "status" if "rank" in rows[0] else "seen")
+    names = list(dict.fromkeys([*(columns or usual), *flaws]))
+    table = format_table(
+        [{name: row.get(name) for name in names} for row in rows], style, whole=True
+    )
+    if is_for_programs:
+        return table
+    return table + notes_below([*_caveat_lines(rows), *_limits_of_claims(rows, names)], style)
+
+
+def notes_below(notes: Sequence[str], style: str) -> str:
+    if style == "latex":
+        return "".join(f"\\par{{\\footnotesize {latex_text(printable(x))}\\par}}\n" for x in notes)
+    if style == "markdown":
+        texts = (_MARKUP.sub(r"\\\g<0>", printable(note)) for note in notes)
+        return "".join(f"\n{text}\n" for text in texts)
+    return lines_below(notes)
+
+
+def _caveat_lines(rows: Sequence[Row]) -> list[str]:
+    from ctkit.evaluate.notes import caveats_in_words
+
+    return list(caveats_in_words(rows, list(map(_subject, rows))))
+
+
+def _limits_of_claims(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+    """Those remarks of a hidden column `note` without which the columns shown would mislead."""
+    from ctkit.evaluate.notes import BELOW_BASELINE, ONE_RUN
+
+    if "note" in names:
+        return []
+    needed = [ONE_RUN] if _CLAIMS.intersection(names) else []
+    needed += [BELOW_BASELINE] if "hr" in names and "hr_raw" not in names else []
+    return _note_lines(rows, tuple(needed))
+
+
+def _note_lines(rows: Sequence[Row], starts: str | tuple[str, ...] = "") -> list[str]:
+    """A line for each row, but a remark that many rows share stands once."""
+    subjects: dict[str, list[str]] = {}
+    for row in rows:
+        for remark in (row.get("note") or "").split("; "):
+            if remark and remark.startswith(starts):
+                subjects.setdefault(remark, []).append(_subject(row))
+    remarks: dict[str, list[str]] = {}
+    for remark, own in subjects.items():
+        if len(own) > 2:
+            own = ["every row" if len(own) == len(rows) else ", ".join(own)]
+        for subject in own:
+            remarks.setdefault(subject, []).append(remark)
+    return [f"{subject}: {'; '.join(own)}" for subject, own in remarks.items()]
+
+
+def _subject(row: Row) -> str:
+    return f"{row['axis']} {row['value']}" if "axis" in row else subject_of(row)
 
 
 def plain_table(rows: Sequence[Row]) -> str:
@@ -36,8 +105,14 @@ def plain_table(rows: Sequence[Row]) -> str:
     return _tests(rows) if "verdict" in rows[0] else _with_notes(rows, rows)
 
 
+def without_hu(row: Row) -> dict[str, Any]:
+    """For objects that are not clinical. The board's own metric stays."""
+    hidden = {"rmse_hu", "bias_hu"} - {row.get("ranked_by")}
+    return {name: None if name in hidden else value for name, value in row.items()}
+
+
 def _board(rows: Sequence[Row]) -> str:
-    from ctkit.evaluate.measures import calibration_in_words  # help must start without NumPy
+    from ctkit.evaluate.measures import calibration_in_words
 
     figures = _figures(rows)
     shown = [_board_row(row, figures) for row in rows]
@@ -75,7 +150,7 @@ def _remarks(row: Row) -> list[Any]:
     spread = "" if row["seed_sd"] is None else f", whose SD is {row['seed_sd']:.2g}"
     return [
         row["failed"] and f"{row['failed']} failed",
-        row["seen"] and f"{row['seen']} seen in training",
+        row["seen"] and f"{row['seen']} seen in training, so no rank",
         (row["runs"] or 0) > 1 and f"{row['runs']} runs{spread}",
         row["note"],
     ]
@@ -93,6 +168,8 @@ def _tests(rows: Sequence[Row]) -> str:
     ]
     heading = ", ".join(f"{name} = {rows[0][name]}" for name in same)
     legend = _TIERS if says_something(shown, "tier") else ""
+    if says_something(shown, "p_holm"):
+        legend = f"Verdicts, intervals and p_holm allow for all pairs of solvers. {legend}".strip()
     return f"{printable(heading)}\n\n" + _with_notes(shown, rows, legend)
 
 
@@ -115,7 +192,7 @@ def _quality(rows: Sequence[Row]) -> str:
         for part in parts
     ]
     legend = "Uncalibrated. Frequencies are in 1/mm, and the interval of d_cho is at 95 %."
-    return _with_notes(tables[0], []) + "\n" + _with_notes(tables[1], [], legend)
+    return _with_notes(tables[0], []) + "\n" + _with_notes(tables[1], rows, legend)
 
 
 def _numeral(value: float | None, spec: str, mark: str = "") -> Numeral | None:
@@ -127,10 +204,10 @@ def _pair(*values: int | None, between: str) -> Numeral | None:
 
 
 def _with_notes(shown: Sequence[Row], rows: Sequence[Row], legend: str = "") -> str:
-    names = [name for name in shown[0] if name != "note" and says_something(shown, name)]
+    below = ("note", *_CAVEATS)
+    names = [name for name in shown[0] if name not in below and says_something(shown, name)]
     table = format_table([{name: _cell(row, name) for name in names} for row in shown])
-    notes = [f"{subject_of(row)}: {row['note']}" for row in rows if row.get("note")]
-    return table + lines_below([legend, *notes])
+    return table + lines_below([legend, *_caveat_lines(rows), *_note_lines(rows)])
 
 
 def _cell(row: Row, name: str) -> Any:

@@ -8,7 +8,7 @@ from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.measures import MetricChoice
 from ctkit.evaluate.notes import tell
 from ctkit.evaluate.robustness.tables import TABLES, analyse
-from ctkit.files.streams import Location, Locations, as_list, check_output_as
+from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import Row
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def robustness(
         raise UsageError(f"there is no table '{table}'. {suggest(table, TABLES)}")
     inputs = [*as_list(scores), *(as_list(sweep) if sweep else [])]
     if output is not None:
-        check_output_as("web page", output, inputs)
+        check_output(output, inputs, "html")
     choice = MetricChoice(metric, higher_is_better)
     found = analyse(scores, sweep=sweep, factors=factors, choice=choice, exclude=exclude)
     tell(found.notes)
@@ -48,5 +48,5 @@ def robustness(
         notes = [*([notes] if isinstance(notes, str) else notes), *untuned]
         write_page(output, title, [*sections(found), searches], notes=notes, inputs=inputs)
     if not found.tables[table]:
-        log.info(f"the table '{table}' is empty: nothing of that kind was found.")
+        log.warning(f"the table '{table}' is empty: nothing of that kind was found.")
     return found.printed(table)

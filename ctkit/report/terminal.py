@@ -23,7 +23,7 @@ _SENTENCE_WIDTH = 24  # sooner than wrap a sentence more tightly, a column is le
 # what is wrong with it, or its main result and how sure that is.
 _NAMES = {"solver", "a", "b", "case", "board", "workspace", "name", "test", "file", "parameter"}
 _LABELS = {"rank", "iteration", "change", "design", "factor", "axis", "value", "meaning"}
-_FLAWS = {*_USUAL, "status", "verdict", "reproduced", "exceeds_noise"}
+_FLAWS = {*_USUAL, "status", "verdict", "reproduced", "exceeds_noise", "accepted", "warnings"}
 _KEPT = _NAMES | _LABELS | _FLAWS | {"hr", "mean_diff", "effect", "ci_low", "ci_high", "p_holm"}
 _KEPT |= {"insert", "d_cho", "d_cho_low", "d_cho_high"}
 _LAST_TO_GO = ["gain", "rmse", "psnr", "bias_hu", "rmse_hu", "ssim", "p", "p_t", "strongest_factor"]

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from ctkit.checks.window import CLINICAL_WINDOW, DEFAULT_WINDOW
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.contest import Contest, Exclusion, make_contest
@@ -15,6 +13,7 @@ from ctkit.evaluate.boards.load import ScoreInput, inputs_of
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.boards.standings import (
     board_columns,
+    hidden_by_the_floor,
     in_order,
     invalid_row,
     mark_fronts,
@@ -22,15 +21,14 @@ from ctkit.evaluate.boards.standings import (
     score_column,
     standings,
 )
-from ctkit.evaluate.boards.variance import seed_notes, split_variance
+from ctkit.evaluate.boards.variance import split_variance, variance_notes
+from ctkit.evaluate.boards.verdicts import Verdicts
 from ctkit.evaluate.measures import HEADROOM, Measure, MetricChoice
-from ctkit.evaluate.notes import Note, joined
-from ctkit.evaluate.statistics.bootstrap import rank_intervals
-from ctkit.evaluate.statistics.tiers import LEVELS, make_tiers, power_notes
+from ctkit.evaluate.notes import ONE_RUN, Note, joined
+from ctkit.evaluate.statistics.tiers import LEVELS, power_notes
 from ctkit.files.history import Input
-from ctkit.files.tables import Row
+from ctkit.files.tables import Row, caveat_cells
 
-_FEW_TO_RESAMPLE = 10
 _LARGE_GAIN = 0.05  # 50 HU in water
 _LARGE_OFFSET = 0.01  # of the window
 
@@ -47,43 +45,32 @@ class Board:
     parts: Sequence[ScoreInput] = ()
     """What it was made of."""
     measure: Measure = HEADROOM
+    seed: int = 0
+    """Of the shuffles by which other boards are compared with it."""
 
     @property
     def score_column(self) -> str:
         return score_column(self.measure)
 
 
-def make_board(contest: Contest, seed: int = 0) -> Board:
+def make_board(contest: Contest) -> Board:
     measure, notes = contest.measure, list(contest.notes)
-    rows = standings(list(contest.results.values()), measure)
-    ranked = [row for row in rows if row["status"] == "ranked"]
-    n = max((row["n"] for row in rows), default=0)
-    merits = {
-        row["solver"]: measure.merit(contest.results[row["solver"]].defined(measure))
-        for row in ranked
-    }
-    # One whose failure counts as infinitely bad comes last, and takes no test.
-    values = {name: own for name, own in merits.items() if len(own) == n and np.isfinite(own).all()}
-    ranked, results = (
-        [row for row in ranked if row["solver"] in values],
-        list(map(contest.results.__getitem__, values)),
-    )
-    if ranked and n > 1:
-        tiers, intervals = make_tiers(values), rank_intervals(np.array([*values.values()]), seed)
-        for row, (low, high) in zip(ranked, intervals, strict=True):
-            row |= tiers.cells(row["solver"]) | {"rank_low": low, "rank_high": high}
-            row["note"] = joined([row["note"], *tiers.remarks.get(row["solver"], {}).values()])
-    if len(ranked) > 1:
-        notes += power_notes(n, contest.unit)
-        if 1 < n < _FEW_TO_RESAMPLE:
-            notes.append(Note(f"rank intervals from {n} {contest.unit}s tend to be too narrow."))
-    if variance := split_variance([each.runs_of(measure) for each in results]):
-        notes += seed_notes(results, variance, measure)
+    rows, verdicts = standings(list(contest.results.values()), measure), Verdicts(contest)
     for row in rows:
-        row["calibration"] = contest.calibration
-        row["note"] = joined(
-            [row["note"], _hidden_by_calibration(contest.results[row["solver"]], contest)]
-        )
+        result = contest.results[solver := row["solver"]]
+        row |= verdicts.place(solver) | {"calibration": contest.calibration}
+        remarks = [
+            *verdicts.tiers.remarks.get(solver, {}).values(),
+            _hidden_by_calibration(result, contest),
+            hidden_by_the_floor(result, measure),
+            ONE_RUN if verdicts.is_of_one_run(solver) else "",
+        ]
+        row["note"] = joined([row["note"], *remarks])
+    if len(verdicts.ranked) > 1:
+        notes += power_notes(verdicts.n, contest.unit, verdicts.family)
+    if variance := split_variance([contest.results[x].runs_of(measure) for x in verdicts.ranked]):
+        variance = [row | caveat_cells(rows) for row in variance]
+        notes += variance_notes(variance, measure)
     rows += [invalid_row(*each, measure) for each in sorted(contest.invalid.items())]
     mark_fronts(rows, measure)
     return Board(rows, notes, contest.inputs, contest, variance, measure=measure)
@@ -112,25 +99,25 @@ def make_boards(
     """Several files make one board unless they are compared, and one file may hold several."""
     exclusion = Exclusion(exclude)
     if compare or len(inputs_of(parts)) == 1:
-        boards = _separate_boards(parts, exclusion, seed, choice)
+        boards = _separate_boards(parts, exclusion, choice)
     else:
-        boards = [replace(make_board(make_contest(parts, exclusion, choice), seed), parts=parts)]
+        boards = [replace(make_board(make_contest(parts, exclusion, choice)), parts=parts)]
     exclusion.check_all_used()
     if odd := [board for board in boards if board.measure != boards[0].measure]:
         raise CtkitError(
             f"{boards[0].name} goes by {boards[0].measure.name}, and {odd[0].name} by "
             f"{odd[0].measure.name}. Give a --metric that both have."
         )
-    return boards
+    return [replace(board, seed=seed) for board in boards]
 
 
 def _separate_boards(
-    parts: Sequence[ScoreInput], exclusion: Exclusion, seed: int, choice: MetricChoice
+    parts: Sequence[ScoreInput], exclusion: Exclusion, choice: MetricChoice
 ) -> list[Board]:
     boards = [
         _finished(part, exclusion, choice)
         if part.finished
-        else make_board(make_contest([part], exclusion, choice), seed)
+        else make_board(make_contest([part], exclusion, choice))
         for part in parts
     ]
     for each, name, part in zip(boards, _names(parts), parts, strict=True):
@@ -155,6 +142,10 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
     left_out = exclusion.matches([row["solver"] for row in part.finished])
     if not (rows := [row for row in part.finished if row["solver"] not in left_out]):
         raise CtkitError(f"--exclude leaves no solver of {part.source.name}. Exclude fewer.")
+    # Boards of earlier releases ranked such solvers.
+    was_ranked = [row["solver"] for row in rows if row["seen"] and row["status"] == "ranked"]
+    rows = [row | {"status": "seen"} if row["seen"] else row for row in rows]
+    lost_some = bool(left_out or was_ranked)
     given = {row["solver"]: row["rank"] for row in rows if row["status"] == "ranked"}
     notes, stated = list(part.notes), rows[0]["ranked_by"]
     measure = (replace(choice, word=stated) if choice.name == "hr" else choice).measure()
@@ -167,7 +158,7 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
         rows = in_order(
             rows, lambda r: (0, given[r["solver"]]) if r["solver"] in given else merit(r)
         )
-        if not left_out:
+        if not lost_some:
             rows = [row | {"rank": given.get(row["solver"])} for row in rows]
         ranked = itertools.pairwise(rows[: len(given)])
         if odd := [b["solver"] for a, b in ranked if a["rank"] < b["rank"] and a["hr"] < b["hr"]]:
@@ -176,10 +167,10 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
                 "ranks are kept as the file gives them."
             )
             notes.append(Note(text, warning=True))
-    if (
-        left_out or measure.name != stated
-    ):  # these depend on the other solvers, and cannot be made again without the cases
-        rows = [row | dict.fromkeys([*LEVELS, "rank_low", "rank_high"]) for row in rows]
+    # These depend on the other solvers, and cannot be made again without the cases.
+    untested = dict.fromkeys([*LEVELS, "rank_low", "rank_high"])
+    is_outdated = lost_some or measure.name != stated
+    rows = [row | untested if is_outdated or row["status"] == "seen" else row for row in rows]
     mark_fronts(rows, measure)
     return Board(rows, notes, [part.source], measure=measure)
 
@@ -187,7 +178,7 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
 def _for_another(row: Row, measure: Measure, name: str) -> Row:
     """A finished board's row, for an order other than by headroom."""
     row = dict.fromkeys(board_columns(measure)) | row | {"ranked_by": measure.name}
-    if row["status"] in ("dnf", "invalid"):
+    if row["status"] in ("dnf", "seen", "invalid"):
         return row
     if row[measure.name] is None:
         raise CtkitError(f"{name} has no {measure.name} for {row['solver']}. Fill it in.")

@@ -1,21 +1,25 @@
 """Several tables of scores as one, where their numbers can be compared."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.copies import copies_in_words, originals
-from ctkit.evaluate.boards.load import ScoreInput, inputs_of
+from ctkit.evaluate.boards.doubts import Doubts
+from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
 from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.evaluate.notes import Note
-from ctkit.files.history import recorded_settings
 
 _SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."
+_OWN_RANGES = (
+    "the SSIM and PSNR of each file use its own data range. To have one range, run 'ctkit score' "
+    "once and repeat --scans, or make the folds with 'ctkit split --folds'."
+)
 
 
 def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str, Any]:
@@ -42,30 +46,8 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
             "a CSV table does not say how its scores were made, so ctkit cannot check that all "
             "files were scored on the same scans and with the same settings."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note(text))
     return {}
-
-
-def unlike_processors(parts: Sequence[ScoreInput]) -> Iterator[Note]:
-    """Equal time is not equal work on two processors."""
-    steps = recorded_settings(inputs_of(parts))
-    for operation, verb in (("train", "trained"), ("reconstruct", "reconstructed")):
-        solvers: dict[str, set[str]] = defaultdict(set)
-        for step in steps[operation]:
-            if _ran_against_the_clock(step) and step.get("processor"):
-                solvers[str(step["processor"])].add(str(step.get("solver")))
-        if len(solvers) > 1:
-            where = "; ".join(f"{some(sorted(own))} on {kind}" for kind, own in solvers.items())
-            yield Note(
-                f"solvers {verb} against the clock on different processors, where equal time may "
-                f"not be equal work: {where}. Run them on one kind, or limit them with --steps.",
-                warning=True,
-            )
-
-
-def _ran_against_the_clock(step: dict[str, Any]) -> bool:
-    took_all_its_steps = step.get("max_steps") and step["max_steps"] == step.get("steps")
-    return bool(step.get("budget") and (step.get("cut_short") or not took_all_its_steps))
 
 
 def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
@@ -140,18 +122,14 @@ def check_whole_groups(parts: Sequence[ScoreInput]) -> None:
                 )
 
 
-def on_one_data_range(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+def on_one_data_range(table: pd.DataFrame, notes: list[Note], doubts: Doubts) -> pd.DataFrame:
     """Without SSIM and PSNR, if their data range differs between the solvers of one case."""
-    if table["data_range"].isna().any() and table["file"].nunique() > 1:
-        notes += _ranges_that_psnr_implies(table)
+    if table["data_range"].isna().any() and _psnr_implies_several_ranges(table):
+        doubts.warn(Check.MIXED_SCORES, _OWN_RANGES)
     if table["data_range"].nunique() < 2:
         return table
     if table.groupby("case")["data_range"].nunique().max() < 2:
-        text = (
-            "the SSIM and PSNR of each file use its own data range. To have one range for all "
-            "cases, run 'ctkit score' once, and repeat --scans for each file of scans."
-        )
-        notes.append(Note(text, warning=True))
+        doubts.warn(Check.MIXED_SCORES, _OWN_RANGES)
         return table
     text = (
         "SSIM and PSNR are left out, because the same case was scored with two different data "
@@ -163,17 +141,13 @@ def on_one_data_range(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
     )
 
 
-def _ranges_that_psnr_implies(table: pd.DataFrame) -> Iterator[Note]:
+def _psnr_implies_several_ranges(table: pd.DataFrame) -> bool:
     """A CSV table does not state its data range."""
+    if table["file"].nunique() < 2:
+        return False
     implied = (table["rmse"] * 10 ** (table["psnr"] / 20)).where(table["status"] == "ok")
     ranges = implied.groupby(table["file"]).median().dropna()
-    if len(ranges) > 1 and ranges.max() > 1.02 * ranges.min():
-        text = (
-            f"the SSIM and PSNR of {ranges.idxmin()} use a data range of {ranges.min():.3g}, and "
-            f"those of {ranges.idxmax()} of {ranges.max():.3g}. To have one range, run 'ctkit "
-            "score' once for all, or make the folds with 'ctkit split --folds'."
-        )
-        yield Note(text, warning=True)
+    return bool(ranges.max() > 1.02 * ranges.min())
 
 
 def without_doubles(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.notes import Note, counted, joined
-from ctkit.files.tables import COMPARISON_COLUMNS, Row
+from ctkit.files.tables import COMPARISON_COLUMNS, Row, caveat_cells
 
 _MOVES_NAMED = 3
 _SHUFFLES = 9999
@@ -40,7 +40,7 @@ class Comparison:
                 if index:
                     row[f"{name} move"] = place["move"][name]
             odd = [f"{own} on {name}" for name, own in place["status"].items() if own != "ranked"]
-            rows.append(row | {"note": joined(odd)})
+            rows.append(row | {"note": joined(odd)} | place["caveats"])
         return rows
 
 
@@ -63,13 +63,14 @@ def make_comparison(boards: Sequence[Board]) -> Comparison:
         notes += [Note(f"{board.name}: {note.text}", note.warning) for note in own]
         if lacking := [solver for solver in solvers if solver not in _standing(board)]:
             text = (
-                f"these solvers are absent or invalid on {board.name}, and are left out of the "
-                f"comparisons with that board: {some(lacking)}."
+                f"these solvers are absent, seen or invalid on {board.name}, and are left out of "
+                f"the comparisons with that board: {some(lacking)}."
             )
             notes.append(Note(text, warning=True))
     rows = [_pair(a, b, solvers) for a, b in itertools.combinations(boards, 2)]
     places = [
-        {"solver": name, "rank": {}, "score": {}, "status": {}, "move": {}} for name in solvers
+        {"solver": name, "rank": {}, "score": {}, "status": {}, "move": {}, "caveats": {}}
+        for name in solvers
     ]
     for board in boards:
         _add_places(places, first, board)
@@ -78,7 +79,7 @@ def make_comparison(boards: Sequence[Board]) -> Comparison:
 
 def _standing(board: Board) -> dict[str, float]:
     """Solvers at the floor and those that did not finish share the last places."""
-    valid = [row for row in board.rows if row["status"] != "invalid"]
+    valid = [row for row in board.rows if row["status"] not in ("seen", "invalid")]
     return {row["solver"]: row["rank"] if row["status"] == "ranked" else math.inf for row in valid}
 
 
@@ -100,19 +101,21 @@ def _add_places(places: Sequence[Row], first: Board, board: Board) -> None:
         for name, column in (("rank", "rank"), ("score", board.score_column), ("status", "status")):
             place[name][board.name] = row.get(column)
         place["move"][board.name] = moves.get(place["solver"])
+        place["caveats"] = caveat_cells([place["caveats"], row])
 
 
 def _pair(a: Board, b: Board, solvers: Sequence[str]) -> Row:
     shared, x, y = _ranks(a, b, solvers)
     row = dict.fromkeys(COMPARISON_COLUMNS) | {"a": a.name, "b": b.name, "n": len(shared)}
     row |= {"moved": _moved(shared, x - y, a, b), "note": ""}
+    row |= caveat_cells(x for x in (*a.rows, *b.rows) if x["solver"] in shared)
     if len(shared) < 2:
         return row | {"note": f"{counted(len(shared), 'solver')} in common: no correlation"}
     for board, ranks in ((a, x), (b, y)):
         if not np.ptp(ranks):
             return row | {"note": f"all share one place on {board.name}: no correlation"}
     kendall = scipy.stats.kendalltau(x, y) if len(shared) > 2 else (x[0] == y[0] or -1, 1)
-    spearman, p_spearman = _spearman(x, y)
+    spearman, p_spearman = _spearman(x, y, a.seed)
     return row | {
         "spearman": spearman,
         "kendall": float(kendall[0]),
@@ -122,7 +125,7 @@ def _pair(a: Board, b: Board, solvers: Sequence[str]) -> Row:
     }
 
 
-def _spearman(x: NDArray, y: NDArray) -> tuple[float, float]:
+def _spearman(x: NDArray, y: NDArray, seed: int) -> tuple[float, float]:
     """The p-value comes from shuffling, since the usual t formula is too sure for few solvers."""
     x, y = x - x.mean(), y - y.mean()
     result = scipy.stats.permutation_test(
@@ -133,7 +136,7 @@ def _spearman(x: NDArray, y: NDArray) -> tuple[float, float]:
         n_resamples=_SHUFFLES,
         batch=1000,
         alternative="greater",
-        random_state=0,
+        random_state=seed,
     )
     return float(x @ y / math.sqrt((x @ x) * (y @ y))), float(result.pvalue)
 

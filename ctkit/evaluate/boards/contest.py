@@ -8,11 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from ctkit.caveats import Check
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
+from ctkit.evaluate.boards.doubts import Doubts
 from ctkit.evaluate.boards.inserts import as_scores, usual_choice
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
+from ctkit.evaluate.boards.processors import doubt_unlike_processors
 from ctkit.evaluate.boards.runs import run_labels, solver_names
 from ctkit.evaluate.measures import (
     BY_DEFAULT,
@@ -26,7 +30,8 @@ from ctkit.evaluate.measures import (
 from ctkit.evaluate.notes import Note, counted
 from ctkit.files.history import Input
 from ctkit.files.shards import require_whole
-from ctkit.files.streams import Location, Locations
+from ctkit.files.streams import Locations
+from ctkit.files.tables import CAVEAT_COLUMNS, caveat_cells
 from ctkit.limits import MOST_SOLVERS
 
 
@@ -50,6 +55,12 @@ class Contest:
     """What the solvers are compared by."""
     calibration: str
     """As `score` records it, or empty if that is not known."""
+    doubts: Doubts
+
+    @property
+    def is_in_hu(self) -> bool:
+        """Whether HU mean anything here. A table that states no window is taken at its word."""
+        return self.settings.get("window", [*CLINICAL_WINDOW]) == [*CLINICAL_WINDOW]
 
 
 class Exclusion:
@@ -77,14 +88,13 @@ def _matching(names: Sequence[str], pattern: str) -> list[str]:
 @contextlib.contextmanager
 def open_contest(
     scores: Locations,
-    output: Location = None,
     exclude: Iterable[str] = (),
     choice: MetricChoice = BY_DEFAULT,
 ) -> Iterator[Contest]:
-    """A pipe stays open in the block, for the history of `output`."""
+    """A pipe stays open in the block, for the history of an output."""
     with contextlib.ExitStack() as stack:
         exclusion = Exclusion(exclude)
-        contest = make_contest(read_parts(scores, output, stack, choice), exclusion, choice)
+        contest = make_contest(read_parts(scores, None, stack, choice), exclusion, choice)
         exclusion.check_all_used()
         if not contest.results:
             raise CtkitError(f"{contest.inputs[0].name} has no valid entry. Score at least one.")
@@ -102,33 +112,44 @@ def make_contest(
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)
-    notes += combine.unlike_processors(parts)
+    doubts = Doubts(parts[0].file_name if len(parts) == 1 else "the board")
     table = _without(combine.all_rows(parts), exclusion, parts)
     solvers = solver_names(table, notes)
     names = dict(zip(table["solver"].tolist(), solvers.tolist(), strict=True))
     table = _without(table.assign(solver=solvers), exclusion, parts)
+    kept = set(table["solver"].unique())
+    doubt_unlike_processors(parts, {entry for entry in names if names[entry] in kept}, doubts)
     table = combine.with_copies_merged(table, notes) if merge_copies else table
     combine.check_cases(table)
     combine.check_whole_groups(parts)
-    table, invalid = _without_invalid(combine.on_one_data_range(table, notes), notes)
+    table, invalid = _without_invalid(
+        combine.on_one_data_range(table, notes, doubts), notes, doubts
+    )
     if table["solver"].nunique() > MOST_SOLVERS:
         raise CtkitError(
             f"{parts[0].source.name} has over {MOST_SOLVERS} solvers, the limit of a board. Check "
             "the column solver, or rank fewer at once."
         )
-    table = combine.without_doubles(table.assign(run=run_labels(table, notes)), notes)
+    table = table.assign(run=run_labels(table, notes, doubts))
+    # A result that stands in two files has the caveats of both.
+    stated = table[["solver", *CAVEAT_COLUMNS]].drop_duplicates().to_dict("records")
+    table = combine.without_doubles(table, notes)
+    _doubt_copies(table, doubts)
     measure = _measure(choice, table, parts, notes)
     patients = Patients(table, notes, measure)
     results = {
         result.solver: result for result in patients.results() if result.solver not in invalid
     }
+    for row in stated:
+        if result := results.get(row["solver"]):
+            result.caveats = caveat_cells([result.caveats, row, doubts.cells(result.solver)])
     by_case = all(group == case for group, case in patients.cases)
     unit = "case" if by_case else "patient"
     if any(part.of_patients for part in parts):
         unit = "patient"
     elif all(part.quality for part in parts):
         unit = "insert"
-    notes += [*_flaws(results.values(), unit, len(patients.ids), measure), *_copies(table)]
+    notes += _flaws(results.values(), unit, len(patients.ids), measure)
     return Contest(
         inputs_of(parts),
         settings,
@@ -142,6 +163,7 @@ def make_contest(
         names,
         measure,
         str(settings.get("calibration") or _calibration_by_gains(table)),
+        doubts,
     )
 
 
@@ -198,7 +220,9 @@ def _without(
     return table[~table["solver"].isin(left_out)]
 
 
-def _without_invalid(table: pd.DataFrame, notes: list[Note]) -> tuple[pd.DataFrame, dict[str, str]]:
+def _without_invalid(
+    table: pd.DataFrame, notes: list[Note], doubts: Doubts
+) -> tuple[pd.DataFrame, dict[str, str]]:
     broken = table["status"] == "invalid"
     if not broken.any():
         return table, {}
@@ -206,10 +230,9 @@ def _without_invalid(table: pd.DataFrame, notes: list[Note]) -> tuple[pd.DataFra
     for row in table[broken].drop_duplicates("solver").itertuples():
         reason = row.reason.rstrip(".") or "no reason is given"
         if row.solver in valid:
-            text = (
-                f"{row.solver} is ranked on its valid scores, with 0 for any case that they "
-                f"lack. Its entry in {row.file} is invalid, and is left out: {reason}."
-            )
+            cause = f"{row.solver} is ranked without its invalid entry, which may flatter it."
+            doubts.warn(Check.INCOMPLETE, cause, [row.solver])
+            text = f"the entry of {row.solver} in {row.file} is invalid: {reason}."
         else:
             text = f"{row.solver} is invalid, and is not ranked: {reason}."
             invalid[row.solver] = reason
@@ -234,14 +257,15 @@ def _flaws(
         if result.seen:
             yield Note(
                 f"{result.solver} saw {len(result.seen)} of {everyone} in training or validation, "
-                f"so its score is too good: {some(result.seen)}.",
+                f"so it has the status seen, and no rank or test: {some(result.seen)}.",
                 warning=True,
             )
 
 
-def _copies(table: pd.DataFrame) -> Iterator[Note]:
+def _doubt_copies(table: pd.DataFrame, doubts: Doubts) -> None:
     entries = table[["entry_hash", "solver"]].drop_duplicates()
     entries = entries.sort_values("solver", key=lambda names: names.factorize()[0], kind="stable")
     for digest, solvers in entries.groupby("entry_hash", sort=False)["solver"]:
         if digest and len(solvers) > 1:
-            yield Note(f"these entries have identical images: {some(list(solvers))}.", warning=True)
+            names = list(solvers)
+            doubts.warn(Check.COPIES, f"these entries have identical images: {some(names)}.", names)

@@ -30,7 +30,6 @@ from ctkit.files.streams import (
     Locations,
     as_list,
     check_one_pipe,
-    check_output,
     display_name,
     is_standard_stream,
     open_input,
@@ -115,8 +114,6 @@ def read_parts(
     if not (files := as_list(locations)):
         raise UsageError("there are no scores. Name at least one file.")
     check_one_pipe(files)
-    if output is not None:
-        check_output(output, files)
     parts: list[ScoreInput] = []
     for place, location in enumerate(files, 1):
         try:

@@ -1,7 +1,7 @@
 """The usual table of a paper: mean ± SD of some metrics, the best marked, and paired tests."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
-from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.boards.stattest import make_tests
+from ctkit.evaluate.boards.standings import hidden_by_the_floor, standings
+from ctkit.evaluate.boards.stattest import about_runs, make_tests
 from ctkit.evaluate.measures import (
     Measure,
     MetricChoice,
@@ -18,13 +18,13 @@ from ctkit.evaluate.measures import (
     calibration_in_words,
     column_name,
 )
-from ctkit.evaluate.notes import counted, tell
+from ctkit.evaluate.notes import caveats_in_words, counted, joined, tell
 from ctkit.files.streams import Location, Locations, as_list, is_standard_stream
-from ctkit.files.tables import Row
+from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 PAPER = "paper"
 
-_USUAL = ("hr", "psnr", "ssim", "rmse_hu", "bias_hu")
+_USUAL = ("hr", "psnr", "ssim")
 _MARKS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
 _MOST_DECIMALS = 8
 
@@ -43,6 +43,8 @@ class PaperTable:
     lines: dict[str, list[MeanAndSd]]
     """By the solver's name, with a dagger if something is wrong with its entry."""
     caption: str
+    remarks: list[Row]
+    """For each line, the cells that say what is wrong, in the columns where anything is."""
 
     def rows(self) -> list[Row]:
         return [
@@ -51,7 +53,8 @@ class PaperTable:
                 measure.name: " ± ".join(filter(None, [cell.mean, cell.sd])) + cell.mark
                 for measure, cell in zip(self.measures, cells, strict=True)
             }
-            for solver, cells in self.lines.items()
+            | remarks
+            for (solver, cells), remarks in zip(self.lines.items(), self.remarks, strict=True)
         ]
 
 
@@ -71,20 +74,29 @@ def paper_table(
     if titles and choice.name == "hr" and "hr" not in titles:
         choice = replace(choice, word=next(iter(titles.values())))
     exclude = Exclusion(exclude).patterns
-    with open_contest(scores, None, exclude, choice) as contest:
+    with open_contest(scores, exclude, choice) as contest:
         tell(contest.notes)
-    usual = [contest.measure.name, *(name for name in _USUAL if name in contest.metrics)]
+    usual = [*_USUAL, *(("rmse_hu", "bias_hu") if contest.is_in_hu else ())]
+    usual = [contest.measure.name, *(name for name in usual if name in contest.metrics)]
     titles = titles or {name: name for name in usual}
     contests = [_by(title, contest, scores, exclude) for title in titles.values()]
-    order = [row["solver"] for row in standings(list(contest.results.values()), contest.measure)]
+    board = standings(list(contest.results.values()), contest.measure)
+    order = [row["solver"] for row in board]
     measures = [each.measure for each in contests]
     reference = order[0] if against is None else against
     cells = [_column(each, order, reference) for each in contests]
-    flaws = {solver: words for each in contests for solver, words in _flaws(each).items()}
+    flaws = {solver: joined(dict.fromkeys(_flaws(solver, contests))) for solver in order}
+    flaws = {solver: words for solver, words in flaws.items() if words}
     labels = [solver + "†" * (solver in flaws) for solver in order]
     caption = _caption(contest, measures, reference, against is None, flaws)
+    caption = " ".join([caption, *caveats_in_words(board)])
+    shown = ["status"] if any(row["status"] == "seen" for row in board) else []
+    shown += [column for column in CAVEAT_COLUMNS if any(row[column] for row in board)]
     return PaperTable(
-        measures, dict(zip(labels, map(list, zip(*cells, strict=True)), strict=True)), caption
+        measures,
+        dict(zip(labels, map(list, zip(*cells, strict=True)), strict=True)),
+        caption,
+        [{column: row[column] for column in shown} for row in board],
     )
 
 
@@ -96,7 +108,7 @@ def _by(title: str, contest: Contest, scores: Locations, exclude: Sequence[str])
     if any(is_standard_stream(x) or not Path(str(x)).is_file() for x in as_list(scores)):
         raise UsageError(f"a pipe cannot be read again for the column {name}. Name a file.")
     try:
-        with open_contest(scores, None, exclude, MetricChoice(title)) as own:
+        with open_contest(scores, exclude, MetricChoice(title)) as own:
             tell(note for note in own.notes if note.warning and note not in contest.notes)
     except UnknownDirectionError:
         raise UsageError(
@@ -121,7 +133,7 @@ def _column(contest: Contest, order: Sequence[str], reference: str) -> list[Mean
     merits = {
         solver: measure.merit(own).mean()
         for solver, own in finite.items()
-        if contest.results[solver].finished
+        if contest.results[solver].finished and not contest.results[solver].seen
     }
     spreads = [own.std(ddof=1) for own in finite.values() if len(own) > 1 and np.ptp(own)]
     scale = np.median(spreads or [abs(own.mean()) / 10 for own in finite.values()] or 1) or 0.01
@@ -143,17 +155,18 @@ def _column(contest: Contest, order: Sequence[str], reference: str) -> list[Mean
     ]
 
 
-def _flaws(contest: Contest) -> dict[str, str]:
-    found = {}
-    for solver, result in contest.results.items():
-        parts = {
-            "did not finish": not result.finished,
-            f"failed on {len(result.failed)}, which count as the worst": result.failed,
-            f"saw {len(result.seen)} in training": result.seen,
-        }
-        if words := " and ".join(text for text, applies in parts.items() if applies):
-            found[solver] = words
-    return found
+def _flaws(solver: str, contests: Sequence[Contest]) -> Iterator[str]:
+    for contest in contests:
+        result = contest.results[solver]
+        if result.seen:
+            met = counted(len(result.seen), contest.unit)
+            yield f"has the status seen: it met {met} in training, and is not ranked or tested"
+        if not result.finished:
+            yield "did not finish"
+        if result.failed:
+            yield f"failed on {len(result.failed)}, which count as the worst"
+        if hidden := hidden_by_the_floor(result, contest.measure):
+            yield f"is {hidden}"
 
 
 def _caption(
@@ -173,14 +186,14 @@ def _caption(
         for measure in measures
         if measure.ideal is not None
     ]
-    if len(contest.results) > 1 and len(contest.units) > 1:
+    tested = [solver for solver, result in contest.results.items() if not result.seen]
+    if reference in tested and len(tested) > 1 and len(contest.units) > 1:
         sentences.append(
             f"Asterisks mark a difference from {reference}{', the leader,' * is_leader} in a "
-            "two-sided paired t-test, after Holm's correction within the column: * p < 0.05, "
-            "** p < 0.01, *** p < 0.001."
+            "two-sided paired t-test, after Holm's correction for all pairs within the column: "
+            "* p < 0.05, ** p < 0.01, *** p < 0.001."
         )
-    if any(len(result.runs) > 1 for result in contest.results.values()):
-        sentences.append("Repeated runs were averaged first.")
+    sentences.append(about_runs(contest))
     if contest.unit == "insert" and len(contest.cases) > len(contest.units):
         sentences.append("Each insert's figure is its mean over several doses.")
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]

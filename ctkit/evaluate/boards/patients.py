@@ -15,7 +15,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.measures import HEADROOM, METRICS, OTHER, Measure
 from ctkit.evaluate.metric import headroom
 from ctkit.evaluate.notes import Note
-from ctkit.files.tables import Row
+from ctkit.files.tables import CAVEAT_COLUMNS, Row, caveat_cells
 from ctkit.limits import MOST_ROWS
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ class SolverResult:
     gain: float
     offset: float
     """The medians of the calibration; NaN if unknown."""
+    is_trained: bool
+    caveats: Row
+    """The cells `accepted` and `warnings`."""
 
     def mean(self, figure: str) -> float | None:
         """None unless every patient has the figure: a mean over the others could flatter."""
@@ -140,6 +143,8 @@ class Patients:
             values[~sound & self._defined.get(name, True)] = self.measures[name].worst
         by_run = self._pooled(cases, grid("rmse_fbp", np.nan), whole)
         if "hr" in cases:
+            if "hr_raw" not in cases and (by_run["hr"] < 0).any():  # a table without the floor
+                by_run["hr_raw"] = by_run["hr"]
             cases["hr"], by_run["hr"] = np.maximum(cases["hr"], 0), np.maximum(by_run["hr"], 0)
         seen = np.logical_or.reduceat(grid("seen", False).any(axis=0), self._starts)
         params, seconds = rows["params"].max(), rows["seconds"].dropna().tolist()
@@ -164,6 +169,10 @@ class Patients:
             measures=self.measures,
             gain=rows["gain"].median() if rows["gain"].count() else math.nan,
             offset=rows["offset"].median() if rows["offset"].count() else math.nan,
+            is_trained=_is_trained(rows),
+            caveats=caveat_cells(
+                {column: cell} for column in CAVEAT_COLUMNS for cell in rows[column].unique()
+            ),
         )
 
     def _pooled(self, cases: _Figures, baseline: NDArray, whole: NDArray) -> _Figures:
@@ -187,6 +196,15 @@ class Patients:
     def _or_unknown(self, values: _Figures, shape: tuple[int, ...]) -> _Figures:
         """With every metric. Those that are unknown take no memory."""
         return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in self.measures}
+
+
+def _is_trained(rows: "pd.DataFrame") -> bool:
+    """A table that counts no weights still shows, by naming a seed, that there could be others."""
+    if (rows["train_seed"] != "").any():
+        return True
+    if rows["params"].count():
+        return bool(rows["params"].max() > 0)
+    return bool(((rows["seed"] != "") | (rows["run"] != "")).any() and (rows["recipe"] == "").all())
 
 
 def by_patient(rows: Sequence[Row]) -> list[SolverResult]:

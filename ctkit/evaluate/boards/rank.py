@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -14,10 +14,10 @@ from ctkit.evaluate.boards.paper import PAPER, paper_table
 from ctkit.evaluate.boards.standings import board_columns
 from ctkit.evaluate.measures import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import Note, tell
-from ctkit.evaluate.statistics.bootstrap import RESAMPLES
 from ctkit.files.history import Step
-from ctkit.files.streams import Location, Locations
+from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import (
+    CAVEAT_COLUMNS,
     COMPARISON_COLUMNS,
     VARIANCE_COLUMNS,
     Columns,
@@ -26,13 +26,19 @@ from ctkit.files.tables import (
 )
 
 
+class Tables(NamedTuple):
+    rows: list[Row]
+    places: list[Row]
+    """The boards side by side, if `rows` are their correlations."""
+    is_in_hu: bool
+
+
 def methods(measure: Measure) -> str:
     order = "headroom, and then by SSIM" if measure is HEADROOM else measure.compared_title
     return (
         f"Solvers are ordered by mean {order}. The best solver not yet in a tier heads the next "
-        "one, which takes every solver that a two-sided paired t-test without correction does not "
-        "separate from it, at 5 % and at 1 %. Rank intervals hold the central 95 % of "
-        f"{RESAMPLES} bootstrap resamples of the patients, or of the cases where there are none."
+        "one, which takes every solver that the tests do not separate from it, at 5 % and at 1 %. "
+        "A rank's 95 % interval holds the ranks that the tests leave open."
     )
 
 
@@ -64,7 +70,7 @@ def rank(
         raise UsageError("only the table 'paper' takes --against, or columns from Python.")
     return rank_tables(
         scores, output, choice, exclude=exclude, seed=seed, compare=compare, table=table
-    )[0]
+    ).rows
 
 
 def rank_tables(
@@ -76,23 +82,26 @@ def rank_tables(
     seed: int,
     compare: bool,
     table: str | None,
-) -> list[list[Row]]:
-    """The table asked for, and after the correlations the boards side by side."""
+) -> Tables:
     choices = ["correlations", "places"] if compare else ["board", "variance", PAPER]
     if (kind := table or choices[0]) not in choices:
         mode = "with" if compare else "without"
         raise UsageError(f"there is no table '{table}' {mode} --compare. {suggest(kind, choices)}")
     exclude = Exclusion(exclude).patterns
+    if output is not None:
+        check_output(output, as_list(scores), kind)
     with contextlib.ExitStack() as stack:
-        parts = read_parts(scores, output, stack, choice)
+        parts = read_parts(scores, None, stack, choice)
         boards = make_boards(parts, compare, exclude, seed, choice)
         attributes: dict[str, Any] = {}
+        places: list[Row] = []
         if compare:
             comparison = make_comparison(boards)
             tell(comparison.notes)
-            columns, tables = _comparison_tables(comparison, kind)
+            columns, rows = _comparison_table(comparison, kind)
+            places = comparison.side_by_side() if kind == "correlations" else []
         else:
-            columns, tables = _board_tables(boards, kind)
+            columns, rows = _board_table(boards, kind)
             attributes = boards[0].contest.settings if boards[0].contest else {}
         if output is not None:
             step = Step(
@@ -101,11 +110,11 @@ def rank_tables(
                 {"exclude": exclude, "table": kind, "metric": boards[0].measure.name},
                 seed,
             )
-            write_table(output, kind, step, columns, tables[0], attributes)
-    return tables
+            write_table(output, kind, step, columns, rows, attributes)
+    return Tables(rows, places, all(x.contest.is_in_hu for x in boards if x.contest))
 
 
-def _board_tables(boards: Sequence[Board], kind: str) -> tuple[Columns, list[list[Row]]]:
+def _board_table(boards: Sequence[Board], kind: str) -> tuple[Columns, list[Row]]:
     several, rows = len(boards) > 1, list[Row]()
     for each in boards:
         tell(Note(f"{each.name}: " * several + note.text, note.warning) for note in each.notes)
@@ -117,11 +126,15 @@ def _board_tables(boards: Sequence[Board], kind: str) -> tuple[Columns, list[lis
             "variance to split. Add runs with other seeds."
         )
     columns = board_columns(boards[0].measure) if kind == "board" else VARIANCE_COLUMNS
-    return {**columns, **({"board": str} if several else {})}, [rows]
+    # The caveats come last, so that the other columns keep their places.
+    columns = {name: kind for name, kind in columns.items() if name not in CAVEAT_COLUMNS}
+    columns = {**columns, **({"board": str} if several else {}), **CAVEAT_COLUMNS}
+    return columns, [{name: row.get(name) for name in columns} for row in rows]
 
 
-def _comparison_tables(comparison: Comparison, kind: str) -> tuple[Columns, list[list[Row]]]:
-    places = comparison.side_by_side()
+def _comparison_table(comparison: Comparison, kind: str) -> tuple[Columns, list[Row]]:
     if kind == "correlations":
-        return COMPARISON_COLUMNS, [comparison.rows, places]
-    return dict.fromkeys(places[0], float | None) | {"solver": str, "note": str}, [places]
+        return COMPARISON_COLUMNS, comparison.rows
+    places = comparison.side_by_side()
+    texts = {"solver": str, "note": str, **CAVEAT_COLUMNS}
+    return dict.fromkeys(places[0], float | None) | texts, places

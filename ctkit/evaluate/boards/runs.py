@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards.doubts import Doubts
 from ctkit.evaluate.notes import Note
 
 _RUN_MARK = re.compile(
@@ -74,10 +76,20 @@ def _seeds(table: pd.DataFrame) -> pd.Series:
     return table[_SEEDS].join(labels, on=_SEEDS)["seeds"]
 
 
-def run_labels(table: pd.DataFrame, notes: list[Note]) -> pd.Series:
+def run_labels(table: pd.DataFrame, notes: list[Note], doubts: Doubts) -> pd.Series:
     """The run of each row; "" for a solver with one run."""
     rows = table[
-        ["solver", "file", "recipe", "protocol_hash", "params", "status", "run", *_SEEDS]
+        [
+            "solver",
+            "file",
+            "recipe",
+            "protocol_hash",
+            "params",
+            "status",
+            "accepted",
+            "run",
+            *_SEEDS,
+        ]
     ].assign(seeds=_seeds(table), place=table.groupby(["group", "case"]).ngroup())
     labels, in_folds = pd.Series("", table.index, object), []
     for solver, own in rows.groupby("solver", sort=False):
@@ -88,19 +100,17 @@ def run_labels(table: pd.DataFrame, notes: list[Note]) -> pd.Series:
         # Seeds that never meet on a case belong to shards or to the cases, and not to runs.
         is_one_run = held == cases or "" in runs
         if not is_one_run and _runs_differ(own):
-            raise CtkitError(
-                f"the runs of '{solver}' in {some(own['file'].unique().tolist())} are not pooled: "
-                f"they differ in {_RECIPE}, or in their parameter count. {_OWN_NAMES}"
+            cause = (
+                f"the runs of '{solver}' are not pooled fairly: they differ in {_RECIPE}, or in "
+                f"their parameter count. {_OWN_NAMES}"
             )
-        if (
-            len(recipes) > 1
-            and own["protocol_hash"].nunique() == 1
-            and own["protocol_hash"].iloc[0]
-        ):
-            in_folds.append(solver)
+            doubts.refuse(Check.MIXED_RUNS, cause, own)
         elif len(recipes) > 1:
-            text = f"the cases of {solver} were solved with different settings. {_OWN_NAMES}"
-            notes.append(Note(text, warning=True))
+            if own["protocol_hash"].nunique() == 1 and own["protocol_hash"].iloc[0]:
+                in_folds.append(solver)
+            else:
+                cause = f"the cases of '{solver}' were solved with different settings. {_OWN_NAMES}"
+                doubts.refuse(Check.MIXED_RUNS, cause, own)
         if is_one_run:
             continue
         if 2 * held <= len(runs) * cases:

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.measures import HEADROOM, Measure
+from ctkit.evaluate.notes import BELOW_BASELINE
 from ctkit.files.tables import BOARD_COLUMNS, Columns, Row, board_row
 
-STATUSES = ["ranked", "below_floor", "dnf", "invalid"]
+STATUSES = ["ranked", "below_floor", "dnf", "seen", "invalid"]
+_VISIBLE = 5e-4  # the baseline itself differs by less between devices
 
 
 def standings(results: Sequence[SolverResult], measure: Measure = HEADROOM) -> list[Row]:
@@ -54,7 +56,6 @@ def invalid_row(solver: str, reason: str, measure: Measure) -> Row:
 
 def _row(result: SolverResult, measure: Measure) -> Row:
     values = result.defined(measure)
-    status = "below_floor" if measure is HEADROOM and not values.any() else "ranked"
     columns, runs = board_columns(measure), result.runs_of(measure)
     return (
         dict.fromkeys(columns)
@@ -70,7 +71,7 @@ def _row(result: SolverResult, measure: Measure) -> Row:
             "hr_sd": _sd(result.figures["hr"]),
             f"{measure.name}_sd": _sd(values),
             "params": result.params,
-            "status": "invalid" if result.invalid else status if result.finished else "dnf",
+            "status": status_of(result, measure),
             "n": len(values),
             "failed": len(result.failed),
             "seen": len(result.seen),
@@ -79,8 +80,27 @@ def _row(result: SolverResult, measure: Measure) -> Row:
             "seed_sd": _sd(runs.mean(axis=1)) if runs.size else None,
             "note": result.diagnosis and f"likely {result.diagnosis}",
             "ranked_by": measure.name,
+            **result.caveats,
         }
     )
+
+
+def status_of(result: SolverResult, measure: Measure) -> str:
+    if result.invalid:
+        return "invalid"
+    if result.seen:
+        return "seen"
+    if not result.finished:
+        return "dnf"
+    return "below_floor" if measure is HEADROOM and not result.defined(measure).any() else "ranked"
+
+
+def hidden_by_the_floor(result: SolverResult, measure: Measure) -> str:
+    """Words for a solver whose headroom is 0 or more only because no patient scores below 0."""
+    raw = result.mean("hr_raw")
+    if measure is not HEADROOM or raw is None or not -math.inf < raw < -_VISIBLE:
+        return ""
+    return f"{BELOW_BASELINE}: hr_raw is {raw:.3g}"
 
 
 def _mean(values: NDArray) -> float | None:

@@ -4,36 +4,28 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.boards.variance import seed_spread
-from ctkit.evaluate.measures import METRICS, MetricChoice, calibration_in_words
-from ctkit.evaluate.notes import Note, counted, joined, tell
-from ctkit.evaluate.statistics.paired import (
-    EXACT_UP_TO,
-    FIGURES,
-    holm,
-    is_separated,
-    paired_test,
-    size_of,
-    without_rounding,
-)
-from ctkit.evaluate.statistics.tiers import LEVELS, Tiers, is_far, make_tiers, percent, power_notes
+from ctkit.evaluate.boards.verdicts import Verdicts
+from ctkit.evaluate.measures import HEADROOM, METRICS, MetricChoice, calibration_in_words
+from ctkit.evaluate.notes import ONE_RUN, Note, counted, joined, tell
+from ctkit.evaluate.statistics.all_pairs import LEVEL
+from ctkit.evaluate.statistics.paired import EXACT_UP_TO, holm, unequal_differences, wilcoxon
+from ctkit.evaluate.statistics.tiers import LEVELS, is_far, percent, power_notes
 from ctkit.files.history import Step
-from ctkit.files.streams import Location, Locations
-from ctkit.files.tables import TESTS_COLUMNS, Row, write_table
+from ctkit.files.streams import Location, Locations, as_list, check_output
+from ctkit.files.tables import TESTS_COLUMNS, Row, caveat_cells, write_table
 
 METHODS = (
-    "Tests are two-sided, and paired by patient, or by case where there are no patients. Each pair "
-    "has the mean difference with its 95 % t interval, Cohen's dz, the paired t-test, and "
-    "Wilcoxon's signed-rank test, which drops zeros, gives ties their mean rank, and is exact for "
-    f"up to {EXACT_UP_TO} differences. Holm's correction is made over all pairs tested."
+    "Solvers were compared by two-sided t-tests, paired by patient, or by case where there are no "
+    "patients. Verdicts, tiers and marks follow Holm's correction over all pairs on the board, "
+    "which also allows for the leader having been chosen on these scores. The 95 % intervals of "
+    "differences are widened for all pairs by Bonferroni's rule, or by the step of Holm's that "
+    "separates the pair. Wilcoxon's signed-rank test drops zeros, gives ties their mean rank, and "
+    f"is exact for up to {EXACT_UP_TO} differences."
 )
 
 
@@ -61,7 +53,9 @@ def stattest(
     choice, exclude = MetricChoice(metric, higher_is_better), Exclusion(exclude).patterns
     if all_pairs and against is not None:
         raise UsageError("--against and --all-pairs both choose the pairs. Leave one out.")
-    with open_contest(scores, output, exclude, choice) as contest:
+    if output is not None:
+        check_output(output, as_list(scores), "tests")
+    with open_contest(scores, exclude, choice) as contest:
         metric = contest.measure.name
         tell(contest.notes)
         tests = make_tests(contest, against, all_pairs)
@@ -74,22 +68,50 @@ def stattest(
     return tests.rows
 
 
-def make_tests(contest: Contest, against: str | None = None, all_pairs: bool = False) -> Tests:
+def about_runs(contest: Contest) -> str:
+    """What a caption or a paragraph on methods must say of repeated runs, and of their lack."""
+    tested = [result for result in contest.results.values() if not result.seen]
+    if len(tested) < 2 or len(contest.units) < 2:
+        return ""
+    sentences = []
+    if any(len(result.runs) > 1 for result in tested):
+        sentences.append(
+            "Scores are means over repeated runs, and the t-tests and intervals allow for the "
+            "spread between runs (Banerjee, 1960; Smyth, 2004)."
+        )
+    if once := [x.solver for x in tested if x.is_trained and len(x.runs) == 1]:
+        sentences.append(
+            f"There is one run of {', '.join(once)}, so the claims are about those weights, and "
+            "not about the method."
+        )
+    return " ".join(sentences)
+
+
+def make_tests(
+    contest: Contest, against: str | None = None, all_pairs: bool = False, among: Sequence[str] = ()
+) -> Tests:
+    """`among` keeps the rows of those solvers only, which changes no verdict."""
     _check(contest, against)
-    sample, notes = _Sample(contest), []
+    verdicts, notes = Verdicts(contest), []
+    by = (
+        HEADROOM if "hr" in contest.metrics and contest.measure.name in METRICS else contest.measure
+    )
+    board = standings(list(contest.results.values()), by)
     if all_pairs:
-        pairs = list(itertools.combinations(sample.order, 2))
+        solvers = [row["solver"] for row in board if not among or row["solver"] in among]
+        pairs = list(itertools.combinations(solvers, 2))
     else:
-        a = sample.order[0] if against is None else against
-        pairs = [(a, b) for b in sample.order if b != a]
-        if against is None and not sample.ranked:
+        a = board[0]["solver"] if against is None else against
+        pairs = [(a, row["solver"]) for row in board if row["solver"] != a]
+        if against is None and not board[0]["rank"]:
             notes.append(Note(f"no solver is ranked, so the others are tested against {a}.", True))
-    rows, tiers = [sample.compare(a, b) for a, b in pairs], sample.tiers()
-    for raw, adjusted in (("p_t", "p_holm"), ("p_wilcoxon", "p_wilcoxon_holm")):
-        for row, p in zip(rows, holm([row[raw] for row in rows]), strict=True):
-            row[adjusted] = p
-    rows = [{name: (row | tiers.cells(row["b"]))[name] for name in TESTS_COLUMNS} for row in rows]
-    return Tests(rows, [*notes, *_notes(sample, tiers, len(rows))])
+    rows = [_compare(verdicts, a, b) for a, b in pairs]
+    tested = [row for row in rows if row["p_wilcoxon"] is not None]
+    for row, p in zip(
+        tested, holm([x["p_wilcoxon"] for x in tested], verdicts.family), strict=True
+    ):
+        row["p_wilcoxon_holm"] = p
+    return Tests(rows, [*notes, *_notes(verdicts)])
 
 
 def _check(contest: Contest, against: str | None) -> None:
@@ -105,102 +127,82 @@ def _check(contest: Contest, against: str | None) -> None:
         raise CtkitError(f"{name} has no solver '{against}'. {suggest(against, contest.results)}")
 
 
-class _Sample:
-    """Each solver's values of one metric, on the patients for which the metric is defined."""
+def _compare(verdicts: Verdicts, a: str, b: str) -> Row:
+    contest = verdicts.contest
+    results = contest.results[a], contest.results[b]
+    row: Row = dict.fromkeys(TESTS_COLUMNS) | verdicts.tiers.cells(b)
+    row |= {"a": a, "b": b, "n": verdicts.n, "verdict": "no test"}
+    row |= caveat_cells(result.caveats for result in results)
+    flaws = [text for result in results for text in _flaws(result, contest.measure.name)]
+    if reasons := [verdicts.untested[x] for x in (a, b) if x in verdicts.untested]:
+        return row | {"note": joined([*reasons, *flaws])}
+    if verdicts.pairs is None:
+        row["mean_diff"] = float(verdicts.values[a][0] - verdicts.values[b][0])
+        return row | {"note": joined([f"one {contest.unit}: no test is possible", *flaws])}
 
-    def __init__(self, contest: Contest) -> None:
-        self.contest, self.measure = contest, contest.measure
-        self.metric = metric = contest.measure.name
-        figures = {name: result.figures[metric] for name, result in contest.results.items()}
-        defined = ~np.isnan(list(figures.values())).all(axis=0)
-        self.values = {name: self.measure.compared(own[defined]) for name, own in figures.items()}
-        self.n, self.sign = int(defined.sum()), 1 if self.measure.higher_is_better else -1
-        if "hr" in contest.metrics and metric in METRICS:
-            rows = standings(list(contest.results.values()))
-            self.order = [row["solver"] for row in rows]
-            self.ranked = [row["solver"] for row in rows if row["rank"]]
-        else:
-            self.order = self.ranked = self._best_first(sorted(self.values))
-
-    def _best_first(self, solvers: Sequence[str]) -> list[str]:
-        def shortfall(solver: str) -> float:
-            with np.errstate(invalid="ignore"):
-                mean = -self.sign * self.values[solver].mean()
-            return float(np.nan_to_num(mean, nan=np.inf))
-
-        return sorted(solvers, key=shortfall)
-
-    def tiers(self) -> Tiers:
-        order = self.ranked if self.metric == "hr" else self._best_first(self.ranked)
-        return make_tiers({s: self.values[s] for s in order if np.isfinite(self.values[s]).all()})
-
-    def compare(self, a: str, b: str) -> Row:
-        results = self.contest.results[a], self.contest.results[b]
-        caveats = [text for result in results for text in _caveats(result, self.metric)]
-        if gaps := [text for solver in (a, b) for text in self._gaps(solver)]:
-            row: Row = dict.fromkeys(FIGURES) | {"n": self.n, "verdict": "no test"}
-            return row | {"a": a, "b": b, "note": joined([*gaps, *caveats])}
-        row = paired_test(self.values[a], self.values[b], self.contest.unit)
-        remarks = [row["note"], *self._remarks(row, self.values[a], self.values[b]), *caveats]
-        if any(result.failed for result in results):
-            # Zeros widen the spread, so failing can raise a p-value even as it lowers the mean.
-            remarks.append("a high p is then no sign of a tie")
-        if seed_spread(*results, self.measure):
-            remarks.append("seeds outweigh the gap")
-        return row | {"a": a, "b": b, "verdict": self._verdict(row), "note": joined(remarks)}
-
-    def _gaps(self, solver: str) -> Iterator[str]:
-        for state, found in (("unknown", np.isnan), ("infinite", np.isinf)):
-            if count := int(found(self.values[solver]).sum()):
-                units = counted(count, self.contest.unit)
-                yield f"the {self.metric} of {solver} is {state} on {units}"
-
-    def _remarks(self, test: Row, a: NDArray, b: NDArray) -> Iterator[str]:
-        if test["p_t"] is None:
-            return
-        if not is_separated(test, 0.05) and is_far(test["mean_diff"], a):
-            yield f"not separated, though {abs(test['mean_diff']):.3g} apart"
-        if 0 < (unequal := np.count_nonzero(without_rounding(a - b, size_of(a, b)))) < 6 <= self.n:
-            yield f"only {unequal} differ: too few for Wilcoxon's test to reach 5 %"
-
-    def _verdict(self, test: Row) -> str:
-        if test["n"] == 1:
-            return "no test"
-        better = "a" if self.sign * test["mean_diff"] > 0 else "b"
-        if test["p_t"] is None:
-            return f"{better} better throughout"
-        passed = [level for level in LEVELS.values() if is_separated(test, level)]
-        return f"{better} better at {percent(min(passed))}" if passed else "not separated"
+    unequal = unequal_differences(verdicts.values[a], verdicts.values[b])
+    row |= verdicts.pairs.test(a, b) | {"p_wilcoxon": wilcoxon(unequal)}
+    is_open = row["p_holm"] >= LEVEL
+    remarks = {
+        f"the same score on every {contest.unit}": not len(unequal),
+        f"the same difference on every {contest.unit}: p_holm is from the sign test": (
+            row["p_t"] is None
+        ),
+        f"not separated, though {abs(row['mean_diff']):.3g} apart": (
+            is_open and is_far(row["mean_diff"], verdicts.values[a].mean())
+        ),
+        f"only {len(unequal)} differ: too few for Wilcoxon's test to reach 5 %": (
+            0 < len(unequal) < 6 <= verdicts.n
+        ),
+        **dict.fromkeys(flaws, True),
+        # Zeros widen the spread, so failing can raise a p-value even as it lowers the mean.
+        "a high p is then no sign of a tie": any(result.failed for result in results),
+        "seeds outweigh the gap, which Wilcoxon's test ignores": (
+            is_open and verdicts.pairs.runs_outweigh(a, b)
+        ),
+        ONE_RUN: verdicts.is_of_one_run(a) or verdicts.is_of_one_run(b),
+    }
+    note = joined(text for text, applies in remarks.items() if applies)
+    return row | {"verdict": _verdict(row, contest.measure.higher_is_better), "note": note}
 
 
-def _caveats(result: SolverResult, metric: str) -> list[str]:
+def _verdict(test: Row, higher_is_better: bool) -> str:
+    if not (passed := [level for level in LEVELS.values() if test["p_holm"] < level]):
+        return "not separated"
+    better = "a" if (test["mean_diff"] > 0) == higher_is_better else "b"
+    if test["p_t"] is None:
+        return f"{better} better throughout"
+    return f"{better} better at {percent(min(passed))}"
+
+
+def _flaws(result: SolverResult, metric: str) -> list[str]:
     counts_as = "0" if metric == "hr" else "the worst"
-    caveats = {
-        f"saw {len(result.seen)} in training": result.seen,
+    flaws = {
         "did not finish": not result.finished,
         f"failed on {len(result.failed)}, counted as {counts_as}": result.failed,
     }
-    return [f"{result.solver} {text}" for text, applies in caveats.items() if applies]
+    return [f"{result.solver} {text}" for text, applies in flaws.items() if applies]
 
 
-def _notes(sample: _Sample, tiers: Tiers, pairs: int) -> Iterator[Note]:
-    n, unit, measure = sample.n, sample.contest.unit, sample.measure
-    if sample.metric != "hr":
+def _notes(verdicts: Verdicts) -> Iterator[Note]:
+    contest, n, pairs = verdicts.contest, verdicts.n, verdicts.family
+    unit, measure = contest.unit, contest.measure
+    if measure.name != "hr":
         what = (
-            sample.metric
+            measure.name
             if measure.ideal is None
-            else f"the distance of {sample.metric} from {measure.ideal:g}"
+            else f"the distance of {measure.name} from {measure.ideal:g}"
         )
         better = "higher" if measure.higher_is_better else "lower"
         yield Note(f"differences are a minus b in {what}, where {better} is better.")
-    if words := calibration_in_words([sample.metric], sample.contest.calibration):
+    if words := calibration_in_words([measure.name], contest.calibration):
         yield Note(words[0].lower() + words[1:])
-    if undefined := len(sample.contest.units) - n:
+    if undefined := len(contest.units) - n:
         yield Note(
             f"the tests leave out {counted(undefined, unit)} on which no solver has a value of "
-            f"{sample.metric}."
+            f"{measure.name}."
         )
-    yield from power_notes(n, unit)
+    yield from power_notes(n, unit, pairs)
     if n > 1 and (least := 2.0 ** (1 - n)) >= 0.01:
         yield Note(
             f"with only {counted(n, unit)}, Wilcoxon's p cannot fall below {least:g}, so that test "
@@ -213,10 +215,10 @@ def _notes(sample: _Sample, tiers: Tiers, pairs: int) -> Iterator[Note]:
             f"where two solvers differ on more than {EXACT_UP_TO} {unit}s, Wilcoxon's p comes from "
             "the normal approximation."
         )
-    for name, column in tiers.columns.items():
+    for name, column in verdicts.tiers.columns.items():
         head, *others = (solver for solver, tier in column.items() if tier == 1)
         if others:
             yield Note(
-                f"{head} is the best in {sample.metric}, but at the {percent(LEVELS[name])} level "
+                f"{head} is the best in {measure.name}, but at the {percent(LEVELS[name])} level "
                 f"it is not separated from {some(others, 10)}. They share the top tier."
             )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ctkit.evaluate.measures import METRICS, OTHER
 from ctkit.files.scores import STORED_COLUMNS
-from ctkit.files.tables import Row
+from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 RUN_LABELS = ("run", "seed", "train_seed")
 """These only tell runs apart. They are held as text, since a table may label its runs freely."""
@@ -30,6 +30,7 @@ _USED = (
         "offset",
     ),
     *("params", "seconds", "recipe", "protocol_hash", "reason", "diagnosis", *HASHES),
+    *CAVEAT_COLUMNS,
 )
 COLUMNS = (
     {name: STORED_COLUMNS[name] for name in _USED} | dict.fromkeys(RUN_LABELS, str) | {OTHER: float}

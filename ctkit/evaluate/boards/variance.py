@@ -4,14 +4,12 @@ The model is hr = mean + solver + seed (within solver) + case + solver by case +
 variance is estimated by equating a mean square to its expectation, as in the analysis of variance.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.measures import Measure
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import Row
@@ -65,30 +63,7 @@ def _interaction(values: NDArray) -> float:
     return float(np.square(rest).sum() / max(1, (rows - 1) * (columns - 1)))
 
 
-def seed_spread(a: SolverResult, b: SolverResult, measure: Measure) -> float | None:
-    """The SD of the gap between one run of each, if it exceeds the gap between their means."""
-    runs = [measure.compared(each.by_run[measure.name]) for each in (a, b)]
-    known = np.isfinite(np.concatenate(runs)).all(axis=0)
-    if not known.any() or len(a.runs) == len(b.runs) == 1:
-        return None
-    means = [each[:, known].mean(axis=1) for each in runs]
-    spread = math.sqrt(sum(each.var(ddof=1) for each in means if len(each) > 1))
-    return spread if spread > abs(means[0].mean() - means[1].mean()) + 1e-12 else None
-
-
-def seed_notes(
-    ranked: Sequence[SolverResult], split: Sequence[Row], measure: Measure
-) -> Iterator[Note]:
-    """`ranked` is in the order of the board."""
+def variance_notes(split: Sequence[Row], measure: Measure) -> Iterator[Note]:
     known = [row for row in split if row["share"] is not None]
     if shares := [f"{row['source'].replace('_', ' ')} {100 * row['share']:.1f} %" for row in known]:
         yield Note(f"the variance of {measure.title} splits into {', '.join(shares)}.")
-    for a, b in itertools.pairwise(ranked):
-        if spread := seed_spread(a, b, measure):
-            gap = abs(a.runs_of(measure).mean() - b.runs_of(measure).mean())
-            yield Note(
-                f"the gap between {a.solver} and {b.solver} is {gap:.2g}, but its standard "
-                f"deviation from run to run is {spread:.2g}. Other seeds could reverse their "
-                "order.",
-                warning=True,
-            )

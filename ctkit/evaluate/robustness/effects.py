@@ -16,7 +16,7 @@ from ctkit.evaluate.measures import HEADROOM, Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.statistics.paired import holm
-from ctkit.evaluate.statistics.regression import Estimates, fit, independent
+from ctkit.evaluate.statistics.regression import Estimates, fit_runs, independent
 from ctkit.files.tables import Row
 
 LEVEL = 0.05
@@ -37,21 +37,23 @@ def interval_cells(estimate: Estimates, measure: Measure | None = None) -> Row:
 
 
 class Effects:
-    """Of a sample's factors on some scores, each with a value for every case."""
+    """Of a sample's factors on some scores, each an array (run, case)."""
 
     def __init__(self, sample: Sample, scores: Mapping[str, NDArray]) -> None:
         self._sample, self._names = sample, list(scores)
-        self._scores = np.reshape(list(scores.values()), (len(scores), len(sample.cases))).T
+        self._runs = list(scores.values())
 
     def sensitivity(self) -> list[Row]:
         """The change from one end of each factor to the other, with the other factors held."""
-        factors, scores = self._sample.factors, self._scores
-        terms = np.hstack([np.ones((len(scores), 1)), *(factor.terms for factor in factors)])
-        found = fit(terms, scores, self._sample.patient)
+        factors = self._sample.factors
+        terms = np.hstack(
+            [np.ones((len(self._sample.cases), 1)), *(factor.terms for factor in factors)]
+        )
+        found = fit_runs(terms, self._runs, self._sample.patient)
         ends = [(factor.name, *pair) for factor in factors for pair in factor.ends]
         rows = []
         for index, solver in enumerate(self._names):
-            effects, own = found[1:, index], scores[:, index]
+            effects, own = found[1:, index], self._runs[index].mean(axis=0)
             left = np.var(own - terms @ found.value[:, index])
             p = [cell(value) for value in effects.p_two_sided()]
             for term, ((name, low, high), p_holm) in enumerate(zip(ends, holm(p), strict=True)):
@@ -72,9 +74,8 @@ class Effects:
                 f.terms - f.terms.mean(axis=0) for f in self._sample.factors if f is not factor
             ]
             if independent(factor.members, *others):
-                means = fit(
-                    np.hstack([factor.members, *others]), self._scores, self._sample.patient
-                )
+                terms = np.hstack([factor.members, *others])
+                means = fit_runs(terms, self._runs, self._sample.patient)
                 found.append((factor, means[: len(factor.levels)]))
         return found
 
@@ -97,12 +98,15 @@ class Effects:
 
     def _crossings(self, factor: Factor, means: Estimates) -> Iterator[Row]:
         levels, is_higher = factor.levels, self._sample.measure.higher_is_better
+        searches = math.comb(len(self._names), 2) * len(self._at_levels) * len(levels)
         for a, b in itertools.combinations(range(len(self._names)), 2):
             lead = means[:, a] - means[:, b]
-            # Both leads must hold, and each was sought among all levels (Bonferroni).
-            chances, t = len(levels) * lead.p_one_sided(), lead.t
-            p = np.maximum(chances[t.argmax()], chances[t.argmin()])
-            if not (t.min() < 0 < t.max() and p < LEVEL):
+            if not lead.value.min() < 0 < lead.value.max():
+                continue
+            # Both leads must hold, and were sought among all pairs, factors and levels.
+            chances = searches * lead.p_two_sided() / 2
+            p = np.maximum(chances[lead.value > 0].min(), chances[lead.value < 0].min())
+            if not p < LEVEL:
                 continue
             clear = chances < LEVEL
             first = int(np.where(clear, lead.value, 0).argmax())

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check
 from ctkit.errors import CtkitError, suggest
+from ctkit.evaluate.boards.doubts import Doubts
 from ctkit.evaluate.measures import column_name
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.statistics.regression import independent
@@ -68,7 +70,11 @@ class Factor:
 
 
 def choose_factors(
-    known: Mapping[str, NDArray], wanted: Sequence[str], files: NDArray, notes: list[Note]
+    known: Mapping[str, NDArray],
+    wanted: Sequence[str],
+    files: NDArray,
+    notes: list[Note],
+    doubts: Doubts,
 ) -> list[Factor]:
     """Those that vary, of the wanted ones, or else of those planned or recorded by ctkit.
 
@@ -95,7 +101,7 @@ def choose_factors(
                 f"{name} is left out, because in these cases it follows from other factors. The "
                 "effects shown for those factors therefore include its effect."
             )
-            notes.append(Note(text, warning=True))
+            doubts.warn(Check.INCOMPLETE, text)
     if not factors:
         raise CtkitError(
             f"no factor varies among the cases of {files[0]}. Score scans whose strengths differ, "

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array, csgraph
 
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
+from ctkit.evaluate.boards.doubts import Doubts
 from ctkit.evaluate.boards.inserts import as_scores
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
@@ -40,6 +41,7 @@ class Sample:
     on_one_data_range: bool
     measure: Measure
     metrics: list[str]
+    doubts: Doubts
 
 
 def read_sample(
@@ -78,7 +80,7 @@ def read_sample(
     )
     notes = list(contest.notes)
     columns = {name: column.to_numpy() for name, column in known.items()}
-    chosen = choose_factors(columns, factors, origin["file"].to_numpy(), notes)
+    chosen = choose_factors(columns, factors, origin["file"].to_numpy(), notes, contest.doubts)
     patient = _related(
         origin["group"], origin["truth_hash"].mask(origin["truth_hash"] == "", origin["group"])
     )
@@ -94,6 +96,7 @@ def read_sample(
         len(ranges) == 1,
         contest.measure,
         contest.metrics,
+        contest.doubts,
     )
 
 

@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check
 from ctkit.errors import some
 from ctkit.evaluate.boards.contest import Exclusion
+from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.measures import BY_DEFAULT, HEADROOM, Measure, MetricChoice
-from ctkit.evaluate.notes import Note
+from ctkit.evaluate.notes import ONE_RUN, Note, joined
 from ctkit.evaluate.robustness.effects import LEVEL, Effects, cell, interval_cells
 from ctkit.evaluate.robustness.sample import AXES, Sample, read_sample
-from ctkit.evaluate.statistics.regression import fit
+from ctkit.evaluate.statistics.regression import fit_runs
 from ctkit.files.streams import Locations, as_list, check_one_pipe
-from ctkit.files.tables import Row
+from ctkit.files.tables import Row, caveat_cells
 
 TABLES = ("summary", "sensitivity", "curves", "crossings", "groups")
 _BESIDE_HEADROOM = ("hr", "hr_raw", "ssim", "psnr")  # for these, the summary stays that of headroom
@@ -75,6 +77,10 @@ def analyse(
         "crossings": [{"design": n} | row for n, e in effects.items() for row in e.crossings()],
         "groups": groups,
     }
+    tables = {
+        name: [row | _caveats(samples[row.get("design", "sample")], row) for row in rows]
+        for name, rows in tables.items()
+    }
     if any(row["ci_low"] is None for row in (*tables["sensitivity"], *tables["curves"])):
         text = (
             "there are too few independent cases to compute some confidence intervals, so "
@@ -85,6 +91,18 @@ def analyse(
     return Robustness(sample, samples.get("sweep"), main, tables, group_sensitivity, notes)
 
 
+def _caveats(sample: Sample, row: Row) -> Row:
+    """Of the solvers that the row is about."""
+    if "axis" in row:
+        solvers = [x for x, own in sample.axes.items() if own.get(row["axis"]) == row["value"]]
+    else:
+        solvers = [row[key] for key in ("solver", "a", "b") if key in row]
+    scored = [solver for solver in solvers if solver in sample.results]
+    return caveat_cells(
+        cells for x in scored for cells in (sample.results[x].caveats, sample.doubts.cells(x))
+    )
+
+
 def _along_the_sweep(sweep: Sample) -> Sample:
     """Only the factors that change while the patient stays, if there are any."""
     first = np.unique(sweep.patient, return_index=True)[1][sweep.patient]
@@ -93,7 +111,7 @@ def _along_the_sweep(sweep: Sample) -> Sample:
 
 
 def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, NDArray]:
-    """The scores to fit, best solver first. The baseline's headroom is 0 by definition."""
+    """The scores (run, case) to fit, best first. The baseline's headroom is 0 by definition."""
     metric = sample.measure.name
     names = [name for name in dict.fromkeys([*order, *sample.results]) if name in sample.results]
     if broken := [n for n in names if len(sample.results[n].failed) == len(sample.cases)]:
@@ -102,18 +120,18 @@ def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, ND
             f"{some(broken)}."
         )
         notes.append(Note(text, warning=True))
-    names = [name for name in names if name not in broken]
+    names = [name for name in names if name not in broken and not sample.results[name].seen]
     if metric.startswith("ssim") and not sample.on_one_data_range:
         text = (
             "each file's SSIM uses its own data range, which can pass for an effect of whatever "
             "differs between the files. Use --metric psnr, or score in one run, repeating --scans."
         )
-        notes.append(Note(text, warning=True))
+        sample.doubts.warn(Check.MIXED_SCORES, text)
     if sample.measure.ideal is not None:
         notes.append(Note(f"{metric} stands for the {sample.measure.compared_title}."))
     if metric in ("hr", "hr_raw"):
         names = [name for name in names if not _is_baseline(sample, name)]
-    scores = {name: _values(sample, name, sample.measure) for name in names}
+    scores = {name: _runs(sample, name, sample.measure) for name in names}
     if failed := [name for name, values in scores.items() if not np.isfinite(values).all()]:
         text = (
             f"these solvers are not fitted, because they have no finite {metric} on some case, "
@@ -127,15 +145,34 @@ def _values(sample: Sample, solver: str, measure: Measure) -> NDArray:
     return measure.compared(sample.results[solver].by_case[measure.name])
 
 
+def _runs(sample: Sample, solver: str, measure: Measure) -> NDArray:
+    """(run, case), about the mean that `_values` gives. Each case of a sample is its own group."""
+    runs = measure.compared(sample.results[solver].by_run[measure.name])
+    if measure.ideal is None:
+        return runs
+    with np.errstate(invalid="ignore"):  # a failed case is infinitely far
+        return runs - runs.mean(axis=0) + _values(sample, solver, measure)
+
+
 def _is_baseline(sample: Sample, solver: str) -> bool:
     return not sample.results[solver].by_case["hr_raw"].any()
 
 
-def _mean(sample: Sample, values: NDArray, measure: Measure) -> Row:
-    if not np.isfinite(values).all():
+def _mean(sample: Sample, runs: NDArray, measure: Measure, is_seen: bool = False) -> Row:
+    values = runs.mean(axis=0)
+    if is_seen or not np.isfinite(values).all():
         return {"hr": cell(values[~np.isnan(values)].mean()), "ci_low": None, "ci_high": None}
-    mean = fit(np.ones((len(values), 1)), values[:, None], sample.patient)[0, 0]
+    mean = fit_runs(np.ones((len(values), 1)), [runs], sample.patient)[0, 0]
     return {"hr": float(values.mean()), **interval_cells(mean, measure)}
+
+
+def _note(result: SolverResult) -> str:
+    remarks = {
+        "seen: it met these cases in training, and is not fitted": result.seen,
+        "did not finish": not result.finished,
+        ONE_RUN: result.is_trained and len(result.runs) == 1 and not result.seen,
+    }
+    return joined(text for text, applies in remarks.items() if applies)
 
 
 def _summary(sample: Sample, main: Measure) -> list[Row]:
@@ -148,7 +185,8 @@ def _summary(sample: Sample, main: Measure) -> list[Row]:
         # Streaks throw single cases of a faint lesion far off, which a mean would follow.
         kept = result.by_case["lesion_contrast"][~np.isnan(result.by_case["lesion_contrast"])]
         rows.append(
-            {"solver": solver, **_mean(sample, values, main)}
+            {"solver": solver}
+            | _mean(sample, _runs(sample, solver, main), main, bool(result.seen))
             | {"hr_tail": float(worst_first[: math.ceil(TAIL * len(worst_first))].mean())}
             | {"hr_worst": float(worst_first[0]), "hr_raw_worst": cell(raw.min())}
             | {"below_fbp": None if np.isnan(raw).all() else float((raw < 0).mean())}
@@ -156,9 +194,9 @@ def _summary(sample: Sample, main: Measure) -> list[Row]:
             | {axis: sample.axes.get(solver, {}).get(axis) for axis in AXES}
             | {"n": len(values), "failed": len(result.failed)}
             | {"worst_case": sample.cases[worst] if raw.any() or main is not HEADROOM else None}
-            | {"note": "" if result.finished else "did not finish"}
+            | {"note": _note(result)}
         )
-    rows.sort(key=lambda row: (-sign * row["hr"], row["solver"]))
+    rows.sort(key=lambda x: (bool(sample.results[x["solver"]].seen), -sign * x["hr"], x["solver"]))
     empty = dict.fromkeys(rows[0])
     return rows + [
         empty | {"solver": s, "note": f"invalid: {w}"} for s, w in sample.invalid.items()
@@ -178,11 +216,13 @@ def _groups(
                 members.setdefault(row[axis], []).append(row)
         for value, own in members.items():
             names = [row["solver"] for row in own]
-            scores[f"{axis}: {value}"] = np.mean([fitted[name] for name in names], axis=0)
+            scores[f"{axis}: {value}"] = np.mean(
+                [fitted[name].mean(axis=0) for name in names], axis=0
+            )[None]
             hr = np.mean([_values(sample, name, main) for name in names], axis=0)
             means = ("hr_tail", "hr_worst", "below_fbp")
             rows.append(
-                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr, main)}
+                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr[None], main)}
                 | {key: cell(np.mean(np.array([row[key] for row in own], float))) for key in means}
                 | {"strongest_factor": None, "effect": None, "members": ", ".join(names)}
             )

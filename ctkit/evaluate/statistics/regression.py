@@ -1,12 +1,13 @@
 """Least squares for many solvers at once, with errors that allow for related cases."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from ctkit.evaluate.statistics.paired import DECIMALS
+from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, reach, run_spreads
 
 
 @dataclass(frozen=True)
@@ -19,35 +20,38 @@ class Estimates:
 
     value: NDArray
     shifts: NDArray
+    of_runs: tuple[ErrorPart, ...] = ()
+    """What the spread between runs adds to each value's error."""
 
     def __getitem__(self, index: tuple | int | slice) -> "Estimates":
         index = index if isinstance(index, tuple) else (index,)
-        return Estimates(self.value[index], self.shifts[:, *index])
+        of_runs = tuple(ErrorPart(x.variance[index], x.freedom[index]) for x in self.of_runs)
+        return Estimates(self.value[index], self.shifts[:, *index], of_runs)
 
     def __sub__(self, other: "Estimates") -> "Estimates":
-        return Estimates(self.value - other.value, self.shifts - other.shifts)
+        """Of two solvers, whose runs are independent."""
+        of_runs = self.of_runs + other.of_runs
+        return Estimates(self.value - other.value, self.shifts - other.shifts, of_runs)
 
     @property
     def error(self) -> NDArray:
+        """The standard error from the patients."""
         patients = len(self.shifts)
         return np.sqrt((self.shifts**2).sum(axis=0) * (patients - 1) / patients)
 
+    def _parts(self) -> list[ErrorPart]:
+        """Rounding errors of the fit are no evidence, however steady they are."""
+        variance = np.maximum(self.error, 10.0**-DECIMALS) ** 2
+        return [ErrorPart(variance, np.array(len(self.shifts) - 1)), *self.of_runs]
+
     def interval(self) -> tuple[NDArray, NDArray]:
         """At 95 %."""
-        half = special.stdtrit(len(self.shifts) - 1, 0.975) * self.error
+        half = reach(self._parts(), 0.05)
         return self.value - half, self.value + half
 
-    @property
-    def t(self) -> NDArray:
-        """Rounding errors of the fit are no evidence, however steady they are."""
-        return self.value.round(DECIMALS) / np.maximum(self.error, 10.0**-DECIMALS)
-
-    def p_one_sided(self) -> NDArray:
-        """On the side on which each value lies."""
-        return special.stdtr(len(self.shifts) - 1, -np.abs(self.t))
-
     def p_two_sided(self) -> NDArray:
-        return 2 * self.p_one_sided()
+        p = p_value(self.value.round(DECIMALS), self._parts())
+        return np.where(np.isnan(self.error), np.nan, p)
 
 
 def fit(terms: NDArray, scores: NDArray, patient: NDArray) -> Estimates:
@@ -62,6 +66,18 @@ def fit(terms: NDArray, scores: NDArray, patient: NDArray) -> Estimates:
         if np.linalg.eigvalsh(others)[0] > 1e-10 * np.trace(gram):
             shift[:] = -np.linalg.solve(others, terms[own].T @ residuals[own])
     return Estimates(value, shifts)
+
+
+def fit_runs(terms: NDArray, runs: Sequence[NDArray], patient: NDArray) -> Estimates:
+    """As `fit`, from an array (run, case) for each solver."""
+    means = np.reshape([own.mean(axis=0) for own in runs], (len(runs), len(terms)))
+    found = fit(terms, means.T, patient)
+    if all(len(own) == 1 for own in runs):
+        return found
+    by_run = [np.linalg.lstsq(terms, own.T, rcond=None)[0] for own in runs]
+    spreads = [run_spreads(of_a_term, 10.0**-DECIMALS) for of_a_term in zip(*by_run, strict=True)]
+    variance, freedom = np.swapaxes(spreads, 0, 1)
+    return replace(found, of_runs=(ErrorPart(variance / list(map(len, runs)), freedom),))
 
 
 def independent(*blocks: NDArray) -> bool:

@@ -117,14 +117,9 @@ def significance_matrix(solvers: Sequence[str], tests: Sequence[Row]) -> Figure:
             look: dict = {"facecolor": fill, "edgecolor": edge, "linewidth": 0.4}
             axes.add_collection(PolyCollection(list(cells[chosen, None] + corners), **look))
             keys[outcome] = Patch(**look)
-    holds = np.array([test["p_holm"] is not None and test["p_holm"] < 0.05 for test in tests])
-    dot: dict = {"ls": "", "marker": "o", "ms": 3, "mfc": "white", "mec": INK, "mew": 0.4}
-    if roomy := cell >= _CELL_FOR_TEXT:
+    if cell >= _CELL_FOR_TEXT:
         for (x, y), test, outcome in zip(cells, tests, outcomes, strict=True):
             color = "white" if FILLS[outcome] == BLUE else INK
-            axes.text(x, y, p_text(test["p_t"]), ha="center", va="center", color=color, size=7)
-    if holds.any():
-        axes.plot(*(cells[holds] + ((0.38, -0.28) if roomy else 0)).T, **dot)
-        keys["also at 5 % after Holm"] = Line2D([], [], **dot)
+            axes.text(x, y, p_text(test["p_holm"]), ha="center", va="center", color=color, size=7)
     legend_below(figure, keys)
     return figure

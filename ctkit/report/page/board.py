@@ -9,9 +9,9 @@ import numpy as np
 from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
-from ctkit.evaluate.boards.stattest import make_tests
+from ctkit.evaluate.boards.stattest import about_runs, make_tests
 from ctkit.evaluate.measures import HEADROOM, METRICS, Measure, calibration_in_words
-from ctkit.evaluate.notes import Note, counted, joined
+from ctkit.evaluate.notes import Note, caveats_in_words, counted, joined
 from ctkit.report.figures.boards import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.figures.significance import forest, significance_matrix
 from ctkit.report.html import Block, Callout, Chart, Column, Details, Facts, Table
@@ -20,9 +20,9 @@ from ctkit.report.terminal import Row
 _OPEN_REMARKS = 5
 _BOARD_COLUMNS = [
     Column("rank"),
-    Column("interval", "95 %", hint="bootstrap interval of the rank", sort_by="rank_low"),
+    Column("interval", "95 %", hint="the ranks that the tests leave open", sort_by="rank_low"),
     Column("solver"),
-    Column("tier", hint="by the unadjusted paired t-test at 5 %"),
+    Column("tier", hint="by the corrected t-test at 5 %"),
     Column("tier_1pct", "at 1 %", hint="the tier at 1 %"),
 ]
 _FIGURE_COLUMNS = [
@@ -39,13 +39,13 @@ _COST_COLUMNS = [
 _TEST_COLUMNS = [
     *map(Column, ["a", "b"]),
     Column("mean_diff", "a − b", ".4f"),
-    Column("ci_low", "from", ".4f", "the 95 % interval"),
-    Column("ci_high", "to", ".4f", "the 95 % interval"),
+    Column("ci_low", "from", ".4f", "the 95 % interval, widened for all pairs"),
+    Column("ci_high", "to", ".4f", "the 95 % interval, widened for all pairs"),
     Column("dz", spec=".2f"),
     Column("p_t", "p, t-test", ".2g"),
     Column("p_wilcoxon", "p, Wilcoxon", ".2g"),
     Column("p_holm", "p, Holm", ".2g"),
-    *map(Column, ["verdict", "note"]),
+    *map(Column, ["verdict", "note", "accepted", "warnings"]),
 ]
 _COSTS = {
     "params": ("parameters", "pareto", "parameters"),
@@ -88,11 +88,8 @@ def _columns(board: Board, in_hu: bool) -> list[Column]:
     if measure.ideal is not None:
         own.append(Column(board.score_column, f"distance from {measure.ideal:g}", spec))
     has_hu = in_hu and any(row["rmse_hu"] is not None for row in board.rows)
-    others = [
-        x
-        for x in (*_FIGURE_COLUMNS, *_COST_COLUMNS)
-        if x.key not in (measure.name, "rmse" * has_hu)
-    ]
+    hidden = [measure.name, *(["rmse"] if has_hu else ["rmse_hu", "bias_hu"])]
+    others = [x for x in (*_FIGURE_COLUMNS, *_COST_COLUMNS) if x.key not in hidden]
     return [*_BOARD_COLUMNS, *own, *others]
 
 
@@ -121,19 +118,20 @@ def standings(board: Board, in_hu: bool) -> Iterator[Block]:
     if any(row["tier"] for row in ranked):
         facts["first tier, at 5 %"] = counted(sum(row["tier"] == 1 for row in ranked), "solver")
         caption += (
-            " 95 % is the bootstrap interval of the rank. A tier holds the solvers that the paired "
-            "t-test does not separate from its first, which does not show that they perform alike."
+            " 95 % is the interval of the rank. A tier holds the solvers that the corrected t-test "
+            "does not separate from its first, which does not show that they perform alike."
         )
     yield Facts(facts)
-    noted = [row for row in board.rows if row["note"]]
-    marks = {row["solver"]: f"[{number}]" for number, row in enumerate(noted, 1)}
+    yield from (Callout(text, warning=True) for text in caveats_in_words(board.rows))
+    notes = dict.fromkeys(remark for row in board.rows for remark in _remarks_of(row))
+    numbers = {remark: f"[{number}]" for number, remark in enumerate(notes, 1)}
     yield Table(
-        [{**row, **_extras(row, marks.get(row["solver"], ""))} for row in board.rows],
+        [{**row, **_extras(row, numbers)} for row in board.rows],
         columns,
         f"{caption} Click a heading to sort.",
         band="tier",
         muted="unranked",
-        footnotes=[f"{marks[row['solver']]} {row['solver']}: {row['note']}" for row in noted],
+        footnotes=[f"{number} {remark}" for remark, number in numbers.items()],
     )
     yield from remarks(board.notes, solver_names(board))
     if contest and set(contest.metrics) - {column.key for column in columns}:
@@ -165,18 +163,25 @@ def sample(contest: Contest) -> str:
     return units if len(contest.cases) == len(contest.units) else f"{cases} of {units}"
 
 
-def _extras(row: Row, mark: str) -> Row:
+def _remarks_of(row: Row) -> list[str]:
+    return [remark for remark in row["note"].split("; ") if remark]
+
+
+def _extras(row: Row, footnotes: dict[str, str]) -> Row:
+    marks = " ".join(footnotes[remark] for remark in _remarks_of(row))
     low, high = row["rank_low"], row["rank_high"]
     status = {"ranked": "", "below_floor": "at the floor", "dnf": "did not finish"}
     flags = [
         status.get(row["status"], row["status"]),
         row["failed"] and f"{row['failed']} failed",
-        row["seen"] and f"{row['seen']} seen in training",
+        row["seen"] and f"met {row['seen']} in training",
         (row["runs"] or 0) > 1 and f"{row['runs']} runs",
+        row["accepted"] and f"accepted: {row['accepted']}",
+        row["warnings"] and f"warnings: {row['warnings']}",
     ]
     return {
         "interval": None if low is None else str(low) if low == high else f"{low}–{high}",
-        "flags": f"{joined(flag or '' for flag in flags)} {mark}".strip(),
+        "flags": f"{joined(flag or '' for flag in flags)} {marks}".strip(),
         "unranked": not row["rank"],
     }
 
@@ -197,9 +202,9 @@ def significance(board: Board, prefix: str, against: str | None) -> Iterator[Blo
         f"{prefix}forest",
         forest(rows, title),
         f"{first_named} against each other solver: the mean paired difference over {units} with "
-        "its 95 % t interval, Cohen's dz, and the p of the paired t-test, unadjusted and after "
-        f"Holm's correction for {counted(len(rows), 'test')}. Markers follow the unadjusted p, and "
-        "hide intervals narrower than themselves.",
+        "its 95 % interval, Cohen's dz, and the p of the t-test, unadjusted and after Holm's "
+        "correction for all pairs on the board. Markers and intervals allow for all pairs, and "
+        f"markers hide intervals narrower than themselves. {about_runs(board.contest)}".strip(),
     )
     yield from remarks([note for note in tests.notes if note not in board.notes], solvers)
     yield Details(
@@ -215,15 +220,14 @@ def significance(board: Board, prefix: str, against: str | None) -> Iterator[Blo
         ],
     )
     if len(solvers) > 2 and len(board.contest.units) > 1:
-        first = {name: board.contest.results[name] for name in solvers[:MOST_NAMED]}
-        pairs = make_tests(replace(board.contest, results=first), all_pairs=True).rows
+        first = solvers[:MOST_NAMED]
+        pairs = make_tests(board.contest, all_pairs=True, among=first).rows
         scope = f" of the first {len(first)} solvers" if len(first) < len(solvers) else ""
         yield Chart(
             f"{prefix}significance",
-            significance_matrix(list(first), pairs),
-            f"The unadjusted paired t-test of {title} for every pair{scope}, in the board's "
-            "order. A dot marks a pair that stays separated at 5 % after Holm's correction for "
-            f"{len(pairs)} pairs. A pair that {units} do not separate may still differ widely.",
+            significance_matrix(first, pairs),
+            f"The t-test of {title} for every pair{scope}, in the board's order, after Holm's "
+            f"correction. A pair that {units} do not separate may still differ widely.",
         )
 
 

@@ -18,7 +18,7 @@ _CORRELATION_COLUMNS = [
     Column("kendall", "Kendall τ", ".2f"),
     Column("p_kendall", "p", ".2g"),
     Column("moved", "who moved"),
-    Column("note"),
+    *map(Column, ["note", "accepted", "warnings"]),
 ]
 
 
@@ -40,7 +40,8 @@ def across_boards(boards: Sequence[Board]) -> Iterator[Block]:
             rank_flow({board.name: board.rows for board in boards}, [*leaders, *movers]),
             "The rank of each solver that any board ranks. Colour follows the boards' leaders, and "
             "then those that moved furthest. Below the ranks stand, in no order, solvers that are "
-            "at the floor (headroom 0), did not finish (dnf), are invalid or are absent.",
+            "at the floor (headroom 0), did not finish (dnf), saw test patients, are invalid or "
+            "are absent.",
         )
     columns = [Column("solver")]
     for index, board in enumerate(boards):
@@ -51,8 +52,10 @@ def across_boards(boards: Sequence[Board]) -> Iterator[Block]:
     rows = [
         {"solver": place["solver"]}
         | {f"{k} {i}": place[k][b.name] for i, b in enumerate(boards) for k in ("rank", "score")}
+        | place["caveats"]
         for place in comparison.places
     ]
+    columns += map(Column, ["accepted", "warnings"])
     if rows:
         yield Details("The boards side by side", [Table(rows, columns)])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ctkit.evaluate.measures import HEADROOM
-from ctkit.evaluate.notes import counted
+from ctkit.evaluate.notes import caveats_in_words, counted
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.robustness.tables import Robustness, level_text, step_of
 from ctkit.files.tables import Row
@@ -26,9 +26,9 @@ _METHODS = (
     "views enter by their logarithm. The fit has no interactions or bends, and R² says how much it "
     "explains. Curves assume no line: they are means at each level of a factor, or in each quarter "
     "of its values, adjusted for the other factors. Intervals come from leaving out one patient or "
-    "phantom at a time, and do not cover training again with another seed. Two solvers cross when "
-    "each leads at some level, in one-sided tests at 5 % corrected for the number of levels, but "
-    "not for the number of pairs and factors."
+    "phantom at a time. Except for groups, they allow for the spread between runs where a solver "
+    "has several, and with one run they are about those weights. Two solvers cross when each leads "
+    "at some level, in one-sided tests at 5 % corrected for all pairs, factors and levels."
 )
 
 
@@ -60,33 +60,33 @@ def _figures(found: Robustness) -> list[Column]:
 
 def _summary(found: Robustness) -> list[Block]:
     rows = found.tables["summary"]
-    valid = [row for row in rows if row["hr"] is not None]
-    steadiest = (max if found.summarised.higher_is_better else min)(
-        valid, key=lambda row: row["hr_tail"]
-    )
-    facts = {
-        "cases": str(len(found.sample.cases)),
-        "factors": str(len(found.sample.factors)),
-        "best mean": f"{valid[0]['solver']}, {valid[0]['hr']:#.3g}",
-        "best worst tenth": f"{steadiest['solver']}, {steadiest['hr_tail']:#.3g}",
-    }
+    valid = [x for x in rows if x["hr"] is not None and not found.sample.results[x["solver"]].seen]
+    facts = {"cases": str(len(found.sample.cases)), "factors": str(len(found.sample.factors))}
+    charts: list[Block] = []
+    if valid:
+        best = max if found.summarised.higher_is_better else min
+        steadiest = best(valid, key=lambda row: row["hr_tail"])
+        facts["best mean"] = f"{valid[0]['solver']}, {valid[0]['hr']:#.3g}"
+        facts["best worst tenth"] = f"{steadiest['solver']}, {steadiest['hr_tail']:#.3g}"
+        figure = figures.spread(valid, [row["solver"] for row in valid], found.summarised)
+        caption = "Each solver's scores, from its worst case to its mean."
+        charts.append(Chart("worst-case", figure, caption))
     columns = [
         Column("solver"),
         *_figures(found),
         Column("hr_raw_worst", "worst, no floor", ".3f"),
         Column("lesion_median", "lesions", ".2f"),
-        Column("note"),
+        *map(Column, ["note", "accepted", "warnings"]),
     ]
+    of_solvers = [*rows, *_of(found, "curves", "sweep")]
+    doubts = [note for x in (found.sample, found.sweep) if x for note in x.doubts.notes()]
     has_lesions = any(row.get("lesion_median") is not None for row in rows)
     return [
         Facts(facts),
-        *(Callout(note.text, note.warning) for note in found.notes),
+        *(Callout(text, warning=True) for text in caveats_in_words(of_solvers)),
+        *(Callout(*note) for note in dict.fromkeys([*doubts, *found.notes])),
         Table(rows, columns, f"{_SUMMARY_CAPTION}{_OF_LESIONS * has_lesions}."),
-        Chart(
-            "worst-case",
-            figures.spread(valid, [row["solver"] for row in valid], found.summarised),
-            "Each solver's scores, from its worst case to its mean.",
-        ),
+        *charts,
     ]
 
 

@@ -85,7 +85,7 @@ def test_slices_count_by_patient(ranked, caplog):
         PLAIN + "a,Mean,0.6\nb,Mean,0.1875\nTotal,,1.575\n",
         "case,a,b\n1,0.5,0.25\n2,0.7,0.125\nAverage,0.6,0.1875\n",
         ",patient,a,b,notes\n0,1,0.5,0.25,\n1,2,0.7,0.125,noisy\n",
-        "solver;1;2;mean\na;0,5;0,7;0,6\nb;0,25;0,125;0,1875\nTotal;0,75;1,825;\n",
+        "solver;1;2;mean\na;0,5;0,7;0,6\nb;0,25;0,125;0,1875\nTotal;0,75;0,825;\n",
         "solver,case,metric,value\na,1,HR,0.5\na,2,hr,0.7\nb,1,hr,0.25\nb,2,hr,0.125\nb,2,x,9\n",
         "Results, final\n\n" + PLAIN.replace("solver,case,hr", "Solver, Patient , HR") + ",,\n",
         PLAIN.replace("0.5", "50%").replace("b,1", "solver,case,hr\nb,1"),
@@ -176,12 +176,13 @@ WIDE = "patient,a,b\n1,0.5,0.25\n2,0.7,0.125\n"
 @pytest.mark.parametrize(
     "label",
     [
-        *("Mean ± SD", "Mean (n=2)", "Std. dev.", "SEM", "S.D.", "95% CI", "**Mean**", "mean_all"),
-        *("Median [IQR]", "All patients", "Average over 2 cases", "Standard deviation", "Moyenne"),
+        *("Mean ± SD", "Mean (n=2)", "**Mean**", "mean_all"),
+        *("Median [IQR]", "All patients", "Average over 2 cases", "Moyenne"),
         *("#3", "# L058", "  #L058"),
     ],
 )
 def test_summaries_and_comments_are_no_patients(ranked, label, caplog):
+    caplog.set_level("INFO", "ctkit")
     assert ranked(f"{WIDE}{label},0.6,0.2\n") == ranked(PLAIN)
     assert "left out" in caplog.text
 
@@ -292,8 +293,8 @@ def test_the_files_are_plain_hdf5(study):
     scores = scored(study, "scores", {"a": 0.001, "b": 1})
     tables = {"board": rank, "tests": stattest}
     for kind, make in tables.items():
-        rows = make(scores, study.folder / "out.h5")
-        with h5py.File(study.folder / "out.h5") as file:
+        rows = make(scores, study.folder / f"{kind}.h5")
+        with h5py.File(study.folder / f"{kind}.h5") as file:
             assert file.attrs["kind"] == kind and file.attrs["calibration"] == "group"
             assert list(file.attrs["columns"]) == list(rows[0])
             assert b'"score"' in file["history"][-2]

@@ -10,7 +10,7 @@ from support import SHARED, needs_shared
 
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.stattest import stattest
-from ctkit.evaluate.statistics.paired import holm, paired_test
+from ctkit.evaluate.statistics.paired import holm, unequal_differences, wilcoxon
 
 
 @pytest.fixture
@@ -47,7 +47,9 @@ def test_wilcoxon_with_ties_and_zeros_counts_every_sign_pattern(steps):
     patterns = [abs(ranks @ signs) for signs in itertools.product([-1, 1], repeat=len(ranks))]
     expected = np.mean(np.array(patterns) >= abs(ranks @ np.sign(signed)))
     base = np.linspace(0.3, 0.6, len(steps))
-    assert paired_test(base + np.array(steps) / 10, base)["p_wilcoxon"] == pytest.approx(expected)
+    assert wilcoxon(unequal_differences(base + np.array(steps) / 10, base)) == pytest.approx(
+        expected
+    )
 
 
 def test_wilcoxon_agrees_with_scipy_where_both_apply():
@@ -55,14 +57,15 @@ def test_wilcoxon_agrees_with_scipy_where_both_apply():
     many, tied = random.normal(0.2, 1, 120), random.integers(-4, 6, 700).astype(float)
     for differences, method in [(many, "exact"), (tied, "approx")]:
         expected = stats.wilcoxon(differences, method=method).pvalue
-        assert paired_test(differences, 0)["p_wilcoxon"] == pytest.approx(expected)
+        assert wilcoxon(unequal_differences(differences, 0)) == pytest.approx(expected)
 
 
 def test_holm(tested):
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
     assert holm([0.6, None, 0.1]) == [1, None, pytest.approx(0.3)]
     near, far = tested(a=[0.8, 0.9, 0.7], far=[0.1, 0.21, 0.02], near=[0.7, 0.9, 0.65])
-    assert (near["p_holm"], far["p_holm"]) == (near["p_t"], 2 * far["p_t"])
+    assert (near["p_holm"], far["p_holm"]) == (near["p_t"], 3 * far["p_t"])
+    assert holm([0.01, 0.02], family=5) == pytest.approx([0.05, 0.08])
 
 
 def test_degenerate_samples_get_words(tested, caplog):
