@@ -63,16 +63,6 @@ Backend = Annotated[
     ),
 ]
 Budget = Annotated[str | None, Option(metavar="TIME", help="A time limit, such as 90s, 20m or 2h.")]
-Clock = Annotated[
-    str,
-    Option(
-        "--clock",
-        metavar="CLOCK",
-        help="What the budget counts: wall, or cpu for the CPU time of all threads together, which "
-        "a busy machine does not use up. On a GPU it is always wall. A budget of 4x20m is "
-        "80 minutes of CPU time, or 20 on the wall clock.",
-    ),
-]
 Shard = Annotated[
     str | None,
     Option(

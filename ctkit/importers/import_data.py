@@ -165,7 +165,7 @@ def import_data(
         else:
             save_scans(loop, step, cases, truths, on_grid, window, DetectorChange(scan, bin, pad))
         on_grid.warn_of_losses()
-        reading.defects.warn()
+        reading.defects.note()
 
 
 def _rules(patients: str, arguments: Sequence[str], truth: Sequence[str]) -> tuple[str, str]:

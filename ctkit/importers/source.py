@@ -24,7 +24,7 @@ from ctkit.geometry import Geometry
 from ctkit.importers.archives import is_archive, unpack
 from ctkit.importers.defect_log import Defects
 from ctkit.importers.formats import itk
-from ctkit.importers.formats.detect import container_format, head_of, open_container
+from ctkit.importers.formats.detect import format_of, head_of, open_container
 from ctkit.importers.paths import as_file, split_path
 from ctkit.importers.patients import AUTO, Clues
 
@@ -73,7 +73,7 @@ class SourceFile:
     @cached_property
     def container(self) -> Any:
         """The module that reads this format of plain arrays, if it is one."""
-        return container_format(head_of(self.path))
+        return format_of(self.path)
 
     @cached_property
     def contents(self) -> "Listing":

@@ -120,7 +120,7 @@ def _mask(shape: tuple[int, int]) -> NDArray:
 def attach_baseline(
     source: SourceFile, stacks: Sequence[Stack], cases: Sequence[ImageCase]
 ) -> None:
-    places, how = match_cases(source, stacks, cases, "scans")
+    places, how = match_cases(source, stacks, cases, "auto", is_baseline=True)
     if lacking := [case.label for case in cases if case.id not in places]:
         raise CtkitError(
             f"the baseline {source.name} has no image for {some(lacking, 3)}. Give one for each "
