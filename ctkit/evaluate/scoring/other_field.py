@@ -17,7 +17,7 @@ _SIDE = 128
 _BLURS = (0.012, 0.05)  # of the side: an edge can be followed over about this distance
 _LEAST_EXPLAINED = 0.75
 _LEAST_MOVE = 0.5  # pixels, at the edges of the image
-_LEAST_LIKENESS = 0.4  # of thumbnails
+_LEAST_LIKENESS = 0.25  # of thumbnails: an FBP of 90 degrees has 0.7
 
 
 def other_field(images: EntryImages, reference: Reference) -> str:
@@ -50,7 +50,9 @@ def _is_displaced(image: NDArray, truth: NDArray, case: Case, blur: float) -> bo
     moves = [down / 2, across / 2, (y * down + x * across) / 2, (x * down - y * across) / 2]
     (_, before), (amounts, after) = _fit(harmless, own), _fit(harmless + moves, own)
     move = np.abs(amounts[-len(moves) :]).max() * len(case.mask) / side
-    return bool(after < (1 - _LEAST_EXPLAINED) * before and move > _LEAST_MOVE)
+    return bool(
+        after < (1 - _LEAST_EXPLAINED) * before and move > max(_LEAST_MOVE, blur * len(truth) / 4)
+    )
 
 
 def _fit(terms: list[NDArray], image: NDArray) -> tuple[NDArray, float]:
