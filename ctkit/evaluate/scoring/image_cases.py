@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ctkit.caveats import settled
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.matching import Place, match_cases
+from ctkit.evaluate.scoring.matching import match_cases
+from ctkit.evaluate.scoring.places import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.importers.patients import AUTO, find_patients, tell_apart
