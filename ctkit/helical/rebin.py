@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ScanBatch
 from ctkit.files.history import Step
+from ctkit.files.pseudonyms import patient_group, pseudonym, study_label
 from ctkit.files.streams import Location, check_output
 from ctkit.helical.axis import settle_central_channel
 from ctkit.helical.helix import fit_helix
@@ -24,7 +25,6 @@ from ctkit.helical.orientation import POSITIONS
 from ctkit.helical.series import Series
 from ctkit.helical.slicer import Slicer
 from ctkit.helical.vendor_images import read_vendor_images
-from ctkit.importers.dicom.series import patient_group, pseudonym
 from ctkit.importers.flags import checked_grid, checked_water
 from ctkit.importers.grid import resample
 from ctkit.importers.import_data import record_by_hash
@@ -76,7 +76,7 @@ def rebin(
         images = None if truth is None else read_vendor_images(truth)
         series = Series(projections, photons=photons)
         frames = images.frames if images else []
-        if frames and len({frames[0].patient_id, series.patient_id} - {""}) > 1:
+        if frames and len({frames[0].identity.known_as, series.identity.known_as} - {""}) > 1:
             raise CtkitError(
                 f"{frames[0].source.name} is of another patient than {series.paths[0]}. Give "
                 "--truth the images of this scan."
@@ -150,7 +150,7 @@ def rebin(
             whole = SourceFile(Path(projections), series.name, series.name)
             whole.sha256 = series.sha256
             sources = [whole, *dict.fromkeys(frame.source for frame in layout.frames)]
-            record_by_hash(step, sources, [source.argument for source in sources], output)
+            record_by_hash(step, sources)
 
         own = loop.choose(len(case_ids))
         loop.write(step, slices(own), geometry=slicer.geometry, window=window)
@@ -186,12 +186,16 @@ def _check_flags(
 
 def _names(series: Series, layout: Layout, patient: str | None) -> tuple[str, list[str]]:
     """The group, which by default is the pseudonym that `import` gives too, and the case ids."""
-    if not (patient or series.patient_id):
-        log.warning(
-            f"{series.name} has no PatientID. Give --patient, so that 'ctkit split' can keep this "
-            "patient's slices together."
+    who = series.identity
+    if not (patient or who.known_as):
+        warn(
+            Check.PATIENTS,
+            series.name,
+            "it has no PatientID, or only a placeholder. Give 'ctkit rebin --patient', so that all "
+            "scans of this patient stay together.",
         )
-    study = series.study_uid or series.series_uid or series.views["z"].tobytes().hex()
-    group = patient or patient_group(series.patient_id, study)
+    group = patient or patient_group(who.known_as or who.person, who.study)
+    # Case ids are published, and a pseudonym can be undone by trying.
+    label = patient or study_label(who.study)
     scan = pseudonym(6, "rebinned", series.series_uid, layout.slice_mm)
-    return group, [f"{group}-{scan}-z{round(z, 2) + 0:+.2f}" for z in layout.positions_mm]
+    return group, [f"{label}-{scan}-z{round(z, 2) + 0:+.2f}" for z in layout.positions_mm]

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some
 from ctkit.helical import view_file
 from ctkit.helical.view_file import PER_VIEW, PHOTONS, PIXELS, SHARED, WATER, value_of
+from ctkit.importers.identity import Identity
 from ctkit.progress import progress
 
 log = logging.getLogger(__name__)
@@ -82,10 +83,17 @@ class Series:
         with warnings.catch_warnings(action="ignore"):  # real headers breach the standard
             table = self._read_headers(files_under(folder))
             header = pydicom.dcmread(self.paths[0], stop_before_pixels=True, force=True)
-            self.manufacturer = str(header.get("Manufacturer") or "")
-            self.patient_id, self.study_uid, self.series_uid, self.position = (
-                str(header.get(key) or "").strip()
-                for key in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "PatientPosition")
+
+            def text(key: str) -> str:
+                return str(header.get(key) or "").strip()
+
+            self.manufacturer, self.position = text("Manufacturer"), text("PatientPosition")
+            self.series_uid = text("SeriesInstanceUID")
+            self.identity = Identity(
+                patient_id=text("PatientID"),
+                name=text("PatientName"),
+                birth_date=text("PatientBirthDate"),
+                study=text("StudyInstanceUID") or self.series_uid or _hash_of(table),
             )
         order = np.argsort(table[:, _COLUMNS.index("number")], kind="stable")
         self.paths = [self.paths[index] for index in order]
@@ -172,6 +180,10 @@ class Series:
     def sha256(self) -> str:
         """Of the views that have been read."""
         return hashlib.sha256(b"".join(sorted(self._digests.values()))).hexdigest()
+
+
+def _hash_of(table: NDArray) -> str:
+    return hashlib.sha256(np.sort(table, axis=0).tobytes()).hexdigest()
 
 
 def _detector(shared: dict[str, Any], path: str) -> Detector:

@@ -67,6 +67,20 @@ def test_the_group_is_that_of_import_unless_it_is_named(scan, tmp_path, rebinned
     assert set(rebinned(scan.full, patient="L014", size=8).group_id) == {"L014"}
 
 
+def test_case_ids_owe_nothing_to_the_patients_id(scan, rebinned):
+    before = rebinned(scan.full, size=8)
+    edit(scan.full.iterdir(), setting("PatientID", "1234567"))
+    after = rebinned(scan.full, size=8)
+    assert after.case_id == before.case_id and after.group_id != before.group_id
+
+
+def test_anonymous_strangers_stay_apart(tmp_path, simulate, rebinned):
+    flags = {"patient": "Anonymous", "length_mm": 5}
+    scans = [simulate(tmp_path / str(seed), seed=seed, **flags) for seed in (1, 2)]
+    one, other = (rebinned(scan.full, size=8) for scan in scans)
+    assert one.group_id != other.group_id and one.caveats == {("patients", False)}
+
+
 def test_harmless_differences_change_nothing(scan, rebinned, caplog):
     before = rebinned(scan.full, size=8)
 

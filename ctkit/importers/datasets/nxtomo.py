@@ -26,7 +26,7 @@ from ctkit.importers.formats import hdf5
 from ctkit.importers.formats.nexus import MissingFileError, NexusFile
 from ctkit.importers.plain_arrays import sinogram_cases
 from ctkit.importers.source import ImportedCase, Reading, SourceFile
-from ctkit.importers.stack import array_stack
+from ctkit.importers.stack import Stack, array_stack
 
 NAME = "NXtomo"
 
@@ -66,7 +66,7 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         raise CtkitError(f"{source.name} has no frames, /{detector}/data. Mend the file.")
     flipped = is_flipped(source, file, entry, detector)
     axes = "view,case,-bin" if flipped else "view,case,bin"
-    frames = array_stack(source, file, f"{detector}/data", axes)
+    frames = _frames(source, file, f"{detector}/data", axes, reading)
     rows, count, bins = frames.shape
     kinds = _kinds(source, file, detector, count)
     views = kinds == _PROJECTION
@@ -101,6 +101,17 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         pixels = {f"{at}/x_pixel_size": None for at in (f"{entry}sample", detector)}
         geometry = parallel_geometry(source, angles, bins, length_mm(file, pixels), reading, offset)
     return sinogram_cases(source, stack, correct, reading, geometry=geometry, is_published=True)
+
+
+def _frames(source: SourceFile, file: NexusFile, key: str, axes: str, reading: Reading) -> Stack:
+    """As in `open_stack`, only the latest files keep a block of rows in memory."""
+
+    def opened() -> Stack:
+        return reading.open_files.opened(
+            source, key, lambda closing: array_stack(source, file, key, axes)
+        )
+
+    return replace(opened(), read=lambda row: opened().read(row))
 
 
 def _kinds(source: SourceFile, file: NexusFile, detector: str, count: int) -> NDArray:
