@@ -11,7 +11,15 @@ from ctkit.files.hdf5 import File, create_file
 from ctkit.files.history import Step
 from ctkit.files.shards import ROWS, Shard, note_shard, write_shard
 from ctkit.files.streams import Location
-from ctkit.files.tables import UNCALIBRATED, Columns, Row, fill_table, read_columns, read_table
+from ctkit.files.tables import (
+    CAVEAT_COLUMNS,
+    UNCALIBRATED,
+    Columns,
+    Row,
+    fill_table,
+    read_columns,
+    read_table,
+)
 
 SCORE_COLUMNS: Columns = {
     **dict.fromkeys(["solver", "case", "group"], str),
@@ -37,8 +45,6 @@ ENTRY_COLUMNS: Columns = {
     "protocol_hash": str,
 }
 """What is known of an entry. Only the recipe differs between its rows, if it is made of folds."""
-CAVEAT_COLUMNS: Columns = {"accepted": str, "warnings": str}
-"""The names of the checks that an entry went past, and of those that warned, between spaces."""
 IMAGE_COLUMNS: Columns = {"image_file": str, "image_index": int | None}
 """Where a row's image came from: the SHA-256 of its file, and its place in that file."""
 UNCALIBRATED_COLUMNS: Columns = dict.fromkeys(UNCALIBRATED, float | None)

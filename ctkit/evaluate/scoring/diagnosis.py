@@ -15,7 +15,7 @@ import numpy as np
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse, warn
 from ctkit.evaluate.metric import headroom, pixels, rmse
-from ctkit.evaluate.scoring.cases import Case, ImageOf
+from ctkit.evaluate.scoring.cases import Case, ImageOf, scanned
 from ctkit.evaluate.scoring.conventions import (
     Repair,
     edge_meeting,
@@ -59,6 +59,7 @@ def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
         _refuse_negative(name, repair)
     if not (words := repair.words()):
         return Diagnosis()
+    _refuse_wrong_guesses(images.entry, repair, reference.cases)
     if reference.blind:
         warn(_check_of(repair), name, f"beside the FBP, its images are likely {words}.")
         return Diagnosis(words)
@@ -73,6 +74,27 @@ def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
         gain = f" With that undone, its hr would be {hr_if_fixed:.4f}."
     warn(_check_of(repair), name, f"its images are likely {words}.{gain} It is scored as it is.")
     return Diagnosis(words, hr_if_fixed)
+
+
+def _refuse_wrong_guesses(entry: Entry, repair: Repair, cases: Sequence[Case]) -> None:
+    """Here the fault is not the entry's: its files left open what ctkit had to assume."""
+    stacks = {place.stack for place in entry.places.values()}
+    # A stack for a set of scans is asked to be in their order.
+    is_in_order = len(stacks) == 1 and bool(scanned(cases[:1]))
+    if repair.order and entry.joined.startswith("by order") and not is_in_order:
+        refuse(
+            Check.PAIRING,
+            entry.name,
+            f"it could be joined only by order, and {len(repair.order)} of its images then show "
+            "other cases. Name each file after its case, or keep the truth's headers.",
+        )
+    if repair.orientation and any(stack.doubt for stack in stacks):
+        refuse(
+            Check.ORIENTATION,
+            entry.name,
+            f"its header states no orientation, and as it was read, its images are likely "
+            f"{repair.orientation}. Save it with the truth's affine, or as .npy.",
+        )
 
 
 def _check_of(repair: Repair) -> Check:

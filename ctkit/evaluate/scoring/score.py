@@ -28,7 +28,6 @@ from ctkit.files.history import Step, are_private
 from ctkit.files.lineage import lineage
 from ctkit.files.pseudonyms import public_groups
 from ctkit.files.scores import (
-    CAVEAT_COLUMNS,
     ENTRY_COLUMNS,
     FIGURE_COLUMNS,
     INVALID,
@@ -39,7 +38,7 @@ from ctkit.files.scores import (
 from ctkit.files.shards import EmptyShardError, Shard, cut, only_a_shard, write_empty
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Location, Locations, as_list, check_output
-from ctkit.files.tables import Row
+from ctkit.files.tables import CAVEAT_COLUMNS, Row
 from ctkit.importers.bare_units import BareUnits
 from ctkit.progress import progress
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.boards.standings import standings
 from ctkit.evaluate.measures import HEADROOM, METRICS
-from ctkit.files.scores import CAVEAT_COLUMNS
-from ctkit.files.tables import Row
+from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 _MEDIANS = ("rmse_uncalibrated", "gain", "offset")
 _SHOWN = (
@@ -41,8 +40,7 @@ def entry_lines(rows: Sequence[Row]) -> list[Row]:
             name: None if failed else statistics.median(row[name] for row in own)
             for name in _MEDIANS
         }
-        caveats = {name: own[0][name] for name in CAVEAT_COLUMNS}
-        lines.append(standing | means[standing["solver"]] | medians | caveats)
+        lines.append(standing | means[standing["solver"]] | medians)
     return lines
 
 

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from ctkit.binning import shrunk, spread_over
 from ctkit.caveats import Check, History, refuse
 from ctkit.checks.window import DEFAULT_WINDOW, usual_attenuation, window_for
-from ctkit.evaluate.scoring.cases import Case, ScanCase
-from ctkit.files.history import Input
-from ctkit.files.lineage import lineage
+from ctkit.evaluate.scoring.cases import Case
+from ctkit.files.history import Input, recorded_settings
 
 _SAMPLES = 4
 _BLOCKS = 16  # to a side: noise and streaks have averaged out in them
@@ -33,14 +32,15 @@ def check_truth_values(cases: Sequence[Case], history: History) -> None:
 
 
 def has_water_scale(cases: Sequence[Case], inputs: Sequence[Input]) -> bool:
-    """It has, unless no water was stated and the scan is a raw one or shows nothing like tissue.
+    """It has, unless no water was stated and the truth is of raw counts or is nothing like tissue.
 
-    The attenuation of water in a raw scan depends on a beam of which ctkit knows nothing.
+    What water would measure in raw counts depends on a beam of which ctkit knows nothing.
     """
-    steps = [step["settings"] for file in inputs for step in lineage(file)]
-    if any("water" in step for step in steps) or (cases[0].stack and cases[0].stack.units == "hu"):
+    steps, stack = recorded_settings(inputs), cases[0].stack
+    stated = {key for step in (*steps["import"], *steps["rebin"]) for key in step}
+    if "water" in stated or (stack and stack.units == "hu"):
         return True
-    if isinstance(cases[0], ScanCase) and any(step.keys() & {"air", "flat"} for step in steps):
+    if steps["reconstruct"] and stated & {"air", "flat"}:
         return False
     sample = np.array([_small(case, _SMALL) for case in spread_over(cases, _SAMPLES)])
     return window_for(usual_attenuation(sample)) == DEFAULT_WINDOW

@@ -272,3 +272,11 @@ def test_two_series_of_one_patient_are_not_chosen_between(doses):
     series("net/a", GOOD), series("net/b", LOW)
     with pytest.raises(CtkitError, match="Keep one series"):
         ctkit.score("net", **doses)
+
+
+def test_a_guess_that_the_images_contradict_makes_the_entry_invalid(doses):
+    with pytest.raises(RefusalError, match="only by order"):
+        ctkit.score(stack("net", np.roll(GOOD, 5, 0)), **doses)
+    nibabel.save(nibabel.Nifti1Image(GOOD[::-1].transpose(1, 2, 0), np.eye(4)), "net.nii")
+    with pytest.raises(RefusalError, match="states no orientation"):
+        ctkit.score("net.nii", **doses)
