@@ -93,5 +93,3 @@ class Defects:
             names = some(list(dict.fromkeys(name for name, _ in counts)), 3)
             places = some(list(map(str, sorted(self._places[defect]))), 10) + " (counted from 0)"
             log.info(f"{names}: {defect.value.format(count=sum(counts.values()), places=places)}")
-
-    warn = note

@@ -30,6 +30,10 @@ def without_dose(name: str) -> str:
     return name[words[first].start() : words[stop - 1].end()]
 
 
+def words_but_the_dose(name: str) -> tuple[str, ...]:
+    return tuple(word for word in WORD.findall(name) if not _OF_A_DOSE.fullmatch(word))
+
+
 @dataclass(frozen=True)
 class Identity:
     """As the header has it. `study` is never empty."""

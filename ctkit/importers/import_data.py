@@ -190,7 +190,7 @@ def record_by_name(step: Step, sources: Sequence[SourceFile]) -> None:
     ]
 
 
-def record_by_hash(step: Step, sources: Sequence[SourceFile], *_: object) -> None:
+def record_by_hash(step: Step, sources: Sequence[SourceFile]) -> None:
     """One hash for each path given, and no path at all: any of them may hold a patient's name."""
     under = defaultdict(list)
     for source in sources:

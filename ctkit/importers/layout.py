@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from ctkit.importers.identity import WORD, without_dose
+from ctkit.importers.identity import WORD, without_dose, words_but_the_dose
 
 _OF_A_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _SLICE_NUMBER = re.compile(r"(s|z|im|img|image|slice)?\d+", re.IGNORECASE)
@@ -40,8 +40,9 @@ def patient_folders(names: Sequence[str]) -> list[str] | None:
     return outer if all(outer) and not is_crossed and determines(outer, splits) else None
 
 
-def patient_prefixes(stems: Sequence[str]) -> list[str] | None:
+def patient_prefixes(names: Sequence[str]) -> list[str] | None:
     """PATIENT of names like PATIENT_SLICE_target, if there are several with several slices."""
+    stems = list(map(_stem, names))
     words = [list(WORD.finditer(stem)) for stem in stems]
     # The slice is the last word that varies. Names of patients may differ in length.
     for back in range(1, min(map(len, words))):
@@ -56,6 +57,15 @@ def patient_prefixes(stems: Sequence[str]) -> list[str] | None:
                 are_slices = 3 * count <= len(stems) or max(count, len(numbers)) < len(stems)
                 return prefixes if all(prefixes) and count > 1 and are_slices else None
     return None
+
+
+def apart_from_dose(name: str) -> tuple[str, ...]:
+    """What `full/7.npy` has in common with `low/7.npy`, and `7_full.npy` with `7_low.npy`."""
+    return words_but_the_dose(f"{Path(name).parent}/{_stem(name)}")
+
+
+def _stem(name: str) -> str:
+    return Path(Path(name).name.removesuffix(".gz")).stem
 
 
 def determines(keys: Sequence[Hashable], values: Sequence[Hashable]) -> bool:

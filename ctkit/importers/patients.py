@@ -1,7 +1,7 @@
 """Which cases belong to one patient: the one rule of `import` and `score --truth`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -18,6 +18,7 @@ from ctkit.files.privacy import PATIENT_RULES
 from ctkit.files.pseudonyms import patient_group
 from ctkit.importers.identity import MAYO_2016, WORD, Identity
 from ctkit.importers.layout import (
+    apart_from_dose,
     are_numbered,
     determines,
     folders_of,
@@ -218,39 +219,56 @@ def _of_arrays(cases: Sequence[Clues], subject: str) -> list[str]:
     mayo = [MAYO_2016.match(Path(path).name) for path in paths]
     if all(mayo):
         return [patient_group(found[1]) for found in mayo if found]
-    folders = patient_folders(paths)
-    if any(case.is_of_a_volume for case in cases):
-        if folders and all(folders) and are_numbered(folders):
-            return list(map(patient_group, folders))
-        whole = zip(cases, _by_file(cases), strict=True)
-        return [group if case.is_of_a_volume else case.case_id for case, group in whole]
-    # Stacks that were named one by one lie wherever the user keeps them.
-    if not any(case.was_named and case.is_of_a_stack for case in cases):
-        if folders is None:
-            cause = f"It is not clear which of the folders are patients. {_STATE_IT}"
-            refuse(Check.PATIENTS, subject, cause)
-            folders = ["/".join(steps[:1]) or "." for steps in folders_of(paths)]
-        if any(folders):
-            return list(map(patient_group, folders))
+    if folders := _folders_of_arrays(cases, subject):
+        return list(map(patient_group, folders))
     are_slices = not any(case.is_of_a_stack for case in cases)
-    if are_slices and (prefixes := patient_prefixes([_stem(path) for path in paths])):
+    if are_slices and (prefixes := patient_prefixes(paths)):
         cause = (
             f"The files are named like the slices of {len(set(prefixes))} patients, and are "
             f"grouped so. {_STATE_IT}"
         )
         warn(Check.PATIENTS, subject, cause)
         return list(map(patient_group, prefixes))
-    if _look_like_volumes(cases):
+    groups = _with_their_doses(cases)
+    alone = [case for case, group in zip(cases, groups, strict=True) if group == case.case_id]
+    if _look_like_volumes(alone):
         cause = (
             "Each image counts as a patient, but neighbours are alike, as the slices of one "
             f"patient are. {_STATE_IT}"
         )
         warn(Check.PATIENTS, subject, cause)
-    return [case.case_id for case in cases]
+    return groups
 
 
-def _stem(path: str) -> str:
-    return Path(Path(path).name.removesuffix(".gz")).stem
+def _folders_of_arrays(cases: Sequence[Clues], subject: str) -> list[str] | None:
+    """None unless they are patients'."""
+    paths = [case.path for case in cases]
+    folders = patient_folders(paths)
+    if folders is not None and not any(folders):
+        return None
+    # A volume is a patient by itself, and files that were named may lie anywhere.
+    if any(case.is_of_a_volume or case.was_named for case in cases):
+        are_plain_stacks = any(case.is_of_a_stack and not case.is_of_a_volume for case in cases)
+        return folders if folders and are_numbered(folders) and not are_plain_stacks else None
+    if folders is None:
+        cause = f"It is not clear which of the folders are patients. {_STATE_IT}"
+        refuse(Check.PATIENTS, subject, cause)
+    return folders or ["/".join(steps[:1]) or "." for steps in folders_of(paths)]
+
+
+def _with_their_doses(cases: Sequence[Clues]) -> list[str]:
+    """Each volume or image is a patient, with those whose paths differ only in the dose."""
+    names = {path: apart_from_dose(path) for path in {case.path for case in cases}}
+    members, places = defaultdict(list), Counter[str]()
+    for case in cases:
+        places[case.path] += not case.is_of_a_volume
+        members[names[case.path], places[case.path]].append(case)
+    groups = {
+        case: patient_group("", own[0].case_id) if own[1:] else case.case_id
+        for own in members.values()
+        for case in own
+    }
+    return [groups[case] for case in cases]
 
 
 def _look_like_volumes(cases: Sequence[Clues]) -> bool:

@@ -132,6 +132,12 @@ def test_numbered_images_are_strangers(path):
     assert imported() == (sorted(PEOPLE * 2), [])
 
 
+@pytest.mark.parametrize("path", ["{dose}_dose/{n}{z}.npy", "img_{D}_{n}{z}.npy"])
+def test_the_doses_of_one_image_go_together(path):
+    write(path)
+    assert imported() == (sorted(PEOPLE * 2), [])
+
+
 def test_volumes_go_by_their_files_or_numbered_folders():
     for person in PEOPLE:
         Path("data", person).mkdir(parents=True)

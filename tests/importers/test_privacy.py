@@ -153,6 +153,15 @@ def test_an_entry_is_not_named_after_the_patient(entry, truth, name):
     assert entry_name(entry, truth) == name
 
 
+def test_an_entry_loses_the_id_and_name_in_the_truths_headers():
+    study("full", IDS[0], 1)
+    names = ["MUSTERMANN_Erika_19640812_net", "unet-1482913", "Erikasson"]
+    for noise, name in enumerate(names, 20):
+        study(name, IDS[0], 1, noise)
+    rows = ctkit.score(names, truth="full")
+    assert {row["solver"] for row in rows} == {"net", "unet", "Erikasson"}
+
+
 def test_a_private_command_keeps_all_but_its_paths():
     Path("fbp").mkdir()
     Path("Doe").mkdir()

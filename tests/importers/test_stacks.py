@@ -126,7 +126,7 @@ def test_pickles_and_pictures_are_refused(path):
     npz(path, x=np.array([{}]))
     with pytest.raises(CtkitError, match="pickled"):
         everything(path)
-    tifffile.imwrite(path, np.zeros((8, 8, 3), np.uint8), metadata=None)
+    tifffile.imwrite(path, np.full((8, 8, 3), [9, 0, 0], np.uint8), metadata=None)
     with pytest.raises(CtkitError, match="colour"):
         everything(path)
 

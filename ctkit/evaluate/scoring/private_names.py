@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctkit.checks.ids import real_id
@@ -40,15 +40,18 @@ def _names_on_the_way(location: Location) -> list[str]:
     return [stem_of(location), *(folder.name for folder in path.parents if folder.name)]
 
 
-def names_the_patient(name: str, stacks: Sequence[Stack]) -> bool:
-    """Whether it holds the PatientID or a part of the PatientName of any of these slices."""
-    words = WORD.findall(name.lower())
-    for header in {each.identity for stack in stacks for each in stack.slices}:
-        own_id = " ".join(WORD.findall(real_id(header.patient_id).lower()))
-        parts = {part for part in WORD.findall(header.person.lower()) if len(part) > 2}
-        if parts & set(words) or (len(own_id) > 2 and f" {own_id} " in f" {' '.join(words)} "):
-            return True
-    return False
+def without_patients(name: str, stacks: Iterable[Stack | None]) -> str:
+    """A name less the PatientID and the PatientName of these slices. It may be left empty."""
+    headers = {each.identity for stack in set(stacks) if stack for each in stack.slices}
+    secrets = {real_id(header.patient_id) for header in headers}
+    secrets |= {part for header in headers for part in header.person.split("^")}
+    public = name
+    for secret in sorted((each for each in secrets if len(each) > 2), key=len, reverse=True):
+        words = r"[\W_]*".join(map(re.escape, WORD.findall(secret)))
+        # A number that follows a name may be a date of birth.
+        whole = rf"(?<![^\W_]){words}(?![^\W_])[\W_]*(\d{{6,8}}(?!\d)[\W_]*)?"
+        public = re.sub(whole, "", public, flags=re.IGNORECASE) if words else public
+    return name if public == name else public.strip("_- .")
 
 
 def public_reason(reason: str, locations: Sequence[Location]) -> str:

@@ -1,5 +1,6 @@
 """DICOM CT images: slices in order, without copies, and under ids that name nobody."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Check, warn
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.per_case import ACQUISITION
@@ -21,6 +21,8 @@ from ctkit.importers.patients import Clues
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
 from ctkit.progress import progress
 from ctkit.units import to_per_mm
+
+log = logging.getLogger(__name__)
 
 NAME = "DICOM CT images"
 
@@ -36,7 +38,9 @@ def read(sources: Sequence[SourceFile], reading: Reading) -> list[ImportedCase]:
     frames = _in_hounsfield_units(slices_of(sources, reading.skip), reading)
     for frame in frames:
         reading.note_water(frame.source, frame.notes.water if frame.notes else reading.water)
-    _warn_of_loss([frame.source.name for frame in frames if frame.is_lossy])
+    # No warning: a scan that is simulated from such a slice still has it as its exact truth.
+    if lossy := list(dict.fromkeys(frame.source.name for frame in frames if frame.is_lossy)):
+        log.info(f"{some(lossy, 3)}: marked as compressed with loss.")
     places = {_case(frame, reading.water): _place(frame) for frame in frames}
     return without_copies(places, places.__getitem__, reading)
 
@@ -179,9 +183,3 @@ def _case(frame: Frame, water: float) -> ImportedCase:
         per_case=lambda: per_case_of(frame),
         clues=Clues(path=frame.source.name, case_id=case_id, identity=frame.identity),
     )
-
-
-def _warn_of_loss(names: Sequence[str]) -> None:
-    if names:
-        cause = "Slices are marked as compressed with loss, so the values may not be the scanner's."
-        warn(Check.VALUES, some(list(dict.fromkeys(names)), 3), cause)
