@@ -40,6 +40,7 @@ from ctkit.importers.import_data import import_data
 pytestmark = pytest.mark.slow
 
 ROUNDS = int(os.environ.get("CTKIT_DAMAGE_ROUNDS", 1))
+DEGREES = np.arange(5) * 36.0
 
 
 def exported(format):
@@ -88,7 +89,9 @@ SMALL = {
     "ctkit": lambda path: save_images(path, STACK) and None,
     "Helsinki": helsinki,
     "challenge": sparse_view,
-    "Data Exchange": lambda p: data_exchange(p, data=STACK + 1, data_white=STACK[:1] + 2),
+    "Data Exchange": lambda p: data_exchange(
+        p, data=STACK + 1, data_white=STACK[:1] + 2, theta=DEGREES
+    ),
 }
 LARGE = {
     "walnut": lambda p: mat(p, True, sinogram120=np.full((2296, 120), 2000, "u2")),
@@ -201,7 +204,7 @@ def test_wrong_arrays_are_refused(kind):
         (lambda p: npz(p, x=STACK, case_id=["a"]), "1 entries in its case_id"),
         (lambda p: npz(p, x=STACK, case_id=["a"] * 5), "repeats"),
         (lambda p: npz(p, x=STACK, pixel_mm=[1, 2]), "not one positive number"),
-        (lambda p: data_exchange(p, data=STACK), "no flat field"),
+        (lambda p: data_exchange(p, data=STACK, theta=DEGREES), "no flat field"),
         (lambda p: mat(p, CtDataFull={"sinogram": STACK[0]}), "no field 'parameters'"),
     ],
 )

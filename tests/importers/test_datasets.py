@@ -94,7 +94,7 @@ def test_renamed_challenge_files_are_known_and_a_wrong_pair_is_noticed(breasts, 
     for name, stack in {"a": phantoms + 1e-3, "b": sinograms, "c": phantoms[::-1]}.items():
         npy(name, stack[:1].astype("f4"), gzip.open)
     assert np.allclose(imported(".")[1].truth, phantoms[1:] / 10)
-    assert "the projection of c differs from b" in caplog.text
+    assert "the projection of the truth differs from its sinogram" in caplog.text
 
 
 def test_lodopab_comes_out_upright_in_mm(caplog):
