@@ -188,7 +188,3 @@ def whole_output(
             )
             shutil.copyfileobj(stream, target, _BLOCK)
             target.flush()
-
-
-def check_output_as(kind: str, output: Location, inputs: Sequence[Location]) -> None:
-    check_output(output, inputs, "html")

@@ -6,6 +6,7 @@ from ctkit.caveats import Caveat, caveats_in, found, meaning_of
 from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.files.history import Input
+from ctkit.files.tables import check_names
 from ctkit.report.history import in_order, title_of
 from ctkit.report.html import Block, Callout
 
@@ -19,7 +20,7 @@ def caveat_blocks(boards: Sequence[Board], files: Sequence[Input]) -> Iterator[B
     solvers: dict[Caveat, dict[str, None]] = {}
     for row in rows:
         for column in ("accepted", "warnings"):
-            for name in (row.get(column) or "").split():
+            for name in check_names(row.get(column)):
                 solvers.setdefault(Caveat(name, column == "accepted", ""), {})[row["solver"]] = None
     kinds = [Caveat(each.check, each.is_accepted, "") for each in caveats]
     for kind in in_order([*kinds, *solvers]):

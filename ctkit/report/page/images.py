@@ -19,7 +19,7 @@ from ctkit.evaluate.scoring.case_set import CaseSource, open_cases
 from ctkit.evaluate.scoring.cases import Case, list_cases, open_scans
 from ctkit.evaluate.scoring.entries import make_entry
 from ctkit.evaluate.scoring.entry_files import open_images, open_stacks, sha256_if_readable
-from ctkit.evaluate.scoring.matching import Place
+from ctkit.evaluate.scoring.places import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import Location, display_name, is_standard_stream
 from ctkit.files.tables import Row
@@ -62,8 +62,11 @@ class ScoredFile:
                 yield row, None
                 continue
             for stack in self.stacks.get(row["image_file"], ()):
-                if _gives_its_error(place := Place(stack, row["image_index"]), case, row):
-                    yield row, pixels(place.image(case), case.mask)
+                for is_moved in (False, True):  # as its header says, if it was scored so
+                    place = Place(stack, row["image_index"], is_moved)
+                    if _gives_its_error(place, case, row):
+                        yield row, pixels(place.image(case), case.mask)
+                        break
 
 
 def _is_scored_case(case: Case, row: Row) -> bool:
@@ -76,7 +79,7 @@ def _is_scored_case(case: Case, row: Row) -> bool:
 
 def _gives_its_error(place: Place, case: Case, row: Row) -> bool:
     """A file's hash does not say which of its arrays was scored."""
-    with contextlib.suppress(CtkitError, IndexError):
+    with contextlib.suppress(CtkitError, IndexError, ValueError):
         error = rmse(pixels(place.image(case), case.mask), pixels(case.truth(), case.mask))
         return math.isclose(error, row["rmse_uncalibrated"], rel_tol=1e-6)
     return False

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy
 import scipy
 
-from ctkit.checks.window import CLINICAL_WINDOW
+from ctkit.caveats import meaning_of
+from ctkit.errors import some
 from ctkit.evaluate.boards import rank, stattest
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.measures import HEADROOM, QUALITY
 from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.notes import counted
+from ctkit.files.tables import caveat_cells
 from ctkit.report.html import Block, Text
 from ctkit.report.page import quality
 from ctkit.report.page.board import sample
@@ -56,8 +58,14 @@ def methods(
         sentences.append(
             "A missing or failed case gets the worst score, as do the other cases of its patient."
         )
+    if seen := dict.fromkeys(x["solver"] for b in boards for x in b.rows if x["status"] == "seen"):
+        sentences.append(
+            f"Solvers that met test patients in training or tuning were neither ranked nor tested: "
+            f"{some(list(seen), 12)}."
+        )
     if any(len(contest.units) > 1 and len(contest.results) > 1 for contest in contests):
         sentences += [stattest.METHODS, rank.methods(boards[0].measure)]
+        sentences += filter(None, dict.fromkeys(map(stattest.about_runs, contests)))
         if against is not None:
             sentences.append(f"Each solver was tested against {against}.")
     if has_quality:
@@ -67,6 +75,9 @@ def methods(
             f"Boards were compared by Spearman's ρ and Kendall's τ over the solvers ranked on "
             f"{boards[0].name}; solvers at the floor share their mean rank."
         )
+    if accepted := caveat_cells(row for board in boards for row in board.rows)["accepted"]:
+        faults = "; ".join(map(meaning_of, accepted.split()))
+        sentences.append(f"These refusals of ctkit's checks were overridden: {faults}.")
     sentences.append(
         f"The analysis used ctkit {__version__}, NumPy {numpy.__version__} and SciPy "
         f"{scipy.__version__}."
@@ -75,9 +86,9 @@ def methods(
 
 
 def in_hu(board: Board, units: str | None) -> bool:
-    """HU suit only clinical images. A user's table has no window, and gives HU if it means to."""
-    window = board.contest and board.contest.settings.get("window")
-    return units == "hu" or (units is None and window in (None, list(CLINICAL_WINDOW)))
+    if units is not None:
+        return units == "hu"
+    return board.contest is None or board.contest.is_in_hu
 
 
 def _scope(board: Board, named: bool) -> str:
