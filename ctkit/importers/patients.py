@@ -142,9 +142,11 @@ def _header(case: Clues) -> Identity:
 
 
 def _are_strangers(headers: set[Identity]) -> bool:
-    if all(header.birth_date for header in headers):
-        return len({header.birth_date for header in headers}) > 1
-    names = {frozenset(WORD.findall(header.person.lower())) for header in headers}
+    if len(births := {header.birth_date for header in headers} - {""}) > 1:
+        return True
+    names = {frozenset(WORD.findall(header.person.lower())) for header in headers} - {frozenset()}
+    if births:  # a name may change in part
+        return any(a.isdisjoint(b) for a, b in combinations(names, 2))
     return any(not (a <= b or b <= a) for a, b in combinations(names, 2))
 
 
