@@ -282,4 +282,4 @@ def test_the_command_works_in_a_pipe(tmp_path, scans):
 def test_differences_that_are_all_equal_are_drawn(tmp_path):
     (table := tmp_path / "t.csv").write_text("patient,a,b\nA,0.25,0.5\nB,0.5,0.75\nC,0,0.25\n")
     write_report(table, page := tmp_path / "r.html")
-    assert "better throughout" in page.read_text("utf-8")
+    assert "the same difference on every patient" in page.read_text("utf-8")

@@ -68,6 +68,8 @@ def methods(
         sentences += filter(None, dict.fromkeys(map(stattest.about_runs, contests)))
         if against is not None:
             sentences.append(f"Each solver was tested against {against}.")
+    elif any(len(result.runs) > 1 for contest in contests for result in contest.results.values()):
+        sentences.append("Repeated runs of a solver were averaged.")
     if has_quality:
         sentences.append(quality.METHODS)
     if len(boards) > 1:
