@@ -27,7 +27,7 @@ def caveat_blocks(boards: Sequence[Board], files: Sequence[Input]) -> Iterator[B
         own = list(solvers.get(kind, ()))
         is_everyones = not own or set(own) == {row["solver"] for row in rows}
         whom = "" if is_everyones else f", for {some(own, _MOST_NAMED)}"
-        lines = [f"{title_of(kind)}{whom}: {meaning_of(kind.check)}."]
-        causes = (each.cause for each, its in zip(caveats, kinds, strict=True) if its == kind)
-        lines += dict.fromkeys(causes)
-        yield Callout("\n".join(lines), warning=True)
+        causes = [each.cause for each, its in zip(caveats, kinds, strict=True) if its == kind]
+        lines = list(dict.fromkeys(causes)) or [f"{meaning_of(kind.check)}."]
+        between = "\n" if len(lines) > 1 else " "
+        yield Callout(between.join([f"{title_of(kind)}{whom}:", *lines]), warning=True)
