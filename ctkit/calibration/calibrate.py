@@ -1,6 +1,5 @@
 """Scans with the geometry that their measurements ask for."""
 
-import logging
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -22,18 +21,15 @@ from ctkit.calibration.findings import (
 )
 from ctkit.calibration.sinogram_fit import fit_to_sinograms
 from ctkit.calibration.truth_fit import ImpossibleFitError, TruthMismatchError, fit_to_truth
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import Scans
-from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.streams import Location, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import Geometry, checked_count
 from ctkit.projector.coverage import with_grid_for_offset
-
-log = logging.getLogger(__name__)
 
 _LEAST_BINS = 16
 
@@ -54,8 +50,7 @@ def calibrate(
     The fit uses `cases` evenly spread cases, and leaves the parameters named in `keep` as they are.
     """
     keep, cases = [keep] if isinstance(keep, str) else list(keep), checked_count("cases", cases)
-    check_output(output, [scans])
-    check_hdf5_name(output)
+    check_output(output, [scans], "scans")
     with Scans(scans) as source:
         old = source.geometry
         for name in set(keep) - (known := {*values_of(old), ARC}):
@@ -67,14 +62,16 @@ def calibrate(
         rows = _rows(old, fit, keep)
         settings = {"keep": keep, "ignore_truth": ignore_truth, "cases": cases, "fit": rows}
         step = Step("calibrate", [source], settings)
+        if fit.findings[OFFSET].verdict is Verdict.UNKNOWN:
+            warn(
+                Check.AXIS,
+                source.name,
+                "the detector offset cannot be determined from its data, and is unchanged: "
+                f"{fit.findings[OFFSET].note or 'see the table'}.",
+            )
         with case_loop("scans", output) as loop:
             loop.choose(len(source))
             loop.write(step, source.batches(), geometry=fit.geometry, window=source.window)
-    if fit.findings[OFFSET].verdict is Verdict.UNKNOWN:
-        log.warning(
-            f"the detector offset of {source.name} cannot be determined from its data, and is "
-            f"unchanged: {fit.findings[OFFSET].note or 'see the table'}."
-        )
     return rows
 
 
@@ -86,10 +83,12 @@ def _fit(
     sinograms, old = source.sinograms(chosen), source.geometry
     blind = fit_to_sinograms(sinograms, old, keep)
     if ARC not in keep and (other := better_arc(sinograms, old, blind)):
-        log.warning(
-            f"the angles of {source.name} span {abs(arc_deg(old)):.4g} degrees, but its data fit "
-            f"an arc of {abs(arc_deg(other)):.4g}, which is taken instead. If the old arc is "
-            f"right, give --keep {ARC}."
+        warn(
+            Check.ANGLES,
+            source.name,
+            f"its angles span {abs(arc_deg(old)):.4g} degrees, but its data fit an arc of "
+            f"{abs(arc_deg(other)):.4g}, which is taken instead. If the old arc is right, give "
+            f"--keep {ARC}.",
         )
         old, blind = other, fit_to_sinograms(sinograms, other, keep)
     fit = blind
@@ -97,9 +96,11 @@ def _fit(
         if use_truth:
             fit = _with_truth(sinograms, source.truths(chosen), old, keep, blind, threads)
     except (TruthMismatchError, ImpossibleFitError) as error:
-        log.warning(
-            f"the truth in {source.name} does not fit its scans: {str(error).rstrip('.')}. It was "
-            "left out of the fit. Check the object, its orientation and its pixel size."
+        warn(
+            Check.TRUTH,
+            source.name,
+            f"the truth does not fit its scans: {str(error).rstrip('.')}. It was left out of the "
+            "fit. Check the object, its orientation and its pixel size.",
         )
     if old != source.geometry:
         fit.findings[ARC] = Finding(Verdict.FITTED)

@@ -5,6 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check
+from ctkit.checks.doubts import Doubt
+
 _MOST_TURNS = 2.5
 _LEAST_ARC_DEG = 7  # a little over 2π
 _GOLDEN = (1 + math.sqrt(5)) / 2
@@ -12,24 +15,40 @@ _GOLDEN = (1 + math.sqrt(5)) / 2
 _GOLDEN_STEPS = np.outer([np.pi, 2 * np.pi], 1 / (_GOLDEN + np.arange(16))).ravel()
 
 
-def angle_doubt(angles: NDArray) -> str | None:
-    span = float(np.ptp(angles))
-    if len(angles) > 2 and 0 < math.degrees(span) < _LEAST_ARC_DEG:
-        return (
+def angle_doubt(angles: NDArray) -> Doubt | None:
+    if len(angles) < 3 or not (span := float(np.ptp(angles))):
+        return None
+    step = float(np.median(np.abs(np.diff(angles))))
+    if math.degrees(span) < _LEAST_ARC_DEG:
+        # A tiny arc that was meant is a round number of degrees, with or without the last step.
+        if _is_whole(math.degrees(span)) or _is_whole(math.degrees(span + step)):
+            return None
+        return Doubt(
+            Check.ANGLES,
             f"its views span only {math.degrees(span):.3g} degrees. If the angles were meant as "
-            "radians, convert them: a geometry file takes degrees."
+            "radians, convert them, or correct the units that the file gives them. A geometry file "
+            "takes degrees.",
+            is_sure=True,
         )
-    if span > _MOST_TURNS * 2 * np.pi and not _is_meant_to_turn_on(angles):
-        return (
-            f"its views span {span:.4g} radians, which is {span / (2 * np.pi):.0f} turns. If the "
-            "angles were meant as degrees, convert them: /geometry/angles takes radians."
-        )
-    return None
+    if span <= _MOST_TURNS * 2 * np.pi or _is_meant_to_turn_on(step):
+        return None
+    return Doubt(
+        Check.ANGLES,
+        f"its views span {span:.4g} radians, which is {span / (2 * np.pi):.0f} turns. If the "
+        "angles were meant as degrees, convert them, or correct the units that the file gives "
+        "them.",
+        # Interlaced scans turn on too, but not by steps that would be round in the other unit.
+        is_sure=_is_whole(360 / step) or _is_whole(span) or _is_whole(10 * step),
+    )
 
 
-def _is_meant_to_turn_on(angles: NDArray) -> bool:
+def _is_whole(number: float) -> bool:
+    return number > 1.5 and abs(number - round(number)) < 2e-5 * number
+
+
+def _is_meant_to_turn_on(step: float) -> bool:
     """Golden-angle scans do, and so do repeated turns."""
-    if not (step := float(np.median(np.abs(np.diff(angles))))):
+    if not step:
         return True
     views_a_turn = 2 * np.pi / step
     is_whole = views_a_turn > 2.5 and abs(views_a_turn - round(views_a_turn)) < 1e-4 * views_a_turn

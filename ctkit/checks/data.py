@@ -1,128 +1,176 @@
-"""All checks of a set of images or scans, on a few of its cases."""
+"""All checks of a set of images or scans, on every case. They stream, and speak at the end."""
 
-import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.binning import shrunk, spread_over
+from ctkit.caveats import Check
 from ctkit.checks.angles import angle_doubt
+from ctkit.checks.doubts import CaseDoubts, Doubt, tell
 from ctkit.checks.values import image_doubt, sinogram_doubt
 from ctkit.checks.window import DEFAULT_WINDOW, Window, usual_attenuation, window_for
 from ctkit.geometry import Geometry
 
-log = logging.getLogger(__name__)
-
-_SAMPLES = 4
+_FOR_THE_WINDOW = 4
 _SMALL = 64
+_OTHER_UNITS = 7  # times the usual case's attenuation; 1/cm gives 10
 
 Read = Callable[[int], NDArray]
+Steps = Sequence[Mapping[str, Any]]
 
 
-def tell(name: str, doubts: Iterable[str | None]) -> None:
-    """Warn of the first doubt, if there is any: later ones often follow from it."""
-    with np.errstate(all="ignore"):  # the values may be absurd
-        if doubt := next(filter(None, doubts), None):
-            log.warning(f"{name}: {doubt}")
+class ImageChecks:
+    def __init__(self, name: str, pixel_mm: float | None, history: Steps = ()) -> None:
+        self._name, self._pixel_mm, self._history = name, pixel_mm, history
+        self._doubts = CaseDoubts()
+        self._levels: list[float] = []
+        self._odd: list[tuple[str, Doubt, float]] = []
 
+    @np.errstate(all="ignore")  # the values may be absurd
+    def add(self, case: str, image: NDArray) -> None:
+        stride = max(1, min(image.shape) // 32)
+        level = usual_attenuation(image[::stride, ::stride])
+        if doubt := image_doubt(image, "1/mm", self._pixel_mm):
+            self._odd.append((case, doubt, level))
+        else:
+            self._levels.append(level)
 
-def _places(count: int) -> list[int]:
-    return spread_over(range(count), _SAMPLES)
+    def finish(self) -> None:
+        usual = np.median(self._levels) if len(self._levels) >= len(self._odd) > 0 else np.inf
+        for case, doubt, level in self._odd:
+            # Dense matter is sure to be a mistake if it is tissue in most of the cases.
+            is_apart = bool(_OTHER_UNITS * usual < level < np.inf and usual > 0.005)
+            self._doubts.add(case, replace(doubt, is_sure=doubt.is_sure or is_apart))
+        self._doubts.tell(self._name, len(self._levels) + len(self._odd), self._history)
 
 
 @dataclass
 class ImageSample:
+    """Images that can be read in any order."""
+
     name: str
     count: int
     read: Read
     pixel_mm: float | None = None
-
-    @cached_property
-    def images(self) -> list[NDArray]:
-        read = map(self.read, _places(self.count))
-        return [image for image in read if np.isfinite(image).all()]
+    history: Steps = ()
 
     def check_values(self) -> None:
-        tell(self.name, (image_doubt(each, "1/mm", self.pixel_mm) for each in self.images))
-
-    def attenuation(self) -> float:
-        return usual_attenuation(np.array([shrunk(x, min(_SMALL, len(x))) for x in self.images]))
-
-    def window(self) -> Window:
-        return window_for(self.attenuation())
-
-
-@dataclass
-class ScanSample:
-    """The checks that project import the projector only then, as it is slow to load."""
-
-    name: str
-    count: int
-    geometry: Geometry
-    read: Read
-    read_truth: Read | None = None
-    is_degraded: bool = False
-    """Whether faults were simulated, so that the truth is not meant to fit."""
-    _has_checked_truth: bool = field(default=False, init=False)
-
-    @cached_property
-    def _cases(self) -> list[tuple[NDArray, ...]]:
-        readers = [read for read in (self.read, self.read_truth) if read]
-        cases = [tuple(read(at) for read in readers) for at in _places(self.count)]
-        return [case for case in cases if all(np.isfinite(each).all() for each in case)]
-
-    @property
-    def sinograms(self) -> NDArray:
-        return np.array([case[0] for case in self._cases])
-
-    @cached_property
-    def truth(self) -> ImageSample | None:
-        if not self.read_truth:
-            return None
-        truths, name = [case[1] for case in self._cases], f"the truth of {self.name}"
-        return ImageSample(name, len(truths), truths.__getitem__, self.geometry.pixel_mm)
-
-    def check_sinograms(self) -> None:
-        tell(self.name, map(sinogram_doubt, self.sinograms))
-
-    def check_values(self) -> None:
-        self.check_sinograms()
-        if self.truth:
-            self.truth.check_values()
-
-    def check_geometry(self) -> None:
-        from ctkit.checks.detector import crop_doubt, truncation_doubt
-
-        tell(self.name, [angle_doubt(self.geometry.angles)])
-        checks = [truncation_doubt] if self.truth else [truncation_doubt, crop_doubt]
-        sound = [each for each in self.sinograms if not sinogram_doubt(each)]
-        tell(self.name, (check(self.geometry, each) for check in checks for each in sound))
-
-    def check_truth(self) -> None:
-        if not (self.truth and self._cases) or self.is_degraded or self._has_checked_truth:
-            return
-        from ctkit.checks.truth import truth_doubt
-
-        self._has_checked_truth, truths = True, np.array(self.truth.images)
-        tell(self.name, [truth_doubt(self.geometry, self.sinograms, truths, self._other_truths)])
-
-    def _other_truths(self, most: int) -> Iterable[NDArray]:
-        """The neighbours of each sampled case, where a wrong order most often puts its own."""
-        assert self.read_truth is not None
-        reach = most // (2 * _SAMPLES)
-        near = {(at + i) % self.count for at in _places(self.count) for i in range(-reach, reach)}
-        truths = map(self.read_truth, range(self.count) if self.count <= most else sorted(near))
-        return (truth for truth in truths if np.isfinite(truth).all())
+        checks = ImageChecks(self.name, self.pixel_mm, self.history)
+        for place in range(self.count):
+            if np.isfinite(image := self.read(place)).all():
+                checks.add(str(place + 1), image)
+        checks.finish()
 
     def window(self) -> Window:
-        if self.truth:
-            return self.truth.window()
-        if not self._cases:
-            return DEFAULT_WINDOW
-        from ctkit.checks.coarse import CoarseScan
+        images = [shrunk(x, min(_SMALL, len(x))) for x in _finite_few(self.count, self.read)]
+        return window_for(usual_attenuation(np.array(images)))
 
-        images = CoarseScan(self.geometry).measured(self.sinograms).mean(axis=0)
-        return window_for(usual_attenuation(images))
+
+def window_of_sinograms(geometry: Geometry, count: int, read: Read) -> Window:
+    from ctkit.checks.coarse import CoarseScan  # the projector is slow to load
+
+    if not (sinograms := _finite_few(count, read)):
+        return DEFAULT_WINDOW
+    scan = CoarseScan(geometry)
+    images = scan.fbp(np.array([scan.binned(scan.picked(each)) for each in sinograms]))
+    return window_for(usual_attenuation(images.mean(axis=1)[:, scan.mask]))
+
+
+def _finite_few(count: int, read: Read) -> list[NDArray]:
+    arrays = map(read, spread_over(range(count), _FOR_THE_WINDOW))
+    return [each for each in arrays if np.isfinite(each).all()]
+
+
+class ScanChecks:
+    """Scans that serve `as_reference` for scores must also give a fair baseline."""
+
+    def __init__(
+        self,
+        name: str,
+        geometry: Geometry,
+        history: Steps = (),
+        *,
+        as_reference: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        # The projector is slow to load.
+        from ctkit.checks.detector import FineDetector, Shadows, gap_doubt
+        from ctkit.checks.truth import TruthCheck
+
+        self._name, self._geometry, self._history = name, geometry, history
+        self._as_reference = as_reference
+        self._shadows, self._truth = Shadows(geometry), TruthCheck(geometry, _padding(history))
+        self._detector = FineDetector(geometry, threads) if as_reference else None
+        self._values: dict[str, Doubt] = {}
+        self._of_the_shadow: dict[str, Doubt | None] = {}
+        self._is_partial = any(each.get("crop") or each.get("pad") for each in _settings(history))
+        # Any views that `degrade` kept were asked for.
+        if all(step.get("operation") != "degrade" for step in history):
+            tell(name, [angle_doubt(geometry.angles) or gap_doubt(geometry)], history)
+
+    @np.errstate(all="ignore")  # the values may be absurd
+    def add(
+        self,
+        case: str,
+        sinogram: NDArray,
+        truth: NDArray | None = None,
+        faults: Mapping[str, float] = {},
+    ) -> None:
+        """`faults` are the strengths that `degrade` recorded for the case."""
+        doubt = sinogram_doubt(sinogram)
+        # Scatter, blur and wrong gains all put a shadow where there is no matter.
+        shadow = None if faults else self._shadows.truncation_doubt(sinogram)
+        if truth is None:
+            shadow = shadow or self._shadows.crop_doubt(sinogram)
+        else:
+            is_partial, pixel_mm = self._is_partial, self._geometry.pixel_mm
+            if image_doubt(truth, "1/mm", pixel_mm):  # perhaps only for padding that is not scored
+                truth, is_partial = truth * self._geometry.field_of_view_mask(), True
+                doubt = doubt or image_doubt(truth, "1/mm", pixel_mm)
+            if not (is_partial or faults):
+                is_partial = self._shadows.shows_matter_outside(sinogram)
+            self._truth.add(case, sinogram, truth, faults, is_partial)
+            if self._detector:
+                self._detector.add(sinogram[None], truth[None])
+        self._of_the_shadow[case] = None if doubt and doubt.is_sure else shadow
+        if doubt:
+            self._values[case] = doubt
+
+    @np.errstate(all="ignore")
+    def finish(self) -> None:
+        doubts = CaseDoubts()
+        misfits = dict(self._truth.doubts())
+        for case, doubt in self._values.items():
+            if case in misfits:  # which the values explain best
+                doubt = replace(doubt, is_sure=misfits.pop(case).is_sure or doubt.is_sure)
+            elif case in self._truth.confirmed:  # unusual, but in step with the other side
+                if not doubt.is_sure:
+                    continue
+                doubt = replace(doubt, is_sure=False)
+            doubts.add(case, doubt)
+        for case, shadow in self._of_the_shadow.items():
+            doubts.add(case, shadow)
+        for case, misfit in misfits.items():
+            # `calibrate` comes after `import`, and what it mends must leave no caveat.
+            if self._as_reference or misfit.check != Check.AXIS:
+                doubts.add(case, misfit)
+        doubts.tell(self._name, len(self._of_the_shadow), self._history)
+        if self._detector and not misfits:
+            tell(self._name, [self._detector.doubt()], self._history)
+
+
+def _settings(history: Steps) -> list[Mapping[str, Any]]:
+    return [step["settings"] for step in history if isinstance(step.get("settings"), dict)]
+
+
+def _padding(history: Steps) -> int:
+    """The bins at each end that `import --pad` made up."""
+    bins = 0
+    for settings in _settings(history):
+        bins = math.ceil((bins + (settings.get("pad") or 0)) / (settings.get("bin") or 1))
+    return bins

@@ -6,76 +6,143 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.binning import Binning
+from ctkit.caveats import Check
+from ctkit.checks.doubts import Doubt
 from ctkit.geometry import Geometry
 from ctkit.projector import Projector
-from ctkit.projector.coverage import widens_the_field
+from ctkit.projector.coverage import heaviest_view, is_displaced, widens_the_field
 
-_MOST_AT_AN_END = 0.15  # of the largest line integral
+# The shadow on an end of the detector, as a share of the deepest; and the share of views with it.
+_NOTABLE, _GRAVE = (0.15, 0.2), (0.25, 0.4)
+_EMPTY = 0.1  # a line integral
 _LEAST_BINS = 16
+_MOST_VIEWS = 64
 _FAR_FINER = 2.5
-_MOST_ERROR_LEFT = 0.9
+_NOTABLE_HEADROOM, _GRAVE_HEADROOM = 0.02, 0.05
 
 
-def truncation_doubt(geometry: Geometry, sinogram: NDArray) -> str | None:
-    if geometry.bins < _LEAST_BINS:
+def gap_doubt(geometry: Geometry) -> Doubt | None:
+    if (width := heaviest_view(geometry)) is None:
         return None
-    width = max(2, geometry.bins // 100)
-    ends = np.array(
-        [np.median(sinogram[:, :width], axis=1), np.median(sinogram[:, -width:], axis=1)]
-    )
-    if widens_the_field(geometry):  # then the near end is meant to lie in the shadow
-        ends = ends[[int(geometry.bin_offset > 0)]]
-    noise = np.median(np.abs(np.diff(sinogram[:, [0, 1, -2, -1]])[:, ::2]))
-    peak = np.percentile(sinogram[:: max(1, len(sinogram) // 64)], 99)
-    cut = (ends > _MOST_AT_AN_END * peak + 4 * noise).any(axis=0)
-    if peak <= 0 or cut.mean() < 0.05:
-        return None
-    return (
-        f"in {cut.mean():.0%} of its views the object reaches beyond the detector. Such truncated "
-        "views give the FBP, which is the baseline, a bright rim and wrong values. 'ctkit import "
-        f"--pad {geometry.bins // 4}' extends them smoothly."
+    return Doubt(
+        Check.COVERAGE,
+        f"its angles have several wide gaps, and one view stands for {math.degrees(width):.0f} "
+        "degrees. The FBP, which is the baseline, streaks more than it need.",
     )
 
 
-def crop_doubt(geometry: Geometry, sinogram: NDArray) -> str | None:
-    """For scans without a truth, whose grid is anyone's choice."""
-    views = slice(None, None, max(1, geometry.views // 32))
-    (angle, distance), values = geometry.with_views(views).rays(), sinogram[views]
-    half_mm = geometry.image_size * geometry.pixel_mm / 2 + geometry.ray_spacing_mm
-    passing = np.abs(distance) > half_mm * (np.abs(np.cos(angle)) + np.abs(np.sin(angle)))
-    dense = values > _MOST_AT_AN_END * np.percentile(values, 99)
-    dense[:, 1:] &= dense[:, :-1].copy()  # one bin alone is noise
-    if values[passing & dense].sum() <= 0.01 * np.abs(values).sum():
-        return None
-    size = math.ceil(2 * geometry.reach_mm / geometry.pixel_mm)
-    return (
-        f"the grid of {geometry.image_size * geometry.pixel_mm:.4g} mm leaves out some of what was "
-        f"measured. To see it all, use --size {size} with --pixel-mm {geometry.pixel_mm:.5g}."
-    )
+class Shadows:
+    """Where a sinogram's shadow falls: on the detector's ends, or on rays that miss the grid."""
 
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self._views = np.argsort(geometry.angles)[:: max(1, geometry.views // _MOST_VIEWS)]
+        angle, distance = geometry.with_views(self._views).rays()
+        half_mm = geometry.image_size * geometry.pixel_mm / 2 + geometry.ray_spacing_mm
+        self._passing = np.abs(distance) > half_mm * (np.abs(np.cos(angle)) + np.abs(np.sin(angle)))
+        self._is_widened = widens_the_field(geometry)
 
-def coarse_grid_doubt(
-    geometry: Geometry, sinogram: NDArray, truth: NDArray, baseline: NDArray, threads: int | None
-) -> str | None:
-    """The FBP samples each pixel at its centre, and so keeps noise that the truth averages out."""
-    if (ratio := geometry.pixel_mm / geometry.ray_spacing_mm) < _FAR_FINER:
-        return None
-    mask = geometry.field_of_view_mask()
+    def truncation_doubt(self, sinogram: NDArray) -> Doubt | None:
+        geometry, values = self._geometry, sinogram[self._views]
+        if geometry.bins < _LEAST_BINS or (peak := float(values.max())) < _EMPTY:
+            return None
+        width = max(2, geometry.bins // 100)
+        ends = np.array([values[:, :width].mean(axis=1), values[:, -width:].mean(axis=1)])
+        near = int(geometry.bin_offset <= 0)
+        if self._is_widened:  # then the near end is meant to lie in the shadow
+            ends[near] = 0
+        if ends.max() <= _NOTABLE[0] * peak:
+            return None
+        ends -= 4 * np.median(np.abs(np.diff(values[:, [0, 1, -2, -1]])[:, ::2]))  # the noise
 
-    def error(image: NDArray) -> float:
-        return float(np.std((np.maximum(image, 0) - np.maximum(truth, 0))[mask]))
+        def share_cut(depth: float) -> float:
+            return float((ends > depth * peak).any(axis=0).mean())
 
-    errors = {}
-    for factor in {max(2, round(ratio / 2)), min(round(ratio), geometry.bins // 2)}:
-        binning = Binning(geometry.bins, max(1, factor))
-        errors[factor] = error(
-            Projector(binning.of(geometry), threads=threads).fbp(binning(sinogram))
+        if (cut := share_cut(_NOTABLE[0])) < max(_NOTABLE[1], min(0.5, 1.5 / len(values))):
+            return None
+        is_sure = share_cut(_GRAVE[0]) > _GRAVE[1]
+        if is_displaced(geometry) and ends[1 - near].max() <= _NOTABLE[0] * peak:
+            return Doubt(
+                Check.COVERAGE,
+                "the detector is displaced and the scan is no full turn, so some lines through the "
+                "object are never measured. The FBP, which is the baseline, has wrong values. Use "
+                "a full turn, or a detector that covers the object.",
+                is_sure or cut > _GRAVE[1],
+            )
+        return Doubt(
+            Check.TRUNCATION,
+            f"in {cut:.0%} of its views the object reaches beyond the detector. That gives the "
+            "FBP, which is the baseline, a bright rim and wrong values. Use a wider detector, or "
+            f"extend the views with 'ctkit import --pad {geometry.bins // 4}'. If the ends do see "
+            "air, import the counts with --air.",
+            is_sure,
         )
-    best, own = min(errors, key=errors.__getitem__), error(baseline)
-    if errors[best] >= _MOST_ERROR_LEFT * own:
-        return None
-    return (
-        f"the detector is {ratio:.2g} times finer than the grid, so the baseline is needlessly "
-        f"noisy: an FBP of binned views would have a headroom of about {1 - errors[best] / own:.2f}"
-        f". Bin the scans with 'ctkit import --bin {best}', and reconstruct from those."
-    )
+
+    def crop_doubt(self, sinogram: NDArray) -> Doubt | None:
+        """For scans without a truth, whose grid is anyone's choice."""
+        geometry, values = self._geometry, sinogram[self._views]
+        if not self._passing.any() or (peak := np.percentile(values, 99)) < _EMPTY:
+            return None
+        dense = values > _NOTABLE[0] * peak
+        dense[:, 1:] &= dense[:, :-1].copy()  # one bin alone is noise
+        if values[self._passing & dense].sum() <= 0.01 * np.abs(values).sum():
+            return None
+        size = math.ceil(2 * geometry.reach_mm / geometry.pixel_mm)
+        return Doubt(
+            Check.GRID,
+            f"the grid of {geometry.image_size * geometry.pixel_mm:.4g} mm leaves out some of what "
+            f"was measured. To see it all, use --size {size} with --pixel-mm "
+            f"{geometry.pixel_mm:.5g}.",
+        )
+
+    def shows_matter_outside(self, sinogram: NDArray) -> bool:
+        """Whether anything, however faint, lies beyond the grid or the field of view."""
+        values = sinogram[self._views]
+        ends = values[:, [0, 1, -2, -1]].reshape(-1, 2, 2).mean(axis=2)
+        if self._is_widened:
+            ends = ends[:, int(self._geometry.bin_offset > 0)]
+        beyond = np.concatenate([ends.ravel(), values[self._passing]])
+        noise = max(-float(beyond.min()), 0)
+        return bool(beyond.max() > 0.02 * values.max() + 2 * noise)
+
+
+class FineDetector:
+    """The FBP samples each pixel at its centre, and so keeps noise that the truth averages out.
+
+    This measures the headroom that an FBP of binned views would have.
+    """
+
+    def __init__(self, geometry: Geometry, threads: int | None) -> None:
+        self._ratio = ratio = geometry.pixel_mm / geometry.ray_spacing_mm
+        factors = [1, math.floor(ratio / _FAR_FINER) + 1, round(ratio)] * (ratio >= _FAR_FINER)
+        self._binnings = {
+            factor: Binning(geometry.bins, factor)
+            for factor in factors
+            if factor <= geometry.bins // 2
+        }
+        self._projectors = {
+            factor: Projector(binning.of(geometry), threads=threads)
+            for factor, binning in self._binnings.items()
+        }
+        self._errors = dict.fromkeys(self._binnings, 0.0)
+        self._mask = geometry.field_of_view_mask()
+
+    def add(self, sinograms: NDArray, truths: NDArray) -> None:
+        for factor, A in self._projectors.items():
+            images = A.fbp(self._binnings[factor](sinograms))
+            errors = (np.maximum(images, 0) - np.maximum(truths, 0))[:, self._mask]
+            self._errors[factor] += float(errors.std(axis=1, dtype=np.float64).sum())
+
+    def doubt(self) -> Doubt | None:
+        if not self._errors.get(1):
+            return None
+        best = min(self._errors, key=self._errors.__getitem__)
+        if (headroom := 1 - self._errors[best] / self._errors[1]) < _NOTABLE_HEADROOM:
+            return None
+        return Doubt(
+            Check.COARSE_GRID,
+            f"the detector is {self._ratio:.2g} times finer than the grid, so the baseline is "
+            f"needlessly poor: an FBP of binned views would have a headroom of {headroom:.2f}. Bin "
+            f"the scans with 'ctkit import --bin {best}', and reconstruct from those.",
+            is_sure=headroom >= _GRAVE_HEADROOM,
+        )

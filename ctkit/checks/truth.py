@@ -1,114 +1,244 @@
 """Whether a truth is the object that its sinogram measured.
 
-If it is not, the baseline is far off, and every headroom too high. The comparison is between coarse
-FBPs of the sinogram and of the truth's projections. Few views streak both alike, and matter outside
-the grid stays outside.
+If it is not, the baseline is far off, and every headroom too high. A misfit is sure if a usual
+mistake explains most of it, or if it is gross. docs/checks.md has the rates of both kinds of error.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.binning import shrunk
+from ctkit.caveats import Check
 from ctkit.checks.coarse import CoarseScan
-from ctkit.checks.detector import crop_doubt
+from ctkit.checks.comparison import Comparison, Measurement, compare
+from ctkit.checks.doubts import Doubt
+from ctkit.checks.leeway import Leeway, leeway_for
+from ctkit.checks.repairs import Repair, Repairs
 from ctkit.geometry import Geometry
-from ctkit.orientations import ORIENTATIONS, UPRIGHT
 
-# A misfit is the share of the image's variance, noise aside, that the truth does not explain.
-_NEGLIGIBLE = 0.004
-_STRICT, _ROUGH = (0.08, 1.5), (0.8, 4)  # the most misfit, and the most gain
-_LEFT_BY_A_REPAIR = 0.4
-_LEAST_SIGNAL = 0.3  # the correlation between the halves
+_BATCH = 16
+_WORST_KEPT = 32
 _LEAST_VIEWS, _LEAST_PIXELS = 4, 100
-_MOST_RIVALS = 32
+_CUT_THROUGH = 0.1  # of the truth's maximum, on its border
+_EMPTY = 0.1  # a mean line integral
+# Shares of the FBP's variance
+_NEGLIGIBLE = 2e-4
+_NOTABLE, _GROSS = 0.02, 0.08
+# Shares of the misfit that a repair removes
+_SOME, _MOST = 0.4, 0.55
+_BEYOND_CHANCE = 60  # an F statistic
+_NOTABLE_PIXELS, _GRAVE_PIXELS = 0.35, 0.7
+_NOTABLE_GAIN = 1.15
+_ROUGH_GAIN = 3
 
 
-def truth_doubt(
-    geometry: Geometry,
-    sinograms: NDArray,
-    truths: NDArray,
-    others: Callable[[int], Iterable[NDArray]],
-) -> str | None:
-    """`others(count)` gives up to so many truths of the file, in case they are out of order."""
-    if geometry.views < _LEAST_VIEWS or (scan := CoarseScan(geometry)).mask.sum() < _LEAST_PIXELS:
-        return None
-    measured, small = scan.measured(sinograms), shrunk(truths, len(scan.mask))
-    first, second = _centred(measured)
-    if not np.vdot(first, second) > _LEAST_SIGNAL * np.linalg.norm(first) * np.linalg.norm(second):
-        return None
-    misfit, gain = _misfit(measured, scan.expected(small))
-    if misfit > _NEGLIGIBLE:
-        repairs = dict(_repairs(scan, geometry, sinograms, measured, small, others))
-        least = min(repairs.values())
-        if least < min(_LEFT_BY_A_REPAIR * misfit, _STRICT[0]):
-            # Several may fit, and the likeliest comes first.
-            cause = next(words for words, left in repairs.items() if left <= 1.2 * least + 1e-3)
-            return _sentence(cause)
-    # Matter outside the grid streaks into it, and starved rays, which all have one value, read low.
-    is_starved = np.mean(sinograms >= 0.999 * sinograms.max()) > 0.01
-    is_rough = is_starved or any(crop_doubt(geometry, each) for each in sinograms)
-    most_misfit, most_gain = _ROUGH if is_rough else _STRICT
-    if misfit > most_misfit:
-        return _sentence(
-            f"it leaves {min(misfit, 1):.0%} of the FBP unexplained. Check the pairing, the units "
-            "and the angles; 'ctkit calibrate' fits the geometry."
+@dataclass(frozen=True)
+class _Case:
+    id: str
+    measurement: Measurement
+    truth: NDArray
+    leeway: Leeway
+    has_other_matter: bool
+
+
+class TruthCheck:
+    """Takes the cases one at a time, and keeps only a few small copies."""
+
+    def __init__(self, geometry: Geometry, padding: int) -> None:
+        """`padding` is the number of bins at each end that were not measured."""
+        self._geometry, self._scan = geometry, CoarseScan(geometry)
+        place = np.arange(geometry.bins)
+        is_measured = np.minimum(place, place[::-1]) >= padding
+        self._weights = (self._scan.binned(is_measured) == 1).astype(np.float32)
+        self._waiting: list[_Case] = []
+        # Swapped truths both fit badly, so the second finds its own among the worst so far.
+        self._worst: list[tuple[float, NDArray]] = []
+        self._last: list[NDArray] = []
+        self._doubts: list[tuple[str, Doubt]] = []
+        self.confirmed: set[str] = set()
+        """The cases that were seen to fit. Others may only be too dark or small to tell."""
+
+    def add(
+        self,
+        case: str,
+        sinogram: NDArray,
+        truth: NDArray,
+        faults: Mapping[str, float],
+        has_other_matter: bool,
+    ) -> None:
+        """`has_other_matter` says that the sinogram may hold more than the truth does."""
+        if self._geometry.views < _LEAST_VIEWS or self._scan.mask.sum() < _LEAST_PIXELS:
+            return
+        measurement = Measurement.of(self._scan, sinogram, self._weights)
+        small = self._scan.object_of(truth)
+        leeway = leeway_for(self._geometry, faults)
+        border = max(small[[0, -1]].max(), small[:, [0, -1]].max())
+        has_other_matter = has_other_matter or bool(border > _CUT_THROUGH * small.max())
+        self._waiting.append(_Case(case, measurement, small, leeway, has_other_matter))
+        if len(self._waiting) == _BATCH:
+            self._judge_waiting()
+
+    def doubts(self) -> list[tuple[str, Doubt]]:
+        """With the id of each case."""
+        if self._waiting:
+            self._judge_waiting()
+        return self._doubts
+
+    def _judge_waiting(self) -> None:
+        cases, self._waiting = self._waiting, []
+        truths = [case.truth for case in cases]
+        projections = self._scan.project(np.array(truths))
+        fits = compare(self._scan, [case.measurement for case in cases], projections)
+        rivals = np.array([*truths, *self._last, *(truth for _, truth in self._worst)])
+        for case, fit, views in zip(cases, fits, projections, strict=True):
+            if not math.isfinite(fit.left + fit.measured + fit.expected):
+                continue  # the check on values speaks of such
+            verdict = _Verdict(self._geometry, self._scan, case, fit, views)
+            if doubt := verdict.doubt(rivals):
+                self._doubts.append((case.id, doubt))
+            elif 0.5 < fit.gain < 2 and fit.left < fit.measured / 2:
+                self.confirmed.add(case.id)
+            self._worst.append((verdict.misfit, case.truth))
+        self._worst = sorted(self._worst, key=lambda each: -each[0])[:_WORST_KEPT]
+        self._last = truths[-1:]
+
+
+class _Verdict:
+    """On one case."""
+
+    def __init__(
+        self, geometry: Geometry, scan: CoarseScan, case: _Case, fit: Comparison, views: NDArray
+    ) -> None:
+        self._geometry, self._scan, self._case = geometry, scan, case
+        self._fit, self._views = fit, views
+        self._is_rough = case.has_other_matter or case.leeway.is_degraded
+        depths = (np.abs(each.mean(axis=0)).max() for each in (case.measurement.views, views))
+        self._is_empty = max(depths) < _EMPTY
+        chance = 5 * fit.noise / math.sqrt(scan.freedom)
+        self.misfit = (fit.left - fit.noise - chance) / (fit.measured + 1e-300)
+
+    def doubt(self, rivals: NDArray) -> Doubt | None:
+        doubts = list(self._doubts(rivals))
+        return max(doubts, key=lambda doubt: doubt.is_sure, default=None)
+
+    def _doubts(self, rivals: NDArray) -> Iterator[Doubt]:
+        """The most telling come first."""
+        fit, case = self._fit, self._case
+        if fit.left > _NEGLIGIBLE * fit.measured:
+            repairs = Repairs(self._scan, case.measurement, case.truth, fit)
+            helpful = [each for each in repairs.all(rivals) if self._helps(each)]
+            is_poor = self.misfit > _NOTABLE and not (self._is_rough or self._is_empty)
+            if helpful or self.misfit > _NOTABLE:
+                helpful[:0] = filter(self._helps, repairs.of_the_scan())
+            axis = self._axis_doubt()
+            if axis:
+                yield axis
+                return
+            if helpful:
+                # Several may fit, and then the likeliest is named.
+                least = min(each.left for each in helpful)
+                close = 1.2 * least + _NEGLIGIBLE * fit.measured
+                best = next(each for each in helpful if each.left <= close)
+                yield _doubt(best.words, any(map(self._is_sure, helpful)))
+            if is_poor:
+                yield _doubt(
+                    f"it leaves {self.misfit:.0%} of the FBP unexplained. Check the pairing, the "
+                    "units and the angles; 'ctkit calibrate' fits the geometry.",
+                    self.misfit > _GROSS,
+                )
+        if doubt := self._gain_doubt():
+            yield doubt
+
+    def _share(self, repair: Repair) -> float:
+        """Of the misfit. The halves also disagree about other matter, which is no noise."""
+        noise = 0 if self._is_rough else min(self._fit.noise, repair.left)
+        return (self._fit.left - repair.left) / (self._fit.left - noise + 1e-300) / repair.reach
+
+    def _helps(self, repair: Repair) -> bool:
+        fit, moved_mm = self._fit, self._case.leeway.moved_mm
+        gained = fit.left - repair.left
+        # A round object can turn a long way, and change by little.
+        felt_mm = (
+            math.sqrt(max(gained, 0) / (fit.gain**2 * fit.edges + 1e-300))
+            * self._scan.geometry.pixel_mm
         )
-    if not 1 / most_gain < gain < most_gain:
-        return _sentence(
-            f"its contrast is {1 / gain:.3g} times that of the FBP. Check its units and the "
-            "geometry's lengths."
+        is_much = gained > 5 * _NEGLIGIBLE * fit.measured
+        if repair.moved_mm < math.inf:
+            is_notable = repair.moved_mm > moved_mm + _NOTABLE_PIXELS * self._blur_mm
+            is_notable &= is_much or 2 * felt_mm > repair.moved_mm
+        else:
+            is_notable = is_much and 2 * felt_mm > moved_mm
+        return (
+            is_notable
+            and not self._is_empty
+            and self._share(repair) > (_MOST if self._is_rough else _SOME)
+            and gained * self._scan.freedom > _BEYOND_CHANCE * repair.left
         )
-    return None
+
+    def _is_sure(self, repair: Repair) -> bool:
+        allowed_mm = self._case.leeway.moved_mm + _GRAVE_PIXELS * self._blur_mm
+        return repair.moved_mm > allowed_mm and self._share(repair) > _MOST
+
+    @property
+    def _blur_mm(self) -> float:
+        """The finest detail that both the grid and the detector hold."""
+        return max(self._geometry.pixel_mm, self._geometry.ray_spacing_mm)
+
+    def _gain_doubt(self) -> Doubt | None:
+        fit, leeway = self._fit, self._case.leeway
+        if self._is_empty or not fit.expected or not self._case.measurement.weights.any():
+            return None
+        freedom = 10 if self._case.has_other_matter else min(self._scan.freedom, 100)
+        unfitted = max(fit.measured - fit.gain**2 * fit.expected, 0)
+        chance = 6 * math.sqrt(unfitted / fit.expected / freedom)
+        low, high = fit.gain - chance, fit.gain + chance
+        wider = _ROUGH_GAIN if self._case.has_other_matter else 1
+        is_sure = low > leeway.most_gain * wider or high < leeway.least_gain / wider
+        is_notable = low > _NOTABLE_GAIN or high < 1 / _NOTABLE_GAIN
+        if not is_sure and (self._is_rough or not is_notable):
+            return None
+        return _doubt(
+            f"its contrast is {1 / max(fit.gain, 1e-9):.3g} times that of the FBP. Check its "
+            "units and the geometry's lengths.",
+            is_sure,
+        )
+
+    def _axis_doubt(self) -> Doubt | None:
+        """A full turn's FBP only blurs with a wrong axis, so this looks at the views."""
+        measurement, coarse = self._case.measurement, self._scan.geometry
+        if coarse.bins < 8:
+            return None
+        views = self._views.astype(np.float64) / (float(np.abs(self._views).max()) + 1e-300)
+        slope, angles = np.gradient(views, axis=1), coarse.angles[:, None]
+        # The first is a shift of the axis, and the next two one of the object.
+        terms = [slope, slope * np.cos(angles), slope * np.sin(angles), views, views**2]
+        rows = (np.array([*terms, measurement.views]) * measurement.weights).reshape(6, -1)
+        products = rows @ rows.T
+
+        def fitted(first: int) -> tuple[NDArray, float]:
+            amounts = np.linalg.lstsq(products[first:5, first:5], products[first:5, 5], None)[0]
+            return amounts, float(products[5, 5] - amounts @ products[first:5, 5])
+
+        (amounts, left), (_, before) = fitted(0), fitted(1)
+        size = np.sqrt(products[5, 5] / (products[3, 3] + 1e-300))
+        shift_mm = abs(amounts[0]) / (size + 1e-300) * coarse.ray_spacing_mm
+        beyond = (shift_mm - 2 * self._case.leeway.moved_mm) / self._blur_mm
+        is_chance = (before - left) * self._scan.freedom < _BEYOND_CHANCE * left
+        if self._is_empty or is_chance or left > (1 - _MOST) * before or beyond < _NOTABLE_PIXELS:
+            return None
+        return Doubt(
+            Check.AXIS,
+            f"the rotation axis is {shift_mm / self._geometry.ray_spacing_mm:.2g} bins or more "
+            "from where the geometry puts it, which spoils the baseline. 'ctkit calibrate' fits "
+            "it.",
+            beyond > _GRAVE_PIXELS,
+        )
 
 
-def _sentence(cause: str) -> str:
-    return f"the truth does not fit the sinograms, which makes every headroom wrong: {cause}"
-
-
-def _repairs(
-    scan: CoarseScan,
-    geometry: Geometry,
-    sinograms: NDArray,
-    measured: NDArray,
-    truths: NDArray,
-    others: Callable[[int], Iterable[NDArray]],
-) -> Iterator[tuple[str, float]]:
-    """Each usual mistake, and the misfit without it."""
-    expected = scan.expected(truths)
-    yield (
-        "they fit if the bins run the other way. Import them with --axes case,view,-bin.",
-        _misfit(scan.measured(sinograms[..., ::-1]), expected)[0],
-    )
-    back = CoarseScan(geometry.replace(angles=2 * geometry.angles[0] - geometry.angles))
-    yield (
-        "they fit if the scan turns the other way. Reverse the sign of the arc, or run 'ctkit "
-        "calibrate'.",
-        _misfit(back.measured(sinograms), back.expected(truths))[0],
-    )
-    for fault, undo in ORIENTATIONS.items():
-        if fault != UPRIGHT:
-            words = f"it is {fault}. Import it with other --truth-axes."
-            yield words, _misfit(measured, scan.expected(undo(truths)))[0]
-    rivals = scan.expected(
-        np.array([shrunk(each, len(scan.mask)) for each in others(_MOST_RIVALS)])
-    )
-    own, theirs = _centred(measured).sum(axis=0), _centred(rivals).sum(axis=0)
-    best = (own @ theirs.T / (np.linalg.norm(theirs, axis=1) + 1e-300)).argmax(axis=1)
-    yield (
-        "other cases' truths fit better. Check their order, or give both sides the same ids.",
-        _misfit(measured, rivals[:, best])[0],
-    )
-
-
-def _centred(images: NDArray) -> NDArray:
-    return images - images.mean(axis=-1, keepdims=True)
-
-
-def _misfit(measured: NDArray, expected: NDArray) -> tuple[float, float]:
-    """With the gain. Products of one half with the other hold no noise on average."""
-    measured, expected = _centred(measured), _centred(expected)
-    gain = max(float(np.vdot(measured, expected) / (np.vdot(expected, expected) + 1e-300)), 0.0)
-    left = measured - gain * expected
-    return abs(float(np.vdot(*left) / (np.vdot(*measured) + 1e-300))), gain
+def _doubt(cause: str, is_sure: bool) -> Doubt:
+    if is_sure:
+        return Doubt(Check.TRUTH, f"the truth does not fit the sinograms: {cause}", is_sure)
+    return Doubt(Check.TRUTH, f"the truth may not quite fit the sinograms: {cause}")

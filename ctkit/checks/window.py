@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check
+from ctkit.checks.doubts import Doubt
 from ctkit.errors import UsageError
 
 Window = tuple[float, float]
@@ -15,6 +17,8 @@ CLINICAL_WINDOW: Window = (0.0, 0.09)
 _MEDICAL_PER_MM = (0.005, 0.05)
 _STEPS = (1, 1.5, 2, 3, 5, 7.5, 10)  # few, so that similar sets get the same window
 _MOST_ABOVE = 2
+_AIR = 0.05  # of the usual attenuation
+_MOST_AIR = 0.1  # of the foreground
 
 
 def checked_window(window: Sequence[float]) -> Window:
@@ -40,10 +44,16 @@ def window_for(attenuation: float) -> Window:
     return 0.0, float(f"{step}e{power}")
 
 
-def window_doubt(window: Window, attenuation: float) -> str | None:
-    if attenuation <= _MOST_ABOVE * window[1]:
+def window_doubt(window: Window, threshold: float, images: NDArray) -> Doubt | None:
+    """The metric takes the pixels above `threshold` for matter."""
+    if (attenuation := usual_attenuation(images)) <= _MOST_ABOVE * window[1]:
         return None
-    return (
-        f"the window ends at {window[1]:g} /mm, but the matter has about {attenuation:.2g} /mm, so "
-        f"noise in the air counts as foreground. Give --window 0 {window_for(attenuation)[1]:g}."
+    foreground = images[images > threshold]
+    air = np.count_nonzero(foreground < _AIR * attenuation) / foreground.size
+    harm = ", so noise in the air counts as foreground" if air > _MOST_AIR else ""
+    return Doubt(
+        Check.WINDOW,
+        f"the window ends at {window[1]:g} /mm, but the matter has about {attenuation:.2g} /mm"
+        f"{harm}. Give --window 0 {window_for(attenuation)[1]:g}.",
+        is_sure=air > _MOST_AIR,
     )

@@ -43,8 +43,9 @@ def project(
     """Scan images, without noise, and keep them as the truth.
 
     The presets are stated for 512 x 512 pixels. For other sizes, their numbers of views and bins
-    scale with the side of the image, and the detector keeps its width. A TOML geometry is never
-    scaled.
+    scale with the side of the image, and the detector keeps its width. The made-up scanners breast
+    and parallel are enlarged as a whole for images that are wider than their field of view. A TOML
+    geometry is never scaled.
 
     With --oversample 1, the data come from the same matrix that the solvers use. That flatters
     iterative methods, so boards show it as inverse-crime.

@@ -11,9 +11,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.checks.data import ImageSample, ScanSample
+from ctkit.checks.data import ImageChecks, ImageSample, ScanChecks, window_of_sinograms
 from ctkit.checks.ids import patients
-from ctkit.checks.window import DEFAULT_WINDOW
+from ctkit.checks.window import DEFAULT_WINDOW, Window
 from ctkit.errors import CtkitError, some
 from ctkit.files.config import stored_geometry
 from ctkit.files.hdf5 import File, plain
@@ -58,24 +58,29 @@ class ScanBatch(Batch):
 class CaseFile(File):
     """What scans and images share: ids, groups, the window and `/per_case`.
 
-    A file that another program wrote or edited passes the checks of `import`, unless `unchecked`.
+    A file that another program wrote or edited is foreign. If it states no window, its data choose
+    one, unless `unchecked`. Opening never refuses the data, so that any file can be looked at.
     """
-
-    sample: ImageSample | ScanSample
 
     def __init__(
         self, source: Location | File, *, may_be_shard: bool = False, unchecked: bool = False
     ) -> None:
         self._may_be_shard, self._first = may_be_shard, 0
         super().__init__(source)
-        if not (self.is_sealed or unchecked):
+        if not (self.is_sealed or unchecked) and self.attribute("window", None) is None:
             with contextlib.suppress(CtkitError):  # it comes up again when that case is read
-                self._check()
+                self.window = self._usual_window()
 
-    def _check(self) -> None:
-        self.sample.check_values()
-        if self.attribute("window", None) is None:
-            self.window = self.sample.window()
+    def _usual_window(self) -> Window:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Refuse or warn as `import` would."""
+        raise NotImplementedError
+
+    def check_if_foreign(self) -> None:
+        if not self.is_sealed:
+            self.check()
 
     @classmethod
     def part(cls, source: Location | File, shard: str | None = None) -> Self:
@@ -92,6 +97,7 @@ class CaseFile(File):
                 own = slice(places.start, places.stop)
                 file._first = places.start
                 file.case_ids, file.group_ids = file.case_ids[own], file.group_ids[own]
+            file.check_if_foreign()
         except BaseException:
             file.close()
             raise
@@ -171,8 +177,7 @@ class CaseFile(File):
         return dataset
 
     def _any_case(self, dataset: h5py.Dataset) -> Callable[[int], NDArray]:
-        """By its place in the file, whichever shard is shown."""
-        return lambda at: self._floats(dataset, [at - self._first], finite=False)[0]
+        return lambda at: self._floats(dataset, [at], finite=False)[0]
 
     def _floats(self, dataset: h5py.Dataset, indices: Sequence[int], finite: bool) -> NDArray:
         with np.errstate(over="ignore"):
@@ -201,8 +206,17 @@ class Images(CaseFile):
             raise self.damaged(f"its pixel_mm is {self.pixel_mm}")
         # Made-up phantoms have no size of their own, and take that of the geometry.
         self.free_scale = bool(self.attribute("free_scale", False))
-        pixel_mm = None if self.free_scale else self.pixel_mm
-        self.sample = ImageSample(self.name, len(self), self._any_case(self._image), pixel_mm)
+
+    def _usual_window(self) -> Window:
+        return ImageSample(self.name, len(self), self._any_case(self._image)).window()
+
+    def check(self) -> None:
+        checks = ImageChecks(self.name, None if self.free_scale else self.pixel_mm, self.history)
+        for indices in self.index_batches():
+            for index, image in zip(indices, self.images(indices, finite=False), strict=True):
+                if np.isfinite(image).all():
+                    checks.add(self.case_ids[index], image)
+        checks.finish()
 
     def images(self, indices: Sequence[int], *, finite: bool = True) -> NDArray:
         return self._floats(self._image, indices, finite)
@@ -218,7 +232,6 @@ class Scans(CaseFile):
     """A file of sinograms on one geometry, with or without truth."""
 
     expected_kind = "scans"
-    sample: ScanSample
 
     def _read_header(self) -> None:
         super()._read_header()
@@ -227,19 +240,32 @@ class Scans(CaseFile):
         self.has_truth = "truth" in self.h5
         if self.has_truth:
             self._truth = self._numbers("truth", self.geometry.image_shape)
-        self.sample = ScanSample(
-            self.name,
-            len(self),
-            self.geometry,
-            self._any_case(self._sinogram),
-            self._any_case(self._truth) if self.has_truth else None,
-            is_degraded=any(name in DEGRADATIONS for name in self.per_case_names),
-        )
 
-    def _check(self) -> None:
-        super()._check()
-        self.sample.check_geometry()
-        self.sample.check_truth()
+    def _usual_window(self) -> Window:
+        if self.has_truth:
+            return ImageSample(self.name, len(self), self._any_case(self._truth)).window()
+        return window_of_sinograms(self.geometry, len(self), self._any_case(self._sinogram))
+
+    def check(
+        self,
+        indices: Sequence[int] | None = None,
+        *,
+        as_reference: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        """Scans that serve `as_reference` for scores must also give a fair baseline."""
+        checks = ScanChecks(
+            self.name, self.geometry, self.history, as_reference=as_reference, threads=threads
+        )
+        faults = {name: self.per_case(name) for name in DEGRADATIONS if name in self._per_case}
+        indices = range(len(self)) if indices is None else indices
+        for start in range(0, len(indices), BATCH):
+            batch = indices[start : start + BATCH]
+            truths = self.truths(batch) if self.has_truth else [None] * len(batch)
+            for index, sinogram, truth in zip(batch, self.sinograms(batch), truths, strict=True):
+                own = {name: strengths[index] for name, strengths in faults.items()}
+                checks.add(self.case_ids[index], sinogram, truth, own)
+        checks.finish()
 
     def require_truth(self, purpose: str) -> None:
         if not self.has_truth:

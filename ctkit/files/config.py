@@ -28,6 +28,7 @@ _PLAIN_MARKS = str.maketrans("“”‘’−", "\"\"''-")
 
 GeometrySource = Geometry | str | os.PathLike[str]
 
+_MADE_UP_SCANNERS = ("breast", "parallel")
 _EVEN_ANGLE_KEYS = {"views", "arc_deg", "first_angle_deg"}
 _KEYS = (Geometry.__dataclass_fields__.keys() - {"angles"}) | _EVEN_ANGLE_KEYS | {"angles_deg"}
 
@@ -99,7 +100,7 @@ def load_geometry(
         return _on_grid(source, image_size, pixel_mm)
     name = os.fspath(source)
     if name.lower() in PRESETS:
-        return preset(name.lower(), image_size or PRESET_SIZE, pixel_mm)
+        return _preset_for(name.lower(), image_size or PRESET_SIZE, pixel_mm)
     if not Path(name).exists():
         raise CtkitError(
             f"the geometry '{name}' is neither a file nor a preset. {suggest(name, PRESETS)}"
@@ -111,6 +112,17 @@ def load_geometry(
         return _on_grid(_from_table(table, image_size, pixel_mm), image_size, pixel_mm)
     except CtkitError as error:
         raise CtkitError(f"{name}: {error}") from None
+
+
+def _preset_for(name: str, image_size: int, pixel_mm: float | None) -> Geometry:
+    """A made-up scanner is enlarged as a whole for images that it could not hold."""
+    usual = preset(name, image_size)
+    is_too_wide = pixel_mm and image_size * pixel_mm > 1.02 * 2 * usual.field_of_view_mm
+    if not (pixel_mm and is_too_wide and name in _MADE_UP_SCANNERS):
+        return preset(name, image_size, pixel_mm)
+    factor = pixel_mm / usual.pixel_mm
+    lengths = {key: value * factor for key, value in usual.settings().items() if "_mm" in key}
+    return usual.replace(**lengths | {"pixel_mm": pixel_mm})
 
 
 def _on_grid(geometry: Geometry, image_size: int | None, pixel_mm: float | None) -> Geometry:

@@ -150,11 +150,10 @@ class Regridder:
     def warn_of_losses(self) -> None:
         if self._losses:
             worst = max(self._losses, key=self._losses.__getitem__)
+            # That grid was asked for, and its scores are right for what it holds.
             log.warning(
-                "the field of %.4g mm cuts off attenuation in %d of the images, at worst %.1f %% "
-                "(%s). Raise --size or --pixel-mm to keep it.",
-                self.size * self.pixel_mm,
-                len(self._losses),
-                100 * self._losses[worst],
-                worst,
+                f"the field of {self.size * self.pixel_mm:.4g} mm cuts off attenuation in "
+                f"{len(self._losses)} of the images, at worst {100 * self._losses[worst]:.1f} % "
+                f"({worst}). Raise --size or --pixel-mm to keep it."
             )
+            self._losses.clear()

@@ -1,14 +1,15 @@
 """Writing the imported cases, one at a time."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
 
+from ctkit.caveats import Check, warn
 from ctkit.checks.angles import arc_in_words
-from ctkit.checks.data import ImageSample, ScanSample
+from ctkit.checks.data import ImageChecks, ImageSample, ScanChecks, Steps, window_of_sinograms
 from ctkit.checks.window import Window
 from ctkit.errors import some
 from ctkit.files.case_loop import CaseLoop
@@ -35,13 +36,19 @@ def save_images(
 ) -> None:
     places = loop.choose(len(cases))
     pixel_mm = None if free_scale else on_grid.pixel_mm
-    sample = ImageSample(_names(cases), len(cases), lambda at: on_grid(cases[at]), pixel_mm)
-    if not all(case.is_checked for case in cases):
-        sample.check_values()
-    labelled = _labelled(cases, [], all(map(on_grid.keeps, cases)), places)
+    checks = ImageChecks(_names(cases), pixel_mm, _shared_history(cases))
+    sample = ImageSample(_names(cases), len(cases), lambda at: on_grid(cases[at]))
+
+    def images() -> Iterator[ImageBatch]:
+        for case, _, labels in _labelled(cases, [], all(map(on_grid.keeps, cases)), places):
+            checks.add(case.case_id, image := on_grid(case))
+            yield ImageBatch(image=image[None], **labels)
+        checks.finish()
+        on_grid.warn_of_losses()
+
     loop.write(
         step,
-        (ImageBatch(image=on_grid(case)[None], **labels) for case, _, labels in labelled),
+        images(),
         pixel_mm=on_grid.pixel_mm,
         window=window or sample.window(),
         attributes={"free_scale": True} if free_scale else {},
@@ -69,23 +76,13 @@ def save_scans(
     on_grid: Regridder,
     window: Window | None,
     detector: DetectorChange,
+    before_closing: Callable[[], None] = lambda: None,
 ) -> None:
     loop.kind = "scans"  # which only the input could tell
     places, geometry = loop.choose(len(cases)), detector.geometry
-    sample = ScanSample(
-        _names(cases),
-        len(cases),
-        geometry,
-        lambda at: detector(cases[at].values()),
-        (lambda at: on_grid(truths[at])) if truths else None,
-        is_degraded=any(name in DEGRADATIONS for name in cases[0].per_case()),
-    )
-    if not all(case.is_checked for case in cases):
-        sample.check_sinograms()
-    if sample.truth and not all(case.is_checked for case in truths):
-        sample.truth.check_values()
-    sample.check_geometry()
-    sample.check_truth()
+    # What was accepted of a truth elsewhere says nothing about its fit to these sinograms.
+    history = [*_shared_history([*cases, *truths]), {"settings": step.settings}]
+    checks = ScanChecks(_names(cases), geometry, history)
     check = Reprojection(geometry, step.settings)
     own = [case.geometry for case in cases if case.geometry and not case.is_published]
     same_grid = all(map(on_grid.keeps, truths)) and all(_grid(g) == _grid(geometry) for g in own)
@@ -98,12 +95,40 @@ def save_scans(
             image = None if truth is None else on_grid(truth)[None]
             if truth is not None and on_grid.keeps(truth):
                 check(case, truth, sinogram, image)
+            faults = {x: value for x, value in case.per_case().items() if x in DEGRADATIONS}
+            checks.add(case.case_id, sinogram[0], None if image is None else image[0], faults)
             yield ScanBatch(sinogram=sinogram, truth=image, **labels)
+        checks.finish()
+        on_grid.warn_of_losses()
+        _warn_of_fbp_as_truth(truths)
+        before_closing()
 
-    loop.write(step, scans(), geometry=geometry, window=window or sample.window())
+    if window is None and truths:
+        window = ImageSample(_names(truths), len(truths), lambda at: on_grid(truths[at])).window()
+    elif window is None:
+        window = window_of_sinograms(geometry, len(cases), lambda at: detector(cases[at].values()))
+    loop.write(step, scans(), geometry=geometry, window=window)
     check.report()
     count = _count([cases[i] for i in places], "scan")
     log.info(f"{count}: {geometry}; {arc_in_words(geometry.angles)}")
+
+
+def _shared_history(cases: Sequence[ImportedCase]) -> Steps:
+    """The steps that all of the files went through. One file's caveat excuses no other."""
+    first, *others = (source.history for source in dict.fromkeys(case.source for case in cases))
+    return [step for step in first if all(step in history for history in others)]
+
+
+def _warn_of_fbp_as_truth(truths: Sequence[ImportedCase]) -> None:
+    for source in dict.fromkeys(truth.source for truth in truths):
+        last = source.history[-1] if source.history else {}
+        if last.get("operation") == "reconstruct" and last["settings"].get("solver") == "fbp":
+            warn(
+                Check.BASELINE,
+                source.name,
+                "the truth is an FBP, and so shares the baseline's blur and some of its noise. "
+                "That favours solvers which resemble the FBP.",
+            )
 
 
 def _names(cases: Sequence[ImportedCase]) -> str:
@@ -145,7 +170,8 @@ def _shared_names(cases: Sequence[ImportedCase]) -> set[str]:
     names = [set(case.per_case()) for case in {case.source: case for case in cases}.values()]
     shared = set.intersection(*names) if names else set()
     if dropped := set().union(*names) - shared:
-        log.warning("left out %s, which only some inputs have.", ", ".join(sorted(dropped)))
+        left_out = ", ".join(sorted(dropped))
+        warn(Check.INCOMPLETE, _names(cases), f"left out {left_out}, which only some inputs have.")
     return shared
 
 

@@ -4,7 +4,6 @@ A view counts for the angle halfway to its neighbours, and repeated views share 
 beams are taken modulo 180°.
 """
 
-import logging
 import math
 from typing import NamedTuple
 
@@ -12,8 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.geometry import Geometry
-
-log = logging.getLogger(__name__)
 
 _SAME_ANGLE = 1e-6  # radians; wide enough for angles that were stored in single precision
 _OPEN_GAP = 2.5  # a gap this many times the next largest is where an arc begins and ends
@@ -51,14 +48,14 @@ def coverage(angles: NDArray, period: float) -> Coverage:
 def scan_coverage(geometry: Geometry) -> tuple[Coverage, float]:
     """The coverage, and its period: a parallel beam repeats itself after half a turn."""
     turn = coverage(geometry.angles, 2 * np.pi)
-    if geometry.beam == "fan" or (turn.closed and _is_displaced(geometry)):
+    if geometry.beam == "fan" or (turn.closed and is_displaced(geometry)):
         return turn, 2 * np.pi
     return coverage(geometry.angles, np.pi), np.pi
 
 
 def widens_the_field(geometry: Geometry) -> bool:
     """Whether a displaced detector makes a full turn, and so sees out to its far end."""
-    return _is_displaced(geometry) and coverage(geometry.angles, 2 * np.pi).closed
+    return is_displaced(geometry) and coverage(geometry.angles, 2 * np.pi).closed
 
 
 def with_covering_grid(
@@ -95,31 +92,27 @@ def merged_views(sinograms: NDArray, angles: NDArray, most: int) -> tuple[NDArra
     return means, np.add.reduceat(position, first) / count
 
 
+def heaviest_view(geometry: Geometry) -> float | None:
+    """The angle that one view stands for, if that is far more than the others do."""
+    width = scan_coverage(geometry)[0].width
+    is_heavy = width.max() > max(_BRIDGED_GAP, _HEAVY_VIEW * np.median(width))
+    return float(width.max()) if is_heavy else None
+
+
 def ray_weights(geometry: Geometry) -> NDArray:
     """(view, bin): the angle a view stands for, times the ray's share in the line it measures."""
     cover, period = scan_coverage(geometry)
-    if cover.width.max() > max(_BRIDGED_GAP, _HEAVY_VIEW * np.median(cover.width)):
-        log.warning(
-            f"the scan's angles have several wide gaps, and one view stands for "
-            f"{np.rad2deg(cover.width.max()):.0f} degrees. The baseline FBP streaks."
-        )
-    if not cover.closed and _is_displaced(geometry):
-        log.warning(
-            "the detector is displaced, but the scan is no full turn. Its FBP, which is the "
-            "baseline of headroom, is therefore wrong for any object that reaches beyond the "
-            "field of view."
-        )
     width = (cover.width / np.bincount(cover.direction))[cover.direction, None]
     if period == np.pi:
         return width * np.ones(geometry.bins)
     if not cover.closed:
         return width * _short_scan_shares(cover, geometry.fan_angles())[cover.direction]
-    if _is_displaced(geometry):
+    if is_displaced(geometry):
         return width * _displaced_shares(geometry)
     return width * np.full(geometry.bins, 0.5)
 
 
-def _is_displaced(geometry: Geometry) -> bool:
+def is_displaced(geometry: Geometry) -> bool:
     return abs(geometry.bin_offset) > _DISPLACED * geometry.bins
 
 

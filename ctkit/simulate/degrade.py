@@ -1,11 +1,11 @@
 """Worse scans from better ones."""
 
-import logging
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import ScanBatch, Scans
@@ -18,8 +18,6 @@ from ctkit.simulate.noise import has_noise
 from ctkit.simulate.strengths import Quantity, Strength, recorded
 from ctkit.simulate.views import evenly_spread_views, views_in_arc
 from ctkit.threads import available_threads
-
-log = logging.getLogger(__name__)
 
 _FILTRATION_MM, _ANODE_DEG = 4.0, 12.0
 _DEEPEST = 200  # a line integral whose intensity stays far inside double precision
@@ -125,16 +123,16 @@ def _checked_settings(flags: dict) -> dict:
 def _check_input(source: Scans, strengths: dict[str, NDArray]) -> None:
     if not strengths:
         return
-    geometry, flag = source.geometry, {name: EFFECTS[name].flag for name in EFFECTS}
+    geometry = source.geometry
     earlier = [name for name in DEGRADATIONS if name in source.per_case_names]
     for name in strengths:
         if name in earlier:
             raise CtkitError(
                 f"{source.name} has /per_case/{name} already, and a case has only one such value. "
-                f"Apply {flag[name]} to the scans from before that step."
+                f"Apply {EFFECTS[name].flag} to the scans from before that step."
             )
         if name in NEED_THE_OBJECT:
-            source.require_truth(flag[name])
+            source.require_truth(EFFECTS[name].flag)
     if "distance_error" in strengths and geometry.beam == "parallel":
         raise CtkitError(f"{source.name} has a parallel beam, so --distance-error cannot apply.")
     if np.max(strengths.get("dead_channels", 0)) >= geometry.bins:
@@ -145,27 +143,33 @@ def _check_input(source: Scans, strengths: dict[str, NDArray]) -> None:
             f"{source.name}: the detector of {geometry.bins} bins would miss the rotation axis. "
             "Give a smaller --detector-shift."
         )
-    first = next(iter(strengths))
+    for cause in _out_of_order(source, next(iter(strengths)), earlier):
+        warn(Check.SIMULATION, source.name, cause)
+
+
+def _out_of_order(source: Scans, first: str, earlier: list[str]) -> Iterator[str]:
+    """How the effects, from the `first` on, differ from a scanner's for coming after others."""
+    flag = EFFECTS[first].flag
     if earlier and DEGRADATIONS.index(earlier[-1]) > DEGRADATIONS.index(first):
-        log.warning(
-            f"{source.name} had {flag[earlier[-1]]} applied, which in a scanner acts after "
-            f"{flag[first]}. Give both to one 'ctkit degrade', which puts them in order."
+        yield (
+            f"it had {EFFECTS[earlier[-1]].flag} applied, which in a scanner acts after {flag}. "
+            "Give both to one 'ctkit degrade', which puts them in order."
         )
     elif first in NEED_THE_OBJECT and earlier:
-        log.warning(
-            f"{source.name} had {flag[earlier[-1]]} applied, but {flag[first]} is computed as if "
-            "it had not. Give both to one 'ctkit degrade'."
+        yield (
+            f"it had {EFFECTS[earlier[-1]].flag} applied, but {flag} is computed as if it had "
+            "not. Give both to one 'ctkit degrade'."
         )
     if first in NEED_THE_OBJECT and any("crop" in s.get("settings", {}) for s in source.history):
-        log.warning(
-            f"{source.name} was cropped, so {flag[first]} does not act on the matter outside its "
-            "grid. Give both to one 'ctkit degrade'."
+        yield (
+            f"it was cropped, so {flag} does not act on the matter outside its grid. Give both to "
+            "one 'ctkit degrade'."
         )
     if has_noise(source):
-        log.warning(
-            f"{source.name} has noise already, which these effects treat as signal, so its "
-            "recorded dose no longer gives its variance. In a scanner, noise comes last: run "
-            "'ctkit degrade' before 'ctkit simulate-noise'."
+        yield (
+            "it has noise already, which these effects treat as signal, so its recorded dose no "
+            "longer gives its variance. In a scanner, noise comes last: run 'ctkit degrade' before "
+            "'ctkit simulate-noise'."
         )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, refuse, warn
+from ctkit.checks.values import BEYOND_DETECTION
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, in_batches, map_cases
 from ctkit.files.cases import ScanBatch, Scans
@@ -30,6 +31,12 @@ NOISE = {
         Quantity("electronic_noise", 0, 1e9),
     )
 }
+
+
+_OPAQUE = (
+    f"its line integrals exceed {BEYOND_DETECTION}, which no photon gets through. Check that the "
+    "images were imported in their own --units."
+)
 
 
 def has_noise(scans: Scans) -> bool:
@@ -69,14 +76,17 @@ def simulate_noise(
         }
         _check_earlier_noise(source, lowering=i0 is None)
         if dose_fraction and electronic_noise and NOISE_CORRELATION in source.per_case_names:
-            log.warning(
-                f"each ray of {source.name} is the mean of several detector elements, and "
-                "--electronic-noise applies to their sum. For m elements, give √m times the noise "
-                "of one."
+            warn(
+                Check.SIMULATION,
+                source.name,
+                "each ray is the mean of several detector elements, and --electronic-noise applies "
+                "to their sum. For m elements, give √m times the noise of one.",
             )
         floored: list[int] = []
 
         def add_noise(batch: ScanBatch, indices: Sequence[int]) -> ScanBatch:
+            if np.median(batch.sinogram.max(axis=(1, 2))) > BEYOND_DETECTION:
+                refuse(Check.VALUES, source.name, _OPAQUE, source.history)
             # A slice keeps its id when it gets lesions, and must not get the same noise too.
             kind = "noise with lesions" if repeats and LESION_MASK in batch.per_case else "noise"
             randoms = [random_for(seed, kind, passes, case) for case in batch.case_id]
@@ -124,9 +134,11 @@ def _check_earlier_noise(source: Scans, lowering: bool) -> None:
         )
     if not lowering and has_noise(source):
         kind = "simulated" if "i0" in source.per_case_names else "measured"
-        log.warning(
-            f"{source.name} has {kind} noise already; the new noise adds to it. "
-            "--dose-fraction allows for what is there."
+        warn(
+            Check.SIMULATION,
+            source.name,
+            f"it has {kind} noise already; the new noise adds to it. --dose-fraction allows for "
+            "what is there.",
         )
 
 

@@ -1,6 +1,5 @@
 """Scans of given images."""
 
-import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,7 +7,8 @@ from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, Caveat, Check, checked
 from ctkit.checks.angles import angle_doubt
-from ctkit.checks.data import tell
+from ctkit.checks.detector import Shadows, gap_doubt
+from ctkit.checks.doubts import CaseDoubts, tell
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop
@@ -21,9 +21,6 @@ from ctkit.geometry import checked_count
 from ctkit.projector import Projector
 from ctkit.projector.requested import requested_projector
 
-log = logging.getLogger(__name__)
-
-_NEGLIGIBLE_SHARE = 1e-5
 _INVERSE_CRIME = Caveat(
     Check.INVERSE_CRIME,
     is_accepted=False,
@@ -79,31 +76,25 @@ def project(
             scan = load_geometry(geometry, source.size, pixel_mm, step.inputs)
         except CtkitError as error:
             raise CtkitError(f"cannot project {source.name}: {error}") from None
-        tell(str(geometry), [angle_doubt(scan.angles)])
+        tell(str(geometry), [angle_doubt(scan.angles) or gap_doubt(scan)])
         A = requested_projector(scan, device, backend, threads)
         step.settings["backend"] = A.backend
-        measure, outside = oversampled(A, oversample), ~scan.field_of_view_mask()
-        unseen: list[float] = []
+        measure, shadows, doubts = oversampled(A, oversample), Shadows(scan), CaseDoubts()
         carried = still_true(source.per_case_names, same_sinogram=False)
         enlargement = scan.pixel_mm / source.pixel_mm if source.free_scale else 1
 
         def batches() -> Iterator[ScanBatch]:
             for indices, length in source.batches_of_the_whole(BATCH if oversample <= 2 else 4):
                 batch = source.read(indices)
-                amount = np.abs(batch.image)
-                unseen.extend(case[outside].sum() / (case.sum() or 1) for case in amount)
                 batch.per_case = {name: batch.per_case[name] for name in carried}
                 if "lesion_mm" in carried:  # images without a size of their own have got one
                     batch.per_case["lesion_mm"] = batch.per_case["lesion_mm"] * enlargement
                 # Sums round by the batch's size, and a shard's hashes must be those of one run.
                 padded = np.pad(batch.image, [(0, length - len(batch)), (0, 0), (0, 0)])
                 sinogram = measure(padded)[: len(batch)]
+                for case, views in zip(batch.case_id, sinogram, strict=True):
+                    doubts.add(case, shadows.truncation_doubt(views))
                 yield ScanBatch(sinogram=sinogram, truth=batch.image, **batch.labels())
+            doubts.tell(source.name, len(source), ())
 
         loop.write(step, batches(), geometry=scan, window=window or source.window)
-        if affected := sum(share > _NEGLIGIBLE_SHARE for share in unseen):
-            log.warning(
-                f"{affected} of {len(unseen)} images have attenuation outside the field of view "
-                f"(radius {scan.field_of_view_mm:.4g} mm), up to {100 * max(unseen):.2g}% of it. "
-                "Their views are truncated; a wider detector avoids that."
-            )

@@ -9,14 +9,16 @@ import pytest
 from closed_forms import ASYMMETRIC, KINDS, exact_sinogram, raster, scan
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHARED, needs_shared, save_scans
+from support import SHARED, needs_shared, save_images, save_scans
 
 import ctkit
+from ctkit.caveats import accepted_names, accepting, caveats_in, found
 from ctkit.checks.angles import angle_doubt
-from ctkit.checks.truth import truth_doubt
+from ctkit.checks.data import ScanChecks
 from ctkit.checks.window import window_for
 from ctkit.errors import CtkitError
 from ctkit.geometry import even_angles
+from ctkit.simulate.phantoms import breast
 
 GEOMETRY = scan(size=48, views=60, field_mm=100)
 OBJECTS = [
@@ -44,13 +46,18 @@ def by_hand(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, keys=(), **more)
             h5[name] = values
         h5["geometry"].attrs.update(geometry.settings() | dict(keys))
     with ctkit.Scans("s.h5") as scans:
+        scans.check_if_foreign()
         return scans
 
 
-def imported(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, **flags):
+def turned_by(degrees):
+    return GEOMETRY.replace(angles=GEOMETRY.angles + np.deg2rad(degrees))
+
+
+def imported(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, truth_file="x.npy", **flags):
     np.save("y", sinogram)
     np.save("x", truth)
-    ctkit.import_data("y.npy", "s.h5", geometry=geometry, **{"truth": "x.npy"} | flags)
+    ctkit.import_data("y.npy", "s.h5", geometry=geometry, truth=truth_file, **flags)
     with ctkit.Scans("s.h5") as scans:
         return scans
 
@@ -59,7 +66,6 @@ def imported(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, **flags):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ({}, None),
         ({"sinogram": SINOGRAMS[..., ::-1]}, "if the bins run the other way"),
         (
             {"geometry": GEOMETRY.replace(angles=-GEOMETRY.angles)},
@@ -67,28 +73,147 @@ def imported(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, **flags):
         ),
         ({"truth": TRUTH[:, ::-1]}, "flipped upside down"),
         ({"truth": TRUTH.transpose(0, 2, 1)}, "transposed"),
-        ({"truth": TRUTH[[1, 2, 0]]}, "other cases' truths fit better"),
-        ({"truth": TRUTH * 2}, "its contrast is 1.9"),
-        ({"truth": TRUTH * 50000 - 1000}, "like Hounsfield units"),
-        ({"truth": np.roll(TRUTH, 3, axis=2)}, "of the FBP unexplained"),
+        ({"truth": TRUTH[[1, 2, 0]]}, "another case's truth fits better"),
+        ({"truth": TRUTH * 2}, r"its contrast is (1\.9|2)"),
+        ({"truth": TRUTH * 50000}, "Check --units"),
+        ({"truth": TRUTH * [[[1]], [[10]], [[1]]]}, "case .*Check --units"),
+        ({"truth": np.roll(TRUTH, 3, axis=2)}, r"shifted by about 6\.[23] mm"),
+        ({"geometry": turned_by(3)}, r"turned by about 3(\.\d)? degrees"),
+        ({"geometry": turned_by(-50)}, "turned by about 5[01] degrees"),
+        ({"geometry": GEOMETRY.replace(pixel_mm=1.05 * GEOMETRY.pixel_mm)}, r"[45]\.\d% too large"),
         ({"sinogram": np.exp(-SINOGRAMS)}, "like an intensity"),
+        ({"sinogram": 4e4 * np.exp(-SINOGRAMS)}, "must hold line integrals"),
         ({"geometry": GEOMETRY.replace(angles=np.rad2deg(GEOMETRY.angles))}, "meant as degrees"),
         ({"geometry": GEOMETRY.replace(angles=np.deg2rad(GEOMETRY.angles))}, "meant as radians"),
         ({"sinogram": SINOGRAMS[..., 24:-24], "geometry": GEOMETRY.replace(bins=48)}, "--pad 12"),
     ],
 )
-def test_each_fault_is_named_however_the_data_came_in(caplog, way, fault, words):
-    way(**fault)
-    assert words in " ".join(warnings(caplog)) if words else not warnings(caplog)
+def test_each_fault_is_refused_however_the_data_came_in(caplog, way, fault, words):
+    way()
+    assert not warnings(caplog)
+    with pytest.raises(ctkit.RefusalError, match=words):
+        way(**fault)
 
 
-def test_score_doubts_the_truth_of_any_file_once(caplog):
-    np.save("entry", TRUTH)
-    save_scans("s.h5", GEOMETRY, SINOGRAMS[..., ::-1], TRUTH)
-    ctkit.score("entry.npy", scans="s.h5", residual=False)
-    h5py.File("s.h5", "r+").close()
-    ctkit.score("entry.npy", scans="s.h5", residual=False)
-    assert sum("does not fit the sinograms" in each for each in warnings(caplog)) == 2
+def score_of(*scans, **flags):
+    with ctkit.Scans(scans[0]) as file:
+        np.save("entry", file.truths(range(len(file))))
+    return ctkit.score("entry.npy", scans=scans, residual=False, **flags)
+
+
+def test_what_import_accepted_is_told_once_and_reaches_the_scores(caplog):
+    imported(truth=TRUTH[:, ::-1], accept="truth")
+    ctkit.degrade("s.h5", "few.h5", views=30)
+    assert {row["accepted"] for row in score_of("few.h5")} == {"truth"}
+    assert len(warnings(caplog)) == 1
+
+
+def test_what_was_accepted_of_one_file_excuses_no_other():
+    imported(truth=TRUTH[:, ::-1], accept="truth")
+    save_scans("other.h5", GEOMETRY, SINOGRAMS, TRUTH[:, ::-1])
+    np.save("entry", np.concatenate([TRUTH, TRUTH]))
+    with pytest.raises(ctkit.RefusalError, match=r"other\.h5"):
+        ctkit.score("entry.npy", scans=["s.h5", "other.h5"])
+    ctkit.reconstruct("s.h5", "images.h5", solver="fbp")
+    with pytest.raises(ctkit.RefusalError, match=r"other way|upside down"):
+        imported(SINOGRAMS[..., ::-1], truth=TRUTH[:0], truth_file="images.h5")
+
+
+@pytest.fixture(scope="module")
+def breasts(tmp_path_factory):
+    """They all have one outline, and differ only in a faint texture."""
+    folder = tmp_path_factory.mktemp("breasts")
+    ctkit.phantom("breast", folder / "images.h5", count=100, size=32)
+    ctkit.project(folder / "images.h5", folder / "clean.h5", geometry="mayo")
+    ctkit.simulate_noise(folder / "clean.h5", folder / "scans.h5", i0=1e5)
+    with ctkit.Scans(folder / "scans.h5") as scans:
+        return scans.geometry, scans.sinograms(range(100)), scans.truths(range(100))
+
+
+@pytest.mark.parametrize(
+    ("places", "change", "words"),
+    [
+        ([71], lambda x: x[..., ::-1], "case case-71: .* flipped left to right"),
+        ([3, 90], lambda x: x[::-1], "case case-3, case-90: "),
+        ([99], lambda x: x * 10, "case case-99: .* --units"),
+        ([40], lambda x: x * 0, "case case-40: "),
+        ([8], lambda x: breast(32, np.random.default_rng(1))[None], "case-8: .* another object"),
+    ],
+)
+def test_one_wrong_case_among_a_hundred_is_named(breasts, places, change, words):
+    geometry, sinograms, truths = breasts
+    wrong = truths.copy()
+    wrong[places] = change(truths[places])
+    with pytest.raises(ctkit.RefusalError, match=words):
+        score_of(save_scans("s.h5", geometry, sinograms, wrong))
+
+
+def test_a_shift_of_one_pixel_in_256_is_refused_and_half_of_one_travels(caplog):
+    geometry = scan(size=256, views=90, bins=400, field_mm=100)
+
+    def moved(pixels):
+        shapes = [(value, x + pixels / 128, *rest) for value, x, *rest in ASYMMETRIC]
+        return exact_sinogram(geometry, shapes)[None]
+
+    imported(moved(0.5), raster(256), geometry)
+    assert {row["warnings"] for row in score_of("s.h5")} == {"truth"}
+    assert len(warnings(caplog)) == 1
+    with pytest.raises(ctkit.RefusalError, match="shifted"):
+        imported(moved(1), raster(256), geometry)
+
+
+def test_degrade_excuses_its_own_faults_but_no_wrong_truth(caplog):
+    for name, truth in [("right", TRUTH), ("wrong", TRUTH[:, ::-1])]:
+        save_scans("s.h5", GEOMETRY, SINOGRAMS, truth)
+        ctkit.degrade("s.h5", name, motion=2, scatter=0.3, detector_shift=0.5, dead_channels=1)
+    assert {row["warnings"] for row in score_of("right")} == {""}
+    with pytest.raises(ctkit.RefusalError, match="upside down"):
+        score_of("wrong")
+
+
+def test_a_wrong_axis_passes_import_so_that_calibrate_can_mend_it():
+    imported(geometry=GEOMETRY.replace(bin_offset=4))
+    with pytest.raises(ctkit.RefusalError, match=r"axis is [34]"):
+        score_of("s.h5")
+    ctkit.calibrate("s.h5", "mended.h5")
+    assert {(row["accepted"], row["warnings"]) for row in score_of("mended.h5")} == {("", "")}
+
+
+def test_a_displaced_detector_needs_a_full_turn_only_for_a_wide_object(caplog):
+    small = [(0.02, 0, 0, 0.2, 0.15, 0)]
+    for arc, shapes in [(360, ASYMMETRIC), (220, small), (220, ASYMMETRIC)]:
+        geometry = scan(size=48, bins=64, bin_offset=16, bin_mm=4.4, angles=even_angles(60, arc))
+        with accepting("coverage"):
+            imported(exact_sinogram(geometry, shapes), raster(48, shapes), geometry)
+        is_wrong = arc < 360 and shapes is ASYMMETRIC
+        with ctkit.Scans("s.h5") as scans:
+            assert accepted_names(caveats_in(scans.history)) == ["coverage"] * is_wrong
+        assert len(warnings(caplog)) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda x: x * 25 - 1, "--offset"),
+        (lambda x: x * 50000, "--units"),
+        (lambda x: x * [[[1]], [[1]], [[10]]], "case .*0002: "),
+    ],
+)
+def test_images_in_other_units_are_refused(change, words):
+    np.save("x", change(TRUTH))
+    with pytest.raises(ctkit.RefusalError, match=words):
+        ctkit.import_data("x.npy", "x.h5")
+    assert not Path("x.h5").exists()
+
+
+def test_slices_of_air_and_a_metal_implant_are_plausible(caplog):
+    images = np.concatenate([TRUTH, np.random.default_rng(0).normal(0, 1e-3, (2, 48, 48))])
+    images[0, 20:23, 20:23] = 1
+    noise = np.random.default_rng(1).normal(0, 0.01, (5, *GEOMETRY.sinogram_shape))
+    imported(
+        ctkit.Projector(GEOMETRY)(images * [[[1]], [[1]], [[1]], [[0]], [[0]]]) + noise, images
+    )
+    assert not warnings(caplog)
 
 
 @given(
@@ -105,10 +230,17 @@ def test_few_views_noise_and_a_cropped_grid_are_no_misfit(kind, views, arc, nois
         0, noise, (1, views, 128)
     )
     truth = raster(64)[None, crop : 64 - crop, crop : 64 - crop]
-    assert (
-        truth_doubt(geometry.replace(image_size=64 - 2 * crop), sinogram, truth, lambda _: truth)
-        is None
-    )
+    with accepting():
+        checks = ScanChecks("s.h5", geometry.replace(image_size=64 - 2 * crop))
+        checks.add("a", sinogram[0], truth[0])
+        checks.finish()
+        assert found() == []
+
+
+@pytest.mark.parametrize("arc", [5, 30, 360])
+def test_a_limited_arc_is_meant(arc):
+    assert angle_doubt(even_angles(20, arc)) is None
+    assert angle_doubt(np.deg2rad(even_angles(20, arc))).is_sure
 
 
 @pytest.mark.parametrize("step", [np.pi * (3 - 5**0.5), np.pi / 1.618034, 2 * np.pi / 90])
@@ -177,8 +309,8 @@ def test_micro_ct_gets_the_window_and_headroom_of_its_large_twin(way, caplog):
     assert window == (0, 5) and figures[1] == pytest.approx(figures[0], abs=1e-4)
     assert not warnings(caplog)
     save_scans("old.h5", GEOMETRY.replace(**lengths), SINOGRAMS, noisy * zoom)
-    ctkit.score("entry.npy", scans="old.h5", residual=False)
-    assert "--window 0 5" in caplog.text
+    with pytest.raises(ctkit.RefusalError, match="--window 0 5"):
+        ctkit.score("entry.npy", scans="old.h5", residual=False)
 
 
 def test_the_default_grid_covers_what_was_measured(caplog):
@@ -198,8 +330,10 @@ def test_a_fine_detector_is_named_and_binning_mends_its_baseline(caplog):
     noisy = exact_sinogram(fine) + np.random.default_rng(0).normal(0, 0.1, (1, 120, 260))
     imported(noisy, raster(32), fine)
     np.save("entry", raster(32))
-    errors.append(ctkit.score("entry.npy", scans="s.h5")[0]["rmse_fbp"])
-    (factor,) = [int(each.partition("--bin ")[2][0]) for each in warnings(caplog)]
+    with pytest.raises(ctkit.RefusalError) as refusal:
+        ctkit.score("entry.npy", scans="s.h5")
+    errors.append(ctkit.score("entry.npy", scans="s.h5", accept="coarse-grid")[0]["rmse_fbp"])
+    factor = int(str(refusal.value).partition("--bin ")[2][0])
     ctkit.import_data("s.h5", "binned.h5", bin=factor)
     errors.append(ctkit.score("entry.npy", scans="binned.h5")[0]["rmse_fbp"])
     assert errors[1] < 0.5 * errors[0] and len(warnings(caplog)) == 1
@@ -209,24 +343,53 @@ def test_padding_takes_away_most_of_the_bias_of_truncation(caplog):
     narrow, errors = GEOMETRY.replace(bins=48), []
     for pad in (None, 20):
         caplog.clear()
-        imported(SINOGRAMS[..., 24:-24], TRUTH, narrow, pad=pad)
+        imported(SINOGRAMS[..., 24:-24], TRUTH, narrow, pad=pad, accept=() if pad else "truncation")
         with ctkit.Scans("s.h5") as scans:
             image = ctkit.Projector(scans.geometry).fbp(scans.sinograms([0]))[0]
         errors.append(np.abs(image - TRUTH[0])[narrow.field_of_view_mask()].mean())
-    assert errors[1] < 0.3 * errors[0] and "truncated" not in caplog.text
+    assert errors[1] < 0.3 * errors[0] and not warnings(caplog)
 
 
 @needs_shared
 def test_real_scans_draw_no_false_alarm(caplog):
-    helsinki = SHARED / "data/htc2022"
-    for path in [
-        *helsinki.glob("test/*0[47]a_limited.mat"),
-        helsinki / "teaching/htc2022_ta_full.mat",
-    ]:
-        truth = path.parent.glob(f"{path.stem.rpartition('_')[0]}*_recon_fbp.mat")
-        ctkit.import_data(path, "s.h5", truth=list(truth))
+    teaching = SHARED / "data/htc2022/teaching"
+    for name in ("ta", "solid_disc"):
+        truth = teaching / f"htc2022_{name}_full_recon_fbp.mat"
+        ctkit.import_data(teaching / f"htc2022_{name}_full.mat", "s.h5", truth=truth)
+        for flags in ({"arc": 30}, {"views": 60}):
+            ctkit.degrade("s.h5", "less.h5", **flags)
+            with ctkit.Scans("less.h5") as scans:
+                scans.check(as_reference=True)
     ctkit.import_data(f"{SHARED}/data/fips_walnut/FullSizeSinograms.mat:/sinogram120", "s.h5")
     ctkit.import_data(SHARED / "data/raw_scans/tooth.h5", "s.h5", pixel_mm=0.005)
     assert not warnings(caplog)
     with ctkit.Scans("s.h5") as scans:
         assert scans.window == (0, 3)
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["mayo", "breast"])
+def test_clinical_slices_with_tables_and_arms_draw_no_alarm(caplog, preset):
+    ctkit.import_data(SHARED / "data/tcia_ct_series", "images.h5", size=64)
+    caplog.clear()
+    ctkit.project("images.h5", "clean.h5", geometry=preset)
+    ctkit.simulate_noise("clean.h5", "s.h5", i0=1e5)
+    with ctkit.Scans("s.h5") as scans:
+        scans.check(as_reference=True)
+    assert not warnings(caplog)
+
+
+def test_several_wide_gaps_travel_as_a_warning():
+    angles = np.deg2rad(np.add.outer([0, 60, 120], np.arange(0, 20, 0.5))).ravel()
+    geometry = scan("parallel", size=48, angles=angles)
+    imported(exact_sinogram(geometry), raster(48), geometry)
+    assert {row["warnings"] for row in score_of("s.h5")} == {"coverage"}
+
+
+def test_a_foreign_file_opens_but_no_command_works_on_its_hounsfield_units():
+    save_images("x.h5", TRUTH * 50000 - 1000)
+    h5py.File("x.h5", "r+").close()
+    assert ctkit.info("x.h5")["cases"] == 3
+    with pytest.raises(ctkit.RefusalError, match="--units hu"):
+        ctkit.project("x.h5", "s.h5", geometry="parallel")

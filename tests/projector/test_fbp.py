@@ -88,18 +88,6 @@ def test_a_limited_arc_counts_each_ray_once():
     assert np.allclose(ray_weights(geometry), np.deg2rad(1))
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"angles": np.deg2rad([*range(220), 290])}, "several wide gaps"),
-        ({"angles": even_angles(220, 220), "bin_offset": 30}, "no full turn"),
-    ],
-)
-def test_scans_that_fbp_cannot_weight_well_get_a_warning(changes, message, caplog):
-    ray_weights(scan(**changes))
-    assert message in caplog.text
-
-
 def test_a_misspelt_filter_gets_a_suggestion():
     with pytest.raises(CtkitError, match="ram-lak"):
         Projector(scan()).fbp(np.zeros((48, 128)), "ramlak")

@@ -79,10 +79,22 @@ def test_the_inverse_crime_must_be_asked_for_and_is_then_stored_in_silence(tmp_p
     assert caplog.text == ""
 
 
-def test_attenuation_outside_the_field_of_view_is_reported(tmp_path, caplog):
-    images = save_images(tmp_path / "a.h5", np.ones((1, 16, 16)), 180 / 16)
-    ctkit.project(images, tmp_path / "b.h5", geometry="breast")
-    assert "1 of 1 images have attenuation outside the field of view" in caplog.text
+def test_an_object_far_wider_than_a_real_scanner_is_refused(tmp_path):
+    images = save_images(tmp_path / "a.h5", [raster(32)], 900 / 32 * 0.85)
+    with pytest.raises(ctkit.RefusalError, match="beyond the detector"):
+        ctkit.project(images, tmp_path / "b.h5", geometry="mayo")
+    assert not (tmp_path / "b.h5").exists()
+
+
+@pytest.mark.parametrize("preset", ["breast", "parallel"])
+def test_a_made_up_scanner_grows_with_the_images(tmp_path, preset, caplog):
+    sinograms = []
+    for field_mm in (180, 450):
+        images = save_images(tmp_path / "a.h5", [raster(32)], field_mm / 32)
+        ctkit.project(images, tmp_path / "b.h5", geometry=preset)
+        sinograms.append(read(tmp_path / "b.h5", "sinogram") / field_mm)
+    assert relative_error(*sinograms) < 1e-5
+    assert caplog.text == ""
 
 
 def test_noise_is_poisson_and_leaves_the_truth(tmp_path, caplog):

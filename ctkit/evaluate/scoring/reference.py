@@ -1,6 +1,5 @@
 """What every entry is measured against: the truth and the calibrated baseline of each case."""
 
-import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -9,11 +8,12 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.checks.data import tell
-from ctkit.checks.detector import coarse_grid_doubt
+from ctkit.binning import spread_over
+from ctkit.caveats import Check, refuse, warn
+from ctkit.checks.doubts import tell
 from ctkit.checks.window import Window, window_doubt
 from ctkit.errors import some
-from ctkit.evaluate.boards.copies import copies_in_words, originals
+from ctkit.evaluate.boards.copies import originals
 from ctkit.evaluate.metric import (
     Calibration,
     Calibrator,
@@ -26,16 +26,17 @@ from ctkit.evaluate.metric import (
 from ctkit.evaluate.scoring.cases import Case, ImageOf, baselines, outside_integrals, scanned
 from ctkit.evaluate.scoring.conventions import edges_of
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
+from ctkit.files.cases import Scans
 from ctkit.files.hashes import image_hash
+from ctkit.files.history import recorded_settings
 from ctkit.files.split import truth_range_of_all_folds
 from ctkit.files.spool import Spool
 from ctkit.progress import progress
 from ctkit.projector import Projector
 
-log = logging.getLogger(__name__)
-
 _LEAST_DATA_RANGE = 1e-6
 _OUTLINES_KEPT = 6
+_FOR_THE_WINDOW = 4
 
 
 class Reference:
@@ -108,19 +109,21 @@ class Reference:
                 self._exact.append(case.id)
 
     def warn_of_scans(self, is_window_chosen: bool) -> None:
-        """Say what in the scans would make every score misleading."""
+        """Refuse what in the scans would make the scores wrong, and warn of lesser doubts."""
+        for scans, run in groupby(scanned(self.own), lambda case: case.scans):
+            cases = list(run)
+            scans.check([case.index for case in cases], as_reference=True, threads=self.threads)
+            _warn_of_own_matrix(scans)
+            if not is_window_chosen:
+                truths = np.array([self.truth(x) for x in spread_over(cases, _FOR_THE_WINDOW)])
+                doubt = window_doubt(self.window, self._baseline_fits.threshold, truths)
+                tell(scans.name, [doubt], scans.history)
         if self.originals:
-            log.warning(copies_in_words(self.originals))
-        runs = (
-            (scans, list(run)) for scans, run in groupby(scanned(self.own), lambda case: case.scans)
-        )
-        middles = {scans: run[len(run) // 2] for scans, run in runs}
-        for scans, case in middles.items():
-            grid = scans.geometry, case.sinogram(), self.truth_image(case), self.baseline(case)
-            tell(scans.name, [coarse_grid_doubt(*grid, self.threads)])
-            scans.sample.check_truth()
-            if scans.sample.truth and not is_window_chosen:
-                tell(scans.name, [window_doubt(self.window, scans.sample.truth.attenuation())])
+            warn(
+                Check.COPIES,
+                some([f"{copy} = {original}" for copy, original in self.originals.items()], 3),
+                "some cases or patients have the same truth as others, and count as one.",
+            )
 
     def warn_of_limits(self) -> None:
         """Name the cases on which the metric cannot do its work."""
@@ -128,16 +131,19 @@ class Reference:
         for part, amount in (("foreground", "no"), ("background", "every")):
             empty = [group for group in groups if fits.empty_part(group) == part]
             if empty and self.calibrate:
-                log.warning(
-                    f"the {part} of {some(empty)} is empty: {amount} pixel of the truth is above "
-                    f"{fits.threshold:.4g} /mm, so these are scored without calibration. "
-                    "Check the units, or set --window."
+                warn(
+                    Check.WINDOW,
+                    f"the truth of {some(empty)}",
+                    f"the {part} is empty: {amount} pixel is above {fits.threshold:.4g} /mm, so "
+                    "these are scored without calibration. Check the units, or set --window.",
                 )
         if self._exact:
-            log.warning(
-                f"the {self.baseline_name} equals the truth of {some(self._exact)}, so nothing can "
-                "score above 0 there. Use scans with fewer views or a lower dose than those from "
-                "which the truth was made."
+            # A few may be empty slices.
+            (refuse if 2 * len(self._exact) > len(self.own) else warn)(
+                Check.BASELINE,
+                f"case {some(self._exact)}",
+                f"the {self.baseline_name} equals the truth, so nothing can score above 0. Use "
+                "scans with fewer views or a lower dose than those from which the truth was made.",
             )
 
     @property
@@ -187,3 +193,16 @@ class Reference:
         for case in cases if self.calibrate else ():
             fits.add(case.group, pixels(image_of(case), case.mask), self.truth(case))
         return {case.group: fits.fit(case.group) for case in cases}
+
+
+def _warn_of_own_matrix(scans: Scans) -> None:
+    """`project` leaves this caveat itself, but not every release did."""
+    projections = recorded_settings([scans])["project"]
+    if projections and projections[-1].get("oversample") == 1:
+        warn(
+            Check.INVERSE_CRIME,
+            scans.name,
+            "the scans were made with the solvers' own matrix, which flatters iterative methods. "
+            "Project the images again.",
+            scans.history,
+        )

@@ -148,7 +148,9 @@ def test_lesion_contrast_is_scored_where_there_are_lesions(study):
     labels = np.zeros((6, 24, 24), np.uint8)
     labels[[0, 3], 11:14, 11:14] = 1
     body = np.where(np.hypot(*np.mgrid[:24, :24] - 11.5) < 9, 0.02, 0)
-    scans = study.save_scans("sick", truth=body + 0.002 * labels, lesion_mask=labels)
+    truth = body + 0.002 * labels
+    sinograms = Projector(study.geometry)(truth)
+    scans = study.save_scans("sick", truth=truth, sinograms=sinograms, lesion_mask=labels)
     file = study.save("x", body + 0.0005 * labels, keep=[0, 1, 2, 5])
     kept = column(score(file, scans=scans, calibration="none"), "lesion_contrast")
     assert kept == [pytest.approx(0.25, rel=1e-4), None, None, 0, None, None]
@@ -343,14 +345,15 @@ def test_cases_seen_in_training_are_flagged_up_to_the_board(study, caplog):
 def test_an_empty_foreground_gets_a_warning_and_no_calibration(study, caplog):
     scans = study.save_scans("wide", window=(0, 5))
     rows = score(study.save("x", 2 * study.truth), scans=scans)
-    assert "foreground of a, b, c is empty" in caplog.text
+    assert "a, b, c: the foreground is empty" in caplog.text
     assert column(rows, "rmse") == column(rows, "rmse_uncalibrated")
 
 
-def test_a_truth_that_is_the_fbp_leaves_no_headroom(study, caplog):
-    rows = score(study.save("x", study.fbp), scans=study.save_scans("same", truth=study.fbp))
-    assert column(rows, "hr_raw") == [0] * 6
-    assert "the FBP equals the truth" in caplog.text
+def test_a_truth_that_is_the_fbp_leaves_no_headroom(study):
+    entry, scans = study.save("x", study.fbp), study.save_scans("same", truth=study.fbp)
+    with pytest.raises(CtkitError, match="the FBP equals the truth"):
+        score(entry, scans=scans)
+    assert column(score(entry, scans=scans, accept="baseline"), "hr_raw") == [0] * 6
 
 
 def test_memory_does_not_grow_with_a_patient(study):
@@ -358,7 +361,8 @@ def test_memory_does_not_grow_with_a_patient(study):
     truth = np.kron(study.truth[0], np.ones((4, 4), np.float32))
 
     def peak(count):
-        images, sinograms = np.tile(truth, (count, 1, 1)), np.ones((count, 12, 96))
+        images = np.tile(truth, (count, 1, 1))
+        sinograms = Projector(geometry)(images)
         scans = save_scans(study.folder / "s.h5", geometry, sinograms, images, groups=["p"] * count)
         file = save_images(study.folder / "r.h5", images)
         tracemalloc.start()

@@ -1,0 +1,123 @@
+"""How far a coarse scan is from what an object would give.
+
+Both sides go through the same FBP, so few views streak both alike, and matter outside the grid
+stays outside. What a scanner does to any object is fitted away: gain, offset, blur and hardening.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.checks.coarse import CoarseScan
+
+_DIM, _BRIGHT = 2.0, 3.5  # the logarithm of the photons with which a ray begins to count, and does
+_TOO_DARK = 5.5  # the logarithm of the photons in the open beam
+_NOISE_MARGIN = 2  # for noise that neighbouring bins share
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One case's coarse views, and how much each ray counts."""
+
+    views: NDArray
+    weights: NDArray
+
+    @staticmethod
+    def of(scan: CoarseScan, sinogram: NDArray, weights: NDArray) -> "Measurement":
+        """Rays that saw no photon all have one value, and those near them read too low."""
+        picked = scan.picked(sinogram)
+        views, ceiling = scan.binned(picked), picked.max()
+        floored = np.count_nonzero(picked == ceiling)
+        # The top of a smooth shadow may be level too, but then more values lie just below it.
+        if floored >= 4 and 2 * floored >= np.count_nonzero(picked > ceiling - 0.3):
+            light = np.clip((ceiling - views - _DIM) / (_BRIGHT - _DIM), 0, 1)
+            weights = weights * light * (ceiling > _TOO_DARK)
+        return Measurement(views, np.broadcast_to(weights, views.shape))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Energies are sums of squares over the mask."""
+
+    residual: NDArray
+    """The pixels of the mask."""
+    basis: NDArray
+    """Orthonormal rows, which span what is fitted away."""
+    gain: float
+    """Of the measurement against the object."""
+    measured: float
+    expected: float
+    edges: float
+    """The energy of the change if the object moved by one coarse pixel."""
+    left: float
+    noise: float
+    """The part of `left` that is noise."""
+
+    def without_fitted(self, changes: NDArray) -> NDArray:
+        return changes - changes @ self.basis.T @ self.basis
+
+
+def compare(
+    scan: CoarseScan, measurements: list[Measurement], projections: NDArray
+) -> list[Comparison]:
+    """Each measurement with the projections at its place."""
+    views = np.array([each.views for each in measurements])
+    weights = np.array([each.weights for each in measurements])
+    unit = np.abs(projections).max(axis=(1, 2), keepdims=True) + 1e-30
+    parts = [views, projections, np.square(projections / unit), _like_noise(views, projections)]
+    images = scan.fbp(np.concatenate([weights * part for part in parts]))
+    measured, expected, hardened, noisy = np.split(images, 4)
+    # The halves also disagree about a misfit, if the views are few.
+    most_noise = _NOISE_MARGIN * noisy.mean(axis=1)[:, scan.mask].var(axis=1) * scan.mask.sum()
+    padded = np.pad(expected, [(0, 0), (0, 0), (1, 1), (1, 1)], mode="edge")
+    blurred = padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1]
+    blurred += padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:] - 4 * expected
+    # (case, kind, half, pixel)
+    pixels = np.stack([measured, expected, blurred, hardened], 1)[..., scan.mask].astype(np.float64)
+    pixels -= pixels.mean(axis=-1, keepdims=True)
+    means, gaps = pixels.mean(axis=2), (pixels[:, :, 0] - pixels[:, :, 1]) / 2
+    products = means @ means.transpose(0, 2, 1)
+    edges = np.abs(products[:, 1, 2]) / 2
+    for kind in (1, 2, 3):  # Gram-Schmidt, which takes the gaps along
+        size = np.sqrt(np.square(means[:, kind]).sum(axis=1, keepdims=True))
+        is_new = size > 1e-5 * np.sqrt(products[:, kind, kind, None]) + _TINY
+        scale = is_new / (size + _TINY)
+        means[:, kind] *= scale
+        gaps[:, kind] *= scale
+        for other in (0, *range(kind + 1, 4)):
+            share = (means[:, other] * means[:, kind]).sum(axis=1, keepdims=True)
+            means[:, other] -= share * means[:, kind]
+            gaps[:, other] -= share * gaps[:, kind]
+    level = np.full((1, pixels.shape[-1]), pixels.shape[-1] ** -0.5)
+    return [
+        Comparison(
+            residual=mean[0],
+            basis=np.vstack([level, mean[1:]]),
+            gain=float(product[0, 1] / (product[1, 1] + _TINY)),
+            measured=float(product[0, 0]),
+            expected=float(product[1, 1]),
+            edges=float(edge),
+            left=float(mean[0] @ mean[0]),
+            noise=float(min(gap[0] @ gap[0], most)),
+        )
+        for mean, gap, product, edge, most in zip(
+            means, gaps, products, edges, most_noise, strict=True
+        )
+    ]
+
+
+def _like_noise(views: NDArray, projections: NDArray) -> NDArray:
+    """White noise that is everywhere as strong as the residual is rough."""
+    sums = [(projections * each).sum(axis=(1, 2), keepdims=True) for each in (views, projections)]
+    residual = views - projections * sums[0] / (sums[1] + 1e-30)
+    rough = np.zeros_like(residual)
+    rough[..., 1:-1] = np.diff(residual, 2) / np.sqrt(6)
+    return rough * _signs(*views.shape[1:])
+
+
+@lru_cache(1)
+def _signs(*shape: int) -> NDArray:
+    return np.random.default_rng(0).choice(np.float32([-1, 1]), shape)
