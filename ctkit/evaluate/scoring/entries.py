@@ -12,7 +12,7 @@ from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks
 from ctkit.evaluate.scoring.matching import match_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
 from ctkit.evaluate.scoring.pooling import check_pooled
-from ctkit.evaluate.scoring.private_names import entry_name
+from ctkit.evaluate.scoring.private_names import entry_name, without_patients
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
@@ -36,11 +36,15 @@ def open_entries(
     truth: Location = None,
 ) -> tuple[list[Entry], list[InvalidEntry]]:
     """Whatever is wrong with one file or folder makes only that one invalid."""
+
+    def public(name: str) -> str:
+        return without_patients(name, (case.stack for case in cases)) or "entry"
+
     entries, invalid = [], []
     # A lone entry has no others to stop, and is spared the start of a second process.
     sizes = {len(case.mask) for case in cases} if len(locations) > 1 else ()
     for path, location in {display_name(each): each for each in locations}.items():
-        name, inputs = entry_name(location, truth), list[Input]()
+        name, inputs = public(entry_name(location, truth)), list[Input]()
         try:
             stacks = open_stacks(source := files.source(location), files, sizes, bare=bare)
             inputs = history_inputs(source, stacks)
@@ -55,7 +59,7 @@ def open_entries(
                 each.name, each.failed_seed = storable(error.solver), error.seed
             invalid.append(each)
     declare_seeds(entries, seeds_of)
-    entries, invalid = named_entries(entries, invalid)
+    entries, invalid = named_entries(entries, invalid, public)
     for name in dict.fromkeys(entry.name for entry in entries):
         runs = [entry for entry in entries if entry.name == name]
         try:

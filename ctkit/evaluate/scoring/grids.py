@@ -22,7 +22,7 @@ class PixelMap(NamedTuple):
     """Why it does not take whole pixels to whole pixels."""
 
     def changes(self, own: Shape, true: Shape) -> bool:
-        return own != true or self.shift.any() or not np.array_equal(self.turn, np.eye(2))
+        return own != true or bool(self.shift.any()) or not np.array_equal(self.turn, np.eye(2))
 
     def applied(self, image: NDArray, true: Shape) -> NDArray:
         """On the truth's grid, with 0 where the image does not reach."""

@@ -25,7 +25,7 @@ class Join(NamedTuple):
 
 def likeliest(first: Join, rivals: Sequence[Join]) -> tuple[Join, list[Join]]:
     """The `first`, unless the images clearly follow a rival; and those not ruled out."""
-    best, open_still = first, []
+    best, open_still = first, list[Join]()
     for rival in rivals:
         own, other = _misfits(best.places, rival.places)
         if _is_clearly_less(other, own):

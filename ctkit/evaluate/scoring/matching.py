@@ -86,8 +86,8 @@ def _without_positions(
             f"{len(cases)} cases. Without ids, give one image for each case, in order, with NaN "
             "for a gap. Or give a folder with one file a case, named by its id."
         )
-    first, *rivals = [*sure, *ordered, *(join for join in stated if join not in sure)]
-    best, open_still = likeliest(first, rivals)
+    joins = sure + ordered + [join for join in stated if join not in sure]
+    best, open_still = likeliest(joins[0], joins[1:])
     if open_still and best not in sure:
         warn(
             Check.PAIRING,

@@ -38,13 +38,16 @@ def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
 
 
 def named_entries(
-    entries: list[Entry], invalid: Sequence[InvalidEntry]
+    entries: list[Entry], invalid: Sequence[InvalidEntry], public: Callable[[str], str] = str
 ) -> tuple[list[Entry], list[InvalidEntry]]:
-    """With the shards and folds of a run as one entry, and names that tell all others apart."""
+    """With the shards and folds of a run as one entry, and names that tell all others apart.
+
+    `public` takes out of a file's name what must not stand on a board.
+    """
     failed = [each for each in invalid if each.failed_seed is not None]
     unread = [each for each in invalid if each.failed_seed is None]
     entries = _with_shards_joined(entries, {each.name for each in failed})
-    _tell_apart(entries, unread, {each.name for each in failed})
+    _tell_apart(entries, unread, {each.name for each in failed}, public)
     for job in failed:
         runs = [entry for entry in entries if entry.name == job.name]
         if runs:
@@ -91,7 +94,10 @@ def _differ_only_in_seeds(runs: Sequence[Entry]) -> bool:
 
 
 def _tell_apart(
-    entries: Sequence[Entry], invalid: Sequence[InvalidEntry], reserved: set[str]
+    entries: Sequence[Entry],
+    invalid: Sequence[InvalidEntry],
+    reserved: set[str],
+    public: Callable[[str], str],
 ) -> None:
     """Only runs of one solver with different seeds keep one name. Others go by their files."""
     by_name: dict[str, list[Entry]] = defaultdict(list)
@@ -108,10 +114,10 @@ def _tell_apart(
             )
     taken = {*by_name, *reserved}
     stems = [*(storable(stem_of(each.path)) for each in renamed), *(each.name for each in invalid)]
-    counts, paths = Counter(stems), [each.path for each in (*entries, *invalid)]
+    counts, paths = Counter(stems), [each.path for each in entries] + [x.path for x in invalid]
     for each, stem in zip((*renamed, *invalid), stems, strict=True):
         is_free = counts[stem] == 1 and stem not in taken
-        each.name = stem if is_free else storable(_own_part(each.path, paths))
+        each.name = public(stem if is_free else storable(_own_part(each.path, paths)))
         while each.name in taken:
             each.name += "'"
         taken.add(each.name)

@@ -56,7 +56,7 @@ def test_each_entry_carries_its_own_doubts_everywhere(study, tmp_path):
         lone = ctkit.score(entries, f"{index}.h5", scans=study.scans, shard=f"{index}/2")
         assert all("incomplete" in row["warnings"] for row in lone)
     ctkit.merge(["1.h5", "2.h5"], "all.h5")
-    assert by_solver(ctkit.rank("all.h5")) == wanted
+    assert by_solver(ctkit.rank("all.h5")) == wanted | {"clean": "copies"}
 
 
 def test_a_doubt_about_one_seed_is_not_lost_behind_another(study):
