@@ -13,6 +13,7 @@ from ctkit.caveats import Check, refuse
 from ctkit.errors import CtkitError, some
 from ctkit.files.streams import display_name
 from ctkit.importers import ctkit_file
+from ctkit.importers.clues import Clues, tell_apart
 from ctkit.importers.datasets import (
     data_exchange,
     detect2,
@@ -25,7 +26,7 @@ from ctkit.importers.datasets import (
 from ctkit.importers.dicom import series as dicom
 from ctkit.importers.folders import files_of, sort_out
 from ctkit.importers.formats.detect import CONTAINERS, head_of, refuse_near_misses
-from ctkit.importers.patients import Clues, find_patients, tell_apart
+from ctkit.importers.patients import find_patients
 from ctkit.importers.plain_arrays import PlainArrayFormat
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
 

@@ -48,7 +48,7 @@ class Metadata:
     def history(self) -> list[dict[str, Any]]:
         """All that is left of the history: its caveats, which an export must not wash away."""
         step = {"operation": "export", "command": None, "version": None, "seed": None}
-        rest = {"settings": {}, "inputs": [], "caveats": self.caveats}
+        rest: dict[str, Any] = {"settings": {}, "inputs": [], "caveats": self.caveats}
         return [step | rest] if self.caveats else []
 
     def spacing_mm(self, in_header: tuple[float, float] | None) -> tuple[float, float] | None:

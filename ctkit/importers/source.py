@@ -22,11 +22,12 @@ from ctkit.files.pseudonyms import pseudonym
 from ctkit.files.streams import Location, display_name, is_standard_stream, open_input, sha256_of
 from ctkit.geometry import Geometry
 from ctkit.importers.archives import is_archive, unpack
+from ctkit.importers.clues import Clues
 from ctkit.importers.defect_log import Defects
 from ctkit.importers.formats import itk
 from ctkit.importers.formats.detect import format_of, head_of, open_container
 from ctkit.importers.paths import as_file, split_path
-from ctkit.importers.patients import AUTO, Clues
+from ctkit.importers.patients import AUTO
 
 T = TypeVar("T")
 

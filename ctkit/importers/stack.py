@@ -21,11 +21,11 @@ from ctkit.files.reconstructions import CaseRecord, Run, read_records
 from ctkit.files.untrusted import check_expansion, check_stack_size, damaged
 from ctkit.geometry import same_length
 from ctkit.importers.axes import Axes, named_axes, usual_axes
+from ctkit.importers.clues import Clues
 from ctkit.importers.formats.container import Container, StoredArray
 from ctkit.importers.formats.detect import head_of, open_container
 from ctkit.importers.identity import Identity
 from ctkit.importers.metadata import Metadata, read_metadata
-from ctkit.importers.patients import Clues
 from ctkit.importers.planes import Plane, volume_planes
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.units import known_units, water_in

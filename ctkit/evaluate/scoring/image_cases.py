@@ -17,7 +17,8 @@ from ctkit.evaluate.scoring.matching import match_cases
 from ctkit.evaluate.scoring.places import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.per_case import LESION_MASK
-from ctkit.importers.patients import AUTO, find_patients, tell_apart
+from ctkit.importers.clues import tell_apart
+from ctkit.importers.patients import AUTO, find_patients
 from ctkit.importers.source import SourceFile, give_labels
 from ctkit.importers.stack import Stack
 

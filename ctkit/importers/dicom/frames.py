@@ -207,7 +207,9 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
         source=source,
         index=index if count > 1 else None,
         identity=Identity(
-            *(_text(header, f"Patient{part}") for part in ("ID", "Name", "BirthDate")),
+            patient_id=_text(header, "PatientID"),
+            name=_text(header, "PatientName"),
+            birth_date=_text(header, "PatientBirthDate"),
             study=_text(header, "StudyInstanceUID")
             or _text(header, "SeriesInstanceUID")
             or source.sha256,

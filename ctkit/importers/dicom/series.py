@@ -13,11 +13,11 @@ from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, NoSliceError, some
 from ctkit.files.per_case import ACQUISITION
 from ctkit.files.pseudonyms import pseudonym, study_label
+from ctkit.importers.clues import Clues
 from ctkit.importers.dicom.frames import NOT_HU, Frame, frames_of
 from ctkit.importers.dicom.padding import MOST_IN_AIR_HU
 from ctkit.importers.formats.detect import head_of
 from ctkit.importers.identity import Identity
-from ctkit.importers.patients import Clues
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, without_copies
 from ctkit.progress import progress
 from ctkit.units import to_per_mm
