@@ -164,7 +164,6 @@ def import_data(
             save_images(loop, step, cases, on_grid, window, pixel is None, reading.trained_on)
         else:
             save_scans(loop, step, cases, truths, on_grid, window, DetectorChange(scan, bin, pad))
-        on_grid.warn_of_losses()
         reading.defects.note()
 
 

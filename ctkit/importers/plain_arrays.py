@@ -1,6 +1,5 @@
 """Arrays whose units and geometry come from the flags, or from the notes that `export` left."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Check, warn
-from ctkit.checks.values import image_doubt, sinogram_doubt
+from ctkit.caveats import Check, found, warn, warned_names
+from ctkit.checks.doubts import tell
+from ctkit.checks.values import image_doubt
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.importers.bare_units import BareUnits
@@ -19,8 +19,6 @@ from ctkit.importers.source import ImportedCase, Reading, SourceFile, give_label
 from ctkit.importers.stack import Stack, open_stack
 from ctkit.importers.view_files import VIEWS_FIRST, are_views, stack_of_views
 from ctkit.units import WATER_PER_MM, to_per_mm
-
-log = logging.getLogger(__name__)
 
 
 class PlainArrayFormat:
@@ -107,20 +105,22 @@ def image_cases(
         cause = f"The file says that it is in {stack.units}, but --units {units} counts."
         warn(Check.VALUES, source.name, cause)
     _record_scale(reading)
-    pixel_mm = stack.pixel_mm or reading.pixel_mm
-    doubt = _once(source, partial(image_doubt, units=units, pixel_mm=pixel_mm))
-    # A truth in 1/mm is judged later, once the geometry has told its pixel size.
-    is_checked = units != "1/mm" or not reading.as_truth
 
     def read(index: int) -> NDArray:
         values = reading.rescaled(stack.read(index))
-        if is_checked and np.isfinite(values).all():
-            doubt(values)
+        if units == "hu" and index == 0:
+            _check_air(source, values)
         return to_per_mm(values, units, reading.water)
 
     window = stack.metadata.window or (CLINICAL_WINDOW if units == "hu" else None)
-    own = {"spacing_mm": stack.spacing_mm, "window": window, "is_checked": is_checked}
+    own = {"spacing_mm": stack.spacing_mm, "window": window}
     return stack_cases(source, stack, read, **own | fields)
+
+
+def _check_air(source: SourceFile, hounsfield: NDArray) -> None:
+    """Every other check sees the values in 1/mm. One warning serves for a whole folder."""
+    if np.isfinite(hounsfield).all() and Check.VALUES not in warned_names(found()):
+        tell(source.name, [image_doubt(hounsfield, "hu")])
 
 
 def sinogram_cases(
@@ -131,17 +131,14 @@ def sinogram_cases(
     **fields: Any,
 ) -> list[ImportedCase]:
     """The sinograms of a stack. `correct` makes line integrals of a case's values."""
-    doubt = _once(source, sinogram_doubt)
     if is_scaled := correct is None and not reading.has_truth_flag:
         _record_scale(reading)
 
     def read(index: int) -> NDArray:
         values = reading.rescaled(stack.read(index)) if is_scaled else stack.read(index)
-        if np.isfinite(values).all():
-            doubt(values := values if correct is None else correct(values, index))
-        return values
+        return correct(values, index) if correct and np.isfinite(values).all() else values
 
-    fields = {"is_sinogram": True, "is_checked": True, "window": stack.metadata.window} | fields
+    fields = {"is_sinogram": True, "window": stack.metadata.window} | fields
     return _chosen_rows(stack_cases(source, stack, read, **fields), source, reading)
 
 
@@ -185,16 +182,3 @@ def stack_cases(
         )
         for index, case_id in enumerate(ids)
     ]
-
-
-def _once(source: SourceFile, doubt: Callable[[NDArray], str | None]) -> Callable[[NDArray], None]:
-    """What warns of a file's first implausible case."""
-    is_silent = False
-
-    def check(values: NDArray) -> None:
-        nonlocal is_silent
-        if not is_silent and (reason := doubt(values)):
-            is_silent = True
-            log.warning("%s: %s", source.name, reason)
-
-    return check

@@ -172,7 +172,7 @@ class ImportedCase:
     `read` gives an image in 1/mm or line integrals as (view, bin). `spacing_mm` is the distance
     between an image's rows and between its columns; like `geometry`, it is None if the file does
     not say. `subject` names the scanned object, where that tells which truth belongs to a scan.
-    Without a `window` the data choose it. Values that are `is_checked` were so in their own units.
+    Without a `window` the data choose it.
 
     `truth` is the image that comes with a scan. `misfit` is how far that image's projection may
     be from the scan, as a share of its RMS; where it is set, this is checked. A geometry that
@@ -189,7 +189,6 @@ class ImportedCase:
     geometry: Geometry | None = None
     subject: str | None = None
     window: Window | None = None
-    is_checked: bool = False
     per_case: Callable[[], dict[str, Any]] = dict
     truth: "ImportedCase | None" = None
     misfit: float | None = None

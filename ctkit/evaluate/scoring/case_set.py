@@ -81,7 +81,10 @@ def open_cases(
         )
         attach_baseline(baseline, others, cases)
         inputs += private_inputs(baseline, others)
-    sample = ImageSample(truth.name, len(cases), lambda at: cases[at].truth(), cases[0].pixel_mm)
+    history = [step for each in inputs for step in each.history]
+    sample = ImageSample(
+        truth.name, len(cases), lambda at: cases[at].truth(), cases[0].pixel_mm, history
+    )
     sample.check_values()
     first = cases[0].place.stack
     usual = first.metadata.window or (CLINICAL_WINDOW if first.units == "hu" else sample.window())
