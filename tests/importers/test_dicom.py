@@ -112,7 +112,7 @@ def test_nothing_personal_reaches_the_output(tmp_path):
     dicom(folder / "ct" / "Erika.dcm")
     scout = dicom(folder / "scout.dcm", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     run("import", f"{folder}/ct/", scout, "-o", folder / "Erika.h5")
-    np.dicom(folder / "Erika.npy", np.ones((2, 4)))
+    np.save(folder / "Erika.npy", np.ones((2, 4)))
     (folder / "sinogram.npy").symlink_to(folder / "Erika.npy")
     (folder / "g.toml").write_text('beam = "parallel"\nviews = 2\nbins = 4\nbin_mm = 3')
     flags = [f"--truth={folder}/ct", "--geometry", folder / "g.toml"]
@@ -140,7 +140,7 @@ def test_what_is_no_ct_slice_is_skipped(tmp_path, caplog, tags, reason):
     odd = dicom(tmp_path / "in" / "odd", z=5, **tags)
     (tmp_path / "in" / "notes.txt").write_text("stray")
     (tmp_path / "in" / "loop").symlink_to(tmp_path / "in")
-    np.dicom(tmp_path / "in" / "mask.npy", np.zeros((8, 8)))
+    np.save(tmp_path / "in" / "mask.npy", np.zeros((8, 8)))
     assert len(imported(tmp_path / "in", tmp_path)) == 1
     assert f"odd ({reason})" in caplog.text
     with pytest.raises(CtkitError, match=f"nothing to import.*{reason}"):
@@ -265,7 +265,7 @@ def test_dicom_truth_follows_the_order_of_paths_and_brings_the_patient(tmp_path)
     geometry = Geometry(
         angles=even_angles(2), bins=4, bin_mm=3, image_size=8, pixel_mm=1, beam="parallel"
     )
-    np.dicom(tmp_path / "s.npy", np.ones((2, 2, 4)))
+    np.save(tmp_path / "s.npy", np.ones((2, 2, 4)))
     paths = [dicom(tmp_path / "a", 1024, 5), dicom(tmp_path / "b", 1524, 1, patient="other")]
     for step in (1, -1):
         import_data(tmp_path / "s.npy", tmp_path / "s.h5", geometry=geometry, truth=paths[::step])
@@ -299,6 +299,7 @@ def test_real_patients(tmp_path, caplog):
     batch = imported([DATA / "tcia_ct_series", DATA / "tcia_ct_slices"], tmp_path, size=128)
     assert (len(batch), len(set(batch.group_id))) == (110, 20)
     assert "A067967_coronal.dcm (not axial)" in caplog.text
+    assert "WARNING" not in caplog.text
     assert batch.image.min() == 0
     for image in batch.image:
         assert 0.017 < np.median(image[image > 0.015]) < 0.022  # fat to soft tissue

@@ -117,8 +117,12 @@ def test_bad_files_and_flags_are_refused(tmp_path):
     ],
 )
 def test_implausible_values_get_one_warning(caplog, array, flags, message):
-    imported(npy("x", array), **flags)
+    imported(npy("x", array), **flags, accept="values")
     assert caplog.text.count(message) == 1
+
+
+def test_arrays_that_show_air_are_in_hounsfield_units():
+    assert np.allclose(imported(npy("x", IMAGES * 50000 - 1000))[1].image, IMAGES, atol=1e-8)
 
 
 def test_truth_by_order_is_converted_and_the_sinograms_are_not(caplog):
