@@ -16,6 +16,7 @@ from ctkit.commands._options import Format, Offset, Scale, Units
         "Measure images from a scanner": (
             "ctkit quality with-rods/ --absent without-rods/ --inserts rods.toml"
         ),
+        "Measure the noise of a uniform phantom": "ctkit quality water/",
     },
 )
 def quality(
@@ -40,7 +41,8 @@ def quality(
         Option(
             metavar="FILE",
             help="A TOML file with a table [[insert]] for each insert, which has x_mm, y_mm, "
-            "diameter_mm and contrast_hu. x runs to the right and y up, from the image's centre.",
+            "diameter_mm and contrast_hu. x runs to the right and y up, from the image's centre. "
+            "The rods are sought within 10 mm of these places.",
         ),
     ] = None,
     pixel_mm: Annotated[
@@ -66,6 +68,13 @@ def quality(
             "it once for each entry.",
         ),
     ] = None,
+    pool_series: Annotated[
+        bool,
+        Option(
+            "--pool-series",
+            help="Take DICOM series of the same dose, voltage and kernel as repeated scans.",
+        ),
+    ] = False,
     table: Annotated[
         str, Option(metavar="NAME", help="The table to print: inserts or dose.")
     ] = "inserts",
@@ -92,9 +101,10 @@ def quality(
     its 95 % interval. Frequencies are in 1/mm. The images are not calibrated.
 
     Images that descend from 'ctkit phantom low-contrast', 'ctkit phantom inserts' or 'ctkit
-    insert-lesions', by way of 'ctkit simulate-noise --repeats', say where their inserts are.
+    insert-lesions', by way of 'ctkit simulate-noise --repeats', say where their inserts are. Others
+    need --inserts, or give their noise alone. Each series and dose in a folder has its own rows.
 
-    A figure that the images cannot support is left empty, and a message says what it would take.
+    A figure that the images cannot support is left empty, and --verbose says what it would take.
     """
     from ctkit.evaluate.quality.quality import quality
 
@@ -110,6 +120,7 @@ def quality(
         offset=offset,
         names=names or (),
         doses=doses or (),
+        pool_series=pool_series,
         table=table,
         against=against,
     )

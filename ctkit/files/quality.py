@@ -7,13 +7,16 @@ from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import File, create_file
 from ctkit.files.history import Step
+from ctkit.files.scores import CAVEAT_COLUMNS, empty_cells
 from ctkit.files.streams import Location
 from ctkit.files.tables import Columns, Row, fill_table, read_table
 
+NO_INSERT = 0
+"""The `insert` of a row that tells of noise alone."""
 FIGURES: Columns = {
     "solver": str,
     "insert": int,
-    **dict.fromkeys(["diameter_mm", "contrast_hu"], float),
+    **dict.fromkeys(["diameter_mm", "contrast_hu"], float | None),
     **dict.fromkeys(
         ["measured_hu", "background_hu", "noise_hu", "nps_mean", "nps_peak"], float | None
     ),
@@ -26,7 +29,20 @@ OBSERVER: Columns = {
     **dict.fromkeys(["present", "absent", "channels"], int | None),
 }
 """What the Hotelling observer's figures are computed from."""
-QUALITY_COLUMNS: Columns = {**FIGURES, **OBSERVER, "i0": float | None, "object": str, "group": str}
+OPTIONAL_COLUMNS: Columns = {
+    **dict.fromkeys(["x_mm", "y_mm"], float | None),
+    "images": int | None,
+    **CAVEAT_COLUMNS,
+}
+"""Where an insert was measured, in how many images, and with what caveats. A file may lack them."""
+QUALITY_COLUMNS: Columns = {
+    **FIGURES,
+    **OBSERVER,
+    "i0": float | None,
+    "object": str,
+    "group": str,
+    **OPTIONAL_COLUMNS,
+}
 CURVES = ("frequency", "nps", "ttf")
 """Each is (row, point), and NaN where it was not measured."""
 POINTS = 65
@@ -37,7 +53,9 @@ class QualityFile(File):
 
     def rows(self) -> list[Row]:
         """With the `CURVES` among each row's cells."""
-        if not (rows := read_table(self, QUALITY_COLUMNS)):
+        absent = {name: kind for name, kind in OPTIONAL_COLUMNS.items() if name not in self.h5}
+        stored = {name: kind for name, kind in QUALITY_COLUMNS.items() if name not in absent}
+        if not (rows := [row | empty_cells(absent) for row in read_table(self, stored)]):
             raise self.damaged("it has no rows")
         with self.reading():
             curves: dict[str, NDArray] = {

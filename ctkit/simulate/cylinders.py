@@ -1,12 +1,12 @@
 """A medical physicist's phantoms: cylinders of water with rods, for `quality`."""
 
 import json
-import logging
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.checks.window import CLINICAL_WINDOW, Window
 from ctkit.errors import UsageError
 from ctkit.files.case_loop import case_loop
@@ -17,8 +17,6 @@ from ctkit.files.streams import Location
 from ctkit.geometry import checked_number
 from ctkit.simulate.shapes import Ellipse
 from ctkit.units import WATER_PER_MM
-
-log = logging.getLogger(__name__)
 
 _FIELD_MM, _DIAMETER_MM = 220.0, 200.0
 _CLEARANCE_MM = 15  # of water beyond the rods
@@ -55,7 +53,8 @@ def write_cylinder(
     if diameter < 2 * (distance + _CLEARANCE_MM) + rods[-1][0]:
         raise UsageError(f"{kind} does not fit into {size * pixel_mm:.4g} mm. Give a larger grid.")
     if diameter < _DIAMETER_MM - 1e-6:
-        log.warning(f"the cylinder is {diameter:.0f} mm across in place of 200, to fit the grid.")
+        cause = f"the cylinder is {diameter:.0f} mm across in place of 200, to fit the grid."
+        warn(Check.SIMULATION, kind, cause)
     name, versions = f"{kind}{size}", ["with", "without"][: 1 + (kind == "low-contrast")]
 
     def make(place: int) -> ImageBatch:

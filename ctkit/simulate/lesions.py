@@ -1,5 +1,6 @@
 """Round lesions of low contrast, put into the soft tissue of any image."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import Batch, ImageBatch, Images
 from ctkit.files.history import Step
-from ctkit.files.per_case import LESION_MASK, still_true
+from ctkit.files.per_case import LESION_MASK, LESIONS, still_true
 from ctkit.files.streams import Location
 from ctkit.seeds import random_for
 from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
@@ -53,9 +54,10 @@ def add_lesions(
     masks = batch.per_case.get(LESION_MASK, np.zeros(batch.image.shape)).astype(np.uint8)
     if masks.shape != batch.image.shape:
         raise CtkitError(f"/per_case/{LESION_MASK} does not have the images' shape. Remove it.")
-    added = np.zeros(len(batch), np.int64)
+    added, records = np.zeros(len(batch), np.int64), []
     for case, (image, mask, random) in enumerate(zip(batch.image, masks, randoms, strict=True)):
         radius, tissue = diameter_mm[case] / pixel_mm / 2, soft_tissue(image)
+        listed = _listed(batch, case, int(mask.max()))
         for _ in range(min(int(count[case]), _MOST_LESIONS - int(mask.max()))):
             room = ndimage.distance_transform_edt(np.pad(tissue & (mask == 0), 1))[1:-1, 1:-1]
             if not len(places := np.argwhere(room > radius + _CLEARANCE)):
@@ -65,13 +67,26 @@ def add_lesions(
             image[near] += np.maximum(change, -np.maximum(image[near], 0))  # not below vacuum
             mask[near][shares >= min(0.5, shares.max())] = mask.max() + 1
             added[case] += 1
+            # In pixels, because a phantom takes its size in mm from the geometry of its scan.
+            listed.append([float(2 * radius), float(contrast_hu[case])])
+        records.append(json.dumps(listed))
     batch.per_case |= {
         LESION_MASK: masks,
+        LESIONS: np.array(records),
         "lesion_count": np.array([np.count_nonzero(np.unique(mask)) for mask in masks]),
         "lesion_hu": contrast_hu,
         "lesion_mm": diameter_mm,
     }
     return added
+
+
+def _listed(batch: ImageBatch, case: int, count: int) -> list[list[float] | None]:
+    """What is recorded of the lesions that a case has already. A crop may have taken the last."""
+    try:
+        listed = json.loads(batch.per_case[LESIONS][case]) if LESIONS in batch.per_case else []
+        return (listed + [None] * count)[:count]
+    except (ValueError, TypeError):
+        raise CtkitError(f"/per_case/{LESIONS} is damaged. Remove it.") from None
 
 
 def _disc(pixel: NDArray, radius: float, random: np.random.Generator) -> tuple[tuple, NDArray]:
@@ -110,9 +125,11 @@ def insert_lesions(
             [q.for_cases(given[q.name], source, seed, passes) for q in LESION_QUANTITIES]
         )
         if (smallest := wanted[2].min()) < source.pixel_mm:
-            log.warning(
-                f"lesions of {smallest:.3g} mm are smaller than a pixel of {source.name} "
-                f"({source.pixel_mm:.3g} mm), so they show less than their contrast."
+            warn(
+                Check.SIMULATION,
+                source.name,
+                f"lesions of {smallest:.3g} mm are smaller than a pixel "
+                f"({source.pixel_mm:.3g} mm), so they show less than their contrast.",
             )
         step = Step("insert-lesions", [source], recorded(**given), seed)
         carried = still_true(source.per_case_names, same_sinogram=False)

@@ -79,7 +79,8 @@ def test_lesions_in_clinical_slices_avoid_lung_and_bone(tmp_path):
     insert_lesions(tmp_path / "a", tmp_path / "b")
     masks = opened(tmp_path / "b").per_case["lesion_mask"]
     assert (masks.max(axis=(1, 2)) == 3).all()
-    assert np.abs(opened(tmp_path / "a").image[masks > 0] / 0.02 - 1).max() < 0.3
+    tissue = ndimage.median_filter(opened(tmp_path / "a").image, (1, 3, 3))  # less its noise
+    assert np.abs(tissue[masks > 0] / 0.02 - 1).max() < 0.3
 
 
 def two_lesions():

@@ -1,34 +1,33 @@
 """The dose at which a solver detects an insert as well as the reference does at its highest."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.evaluate.quality.observers import Hotelling, pooled
+from ctkit.files.scores import CAVEAT_COLUMNS
 from ctkit.files.tables import Row
 
 _EXPONENTS = np.linspace(0.05, 1, 96)[:, None]
 _DRAWS = 2000
 _BEYOND = 1.25  # how far a curve may be followed past the doses that were tried
 
+Observers = dict[float, dict[tuple[str, int], Hotelling]]
+"""By dose, and then by object and insert."""
 Sweep = dict[float, list[Hotelling]]
 """At each dose, the observers of the inserts."""
 
 
 def matching_doses(rows: Sequence[Row], reference: str) -> list[Row]:
     """A row for each solver and insert of a phantom, and one with no insert for all together."""
-    sweeps: dict[str, dict[int | None, Sweep]] = defaultdict(
-        lambda: defaultdict(lambda: defaultdict(list))
-    )
+    sweeps: dict[str, Observers] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
-        for insert in (None,) if row["object"] else (row["insert"], None):
-            if row["i0"] is not None and (observer := Hotelling.in_row(row)):
-                sweeps[row["solver"]][insert][row["i0"]].append(observer)
-    if not any(len(own[None]) > 1 for own in sweeps.values()):
+        if row["i0"] is not None and (observer := Hotelling.in_row(row)):
+            sweeps[row["solver"]][row["i0"]][row["object"], row["insert"]] = observer
+    if not any(len(own) > 1 for own in sweeps.values()):
         raise CtkitError(
             "a matching dose needs d_cho at two doses or more. Give each solver's reconstructions "
             "of several 'ctkit simulate-noise --i0 N --repeats 100', or give outside images a "
@@ -40,13 +39,40 @@ def matching_doses(rows: Sequence[Row], reference: str) -> list[Row]:
         )
     if len(sweeps) < 2:
         raise CtkitError(f"there is no solver to set against {reference}. Add another's images.")
-    return [
-        {"solver": solver, "insert": insert, **_match(sweep, sweeps[reference][insert])}
-        for solver, own in sweeps.items()
-        if solver != reference
-        for insert, sweep in sorted(own.items(), key=lambda pair: pair[0] or math.inf)
-        if insert in sweeps[reference]
-    ]
+    matched = []
+    for solver in (name for name in sweeps if name != reference):
+        pair = sweeps[solver], sweeps[reference]
+        labels = _caveats_of([row for row in rows if row["solver"] in (solver, reference)])
+        for insert, own, of_the_reference in _shared_sweeps(*pair):
+            row = {"solver": solver, "insert": insert, **_match(own, of_the_reference)}
+            matched.append(row | labels)
+    if not matched:
+        raise CtkitError(f"no solver shares an insert with {reference}. Give them one phantom.")
+    return matched
+
+
+def _shared_sweeps(
+    own: Observers, reference: Observers
+) -> Iterator[tuple[int | None, Sweep, Sweep]]:
+    """Each rod that both have, and then together the inserts that both have at every dose."""
+
+    def sweep(observers: Observers, inserts: Collection[tuple[str, int]]) -> Sweep:
+        found = {dose: [each[x] for x in inserts if x in each] for dose, each in observers.items()}
+        return {dose: each for dose, each in found.items() if each}
+
+    ours, theirs = ([set(each) for each in x.values()] for x in (own, reference))
+    for name, number in sorted(set.union(*ours) & set.union(*theirs)):
+        if not name:
+            yield number, sweep(own, [(name, number)]), sweep(reference, [(name, number)])
+    if everywhere := sorted(set.intersection(*ours, *theirs)):
+        yield None, sweep(own, everywhere), sweep(reference, everywhere)
+
+
+def _caveats_of(rows: Sequence[Row]) -> Row:
+    return {
+        column: " ".join(sorted({name for row in rows for name in row.get(column, "").split()}))
+        for column in CAVEAT_COLUMNS
+    }
 
 
 def _match(own: Sweep, reference: Sweep) -> Row:

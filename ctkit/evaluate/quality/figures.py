@@ -1,8 +1,7 @@
-"""The figures of one insert. Each is given only if the images support it."""
+"""The figures of one insert, or of noise alone. Each is given only if the images support it."""
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import scipy
@@ -18,7 +17,7 @@ from ctkit.evaluate.quality.observers import (
 )
 from ctkit.evaluate.quality.repeats import Patches
 from ctkit.evaluate.quality.resolution import Transfer, refined_centre, transfer_function
-from ctkit.files.quality import CURVES, OBSERVER, POINTS, QUALITY_COLUMNS
+from ctkit.files.quality import CURVES, NO_INSERT, OBSERVER, POINTS, QUALITY_COLUMNS
 from ctkit.files.tables import Row
 
 LEAST_FOR_A_SPECTRUM, LEAST_FOR_AN_OBSERVER = 5, 20
@@ -28,28 +27,64 @@ _NO_NOISE_HU = 1e-3
 _LEAST_RADIUS, _LEAST_PERIODS = 3, 0.47  # in pixels; and so that the radius is 2.5 SDs of the blur
 _LEAST_BLUR = 0.29  # pixels: that of a pixel itself
 _OF_THE_CHO = ("d_cho", "d_cho_low", "d_cho_high", "auc")
-_OF_THE_NOISE = ("noise_hu", "nps_mean", "nps_peak", "d_npwe", *_OF_THE_CHO)
 _EDGE = ("ttf50", "ttf10")
 
 
-class InsertFigures:
+class Figures:
     """`row` has None for what cannot be given, and `needs` says what that would take."""
 
-    def __init__(self, patches: Patches) -> None:
-        self._patches, self._distance = patches, patches.distances()
-        self._counts = len(patches.present), len(patches.absent)
+    def __init__(self, pixel_mm: float) -> None:
+        self._pixel_mm = pixel_mm
         self.needs: dict[tuple[str, ...], tuple[str, int]] = {}
         """The reason, and the number of images that would do, or 0."""
-        frequency = np.linspace(0, 0.5 / patches.pixel_mm, POINTS)
         self.row: Row = dict.fromkeys(QUALITY_COLUMNS) | dict.fromkeys(
             CURVES, np.full(POINTS, np.nan)
         )
-        self.row |= {
-            "frequency": frequency,
-            "diameter_mm": patches.insert.diameter_mm,
-            "contrast_hu": patches.insert.contrast_hu,
+        self.row["frequency"] = np.linspace(0, 0.5 / pixel_mm, POINTS)
+
+    def _lacks(self, names: tuple[str, ...], reason: str, images: float = 0) -> None:
+        self.needs[names] = reason, math.ceil(images)
+
+    def _noise(self, squares: NDArray, dependent: tuple[str, ...] = ()) -> Spectrum | None:
+        """`dependent` are the other figures that need the spectrum."""
+        count, spectral = len(squares), ("nps_mean", "nps_peak", *dependent)
+        if count < 2 or (noise := noise_sd(squares)) <= _NO_NOISE_HU:
+            reason = "the images do not differ" if count > 1 else "there are no repeats"
+            self._lacks(("noise_hu", *spectral), f"{reason}: see 'ctkit simulate-noise --repeats'")
+            return None
+        self.row["noise_hu"] = noise
+        if count < LEAST_FOR_A_SPECTRUM:
+            self._lacks(spectral, "there are too few images", LEAST_FOR_AN_OBSERVER)
+            return None
+        spectrum = radial_spectrum(squares, self._pixel_mm)
+        self.row |= {"nps_mean": spectrum.mean, "nps": spectrum.at(self.row["frequency"])}
+        if count < LEAST_FOR_AN_OBSERVER:
+            self._lacks(("nps_peak",), "there are too few images", LEAST_FOR_AN_OBSERVER)
+        else:
+            self.row["nps_peak"] = spectrum.peak
+        return spectrum
+
+
+class NoiseFigures(Figures):
+    """Of an object without inserts."""
+
+    def __init__(self, squares: NDArray, pixel_mm: float) -> None:
+        super().__init__(pixel_mm)
+        level = float(squares.mean(dtype=np.float64))
+        self.row |= {"insert": NO_INSERT, "background_hu": level, "images": len(squares)}
+        self._noise(squares)
+
+
+class InsertFigures(Figures):
+    def __init__(self, patches: Patches) -> None:
+        super().__init__(patches.pixel_mm)
+        self._patches, self._counts = patches, (len(patches.present), len(patches.absent))
+        around = patches.absent if len(patches.absent) else patches.present
+        self.row |= patches.insert._asdict() | {
+            "background_hu": float(around[:, patches.ring].mean(dtype=np.float64)),
+            "images": len(patches.present),
         }
-        spectrum = self._noise()
+        spectrum = self._noise(patches.noise, ("d_npwe", *_OF_THE_CHO))
         if not (patches.is_uniform or len(patches.absent)):
             self._lacks(
                 ("measured_hu", *_EDGE, "d_npwe", *_OF_THE_CHO), "in anatomy, they need --absent"
@@ -65,79 +100,30 @@ class InsertFigures:
         """The standard error that noise in the mean images gives a d′ near 0."""
         return math.sqrt(sum(1 / count for count in self._counts if count))
 
-    def _lacks(self, names: tuple[str, ...], reason: str, images: float = 0) -> None:
-        self.needs[names] = reason, math.ceil(images)
-
-    @cached_property
-    def _is_noisy(self) -> bool:
-        return len(self._patches.noise) > 1 and noise_sd(self._patches.noise) > _NO_NOISE_HU
-
-    @cached_property
-    def _ring(self) -> NDArray:
-        radius = self._patches.radius
-        around = (self._distance > 1.4 * radius + 1.5) & (self._distance <= 2 * radius + 4)
-        return around & ~self._patches.others if (around & ~self._patches.others).any() else around
-
-    @cached_property
-    def _signal(self) -> NDArray:
-        """The mean image of the insert alone."""
-        mean = self._patches.present.mean(axis=0, dtype=np.float64)
-        if len(self._patches.absent):
-            mean -= self._patches.absent.mean(axis=0, dtype=np.float64)
-        return mean - mean[self._ring].mean()
-
-    @cached_property
-    def _core(self) -> NDArray:
-        return self._distance <= max(0.6 * self._patches.radius, self._distance.min(), 0.75)
-
-    def _noise(self) -> Spectrum | None:
-        patches, count = self._patches, len(self._patches.noise)
-        around = patches.absent if len(patches.absent) else patches.present
-        self.row["background_hu"] = float(around[:, self._ring].mean(dtype=np.float64))
-        if not self._is_noisy:
-            reason = "the images do not differ" if count > 1 else "there are no repeats"
-            self._lacks(_OF_THE_NOISE, f"{reason}: see 'ctkit simulate-noise --repeats'")
-            return None
-        self.row["noise_hu"] = noise_sd(patches.noise)
-        if count < LEAST_FOR_A_SPECTRUM:
-            self._lacks(_OF_THE_NOISE[1:], "there are too few images", LEAST_FOR_AN_OBSERVER)
-            return None
-        spectrum = radial_spectrum(patches.noise, patches.pixel_mm)
-        self.row |= {"nps_mean": spectrum.mean, "nps": spectrum.at(self.row["frequency"])}
-        if count < LEAST_FOR_AN_OBSERVER:
-            self._lacks(("nps_peak",), "there are too few images", LEAST_FOR_AN_OBSERVER)
-        else:
-            self.row["nps_peak"] = spectrum.peak
-        return spectrum
-
     def _contrast(self) -> bool:
-        """Whether it is given depends on the noise alone, so that no lucky draw is singled out."""
-        patches, variance = self._patches, 0.0
-        for images in (each for each in (patches.present, patches.absent) if len(each)):
-            if len(images) >= LEAST_FOR_A_SPECTRUM:
-                each = images[:, self._core].mean(axis=1) - images[:, self._ring].mean(axis=1)
-                variance += each.var(ddof=1, dtype=np.float64) / len(images)
-            else:  # about four neighbouring pixels share their noise
-                variance += 4 * self._signal[self._ring].var() / self._core.sum()
-        wanted = max(_SURE_HU, _SURE_SHARE * abs(patches.insert.contrast_hu))
-        if variance > wanted**2:
+        """Whether it is given hardly depends on what was found, so no lucky draw is singled out."""
+        patches = self._patches
+        wanted = max(
+            _SURE_HU, _SURE_SHARE * abs(patches.insert.contrast_hu), abs(patches.contrast) / 10
+        )
+        if patches.contrast_error > wanted:
             self._lacks(
                 ("measured_hu", "d_npwe"),
                 "the contrast is lost in noise",
-                self._counts[0] * variance / wanted**2,
+                self._counts[0] * (patches.contrast_error / wanted) ** 2,
             )
             return False
-        self.row["measured_hu"] = float(self._signal[self._core].mean())
+        self.row["measured_hu"] = patches.contrast
         return True
 
     def _resolution(self) -> Transfer | None:
-        patches, contrast = self._patches, abs(self._signal[self._core].mean())
+        patches, contrast = self._patches, abs(self._patches.contrast)
         if patches.radius < _LEAST_RADIUS:
             self._lacks(_EDGE, f"they need a rod at least {2 * _LEAST_RADIUS} pixels across")
             return None
-        noise = self._signal[self._ring].std()
+        noise = patches.signal[patches.ring].std()
         if len(patches.noise) >= LEAST_FOR_A_SPECTRUM:
-            noise = noise_sd(patches.noise) * self.chance_error
+            noise = (self.row["noise_hu"] or 0) * self.chance_error
         nominal = abs(patches.insert.contrast_hu) or contrast
         if min(contrast, nominal) <= _LEAST_CNR * noise:
             # Until it stands out, the contrast that was found is itself mostly noise.
@@ -147,12 +133,12 @@ class InsertFigures:
                 _EDGE, f"the contrast-to-noise ratio of all images is below {_LEAST_CNR}", needed
             )
             return None
-        centre = refined_centre(self._signal * ~patches.others, patches.centre, patches.radius)
+        centre = refined_centre(patches.signal * ~patches.others, patches.centre, patches.radius)
         distance = np.where(patches.others, np.nan, patches.distances(centre))
         if not np.hypot(*(centre - patches.centre)) < patches.radius / 2:
             self._lacks(_EDGE, "the rod is not where it is said to be")
             return None
-        transfer = transfer_function(self._signal, distance, patches.radius)
+        transfer = transfer_function(patches.signal, distance, patches.radius)
         half, tenth = transfer.falls_to(0.5), transfer.falls_to(0.1)
         if half is not None and half * patches.radius < _LEAST_PERIODS:
             self._lacks(_EDGE, "they need a rod that is wider beside the blur")
@@ -170,8 +156,10 @@ class InsertFigures:
         patches = self._patches
         if not len(patches.absent):
             return self._lacks(_OF_THE_CHO, "they need images without the inserts: see --absent")
-        if min(self._counts) < LEAST_FOR_AN_OBSERVER:
-            return self._lacks(_OF_THE_CHO, "there are too few images", LEAST_FOR_AN_OBSERVER)
+        if math.ceil(min(self._counts) / patches.stride) < LEAST_FOR_AN_OBSERVER:
+            few = "images" if patches.stride == 1 else "slices that share no noise"
+            needed = LEAST_FOR_AN_OBSERVER * patches.stride
+            return self._lacks(_OF_THE_CHO, f"there are too few {few}", needed)
         observer = hotelling_of(patches)
         self.row |= dict(zip(OBSERVER, observer, strict=True))
         low, high = observer.interval()
@@ -200,14 +188,12 @@ class InsertFigures:
 
     def _blurred_rod(self) -> tuple[float, Callable[[NDArray], NDArray]]:
         """For an edge too faint to measure: the Gaussian blur and contrast that fit best."""
-        radius, near = self._patches.radius, self._distance <= 2 * self._patches.radius + 4
-        near &= ~self._patches.others
+        radius, distance = self._patches.radius, self._patches.distances()
+        near = (distance <= 2 * radius + 4) & ~self._patches.others
         widths = np.geomspace(_LEAST_BLUR, max(radius, 2), 24)[:, None]
-        shapes = scipy.special.chndtr(
-            (radius / widths) ** 2, 2, (self._distance[near] / widths) ** 2
-        )
+        shapes = scipy.special.chndtr((radius / widths) ** 2, 2, (distance[near] / widths) ** 2)
         shapes -= shapes.mean(axis=1, keepdims=True)
-        products, norms = shapes @ self._signal[near], np.square(shapes).sum(axis=1)
+        products, norms = shapes @ self._patches.signal[near], np.square(shapes).sum(axis=1)
         best = int((products**2 / norms).argmax())
         contrast = max(
             0.0, products[best] / norms[best] * np.sign(self._patches.insert.contrast_hu or 1)
@@ -220,7 +206,11 @@ def hotelling_of(patches: Patches) -> Hotelling:
     box = np.s_[max(row - half, 0) : row + half + 1, max(column - half, 0) : column + half + 1]
     own = ~patches.others[box]  # a neighbour would show through the region's mean
     outputs = [
-        channel_outputs(images[:, *box][:, own], patches.distances()[box][own], 2 * patches.radius)
+        channel_outputs(
+            images[:: patches.stride, *box][:, own],
+            patches.distances()[box][own],
+            2 * patches.radius,
+        )
         for images in (patches.present, patches.absent)
     ]
     return Hotelling.of(*outputs)

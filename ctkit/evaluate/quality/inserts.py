@@ -1,15 +1,18 @@
 """Where the inserts of an object are: from a file that the user wrote, or from ctkit's records."""
 
 import json
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.config import as_meant, lower_keys, read_toml
-from ctkit.files.history import Input
-from ctkit.files.per_case import INSERTS, LESION_MASK
+from ctkit.files.history import Input, recorded_settings
+from ctkit.files.per_case import INSERTS, LESION_MASK, LESIONS
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_number
 from ctkit.importers.stack import Stack
@@ -59,25 +62,56 @@ def _insert(number: int, table: dict[str, Any]) -> Insert:
     )
 
 
-def recorded_inserts(stack: Stack, index: int, pixel_mm: float) -> list[Insert]:
+def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> list[Insert]:
     """Those of ctkit's phantoms, or the lesions that `insert-lesions` put in."""
     if (text := stack.per_case(INSERTS, index)) is not None:
         try:
             listed = [dict(zip(Insert._fields, each, strict=True)) for each in json.loads(text)]
             return [_insert(number, each) for number, each in enumerate(listed, 1)]
         except (ValueError, TypeError, CtkitError):
-            raise CtkitError(
-                f"{stack.name}: /per_case/{INSERTS} is damaged. Give --inserts."
-            ) from None
-    mask, contrast, diameter = (
-        stack.per_case(x, index) for x in (LESION_MASK, "lesion_hu", "lesion_mm")
-    )
-    if np.shape(mask) != stack.shape[1:] or contrast is None or diameter is None:
+            raise _damaged(stack, INSERTS) from None
+    if np.shape(mask := stack.per_case(LESION_MASK, index)) != stack.shape[1:]:
         return []
-    middle = (np.array(mask.shape) - 1) / 2
-    centres = [
-        np.argwhere(mask == label).mean(axis=0) - middle for label in np.unique(mask[mask > 0])
-    ]
-    return [
-        Insert(x * pixel_mm, -y * pixel_mm, float(diameter), float(contrast)) for y, x in centres
-    ]
+    labels = np.unique(mask[mask > 0]).tolist()
+    if (text := stack.per_case(LESIONS, index)) is None:
+        kinds = _inserted_last(stack, index, labels, pixel_mm)
+    else:
+        try:
+            listed = enumerate(json.loads(text), 1)
+            kinds = {at: (float(x[0]) * pixel_mm, float(x[1])) for at, x in listed if x}
+        except (ValueError, TypeError, LookupError):
+            raise _damaged(stack, LESIONS) from None
+    if set(labels) - set(kinds):
+        cause = "lesions whose size and contrast are not recorded are left out. Insert them anew."
+        warn(Check.INCOMPLETE, name, cause)
+    inserts, middle = [], (np.array(mask.shape) - 1) / 2
+    for label in (each for each in labels if each in kinds):
+        down, right = (np.argwhere(mask == label).mean(axis=0) - middle) * pixel_mm
+        diameter, contrast = kinds[label]
+        inserts.append(Insert(float(right), float(-down), float(f"{diameter:.12g}"), contrast))
+    return inserts
+
+
+def _damaged(stack: Stack, name: str) -> CtkitError:
+    return CtkitError(f"{stack.name}: /per_case/{name} is damaged. Give --inserts.")
+
+
+def _inserted_last(
+    stack: Stack, index: int, labels: Sequence[int], pixel_mm: float
+) -> dict[int, tuple[float, float]]:
+    """Files of release 0.1 record the diameter and contrast of the last pass alone."""
+    diameter, contrast = (stack.per_case(name, index) for name in ("lesion_mm", "lesion_hu"))
+    if diameter is None or contrast is None:
+        return {}
+    steps = recorded_settings([stack.source])
+    passes = steps["insert-lesions"]
+    if len(passes) + any(each.get("kind") == "torso" for each in steps["phantom"]) > 1:
+        # The last pass has the highest numbers, unless it found no room.
+        count = int(count) if isinstance(count := passes[-1].get("count"), float) else 1
+        areas = np.bincount(stack.per_case(LESION_MASK, index).ravel())
+        labels = [
+            label
+            for label in labels[max(0, len(labels) - count) :]
+            if abs(2 * math.sqrt(areas[label] / math.pi) - diameter / pixel_mm) < 0.7
+        ]
+    return dict.fromkeys(labels, (float(diameter), float(contrast)))

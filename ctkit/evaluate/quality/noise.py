@@ -27,22 +27,48 @@ class Spectrum(NamedTuple):
         return np.interp(frequency, self.frequency, self.power)
 
 
+def robust_sd(values: NDArray) -> float:
+    """From the median deviation, so that a few rods or edges do not count."""
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+
+
+def _trends(shape: tuple[int, ...]) -> NDArray:
+    """The polynomials up to the second order, as orthonormal columns."""
+    y, x = (
+        each.ravel() for each in np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij")
+    )
+    return np.linalg.qr(np.stack([x**0, x, y, x * x, x * y, y * y], axis=1))[0]
+
+
+def detrended(patches: NDArray) -> NDArray:
+    """Less their mean over the repeats, and each less its own level, slope and cupping."""
+    noise = (patches - patches.mean(axis=0, dtype=np.float64)).reshape(len(patches), -1)
+    trends = _trends(patches.shape[1:])
+    noise -= noise @ trends @ trends.T
+    return noise.reshape(patches.shape)
+
+
 def noise_sd(patches: NDArray) -> float:
-    return float(np.sqrt(patches.var(axis=0, ddof=1, dtype=np.float64).mean()))
+    noise = detrended(patches)
+    return float(np.sqrt(np.vdot(noise, noise) / noise[0].size / (len(noise) - 1)))
 
 
 def power_spectrum(patches: NDArray, pixel_mm: float) -> NDArray:
     """In two dimensions, in the order of the FFT. Its integral is the variance."""
-    mean, total = patches.mean(axis=0, dtype=np.float64), np.zeros(patches.shape[1:])
-    for patch in patches:
-        total += np.abs(np.fft.fft2(patch - mean)) ** 2
-    return total * pixel_mm**2 / mean.size / (len(patches) - 1)
+    total = np.zeros(patches.shape[1:])
+    for noise in detrended(patches):
+        total += np.abs(np.fft.fft2(noise)) ** 2
+    return total * pixel_mm**2 / total.size / (len(patches) - 1)
 
 
 def radial_spectrum(patches: NDArray, pixel_mm: float) -> Spectrum:
     power, side = power_spectrum(patches, pixel_mm).ravel(), patches.shape[-1]
+    # The trends take a known share of each frequency with them, and all of frequency 0.
+    trends = np.fft.fft2(_trends((side, side)).T.reshape(-1, side, side), norm="ortho")
+    left = 1 - np.square(np.abs(trends)).sum(axis=0).ravel()
     steps = np.fft.fftfreq(side, 1 / side)
     radius = np.hypot(steps[:, None], steps).ravel()
-    rings = radius.round().astype(int)
-    frequency, mean = (np.bincount(rings, x) / np.bincount(rings) for x in (radius, power))
-    return Spectrum(frequency[: side // 2 + 1] / (side * pixel_mm), mean[: side // 2 + 1])
+    rings, kept = radius.round().astype(int), slice(1, side // 2 + 1)
+    frequency = np.bincount(rings, radius)[kept] / np.bincount(rings)[kept] / (side * pixel_mm)
+    mean = np.bincount(rings, power)[kept] / np.bincount(rings, left)[kept]
+    return Spectrum(np.append(0, frequency), np.append(mean[0], mean))

@@ -1,14 +1,19 @@
 """Whether images fit the inserts that a user named. One that is misplaced would pass for lost."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
+from ctkit.caveats import Check
+from ctkit.evaluate.quality.finding import Found
 from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.repeats import Patches, Repeats
 
+NEVER_ERASED_HU = 100
+"""A rod of this contrast that is missing from an image was not there to be scanned."""
 _SCALES = np.geomspace(0.5, 2, 41)
 _TURNS = {
     (False, 1, 1): "",
@@ -18,34 +23,115 @@ _TURNS = {
     **{(True, x, y): "x and y exchanged" for x, y in itertools.product((1, -1), repeat=2)},
 }
 _FOUND = (0.25, 1.5)  # the shares of their contrast that inserts keep in a real image
-_LEAST_GAIN, _LEAST_SDS = 1.25, 5
-_CHANCE, _LEAST_IN_A_HALF = 1e-4, 5
+_LEAST_GAIN, _LEAST_SDS, _LEAST_ERRORS = 1.25, 5, 3
+_OTHER_SIZE, _OTHER_SPACING = 1.2, 1.04
+_LEAST_RADIUS = 2  # pixels: blur takes most of a smaller rod's contrast
 
 
-def placement_doubt(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) -> str:
+def check_placement(
+    repeats: Repeats,
+    signal: NDArray,
+    stated: Sequence[Insert],
+    found: Sequence[Found],
+    rods: Sequence[Patches],
+) -> None:
     """`signal` is the mean image in HU, less that without the inserts if there is one."""
+    pixel_mm, inserts = rods[0].pixel_mm, [each.insert for each in found]
+    shares = np.array([rod.contrast / (rod.insert.contrast_hu or np.inf) for rod in rods])
+    sizes = np.array([a.diameter_mm / b.diameter_mm for a, b in zip(inserts, stated, strict=True)])
+    is_resized = np.maximum(sizes, 1 / sizes) > _OTHER_SIZE
+    if doubt := _scale_doubt(stated, found, pixel_mm):
+        return repeats.refuse(Check.INSERTS, f"the inserts {doubt}.")
+    are_seen = all(each.is_sure for each in found) and shares.min() > 0.5
+    if is_resized.any() or not are_seen:
+        # Where every rod was seen, only the direction of the axes is still in question.
+        scales = np.ones(1) if are_seen else _SCALES
+        doubt, gain = _placement_doubt(signal, stated, inserts, pixel_mm, scales)
+        # One rod alone is soon matched by a patch of noise.
+        if gain > (_LEAST_ERRORS if len(rods) > 1 else _LEAST_SDS) * _error_of_the_share(rods):
+            return repeats.refuse(Check.INSERTS, f"the inserts {doubt}.")
+        if doubt:
+            repeats.warn(Check.INSERTS, f"the inserts may {doubt}.")
+    for number, (rod, share) in enumerate(zip(rods, shares, strict=True), 1):
+        wanted = abs(rod.insert.contrast_hu)
+        is_plain = wanted >= NEVER_ERASED_HU and rod.radius >= _LEAST_RADIUS
+        if is_plain and (_FOUND[0] - share) * wanted > _LEAST_ERRORS * rod.contrast_error:
+            return repeats.refuse(
+                Check.INSERTS,
+                f"insert {number} is missing: at its place there are {rod.contrast:.0f} HU of "
+                f"contrast, and not {rod.insert.contrast_hu:g}. Check --inserts, --pixel-mm, and "
+                "that the slices go through it.",
+            )
+    for at in np.flatnonzero(is_resized)[:1]:
+        repeats.warn(
+            Check.INSERTS,
+            f"insert {at + 1} is measured with the diameter that it shows, "
+            f"{inserts[at].diameter_mm:g} mm. If {stated[at].diameter_mm:g} mm is right, these are "
+            f"pixels of about {pixel_mm / sizes[at]:.2g} mm. Check --inserts and --pixel-mm.",
+        )
+
+
+def _error_of_the_share(rods: Sequence[Patches]) -> float:
+    weights = np.array([rod.insert.contrast_hu * rod.insert.diameter_mm**2 for rod in rods])
+    error = np.linalg.norm(weights * [rod.contrast_error for rod in rods])
+    return float(error / (weights @ [rod.insert.contrast_hu for rod in rods] or 1))
+
+
+def _scale_doubt(stated: Sequence[Insert], found: Sequence[Found], pixel_mm: float) -> str:
+    """A shift or a turn keeps the distances between rods, and a wrong pixel size does not.
+
+    With few rods, their diameters and their distances from the centre must tell it together.
+    """
+    sure = [(a, b.insert) for a, b in zip(stated, found, strict=True) if b.is_sure]
+    ratios = [
+        math.dist(a[:2], b[:2]) / apart
+        for (a, seen_a), (b, seen_b) in itertools.combinations(sure, 2)
+        if (apart := math.dist(seen_a[:2], seen_b[:2])) > 2 * (a.diameter_mm + b.diameter_mm)
+    ]
+    least = _OTHER_SPACING
+    if len(ratios) < 3:
+        ratios, least = [], _OTHER_SIZE
+        for a, seen in sure:
+            ratios += [a.diameter_mm / seen.diameter_mm]
+            ratios += [(math.hypot(*a[:2]) + pixel_mm) / (math.hypot(*seen[:2]) + pixel_mm)]
+    if not ratios or (min(ratios) < least and max(ratios) > 1 / least):
+        return ""
+    size = pixel_mm * np.median(ratios)
+    return f"fit better with pixels of about {size:.2g} mm. Check --inserts and --pixel-mm"
+
+
+def _placement_doubt(
+    signal: NDArray,
+    stated: Sequence[Insert],
+    found: Sequence[Insert],
+    pixel_mm: float,
+    scales: NDArray,
+) -> tuple[str, float]:
+    """What would fit better, and by what share of the inserts' contrast."""
 
     def along_the_scales(turn: tuple[bool, int, int]) -> list[float]:
-        placed = [_turned(insert, *turn) for insert in inserts]
-        return [_share_found(signal, placed, pixel_mm * scale) for scale in _SCALES]
+        placed = [_turned(insert, *turn) for insert in stated]
+        return [_share_found(signal, placed, pixel_mm * scale) for scale in scales]
 
     shares = np.array([along_the_scales(turn) for turn in _TURNS])
-    unscaled = shares[:, len(_SCALES) // 2]
+    unscaled = shares[:, len(scales) // 2]
     # Most placements miss, and so show what noise alone gives.
-    given, clear = unscaled[0], _LEAST_SDS * 1.5 * np.nanmedian(np.abs(shares))
+    clear = _LEAST_SDS * 1.5 * np.nanmedian(np.abs(shares))
+    given = _share_found(signal, found, pixel_mm)
     # A placement that grazes some stronger object is no peak.
     is_peak = (shares >= np.roll(shares, 1, axis=1)) & (shares >= np.roll(shares, -1, axis=1))
     fitting = np.where(is_peak & (shares > _FOUND[0]) & (shares < _FOUND[1]), shares, 0)
     turn, scale = np.unravel_index(fitting.argmax(), fitting.shape)
     best = fitting[turn, scale]
     if -given > max(_FOUND[0], clear, best):
-        return "have the opposite contrast. Check its sign, and which images are --absent"
+        return "have the opposite contrast. Check its sign, and which images are --absent", -given
     if best <= max(_LEAST_GAIN * given, max(given, 0) + clear):
-        return ""
+        return "", 0
     is_rescaled = not unscaled[turn] * _LEAST_GAIN > best
-    size = f"pixels of about {pixel_mm * _SCALES[scale]:.2g} mm"
+    size = f"pixels of about {pixel_mm * scales[scale]:.2g} mm"
     ways = filter(None, [list(_TURNS.values())[turn], size * is_rescaled])
-    return f"fit better with {' and '.join(ways) or size}. Check --inserts and --pixel-mm"
+    way = " and ".join(ways) or size
+    return f"fit better with {way}. Check --inserts and --pixel-mm", best - given
 
 
 def _turned(insert: Insert, exchanged: bool, across: int, up: int) -> Insert:
@@ -62,24 +148,14 @@ def _share_found(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) ->
             return np.nan
         reach = 2 * radius + 3
         box = [slice(max(0, int(at - reach)), int(at + reach) + 1) for at in centre]
-        contrast = rod_contrast(signal[None, *box], centre - [each.start for each in box], radius)
+        contrast = _disc_contrast(signal[*box], centre - [each.start for each in box], radius)
         weight = insert.contrast_hu * insert.diameter_mm**2
-        found, total = found + weight * contrast[0], total + weight * insert.contrast_hu
+        found, total = found + weight * contrast, total + weight * insert.contrast_hu
     return found / total if total else 0.0
 
 
-def rod_contrast(images: NDArray, centre: NDArray, radius: float) -> NDArray:
-    """In each image, of the whole disc against all else."""
-    distance = np.hypot(*(np.indices(images.shape[1:]) - centre[:, None, None]))
+def _disc_contrast(image: NDArray, centre: NDArray, radius: float) -> float:
+    """Of the whole disc against all else."""
+    distance = np.hypot(*(np.indices(image.shape) - centre[:, None, None]))
     is_inside = distance <= max(radius, distance.min())
-    return images[:, is_inside].mean(axis=1) - np.median(images[:, ~is_inside], axis=1)
-
-
-def has_two_halves(contrasts: NDArray) -> bool:
-    """Whether only one half of the images, in their order, shows the inserts."""
-    first, second = np.array_split(contrasts, 2)
-    if len(second) < _LEAST_IN_A_HALF or not np.ptp(contrasts):
-        return False
-    spread = np.sqrt(first.var(ddof=1) / len(first) + second.var(ddof=1) / len(second))
-    limit = scipy.special.stdtrit(len(contrasts) - 2, 1 - _CHANCE / 2)
-    return bool(abs(first.mean() - second.mean()) > limit * spread)
+    return float(image[is_inside].mean() - np.median(image[~is_inside]))

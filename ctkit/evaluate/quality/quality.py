@@ -6,17 +6,35 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-from ctkit.caveats import Accept, checked
+import numpy as np
+
+from ctkit.caveats import (
+    Accept,
+    Check,
+    accepted_names,
+    caveats_in,
+    checked,
+    found,
+    refuse,
+    warned_names,
+)
 from ctkit.errors import CtkitError, UsageError, some, suggest
+from ctkit.evaluate.quality.cutting import named_patches, noise_squares, recorded_patches
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.figures import InsertFigures
-from ctkit.evaluate.quality.inserts import Insert, read_inserts
-from ctkit.evaluate.quality.repeats import UnfinishedError, patches_of, pixel_of, sorted_images
-from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks, stem_of
+from ctkit.evaluate.quality.figures import Figures, InsertFigures, NoiseFigures
+from ctkit.evaluate.quality.identity import renumbered
+from ctkit.evaluate.quality.inserts import Insert, read_inserts, recorded_inserts
+from ctkit.evaluate.quality.repeats import Repeats, UnfinishedError, pixel_of, sorted_images
+from ctkit.evaluate.quality.series import Series, series_in
+from ctkit.evaluate.scoring.entry_files import open_stacks, private_inputs, stem_of
+from ctkit.evaluate.scoring.private_names import without_patients
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Step
-from ctkit.files.quality import FIGURES, write_quality
+from ctkit.files.per_case import LESION_MASK
+from ctkit.files.quality import FIGURES, OPTIONAL_COLUMNS, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import checked_number
@@ -33,15 +51,25 @@ TABLES = ("inserts", "dose")
 
 @dataclass
 class _ImageSet:
-    """One file or folder."""
+    """One file or folder, or once it is measured, one series in it."""
 
     name: str
     path: str
     stacks: list[Stack]
     absent: list[Stack] = field(default_factory=list)
-    figures: list[InsertFigures] = field(default_factory=list)
+    figures: list[Figures] = field(default_factory=list)
     dose: float | None = None
     """If the user gave it."""
+    label: str = ""
+    """What tells a series from the others in its folder."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.path} ({self.label})" if self.label else self.path
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return [step for stack in (*self.stacks, *self.absent) for step in stack.source.history]
 
     @property
     def made_by(self) -> tuple[str, int | None] | None:
@@ -66,16 +94,18 @@ def quality(
     offset: float | None = None,
     names: Sequence[str] = (),
     doses: Sequence[float] = (),
+    pool_series: bool = False,
     table: str = "inserts",
     against: str = "fbp",
     accept: Accept = (),
 ) -> list[Row]:
     """A row for each entry and insert. A figure that the images cannot support is None.
 
-    Images that are not of ctkit's phantoms need `absent`, those without the inserts, and the TOML
-    file `inserts`. The `table` "dose" has the doses at which each solver matches `against`, for
-    which such images also need `names` and `doses`, one for each entry. A `quality` file, with the
-    curves, is written only if `output` is given.
+    Images that are not of ctkit's phantoms need the TOML file `inserts`, or else give their noise
+    alone. `absent` are those without the inserts. Each DICOM series has rows of its own, unless
+    `pool_series` says that those of the same settings are repeats. The `table` "dose" has the doses
+    at which each solver matches `against`, for which such images also need `names` and `doses`, one
+    for each entry. A `quality` file, with the curves, is written only if `output` is given.
     """
     if table not in TABLES:
         raise UsageError(f"there is no table '{table}'. {suggest(table, TABLES)}")
@@ -92,9 +122,8 @@ def quality(
     check_one_pipe([*locations, *lacking])
     if output is not None:
         check_output(output, [*locations, *lacking], "quality")
-    step = Step(
-        "quality", settings={"pixel_mm": pixel_mm, "units": units, "scale": scale, "offset": offset}
-    )
+    settings = {"pixel_mm": pixel_mm, "units": units, "scale": scale, "offset": offset}
+    step = Step("quality", settings=settings | {"pool_series": pool_series})
     named = [] if inserts is None else read_inserts(inserts, step.inputs)
     with OpenFiles() as files:
         entries, without = [], [_opened(each, files, bare, step) for each in lacking]
@@ -104,16 +133,19 @@ def quality(
                 entry = _opened(location, files, bare, step)
                 entries.append(replace(entry, name=storable(name or entry.name), dose=dose))
         _pair(entries, without)
+        measured: list[_ImageSet] = []
         with progress("quality", len(entries), "entry") as bar:
             for entry in entries:
                 with _left_out_if_failed(may_fail):
-                    entry.figures = _measure(entry, named, pixel_mm)
+                    measured += _measured(entry, named, pixel_mm, pool_series)
                 bar.update()
-    if not (figures := _with_distinct_names([entry for entry in entries if entry.figures])):
+    if not measured:
         raise CtkitError("no entry could be measured. Reconstruct the phantom again.")
-    _warn_of_mixed_solvers(entries)
-    _tell_of_needs(figures)
-    rows = [each.row for each in figures]
+    _name_distinctly(measured)
+    _check_one_solver_each(measured)
+    figures = [each for entry in measured for each in entry.figures]
+    (rows,) = renumbered([[row for entry in measured for row in _with_caveats(entry)]])
+    _tell_of_needs(figures, rows)
     matched = matching_doses(rows, against) if table == "dose" else None
     if output is not None:
         write_quality(output, step, rows)
@@ -122,9 +154,10 @@ def quality(
         return matched
     if "i0" in varied:
         log.info("--table dose gives the dose at which each solver matches the FBP.")
-    if errors := [each.chance_error for each in figures if each.row["d_npwe"] is not None]:
+    of_inserts = [each for each in figures if isinstance(each, InsertFigures)]
+    if errors := [each.chance_error for each in of_inserts if each.row["d_npwe"] is not None]:
         log.info(f"at 95 %, d_npwe is uncertain by at least ±{1.96 * max(errors):.2g}.")
-    return [{name: row[name] for name in (*FIGURES, *varied)} for row in rows]
+    return [{name: row[name] for name in (*FIGURES, *varied, *OPTIONAL_COLUMNS)} for row in rows]
 
 
 @contextlib.contextmanager
@@ -140,14 +173,19 @@ def _left_out_if_failed(may_fail: bool) -> Iterator[None]:
 
 def _opened(location: Location, files: OpenFiles, bare: BareUnits, step: Step) -> _ImageSet:
     stacks = open_stacks(source := files.source(location), files, bare=bare, is_own=True)
-    step.inputs += history_inputs(source, stacks)
+    step.inputs += private_inputs(source, stacks)
+    if not all(stack.is_no_slice for stack in stacks):  # a localiser or a dose report is no image
+        stacks = [stack for stack in stacks if not stack.is_no_slice]
+    for stack in stacks:
+        if stack.fault:
+            raise CtkitError(stack.fault)
     names = {stack.run.name if stack.run else "" for stack in stacks}
     if len(names) > 1 or len(set(map(_made_by, stacks))) > 1:
         raise CtkitError(
             f"{source.name} holds the images of several solvers or settings, and a folder is one "
             f"entry. Name its files: {source.name.rstrip('/')}/*"
         )
-    return _ImageSet(names.pop() or storable(stem_of(location)), source.name, stacks)
+    return _ImageSet(names.pop() or _public_name(stem_of(location), stacks), source.name, stacks)
 
 
 def _pair(entries: Sequence[_ImageSet], without: Sequence[_ImageSet]) -> None:
@@ -173,72 +211,133 @@ def _pair(entries: Sequence[_ImageSet], without: Sequence[_ImageSet]) -> None:
             entry.absent = [*entry.absent, *each.stacks]
 
 
-def _measure(
-    entry: _ImageSet, named: Sequence[Insert], pixel_mm: float | None
-) -> list[InsertFigures]:
-    objects = sorted_images(entry.path, entry.stacks, entry.absent)
-    pixel_mm, found = pixel_of(entry.path, [*entry.stacks, *entry.absent], pixel_mm), []
-    for repeats in objects:
-        for number, patches in enumerate(patches_of(entry.path, repeats, named, pixel_mm), 1):
-            found.append(figures := InsertFigures(patches))
-            figures.row |= {
-                "insert": number,
+def _measured(
+    entry: _ImageSet, named: Sequence[Insert], pixel_mm: float | None, pool_series: bool
+) -> list[_ImageSet]:
+    """One for each of its series."""
+    parts = series_in(entry.path, entry.stacks, entry.absent, pool_series, entry.history)
+    doses = {(each.acquisition.current_ma, each.acquisition.exposure_mas) for each in parts}
+    if entry.dose and len(doses) > 1:
+        raise UsageError(
+            f"{entry.path} holds several doses ({some([each.label for each in parts])}), and has "
+            "one --dose. Give each series as an entry of its own."
+        )
+    measured = [replace(entry, label=storable(each.label)) for each in parts]
+    for own, series in zip(measured, parts, strict=True):
+        own.figures = _figures(own, series, named, pixel_mm)
+    return measured
+
+
+def _figures(
+    entry: _ImageSet, series: Series, named: Sequence[Insert], pixel_mm: float | None
+) -> list[Figures]:
+    objects = sorted_images(entry.subject, series.present, series.absent, entry.history)
+    stacks = [stack for stack, _ in (*series.present, *series.absent)]
+    pixel_mm = pixel_of(entry.subject, stacks, pixel_mm)
+    inserts = [named or _own_inserts(repeats, pixel_mm) for repeats in objects]
+    is_alone = len(series.present) < 2 and not entry.label
+    if not any(inserts) and (is_alone or any(each.absent for each in objects)):
+        raise UsageError(
+            f"{entry.subject} does not say where its inserts are. Give --inserts, or start from "
+            "'ctkit phantom low-contrast' or 'ctkit insert-lesions'. For the noise alone, give two "
+            "images or more, and no --absent."
+        )
+    figures: list[Figures] = []
+    for repeats, listed in zip(objects, inserts, strict=True):
+        repeats.check_values(pixel_mm)
+        own: list[Figures] = []
+        if listed:
+            cut = named_patches if named else recorded_patches
+            own += map(InsertFigures, cut(repeats, listed, pixel_mm))
+        elif not any(inserts):
+            own.append(NoiseFigures(noise_squares(repeats, pixel_mm), pixel_mm))
+        repeats.forget()
+        for each in own:
+            each.row |= {
                 "i0": entry.dose or repeats.i0,
                 "object": repeats.name,
                 "group": repeats.group,
             }
-    if not found:
-        raise UsageError(
-            f"{entry.path} does not say where its inserts are. Give --inserts, or start from "
-            "'ctkit phantom low-contrast' or 'ctkit insert-lesions'."
-        )
-    return found
+        figures += own
+    return figures
 
 
-def _with_distinct_names(entries: Sequence[_ImageSet]) -> list[InsertFigures]:
+def _own_inserts(repeats: Repeats, pixel_mm: float) -> list[Insert]:
+    """A lesion that the images of `absent` have too is a part of the anatomy."""
+    inserts = recorded_inserts(repeats.entry, *repeats.present[0], pixel_mm)
+    if repeats.name and repeats.absent:
+        stack, at = repeats.absent[0]
+        if np.shape(mask := stack.per_case(LESION_MASK, at)) == stack.shape[1:]:
+            pixels = [x.centre(mask.shape, pixel_mm).round().astype(int) for x in inserts]
+            return [x for x, pixel in zip(inserts, pixels, strict=True) if not mask[*pixel]]
+    return inserts
+
+
+def _name_distinctly(entries: Sequence[_ImageSet]) -> None:
     """Files of one solver share its name if they differ in dose or object, and else go by path."""
 
-    def keys(own: list[InsertFigures]) -> set[tuple]:
-        return {
-            (x.row["i0"], x.row["object"], x.row["diameter_mm"], x.row["contrast_hu"]) for x in own
-        }
+    def keys(entry: _ImageSet) -> set[tuple]:
+        columns = ("i0", "object", "diameter_mm", "contrast_hu")
+        return {(entry.label, *(each.row[name] for name in columns)) for each in entry.figures}
 
-    uses = Counter((entry.name, key) for entry in entries for key in keys(entry.figures))
+    uses = Counter((entry.name, key) for entry in entries for key in keys(entry))
     shared = {name for (name, _), count in uses.items() if count > 1}
-    stems, numbers = Counter(stem_of(entry.path) for entry in entries), Counter[tuple]()
+    paths = list(dict.fromkeys(entry.path for entry in entries if entry.name in shared))
     for entry in entries:
-        longer = stem_of(entry.path) if stems[stem_of(entry.path)] == 1 else entry.path
-        for row in (each.row for each in entry.figures):
-            row["solver"] = storable(longer) if entry.name in shared else entry.name
-            # With two phantoms, the second's inserts count on from the first's.
-            numbers[key := (row["solver"], row["i0"], row["object"])] += 1
-            row["insert"] = numbers[key]
-    return [each for entry in entries for each in entry.figures]
+        if entry.name in shared:
+            entry.name = _public_name(_distinct_part(entry.path, paths), entry.stacks)
+        if entry.label:
+            entry.name = f"{entry.name} {entry.label}"
 
 
-def _warn_of_mixed_solvers(entries: Sequence[_ImageSet]) -> None:
-    """It may be meant, as with a model for each dose."""
+def _distinct_part(path: str, paths: Sequence[str]) -> str:
+    """The folders that it shares with its namesakes tell nothing, and may name a patient."""
+    alike = [set(Path(each).parts) for each in paths if stem_of(each) == stem_of(path)]
+    own = [part for part in Path(path).parts if not all(part in each for each in alike)]
+    return "/".join(own) or stem_of(path)
+
+
+def _public_name(name: str, stacks: Sequence[Stack]) -> str:
+    """A folder that is named after its patient alone goes by the pseudonym of its series."""
+    name = storable(without_patients(name, stacks))
+    return name or stacks[0].slices[0].case_id.rsplit("-", 1)[0]
+
+
+def _check_one_solver_each(entries: Sequence[_ImageSet]) -> None:
     makers = defaultdict(set)
     for entry in entries:
-        if entry.figures and entry.made_by:
-            makers[entry.figures[0].row["solver"]].add(entry.made_by)
-    if mixed := [name for name, own in makers.items() if len(own) > 1]:
-        log.warning(
-            f"the files of {some(mixed)} differ in settings, model or budget, and count as one "
-            "solver. To keep them apart, give each its own --name."
+        if entry.made_by:
+            makers[entry.name].add(entry.made_by)
+    for name in (name for name, own in makers.items() if len(own) > 1):
+        refuse(
+            Check.MIXED_RUNS,
+            name,
+            "its files differ in settings, model or budget, and would count as one solver. To keep "
+            "them apart, give each its own --name.",
         )
 
 
-def _tell_of_needs(figures: Sequence[InsertFigures]) -> None:
-    """One message for each reason, with the most images that any of its rows needs."""
-    found = defaultdict(list)
-    for each in figures:
+def _with_caveats(entry: _ImageSet) -> list[Row]:
+    own = [each for each in found() if each.subject in (entry.subject, entry.path, entry.name)]
+    caveats = [*caveats_in(entry.history), *own]
+    labels = {
+        "solver": entry.name,
+        "accepted": " ".join(accepted_names(caveats)),
+        "warnings": " ".join(warned_names(caveats)),
+    }
+    return [each.row | labels for each in entry.figures]
+
+
+def _tell_of_needs(figures: Sequence[Figures], rows: Sequence[Row]) -> None:
+    """One note for each reason, with the most images that any of its rows needs."""
+    reasons = defaultdict(list)
+    for each, row in zip(figures, rows, strict=True):
         for names, (reason, images) in each.needs.items():
-            found[names, reason].append((each.row, images))
-    for (names, reason), lacking in found.items():
+            reasons[names, reason].append((row, images))
+    for (names, reason), lacking in reasons.items():
         solvers = some(list(dict.fromkeys(row["solver"] for row, _ in lacking)), 3)
         inserts = some(sorted({str(row["insert"]) for row, _ in lacking}))
         least, most = (float(f"{end(n for _, n in lacking):.2g}") for end in (min, max))
         count = f"{least:,.0f}" + (f" to {most:,.0f}" if most > least else "")
         need = f" That takes about {count} images of each kind." if most else ""
-        log.warning(f"no {', '.join(names)} for insert {inserts} of {solvers}: {reason}.{need}")
+        log.info(f"no {', '.join(names)} for insert {inserts} of {solvers}: {reason}.{need}")

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ctkit.caveats import meaning_of
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.quality.dose import matching_doses
+from ctkit.evaluate.quality.identity import renumbered
 from ctkit.evaluate.quality.observers import Hotelling, pooled
 from ctkit.files.tables import Row
 from ctkit.report.figures import quality as figures
@@ -25,6 +27,7 @@ _COLUMNS = [
     Column("i0", "I0", ",.10g"),
     Column("diameter_mm", "mm", "g"),
     Column("contrast_hu", "HU", "g"),
+    Column("images", "images", "d", "the number of images that were measured"),
     Column("measured_hu", "found", ".1f", "the contrast that was measured, in HU"),
     Column("background_hu", "background", ".1f", "in HU"),
     Column("noise_hu", "noise", ".1f", "in HU"),
@@ -50,6 +53,7 @@ def image_quality(
 ) -> Iterator[Block]:
     if not rows:
         return
+    (rows,) = renumbered([rows])
     solvers = list(dict.fromkeys(row["solver"] for row in rows))
     # Solvers are set side by side at the dose that most of them have, or at the highest such.
     dose = max(
@@ -58,6 +62,7 @@ def image_quality(
     )
     at_dose = [row for row in rows if row["i0"] == dose]
     where = "" if dose is None else f" at a dose (I0) of {dose:,.10g}"
+    yield from _caveats(rows)
     for board, prefix in zip(boards, prefixes, strict=True):
         yield from _trade_off(at_dose, board, prefix, where)
     if observed := _by_insert([row for row in rows if row["d_cho_high"] is not None]):
@@ -72,7 +77,7 @@ def image_quality(
         yield Chart(
             "noise-power",
             figure,
-            f"The noise power spectrum{where}, averaged over the inserts' places.",
+            f"The noise power spectrum{where}, averaged over the places where it was measured.",
         )
     edges = _by_insert([row for row in at_dose if np.isfinite(row["ttf"]).all()])
     if edges:
@@ -89,6 +94,26 @@ def image_quality(
     yield Details("Every insert's figures", [table]) if len(rows) > 24 else table
 
 
+def _caveats(rows: Sequence[Row]) -> Iterator[Block]:
+    solvers: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        for column, outcome in {"accepted": "accepted", "warnings": "warned"}.items():
+            for check in row[column].split():
+                solvers[outcome, check][row["solver"]] = None
+    if listed := [
+        {
+            "check": check,
+            "outcome": outcome,
+            "meaning": meaning_of(check),
+            "solvers": ", ".join(own),
+        }
+        for (outcome, check), own in sorted(solvers.items())
+    ]:
+        yield Table(
+            listed, list(map(Column, listed[0])), "The checks that found fault with the images."
+        )
+
+
 def _matching_doses(rows: Sequence[Row]) -> Iterator[Block]:
     try:
         matched = matching_doses(rows, "fbp")
@@ -102,11 +127,16 @@ def _matching_doses(rows: Sequence[Row]) -> Iterator[Block]:
 
 
 def _by_insert(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    found = defaultdict(list)
+    inserts = defaultdict(list)
     for row in rows:
-        lesion = f"\nlesion {row['insert']} of …{row['object'][-8:]}" if row["object"] else ""
-        found[f"{row['diameter_mm']:.3g} mm, {row['contrast_hu']:.4g} HU{lesion}"].append(row)
-    return dict(list(found.items())[:_MOST_PANELS])
+        inserts[row["object"], row["insert"]].append(row)
+    found = {}
+    for (name, number), own in list(inserts.items())[:_MOST_PANELS]:
+        title = f"{own[0]['diameter_mm']:.3g} mm, {own[0]['contrast_hu']:.4g} HU"
+        if name:
+            title += f"\nlesion {number} of …{name[-8:]}"
+        found[f"{title}\ninsert {number}" if title in found else title] = own
+    return found
 
 
 def _mean_curves(rows: Sequence[Row], name: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -12,7 +12,7 @@ from support import SHARED, needs_shared
 from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.figures import InsertFigures, hotelling_of
 from ctkit.evaluate.quality.inserts import Insert
-from ctkit.evaluate.quality.noise import power_spectrum, radial_spectrum
+from ctkit.evaluate.quality.noise import noise_sd, power_spectrum, radial_spectrum
 from ctkit.evaluate.quality.observers import (
     Hotelling,
     eye_filter,
@@ -45,7 +45,7 @@ def patches(present, absent, diameter, contrast, pixel=1.0):
 
 def test_white_noise_has_a_flat_spectrum():
     spectrum = radial_spectrum(white(400, 32, sd=7) + 100 * rod(32, 9, 1), 0.5)
-    assert spectrum.power[2:] == pytest.approx(7**2 * 0.5**2, rel=0.07)
+    assert spectrum.power == pytest.approx(7**2 * 0.5**2, rel=0.07)
     assert spectrum.frequency[-1] == pytest.approx(1, rel=0.01)
     assert spectrum.mean == pytest.approx(0.5, rel=0.03)
 
@@ -54,7 +54,20 @@ def test_white_noise_has_a_flat_spectrum():
 def test_the_integral_of_the_spectrum_is_the_variance(count, side, pixel):
     images = white(count, side).cumsum(axis=1)
     integral = power_spectrum(images, pixel).sum() / (side * pixel) ** 2
-    assert integral == pytest.approx(images.var(axis=0, ddof=1).mean())
+    y, x = np.indices((side, side)).reshape(2, -1)
+    terms = np.stack([x**i * y**j for i in range(3) for j in range(3 - i)], axis=1)
+    flat = images.reshape(count, -1).T
+    rest = flat - terms @ np.linalg.lstsq(terms, flat, rcond=None)[0]
+    assert integral == pytest.approx(rest.var(axis=1, ddof=1).mean())
+    assert integral == pytest.approx(noise_sd(images) ** 2)
+
+
+def test_a_level_slope_or_cupping_that_drifts_is_no_noise():
+    y, x = np.indices((32, 32)) / 32
+    drift = np.tensordot(white(1, 30, seed=1)[0, :, :4], [x**0, x, x * y, x**2 + y**2], 1)
+    steady, drifting = white(30, 32), white(30, 32) + 20 * drift
+    assert radial_spectrum(drifting, 1).power == pytest.approx(radial_spectrum(steady, 1).power)
+    assert noise_sd(drifting) == pytest.approx(1, rel=0.02)
 
 
 def test_the_noise_of_an_fbp_rises_with_frequency_and_takes_the_window_squared():

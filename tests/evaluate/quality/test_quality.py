@@ -1,14 +1,16 @@
 """`quality` from files to rows, and what other commands make of those."""
 
 import json
+import logging
 import re
 
 import h5py
 import numpy as np
 import pytest
-from support import SHARED, needs_shared, run
+from support import SHARED, needs_shared, run, save_images
 
 import ctkit
+from ctkit.caveats import RefusalError
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.geometry import Geometry, even_angles
@@ -19,8 +21,8 @@ GEOMETRY = Geometry(
 ROD = "[[insert]]\nx_mm = 12\ny_mm = 7\ndiameter_mm = 8\ncontrast_hu = 20\n"
 
 
-def scanned(folder, images, name, **noise):
-    ctkit.project(images, folder / "clean.h5", geometry=GEOMETRY)
+def scanned(folder, images, name, geometry=GEOMETRY, **noise):
+    ctkit.project(images, folder / "clean.h5", geometry=geometry)
     ctkit.simulate_noise(folder / "clean.h5", folder / name, **noise)
     return folder / name
 
@@ -100,16 +102,15 @@ def test_rods_give_their_ct_numbers(tmp_path):
 
 
 def test_lesions_in_anatomy(tmp_path):
-    ctkit.phantom("torso", slices := tmp_path / "slices.h5", size=64, count=2)
-    with h5py.File(slices, "r+") as file:
-        del file["per_case"]
-    ctkit.insert_lesions(slices, ill := tmp_path / "ill.h5", count=1, contrast=-60, diameter=30)
+    ctkit.phantom("torso", slices := tmp_path / "slices.h5", size=96, count=2)
+    ctkit.insert_lesions(slices, ill := tmp_path / "ill.h5", count=1, contrast=-60, diameter=24)
     present, absent = (
-        fbp(scanned(tmp_path, images, f"scans{seed}.h5", i0=1e6, repeats=20, seed=seed))
+        fbp(scanned(tmp_path, images, f"scans{seed}.h5", "parallel", i0=1e6, repeats=20, seed=seed))
         for seed, images in enumerate([ill, slices])
     )
     rows = ctkit.quality(present, absent=absent)
-    assert len({row["object"] for row in rows}) == 2
+    # The torso's own lesions are in both, and so are a part of the anatomy.
+    assert len({row["object"] for row in rows}) == len(rows) == 2
     assert [row["measured_hu"] for row in rows] == pytest.approx([-60] * 2, rel=0.2)
     assert min(row["d_cho_low"] for row in rows) > 3
     assert ctkit.quality(present)[0]["d_cho"] is None
@@ -136,27 +137,26 @@ def test_an_outside_reconstruction_of_the_phantom(sweep, tmp_path, caplog):
     table = "[[insert]]\nx_mm = {}\ny_mm = {}\ndiameter_mm = {}\ncontrast_hu = {}\n"
     (tmp_path / "rods.toml").write_text("".join(table.format(*each) for each in inserts))
     np.savez(tmp_path / "named.npz", image=images, case_id=ids)
-    np.save(tmp_path / "bare.npy", images)
     flags = {"inserts": tmp_path / "rods.toml", "pixel_mm": 3.5}
     found = [row["d_cho"] for row in ctkit.quality(tmp_path / "named.npz", **flags)]
     assert found == pytest.approx([row["d_cho"] for row in sweep[2][:4]])
     assert "the inserts in" not in caplog.text
-    with pytest.raises(CtkitError, match="first and the second half"):
-        ctkit.quality(tmp_path / "bare.npy", **flags)
+    assert {row["images"] for row in ctkit.quality(tmp_path / "named.npz", **flags)} == {30}
 
 
 @pytest.mark.parametrize(
     ("right", "wrong", "words"),
     [
-        ("y_mm = 7", "y_mm = -7", "y running down"),
+        ("x_mm = 12", "x_mm = -12", "x running to the left"),
         ("contrast_hu = 20", "contrast_hu = -20", "opposite contrast"),
         ("12\ny_mm = 7\ndiameter_mm = 8", "9\ny_mm = 5.25\ndiameter_mm = 6", "pixels of about 0.7"),
     ],
 )
-def test_a_misplaced_insert_is_named(outside, tmp_path, caplog, right, wrong, words):
+def test_a_misplaced_insert_is_refused(outside, tmp_path, right, wrong, words):
     (tmp_path / "rod.toml").write_text(ROD.replace(right, wrong))
-    outside()
-    assert words in caplog.text
+    with pytest.raises(RefusalError, match=f"{words}.*--accept inserts"):
+        outside()
+    assert outside(accept="inserts")["accepted"] == "inserts"
 
 
 def test_a_rod_does_not_depend_on_which_others_are_listed(outside, tmp_path):
@@ -190,6 +190,7 @@ def test_outside_images_in_ctkits_frame(outside, caplog):
 
 
 def test_too_few_images_and_too_little_contrast_give_no_figure(outside, caplog):
+    caplog.set_level(logging.INFO, "ctkit")
     row = outside(count=10)
     assert row["noise_hu"] and [row[name] for name in ("d_cho", "auc", "ttf50")] == [None] * 3
     assert "too few images. That takes about 20 images of each kind" in caplog.text
@@ -210,7 +211,9 @@ def test_doubtful_input_is_refused(outside, tmp_path):
     with pytest.raises(UsageError, match="Give --inserts"):
         outside(inserts=None)
     with pytest.raises(CtkitError, match="insert 1 lies outside"):
-        outside(pixel_mm=0.5)
+        outside(pixel_mm=0.4)
+    with pytest.raises(RefusalError, match=r"pixels of about (0.9\d|1) mm"):
+        outside(pixel_mm=0.7)
     (tmp_path / "rod.toml").write_text(ROD.replace("diameter_mm", "diameter"))
     with pytest.raises(CtkitError, match=r"rod.toml: insert 1 .* Did you mean .diameter_mm"):
         outside()
@@ -249,11 +252,39 @@ def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
     assert "mathdefault" not in page and "share of the dose" in page
 
 
+def test_two_settings_are_not_one_solver(sweep, tmp_path):
+    flags = {"images": [sweep[1][0], sweep[1][3]], "names": ["ours", "ours"]}
+    with pytest.raises(RefusalError, match="--accept mixed-runs"):
+        ctkit.quality(**flags)
+    rows = ctkit.quality(**flags, output=tmp_path / "a.h5", accept="mixed-runs")
+    assert {row["accepted"] for row in rows} == {"mixed-runs"}
+    assert ctkit.rank(tmp_path / "a.h5")[0]["accepted"] == "mixed-runs"
+    ctkit.write_report(tmp_path / "a.h5", tmp_path / "a.html")
+    assert "found fault with the images" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_each_lesion_keeps_its_own_size_and_contrast(tmp_path):
+    save_images(tmp_path / "0.h5", [np.full((64, 64), 0.02)], pixel_mm=2)
+    for at, (contrast, diameter) in enumerate([(-40, 10), (100, 20), (70, 14)]):
+        flags = {"count": 2 - at % 2, "contrast": contrast, "diameter": diameter}
+        ctkit.insert_lesions(tmp_path / f"{at}.h5", ill := tmp_path / f"{at + 1}.h5", **flags)
+    rows = ctkit.quality(ill)
+    drawn = [(10, -40)] * 2 + [(20, 100)] + [(14, 70)] * 2
+    assert [(row["diameter_mm"], row["contrast_hu"]) for row in rows] == drawn
+    assert [x["measured_hu"] for x in rows] == pytest.approx([hu for _, hu in drawn], rel=0.01)
+    with h5py.File(ill, "r+") as file:  # as release 0.1 wrote it
+        del file["per_case/lesions"]
+    rows = ctkit.quality(ill)
+    assert [(x["diameter_mm"], x["contrast_hu"]) for x in rows] == drawn[3:]
+    assert rows[0]["warnings"] == "incomplete"
+
+
 def test_the_command_prints_the_promised_columns(sweep):
     printed = run("quality", "--format", "csv", stdin=sweep[1][0].read_bytes()).stdout.decode()
     assert printed.splitlines()[0] == (
         "solver,insert,diameter_mm,contrast_hu,measured_hu,background_hu,noise_hu,nps_mean,"
-        "nps_peak,ttf50,ttf10,d_npwe,d_cho,d_cho_low,d_cho_high,auc"
+        "nps_peak,ttf50,ttf10,d_npwe,d_cho,d_cho_low,d_cho_high,auc,x_mm,y_mm,images,accepted,"
+        "warnings"
     )
 
 
