@@ -198,11 +198,14 @@ def test_the_real_tooth_is_refused_only_with_another_exposure(tmp_path, exposure
     with h5py.File(path, "r+") as h5:
         counts, dark = h5["exchange/data"], h5["exchange/data_dark"][()].mean(axis=0)
         counts[()] = dark + exposure * (counts[()] - dark)
-    with accepting("flat-field"):
-        ctkit.import_data(path, tmp_path / "s.h5", pixel_mm=0.005, bin_offset=23.6)
+    flags = {"pixel_mm": 0.005, "bin_offset": 23.6}
+    if exposure != 1:
+        with pytest.raises(RefusalError, match=r"another exposure.*--air \d"):
+            ctkit.import_data(path, tmp_path / "s.h5", **flags)
+        flags["air"] = 40
+    ctkit.import_data(path, tmp_path / "s.h5", **flags)
     with ctkit.Scans(tmp_path / "s.h5") as scans:
-        caveats = caveats_in(scans.history)
-    assert [one.is_accepted for one in caveats] == [True] * (exposure != 1)
+        assert not caveats_in(scans.history)
 
 
 @needs_shared

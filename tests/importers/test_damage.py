@@ -75,7 +75,8 @@ def sparse_view(path):
 
 def slice_folder(path):
     level = np.ones((1, 1912), "u2")
-    counts = np.full((3601, 1912), 500, "u2")
+    counts = np.full((3601, 1912), 900, "u2")
+    counts[:, 600:-600] = 500
     detect2(
         path / "slice1/mode1", sinogram=counts, dark=level, flat1=900 * level, flat2=900 * level
     )

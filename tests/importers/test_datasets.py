@@ -89,12 +89,13 @@ def test_the_challenge_s_folder_gives_scans_with_truth(breasts, caplog):
         imported(".")
 
 
-def test_renamed_challenge_files_are_known_and_a_wrong_pair_is_noticed(breasts, caplog):
+def test_renamed_challenge_files_are_known_and_a_wrong_pair_is_noticed(breasts):
     sinograms, phantoms = breasts
     for name, stack in {"a": phantoms + 1e-3, "b": sinograms, "c": phantoms[::-1]}.items():
         npy(name, stack[:1].astype("f4"), gzip.open)
-    assert np.allclose(imported(".")[1].truth, phantoms[1:] / 10)
-    assert "the projection of the truth differs from its sinogram" in caplog.text
+    with pytest.raises(RefusalError, match="the truth does not fit"):
+        imported(".")
+    assert np.allclose(imported(".", accept="truth")[1].truth, phantoms[1:] / 10)
 
 
 def test_lodopab_comes_out_upright_in_mm(caplog):

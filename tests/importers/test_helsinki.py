@@ -15,7 +15,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def scan(name, angles=(50, 50.5, 51), views=3):
+def scan(name, angles=(50, 65, 80), views=3):
     parameters = {
         "measurers": "Maija Meikalainen",
         "angles": np.array(angles),
@@ -42,7 +42,7 @@ def test_a_scan_keeps_its_geometry_and_loses_the_names(tmp_path):
         geometry = file.geometry
         assert file.case_ids == ["htc2022_01a_limited"]
         assert np.array_equal(file.sinograms([0]).ravel(), range(12))
-    assert np.allclose(geometry.angles * 180 / np.pi, [50, 50.5, 51])
+    assert np.allclose(geometry.angles * 180 / np.pi, [50, 65, 80])
     assert (geometry.source_to_center_mm, geometry.source_to_detector_mm) == (410.66, 553.74)
     assert (geometry.bin_mm, geometry.image_size, geometry.pixel_mm) == (0.2, 512, PIXEL_MM)
     assert b"Maija" not in (tmp_path / "out.h5").read_bytes()
@@ -84,7 +84,7 @@ def test_refusals(tmp_path):
     first = scan("a_limited")
     (tmp_path / "short.mat").write_bytes((tmp_path / first).read_bytes()[:-40])
     for other, message in {
-        scan("b_limited", angles=(0, 0.5, 1)): "50 to 51 degrees against 3 views from 0 to 1",
+        scan("b_limited", angles=(0, 15, 30)): "50 to 80 degrees against 3 views from 0 to 30",
         scan("c_limited", views=2): r"c_limited.mat .* shape \(2, 4\)",
         recon("a_recon_fbp", 0.01): "give it as --truth",
         "short.mat": "short.mat is cut short",
