@@ -102,6 +102,9 @@ def report(
     --recon, with --scans or --truth, adds pictures of the best, median and worst cases. These files
     are matched to boards and entries by their hashes, so their order does not matter.
 
+    Accepted refusals and warnings stand at the top. The page shows no contest's seed, and no path
+    if the data may be patients'.
+
     A file from 'ctkit quality' adds its curves, and a plot of headroom against detectability.
 
     Figures have 8-point text and are up to 7 inches wide. The significance matrix shows the first

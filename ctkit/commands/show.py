@@ -89,8 +89,9 @@ def show(
 
     All images share one display window, and all differences from the truth share one scale.
     Clinical images are shown in HU, in the soft-tissue window. The images are drawn as the solvers
-    made them, without calibration, and each has its scores above it. If you give only scans, their
-    sinograms are drawn too.
+    made them, without calibration, and each has its scores above it, unless 'ctkit score' would
+    refuse them. Accepted refusals and warnings stand below. If you give only scans, their sinograms
+    are drawn too.
     """
     from ctkit.report.show import show
 

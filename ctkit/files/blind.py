@@ -43,6 +43,7 @@ def write_blind(scans: Location, output: Location) -> None:
     """Keep sinograms, geometry and window. Truth, ids, order, patients and history stay behind."""
     with Scans(scans) as source:
         _refuse_guessable(source)
+        source.check_if_foreign()
         step, geometry = _Unrecorded("export", [source]), source.geometry
         with (
             write_scans(output, step, geometry=geometry, window=source.window) as out,

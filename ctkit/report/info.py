@@ -1,17 +1,20 @@
-"""What a ctkit file holds, read from its header alone."""
+"""What a ctkit file holds, and the commands and caveats in its history."""
 
+import logging
 from typing import Any
 
 import h5py
 import numpy as np
 
-from ctkit.caveats import caveats_in
+from ctkit.caveats import RefusalError, caveats_in
 from ctkit.errors import some
-from ctkit.files.cases import CaseFile, Images, Scans, read_geometry
+from ctkit.files.cases import Images, Scans, read_geometry
 from ctkit.files.hdf5 import File, plain
 from ctkit.files.pseudonyms import public_groups
 from ctkit.files.streams import Location
 from ctkit.report.history import in_order, public_commands
+
+log = logging.getLogger(__name__)
 
 _INTERNAL = {"format", "kind", "window", "pixel_mm", "free_scale", "solver_installed"}
 _GROUPS_NAMED = 10
@@ -52,7 +55,11 @@ def info(file: Location) -> dict[str, Any]:
         return facts | {"history": steps}
 
 
-def _cases(file: CaseFile) -> dict[str, Any]:
+def _cases(file: Scans | Images) -> dict[str, Any]:
+    try:
+        file.check_if_foreign()  # `info` is how people try out a file that they wrote themselves
+    except RefusalError as refusal:
+        log.warning(refusal)
     return {
         "cases": len(file),
         "groups": len(set(file.group_ids)),

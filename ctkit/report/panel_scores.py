@@ -1,17 +1,24 @@
 """The scores above the panels of `show`: those that `score` gives, for a few cases."""
 
+import logging
 from collections.abc import Sequence
 
+from ctkit.caveats import RefusalError
 from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.measures import METRICS, column_name
 from ctkit.evaluate.scoring.case_set import CaseSet
 from ctkit.evaluate.scoring.cases import Case, ImageOf
+from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.figures import case_figures
+from ctkit.evaluate.scoring.labels import image_labels
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import EntryImages
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.spool import Spool
 from ctkit.files.tables import Row
+
+log = logging.getLogger(__name__)
 
 BASELINE = None
 # The panels show the images as they are, so it is the calibrated figures that need a mark.
@@ -47,8 +54,16 @@ def panel_scores(
         return {}
     groups = {case.group for case in chosen}  # a patient is calibrated as a whole
     own, found = [case for case in judged.cases if case.group in groups], {}
+    labels = public_groups([x.id for x in judged.cases], [x.group for x in judged.cases])
     with Spool() as kept, Spool() as spool:
         reference = Reference(judged.cases, judged.window, True, kept, threads, own=own)
+        try:
+            reference.warn_of_scans(is_window_chosen=True)
+            reference.warn_of_limits()
+            check_baseline(reference)
+        except RefusalError as refusal:  # a picture is how one looks for such a fault
+            log.warning(f"the picture has no scores, which would be wrong. {refusal}")
+            return {}
 
         def add(name: str | None, cases: Sequence[Case], image_of: ImageOf) -> None:
             fits = reference.calibrations(cases, image_of)
@@ -60,6 +75,9 @@ def panel_scores(
         for entry in entries:
             images = EntryImages(entry, own, spool)
             add(entry.name, images.sound, images.image)
+            for case in set(chosen).intersection(images.sound):
+                if image_labels(images, case, reference, labels)["seen"]:
+                    found[entry.name, case].append("seen in training")
     return found
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ctkit.caveats import Accept, Check, accepted_names, accepting, caveats_in, checked
+from ctkit.caveats import Accept, checked, settled
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.contest import Exclusion
@@ -93,8 +93,7 @@ def write_report(
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
         read = inputs_of([*parts, *measured])
         sections = [Section("Caveats", list(caveat_blocks(boards, read)))]
-        accepted = accepted_names(each for file in read for each in caveats_in(file.history))
-        with accepting([name for name in accepted if name in list(Check)]):  # as when scored
+        with settled():  # these files were checked when they were scored
             supply = SuppliedImages(source, recon, parts, stack)
             scored = list(map(supply.match, boards))
         supply.warn_of_unused()

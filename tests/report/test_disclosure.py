@@ -175,3 +175,24 @@ def test_caveats_stand_on_pages_pictures_and_in_info(monkeypatch):
         f"Accepted 'defects': {caveats[1]['cause']}",
         f"Warning 'axis': {caveats[0]['cause']}",
     ]
+
+
+def test_a_picture_gives_no_scores_against_a_truth_that_does_not_fit(monkeypatch, caplog):
+    ctkit.phantom("torso", "images.h5", count=2, size=64)
+    ctkit.project("images.h5", "test.h5", geometry="parallel")
+    ctkit.reconstruct("test.h5", "fbp.h5", solver="fbp")
+    drawn = []
+    monkeypatch.setattr("ctkit.report.show.draw", lambda *given: drawn.append(given))
+
+    def shown(**flags):
+        ctkit.show("fbp.h5", "a.png", scans="test.h5", **flags)
+        lines, *_, remarks = drawn[-1]
+        return any(x.scores for _, panels in lines for x in panels if x), " ".join(remarks)
+
+    assert shown() == (True, "") and not caplog.text
+    with h5py.File("test.h5", "r+") as file:
+        file["truth"][...] = file["truth"][()][:, ::-1]
+        del file["per_case/truth_hash"]
+    assert shown() == (False, "") and "--accept truth" in caplog.text
+    has_scores, remarks = shown(accept="truth")
+    assert has_scores and remarks.startswith("Accepted 'truth'")
