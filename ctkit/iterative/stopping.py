@@ -22,7 +22,7 @@ def stop_at_noise(
 
     This is the discrepancy principle (Morozov, Soviet Math. Dokl. 7, 1966), less the part of the
     noise that a good image has already fitted. Scatter or a wrong geometry can keep the residual
-    above that, so a case also stops when it falls no faster than noise alone would let it.
+    above that, so a case also stops when it falls no faster than it would if it were all noise.
 
     `iterates` gives each image with its residual, after a start at zero. The last step is taken in
     part, so that rounding cannot tip a case over to another step. With a tolerance of 0, the result
@@ -36,13 +36,15 @@ def stop_at_noise(
             result = image
         return result
     noise = views * bins * (tolerance * unexplained_noise(sinogram, A)) ** 2
-    explainable = noise * (1 - noise_survival(A).whole)
-    target, before = (noise - _FITTED * explainable) ** 0.5, case_sum(sinogram * sinogram)
+    explainable = 1 - noise_survival(A).whole
+    target, before = (noise * (1 - _FITTED * explainable)) ** 0.5, case_sum(sinogram * sinogram)
     margins = before**0.5 - target, before
     running = margins[0] > 0
     for step, (image, residual) in enumerate(iterates, 1):
         misfit = case_sum(residual * residual)
-        left = misfit**0.5 - target, step / order * (before - misfit) - _STALLED * explainable
+        # The estimate of the noise misses errors that neighbouring rays share.
+        stalled = _STALLED * explainable * xp.maximum(noise, tolerance**2 * misfit)
+        left = misfit**0.5 - target, step / order * (before - misfit) - stalled
         share = running * xp.minimum(*map(_share_until_zero, margins, left))
         result = result + share * (image - result)
         running, margins, before = running & (left[0] > 0) & (left[1] > 0), left, misfit

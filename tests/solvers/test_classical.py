@@ -1,12 +1,15 @@
 import astra
 import numpy as np
 import pytest
+import tifffile
 import torch
 from closed_forms import exact_sinogram, raster, relative_error, scan
 from scipy.ndimage import gaussian_filter
 from scipy.optimize import minimize
 from scipy.sparse.linalg import lsqr
+from support import SHARED, needs_shared
 
+import ctkit
 from ctkit import Context, Projector
 from ctkit.evaluate.metric import mean_headroom
 from ctkit.geometry import even_angles
@@ -253,3 +256,24 @@ def test_the_noise_in_matter_is_that_of_the_weights_behind_it():
     sinogram = np.array([[[0, 0, 2, 2.0]], [[0, 0, 0, 0]]])
     weights = transmission_weights(sinogram)
     assert noise_in_matter(sinogram, weights).ravel() == pytest.approx([weights[0, 0, 2] ** 0.5, 1])
+
+
+@needs_shared
+def test_cgls_predicts_the_unused_views_of_the_real_neutron_scan_better_than_fbp():
+    counts = tifffile.imread(SHARED / "data/raw_scans/sinogram_360_neutron_image.tif")
+    counts = np.maximum(counts, 1).astype(float)
+    for dead in (314, 346):
+        counts[:, dead] = (counts[:, dead - 1] + counts[:, dead + 1]) / 2
+    rays = -np.log(counts / counts[:, np.r_[:30, -30:0]].mean(1, keepdims=True))
+    rays = rays[:, 1:-1].reshape(459, -1, 3).mean(2).astype("f4")
+    detector = {"beam": "parallel", "bins": 167, "bin_mm": 1, "bin_offset": 2}
+    angles = np.linspace(0, 2 * np.pi, 459)
+    whole = Projector(ctkit.Geometry(angles=angles, image_size=167, pixel_mm=1, **detector))
+    used, unused = np.linspace(0, 458, 115).round().astype(int), np.arange(2, 459, 12)
+    unused, A = np.setdiff1d(unused, used), whole.with_views(used)
+    solved = find_solver("cgls").cls().reconstruct(rays[None, used], Context(A=A))[0]
+    ours, fbp = (
+        np.linalg.norm(whole.with_views(unused)(image) - rays[unused])
+        for image in (solved, A.fbp(rays[used]))
+    )
+    assert ours < fbp
