@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 _MOMENTUM, _MEMORY = 0.9, 0.97
 # Beyond these, the eigenvectors cost more time than they save.
 _LONGEST_AXIS, _MOST_WEIGHTS = 100, 30_000
+_LARGEST_GRADIENT = 1e15  # whose squares can still be summed in single precision
 
 State = dict[str, Tensor]
 
@@ -33,14 +34,15 @@ class Soap(torch.optim.Optimizer):
         for group in self.param_groups:
             plain = []
             for weight in (w for w in group["params"] if w.grad is not None and w.numel()):
-                gradient, state = torch.atleast_1d(weight.grad), self.state[weight]
-                if group["interval"] == 1:
+                state = self.state[weight]
+                if weight.is_complex():
+                    plain.append(weight)
+                elif group["interval"] == 1:
+                    gradient = _finite(weight.grad)
                     move = _exact_move(gradient.reshape(len(gradient), -1), state)
                     weight -= group["lr"] * move.reshape(weight.shape)
-                elif (
-                    weight.ndim > 1 and weight.numel() <= _MOST_WEIGHTS and not weight.is_complex()
-                ):
-                    move = _move(_as_block(gradient), state, group["interval"])
+                elif weight.ndim > 1 and weight.numel() <= _MOST_WEIGHTS:
+                    move = _move(_as_block(_finite(weight.grad)), state, group["interval"])
                     weight.sub_(move.view(weight.shape), alpha=group["lr"])
                 else:
                     plain.append(weight)
@@ -82,6 +84,11 @@ def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
     )
 
 
+def _finite(gradient: Tensor) -> Tensor:
+    """A single NaN or overflow would stay in the covariances for ever."""
+    return torch.atleast_1d(gradient).clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).nan_to_num_()
+
+
 def _as_block(gradient: Tensor) -> Tensor:
     """(outputs, inputs x taps) for a narrow layer, and else (outputs, inputs, taps)."""
     outputs, *rest = gradient.shape
@@ -96,8 +103,8 @@ def _average(state: State, name: str, value: Tensor, keep: float) -> Tensor:
 
 
 def _exact_move(gradient: Tensor, state: State) -> Tensor:
-    left = torch.linalg.eigh(_average(state, "left", gradient @ gradient.T, _MEMORY))[1]
-    right = torch.linalg.eigh(_average(state, "right", gradient.T @ gradient, _MEMORY))[1]
+    left = _eigenvectors(_average(state, "left", gradient @ gradient.T, _MEMORY))
+    right = _eigenvectors(_average(state, "right", gradient.T @ gradient, _MEMORY))
     mean = left.T @ _average(state, "mean", gradient, _MOMENTUM) @ right
     power = _average(state, "power", (left.T @ gradient @ right).square(), _MEMORY)
     floor = 1e-6 * power.mean() + 1e-30
@@ -122,8 +129,15 @@ def _move(gradient: Tensor, state: State, interval: int) -> Tensor:
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:
-    """In double precision: in single, the solver fails on the tiny covariances of idle layers."""
-    return torch.linalg.eigh(covariance.cpu().double())[1].to(covariance).contiguous()
+    """On the CPU, as Apple's GPU has no eigh, and in double precision, as single often fails.
+
+    Any orthonormal basis gives a sound step. With the identity, it is Adam's.
+    """
+    try:
+        basis = torch.linalg.eigh(covariance.cpu().double())[1]
+    except torch.linalg.LinAlgError:
+        basis = torch.eye(len(covariance))
+    return basis.to(covariance).contiguous()
 
 
 def _turned(block: Tensor, bases: dict[int, Tensor]) -> Tensor:
