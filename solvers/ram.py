@@ -1,3 +1,4 @@
+import hashlib
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -6,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ctkit import Context, CtkitError, Geometry, Projector, ScaledProjector, Solver, param
-from ctkit.solving.blocks import noise_level
+from ctkit.solving.blocks import OutsideInput, noise_level
 
 REPOSITORY, FILE = "mterris/ram", "ram.pth.tar"
 INSTALL = "In ctkit's source folder, run: pip install '.[deepinv]'"
@@ -22,7 +23,7 @@ class RamZeroShot(Solver):
 
     name = "ram-zeroshot"
     family = "foundation"
-    physics = "single"
+    physics = "in-loop"
     prior = "foundation"
     citation = "Terris et al. 2025, arXiv 2503.08915"
     departures = (
@@ -35,7 +36,12 @@ class RamZeroShot(Solver):
     presets = {"mayo": {"noise": 5e-3, "blend": 0.3}, "breast": {"blend": 0.55}}
 
     weights = param("", f"A file of weights, or a folder with {FILE}; empty for the hub's.")
-    noise = param(0.0, "The scaled sinogram's noise; 0 estimates it.", low=0, search=(0, 0.05))
+    noise = param(
+        0.0,
+        "The scaled sinogram's noise; 0 estimates it. The model raises anything less to 0.005.",
+        low=0,
+        search=(0.005, 0.05),
+    )
     blend = param(0.0, "The FBP's share in the result.", low=0, high=1, search=(0, 0.6))
 
     def reconstruct(self, sinogram: Tensor, context: Context) -> Tensor:
@@ -58,8 +64,13 @@ class RamZeroShot(Solver):
         sigma = self.noise or noise_level(data[0]).flatten()
         return torch.lerp(model(data, physics, sigma=sigma) * peak, fbp, self.blend)
 
+    def load_files(self, device: str) -> list[OutsideInput]:
+        self.model.to(device)
+        with self.path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        return [OutsideInput(self.path, self.weights or f"{REPOSITORY}/{FILE}", sha256)]
+
     def cases_at_once(self, A: Projector) -> int:
-        self.model.to(A.device)  # downloading and loading now keeps them off the budget's clock
         return 1
 
     def parameter_count(self, geometry: Geometry | None = None) -> int:
@@ -68,7 +79,7 @@ class RamZeroShot(Solver):
 
     @cached_property
     def model(self) -> nn.Module:
-        deepinv, path = import_deepinv(), self.weights_file()
+        deepinv, path = import_deepinv(), self.path
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
         except MemoryError:
@@ -90,7 +101,8 @@ class RamZeroShot(Solver):
         model.load_state_dict(state, strict=False)
         return model.eval()
 
-    def weights_file(self) -> Path:
+    @cached_property
+    def path(self) -> Path:
         if not self.weights:
             return download()
         path = Path(self.weights).expanduser()

@@ -1,21 +1,19 @@
 """The base of solvers whose network was trained elsewhere."""
 
 import hashlib
-import io
 import sys
-import warnings
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.streams import open_input
 from ctkit.geometry import Geometry
 from ctkit.projector import Projector
+from ctkit.solving.outside_weights import read_tensors, state_of
 from ctkit.solving.solver import Context, Solver, param
 from ctkit.solving.source import weights_path
 
@@ -51,16 +49,22 @@ class PretrainedSolver(Solver):
     def load_files(self, device: str) -> list[Input]:
         if not self.weights:
             raise CtkitError(f'{self.name} names no weights. Add weights = "FILE" to its class.')
-        is_own = self.weights == self.parameters()["weights"].default
-        module = sys.modules[type(self).__module__]
-        folder = Path(getattr(module, "__file__", "")).parent if is_own else Path()
+        folder = self._folder_of_weights()
         name, key = weights_path(self.weights, folder)
         with open_input(path := folder / name) as stream:
             content = stream.read()
         network = self.build()
-        network.load_state_dict(_state_of(network, _tensors(content, path), key, path))
+        network.load_state_dict(state_of(network, read_tensors(content, path), key, path))
         self.network = network.to(device).eval()
         return [OutsideInput(path, str(path), hashlib.sha256(content).hexdigest())]
+
+    def _folder_of_weights(self) -> Path:
+        """A name that the user typed means a file in the current folder, even the class's own."""
+        is_own = self.weights == self.parameters()["weights"].default
+        is_here = Path(weights_path(self.weights, Path())[0]).exists()
+        if not is_own or (is_here and "weights" in self.given_settings):
+            return Path()
+        return Path(getattr(sys.modules[type(self).__module__], "__file__", "")).parent
 
     def reconstruct(self, sinogram: Tensor, context: Context) -> Tensor:
         if not hasattr(self, "network"):
@@ -76,63 +80,3 @@ class PretrainedSolver(Solver):
         """Frozen weights count too, since they were learned."""
         network = self.network if hasattr(self, "network") else self.build()
         return sum(weight.numel() for weight in network.parameters())
-
-
-def _tensors(content: bytes, path: Path) -> dict[str, Tensor]:
-    """By their keys, with a dot for each level of a checkpoint. No pickled code is run."""
-    try:
-        if path.suffix.lower() == ".safetensors":
-            from safetensors.torch import load
-
-            return load(content)
-        with warnings.catch_warnings(action="ignore"):
-            stored = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception:  # a damaged file may break its reader in any way
-        raise CtkitError(
-            f"{path} is damaged, or holds objects other than tensors, which could run code. Save "
-            f"only the weights: torch.save(network.state_dict(), '{path.stem}.pt')."
-        ) from None
-    return dict(_flattened(stored, ""))
-
-
-def _flattened(stored: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
-    for key, value in stored.items() if isinstance(stored, Mapping) else ():
-        if isinstance(value, Tensor):
-            yield f"{prefix}{key}", value
-        yield from _flattened(value, f"{prefix}{key}.")
-
-
-def _state_of(
-    network: nn.Module, tensors: dict[str, Tensor], key: str, path: Path
-) -> dict[str, Tensor]:
-    """The one part that has exactly the network's keys.
-
-    Checkpoints, Lightning, DataParallel and torch.compile each put a prefix before the keys.
-    """
-    wanted = network.state_dict()
-    prefixes = {name.removesuffix(own) for own in wanted for name in tensors if name.endswith(own)}
-    parts = {
-        prefix: {
-            name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)
-        }
-        for prefix in sorted(prefixes)
-        if prefix.startswith(key and f"{key}.") and prefix[-1:] in ("", ".")
-    }
-    fitting = [prefix for prefix, part in parts.items() if part.keys() == wanted.keys()]
-    if len(fitting) > 1:
-        keys = [prefix.rstrip(".") for prefix in fitting]
-        raise CtkitError(f"{path} holds {some(keys)}. Pick one, as {path.name}:{keys[0]}.")
-    part = min(parts.values(), key=lambda each: len(each.keys() ^ wanted.keys()), default={})
-    faults = {
-        "lacks": [name for name in wanted if name not in part],
-        "also has": [name for name in part if name not in wanted],
-        "has another shape in": [
-            n for n in part if n in wanted and part[n].shape != wanted[n].shape
-        ],
-    }
-    if found := [f"{fault} {some(names, 3)}" for fault, names in faults.items() if names]:
-        raise CtkitError(
-            f"{path}{f':{key}' if key else ''} does not fit the network: it "
-            f"{', and '.join(found)}. Let build() return the network that was saved."
-        )
-    return part

@@ -151,21 +151,26 @@ def configured(
     with blaming(found.path):
         values = {} if trained_with is None else former_settings(found.cls.parameters())
         values |= {**(trained_with or {}), **found.cls.preset(preset)}
+        given: set[str] = set()
         if config is not None:
             table, record = read_toml(config)
             inputs.append(record)
             try:
-                values |= _as_declared(table, found.cls)
+                values |= (table := _as_declared(table, found.cls))
+                given.update(table)
                 found.cls(**values)
             except CtkitError as error:
                 raise CtkitError(f"{record.name}: {error}") from None
         asked, searched = (_as_declared(layer or {}, found.cls) for layer in (settings, tuned))
         values |= asked | searched
-        if replaced := [f"{key}={searched[key]}" for key in asked if key in searched]:
-            log.info(f"--tuned wins over --set, and gives {', '.join(replaced)}.")
+        if lost := [key for key in asked if str(asked[key]).lower() != str(values[key]).lower()]:
+            replaced = ", ".join(f"{key}={values[key]}" for key in lost)
+            log.warning(f"--tuned wins over --set, and gives {replaced}.")
         # Training has made the choice that "auto" left to it.
         chosen = {key: old for key, old in (trained_with or {}).items() if values[key] == "auto"}
-        return found.cls(**values | chosen)
+        solver = found.cls(**values | chosen)
+        solver.given_settings = frozenset(given.union(asked) - searched.keys())
+        return solver
 
 
 def _as_declared(values: Mapping[str, Any], cls: type[Solver]) -> dict[str, Any]:

@@ -170,6 +170,8 @@ class Solver:
     """If so, it gets one case at a time: sums round differently in batches of different sizes."""
     takes_raw_sinograms: ClassVar[bool] = False
     """If so, matter outside the image's grid is left in its sinograms."""
+    given_settings: frozenset[str] = frozenset()
+    """The names of those that the user gave."""
 
     def __init__(self, preset: str | None = None, **settings: Any) -> None:
         declared = self.parameters()
@@ -183,7 +185,7 @@ class Solver:
                 values[name] = declared[name].checked(name, value)
             except CtkitError as error:
                 raise CtkitError(f"for {self.name}, {error}") from None
-        vars(self).update(values)
+        vars(self).update(values, given_settings=frozenset(settings))
 
     def reconstruct(self, sinogram: Array, context: Context) -> Array:
         """Images (case, row, column) in 1/mm, from line integrals (case, view, bin).

@@ -148,11 +148,21 @@ def test_it_says_that_deepinv_is_missing(monkeypatch, tmp_path):
     assert not (tmp_path / "out.h5").exists()
 
 
+def test_the_history_gets_the_hash_of_the_weights(tmp_path):
+    (tmp_path / "ram.pth.tar").write_bytes(b"abc")
+    solver = Ram(weights=str(tmp_path))
+    solver.model = torch.nn.Identity()
+    (file,) = solver.load_files("cpu")
+    assert file.sha256.startswith("ba7816bf8f01cfea")  # the example of FIPS 180
+
+
 def test_it_says_what_to_do_when_the_hub_refuses(monkeypatch):
+    monkeypatch.setitem(sys.modules, "deepinv", types.SimpleNamespace())
+
     def refuse(*_):
         raise OSError("403")
 
     hub = types.SimpleNamespace(hf_hub_download=refuse)
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
     with pytest.raises(CtkitError, match=r"mterris/ram.*--set weights=PATH"):
-        Ram().weights_file()
+        Ram().load_files("cpu")

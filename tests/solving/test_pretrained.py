@@ -1,17 +1,22 @@
 """Networks that were trained elsewhere."""
 
+import argparse
+import collections
+import datetime
 import hashlib
 import os
-from pathlib import Path
+import types
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save_file, save_model
 from torch import nn
 
 import ctkit
 from ctkit.errors import CtkitError
+from ctkit.solving.outside_weights import read_tensors, state_of
 
 BUILD = "nn.Sequential(nn.Conv2d(1, 2, 3, padding=1), nn.BatchNorm2d(2), nn.Conv2d(2, 1, 1))"
 COUNT = 20 + 4 + 3
@@ -49,7 +54,38 @@ SAVED = {
     "parallel.pth": lambda state: prefixed("module.", state),
     "w.ckpt": lambda state: {"epoch": 3, "state_dict": prefixed("net._orig_mod.", state)},
     "two.pt:ema": lambda state: {"model": {k: 2 * v for k, v in state.items()}, "ema": state},
+    "old.pth": lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
+    "with_options.pt": lambda state: {"args": argparse.Namespace(rate=1), "model": state},
 }
+BESIDE = {
+    "scalars": [np.float64(33.1), np.float32(1), np.int64(3), np.bool_(True), np.str_("a")],
+    "arrays": [np.arange(6.0).reshape(2, 3), np.array([None, "a"]), np.random.get_state()],
+    "options": [argparse.Namespace(data=Path("a/b")), types.SimpleNamespace(sizes={1, 2})],
+    "paths": [Path("a"), PureWindowsPath("C:/a")],
+    "log": [collections.defaultdict(list, loss=[1.0]), datetime.datetime(2020, 1, 1), range(3)],
+    "version": torch.__version__,
+}
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+@pytest.mark.parametrize("kind", BESIDE)
+def test_plain_values_beside_the_weights_are_passed_over(tmp_path, kind, is_zip):
+    saved = {"before": BESIDE[kind], "net": {"weight": torch.arange(3)}}
+    torch.save(saved, path := tmp_path / "w.pt", _use_new_zipfile_serialization=is_zip)
+    found = read_tensors(path.read_bytes(), path)
+    assert {name: tensor.tolist() for name, tensor in found.items()} == {"net.weight": [0, 1, 2]}
+
+
+def test_tied_weights_may_be_saved_once_but_must_not_differ(tmp_path):
+    saved, tied = (nn.Sequential(*[nn.Conv2d(1, 1, 3)] * 3) for _ in range(2))
+    save_model(saved, path := tmp_path / "w.safetensors")
+    tied.load_state_dict(state_of(tied, read_tensors(path.read_bytes(), path), "", path))
+    assert torch.equal(tied[2].weight, saved[0].weight)
+    untied = nn.Sequential(*(nn.Conv2d(1, 1, 3) for _ in range(3)))
+    with pytest.raises(CtkitError, match=r"other values than their twins in 1\.weight"):
+        state_of(tied, untied.state_dict(), "", path)
+    with pytest.raises(CtkitError, match="lacks"):
+        state_of(untied, read_tensors(path.read_bytes(), path), "", path)
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -73,6 +109,26 @@ def test_weights_that_are_set_lie_where_the_command_runs(tiny, write, network):
     ctkit.reconstruct(tiny / "test.h5", "r.h5", solver=solver, settings={"weights": "fold2.pt"})
     with ctkit.Images("r.h5") as images:
         assert images.history[-1]["inputs"][-1]["name"] == "fold2.pt"
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ({}, "mine/best.pt"),
+        ({"settings": {"weights": "best.pt"}}, "best.pt"),
+        ({"config": "settings.toml"}, "best.pt"),
+        ({"tuned": ".", "accept": "overlap"}, "mine/best.pt"),
+    ],
+)
+def test_a_typed_name_is_not_taken_for_the_classes_own(tiny, write, network, options, wanted):
+    solver = write("mine/ours.py", SOLVER.format("best.pt"))
+    write("settings.toml", 'weights = "best.pt"')
+    torch.save(network.state_dict(), "mine/best.pt")
+    torch.save({key: 2 * value for key, value in network.state_dict().items()}, "best.pt")
+    ctkit.reconstruct(tiny / "test.h5", "r.h5", solver=solver, **options)
+    with ctkit.Images("r.h5") as images:
+        used = images.history[-1]["settings"]["files_sha256"]
+    assert used == [hashlib.sha256(Path(wanted).read_bytes()).hexdigest()]
 
 
 class MakesAFolder:

@@ -1,3 +1,4 @@
+from ctkit.files.history import OutsideInput as OutsideInput
 from ctkit.iterative.arrays import case_sum as case_sum
 from ctkit.iterative.arrays import namespace as namespace
 from ctkit.iterative.arrays import ratio as ratio
