@@ -41,10 +41,12 @@ class Model:
     processes: int = 1
     outside: str = "keep"
     """What training did with matter outside the grid."""
+    outside_rule: int = 1
+    """How that matter was found. See ctkit.iterative.outside.RULE."""
 
 
 _NOT_ATTRIBUTES = {"parameters", "geometries", "trained_on", "curve", "weights"}
-_NOT_ATTRIBUTES |= {"processes", "outside"}  # which older models lack
+_NOT_ATTRIBUTES |= {"processes", "outside", "outside_rule"}  # which older models lack
 _ATTRIBUTES = [name for name in Model.__dataclass_fields__ if name not in _NOT_ATTRIBUTES]
 
 
@@ -53,6 +55,7 @@ def write_model(output: Location, model: Model, step: Step) -> None:
         h5.attrs.update({name: getattr(model, name) for name in _ATTRIBUTES})
         h5.attrs["solver_installed"] = int(model.solver_installed)
         h5.attrs.update(processes=model.processes, outside=model.outside)
+        h5.attrs["outside_rule"] = model.outside_rule
         h5.attrs["parameters"] = json.dumps(model.parameters)
         write_geometry(h5, "geometry", model.geometries[0])
         for index, geometry in enumerate(model.geometries[1:], 1):
@@ -91,6 +94,7 @@ class ModelFile(File):
                 weights=read_arrays(self, "weights"),
                 processes=self.attribute_of(int, "processes", 1),
                 outside=self.attribute_of(str, "outside", "keep"),
+                outside_rule=self.attribute_of(int, "outside_rule", 1),
             )
             if not all(np.isfinite(values).all() for values in model.weights.values()):
                 raise self.damaged("its weights hold NaN or infinity")

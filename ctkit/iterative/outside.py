@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.iterative.arrays import to_numpy
+from ctkit.iterative.arrays import to_numpy, typical_attenuation
+from ctkit.iterative.noise import noise_level
 from ctkit.iterative.penalized import minimize_tv, transmission_weights
 from ctkit.projector import Projector
 
@@ -21,13 +22,22 @@ _SIGMAS = 6
 _SIGMA_PER_MEDIAN_STEP = 1.048  # of white noise, over the median step between two of its values
 _STEPS, _STRENGTH, _GAMMA = 50, 0.3, 0.4
 _VIEWS_A_PIXEL = 1.0  # of the wide grid's side
+_VIEWS_OF_THE_EDGE = 64
+_LEAST_CROSSING = 0.25  # of the attenuation inside; an edge that ends at the grid blurs less
+
+RULE = 2
+"""A model records the rule that it was trained under, and meets its test scans under the same.
+
+Rule 1 goes by the passing rays alone, and takes a raised level of air for matter.
+"""
 
 
 class Surroundings:
     """What lies outside the grid of `A`, or outside a `region` of it."""
 
-    def __init__(self, A: Projector, region: NDArray | None = None) -> None:
-        self.A = A
+    def __init__(self, A: Projector, region: NDArray | None = None, rule: int = RULE) -> None:
+        self.A, self.rule = A, rule
+        self._looks_at_edge = region is None and rule > 1
         self.region = np.ones(A.geometry.image_shape, bool) if region is None else region
 
     @cached_property
@@ -37,6 +47,11 @@ class Surroundings:
         padded = np.pad(hit, ((0, 0), (1, 1)))
         return ~(hit | padded[:, 2:] | padded[:, :-2])
 
+    @property
+    def can_be_seen(self) -> bool:
+        """Whether the detector reaches beyond the region at all."""
+        return bool(self.passing.any() or (self._looks_at_edge and self._margin))
+
     def hold_matter(self, sinogram: NDArray) -> bool:
         """Whether the passing rays see more than noise and a poor air scan give."""
         pairs = self.passing[:, 1:] & self.passing[:, :-1]
@@ -44,18 +59,37 @@ class Surroundings:
             return False
         sigma = _SIGMA_PER_MEDIAN_STEP * np.median(np.abs(np.diff(sinogram)[pairs]))
         doubt = _SIGMAS * sigma * np.sqrt(self.passing.sum(1))
-        seen = (sinogram * self.passing).sum(1) - doubt
-        # A patient who is barely wider than the grid shows in only one or two rays of a view.
-        sliver = sinogram[self.passing].max() - _SIGMAS * sigma
-        return bool(
-            seen.max() > _LEAST_SHARE * np.abs(sinogram).sum(1).mean()
-            or sliver > _LEAST_RAY * np.abs(sinogram).max()
-        )
+        least_ray = _LEAST_RAY * np.abs(sinogram).max()
+        least_sum = _LEAST_SHARE * np.abs(sinogram).sum(1).mean()
+
+        def exceed_noise(rays: NDArray) -> bool:
+            seen = (rays * self.passing).sum(1) - doubt
+            # A patient who is barely wider than the grid shows in only one or two rays of a view.
+            sliver = rays[self.passing].max() - _SIGMAS * sigma
+            return bool(seen.max() > least_sum or sliver > least_ray)
+
+        if not (exceeds := exceed_noise(sinogram)) or self.rule == 1:
+            return exceeds
+        # A beam that has drifted since the air scan raises all rays of a view a little.
+        air = np.ma.median(np.ma.array(sinogram, mask=~self.passing), axis=1).filled(0)
+        return exceed_noise(sinogram - air.clip(0, least_ray)[:, None])
+
+    def may_cross_edge(self, sinogram: NDArray) -> bool:
+        """For a patient whom every ray meets inside the grid too. The quicker test comes first."""
+        if not (self._looks_at_edge and self._edge_without_air(sinogram).any()):
+            return False
+        sharp = self._fit.fbp(sinogram[self._fitted_views], "ram-lak")
+        return self._crosses_edge(sharp, sinogram)
 
     def found_in(self, sinograms: NDArray) -> list[tuple[int, NDArray]]:
         """The index of each case that has matter outside, and that matter's line integrals."""
-        cases = [index for index, sinogram in enumerate(sinograms) if self.hold_matter(sinogram)]
-        return list(zip(cases, self.line_integrals(sinograms[cases]), strict=True)) if cases else []
+        cases = [
+            index
+            for index, sinogram in enumerate(sinograms)
+            if self.hold_matter(sinogram) or self.may_cross_edge(sinogram)
+        ]
+        found = zip(cases, self.line_integrals(sinograms[cases]), strict=True) if cases else ()
+        return [(index, integrals) for index, integrals in found if integrals.any()]
 
     def line_integrals(self, sinograms: NDArray) -> NDArray:
         """Those of the matter outside, from a short total-variation fit of everything."""
@@ -63,7 +97,54 @@ class Surroundings:
         data = wide.asarray(np.ascontiguousarray(sinograms[:, self._fitted_views]))
         weights = transmission_weights(data, _GAMMA)
         whole = minimize_tv(data, self._fit, range(_STEPS), strength=_STRENGTH, ray_weights=weights)
-        return wide(to_numpy(whole) * outside)
+        whole = to_numpy(whole)
+        for image, sinogram in zip(whole, sinograms, strict=True):
+            if not (self.hold_matter(sinogram) or self._crosses_edge(image, sinogram)):
+                image[:] = 0  # it ends at the edge, as does an image that was cropped and scanned
+        return wide(whole * outside)
+
+    def _crosses_edge(self, image: NDArray, sinogram: NDArray) -> bool:
+        """Whether, on some side, an image on the wide grid goes on beyond the edge."""
+        is_open = self._edge_without_air(sinogram)
+        outer, inner = (self._sides(image, depth) * is_open for depth in (-1, 0))
+        is_dense = outer.max(1) > _LEAST_CROSSING * typical_attenuation(image[None]).item()
+        return bool((is_dense & (outer.sum(1) > _LEAST_CROSSING * inner.sum(1))).any())
+
+    def _edge_without_air(self, sinogram: NDArray) -> NDArray:
+        """(side, pixel): those just outside the grid through which no ray has seen only air."""
+        if not self._margin:
+            return np.zeros((4, 0), bool)
+        views, bins, is_seen = self._rays_through_edge
+        # The larger of two neighbours, since the pixel lies between their rays.
+        values = np.maximum(sinogram[views, bins], sinogram[views, bins + 1])
+        noise = noise_level(sinogram[None, views.ravel()]).item()
+        is_air = is_seen & (values <= _LEAST_RAY * sinogram.max() + noise)
+        return is_seen.any(0) & ~is_air.any(0)
+
+    @cached_property
+    def _rays_through_edge(self) -> tuple[NDArray, NDArray, NDArray]:
+        """(view, side, pixel): a view, the bin before the pixel's ray, and whether there is one."""
+        geometry = self._wide[0].geometry
+        views = np.argsort(geometry.angles)[:: math.ceil(geometry.views / _VIEWS_OF_THE_EDGE)]
+        x, y = (self._sides(mm, -1) for mm in np.broadcast_arrays(*geometry.pixel_centers_mm()))
+        angle, radius = geometry.angles[views, None, None], geometry.source_to_center_mm
+        across, along = x * np.cos(angle) + y * np.sin(angle), x * np.sin(angle) - y * np.cos(angle)
+        distance = across / np.hypot(1 - along / radius, across / radius)
+        bins = np.searchsorted(geometry.rays()[1][0], distance) - 1
+        is_seen = (bins >= 0) & (bins < geometry.bins - 1) & (np.hypot(x, y) < geometry.reach_mm)
+        return views[:, None, None], np.where(is_seen, bins, -1), is_seen
+
+    def _sides(self, image: NDArray, depth: int) -> NDArray:
+        """The four lines of an image on the wide grid that lie this deep inside the edge."""
+        first, along = self._margin + depth, slice(self._margin, -self._margin)
+        lines = first, -1 - first
+        return np.array([*(image[at, along] for at in lines), *(image[along, at] for at in lines)])
+
+    @cached_property
+    def _margin(self) -> int:
+        """In pixels of the wide grid."""
+        wide, own = self._wide[0].geometry, self.A.geometry
+        return round((wide.image_size - own.image_size * own.pixel_mm / wide.pixel_mm) / 2)
 
     @cached_property
     def _fitted_views(self) -> list[int]:

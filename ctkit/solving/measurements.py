@@ -11,6 +11,7 @@ from ctkit.errors import UsageError, suggest
 from ctkit.files.cases import Scans
 from ctkit.files.outside_cache import CachedSurroundings
 from ctkit.files.spool import Spool
+from ctkit.iterative.outside import RULE
 from ctkit.progress import progress
 from ctkit.projector import Projector
 
@@ -22,11 +23,11 @@ SUBTRACT, KEEP = "subtract", "keep"
 class OutsideMatter:
     """Its line integrals, for the cases of a file that have any. They wait in a temporary file."""
 
-    def __init__(self, scans: Scans, A: Projector) -> None:
-        closing, surroundings = contextlib.ExitStack(), CachedSurroundings(A)
+    def __init__(self, scans: Scans, A: Projector, rule: int) -> None:
+        closing, surroundings = contextlib.ExitStack(), CachedSurroundings(A, rule)
         weakref.finalize(self, closing.close)
         self.spool = closing.enter_context(Spool())
-        if not surroundings.passing.any():
+        if not surroundings.can_be_seen:
             return
         with progress("outside the grid", len(scans)) as bar:
             for cases in scans.index_batches():
@@ -42,15 +43,17 @@ _KNOWN: weakref.WeakValueDictionary[tuple, OutsideMatter] = weakref.WeakValueDic
 class Measurements:
     """Making one does the work, which is the same for every solver and so is not on its clock."""
 
-    def __init__(self, scans: Scans, A: Projector, outside: str = SUBTRACT) -> None:
+    def __init__(
+        self, scans: Scans, A: Projector, outside: str = SUBTRACT, rule: int = RULE
+    ) -> None:
         if outside not in (SUBTRACT, KEEP):
             hint = suggest(str(outside), (SUBTRACT, KEEP))
             raise UsageError(f"--outside cannot be '{outside}'. {hint}")
         self.scans, self._matter = scans, None
         if outside == KEEP:
             return
-        key = scans.sha256, scans.case_ids[0], len(scans), A.device
-        self._matter = _KNOWN.get(key) or _KNOWN.setdefault(key, OutsideMatter(scans, A))
+        key = scans.sha256, scans.case_ids[0], len(scans), A.device, rule
+        self._matter = _KNOWN.get(key) or _KNOWN.setdefault(key, OutsideMatter(scans, A, rule))
         if count := len(self._matter.spool):
             log.info(
                 f"{count} of the {len(scans)} cases of {scans.name} have matter outside the "
