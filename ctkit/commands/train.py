@@ -1,3 +1,4 @@
+import logging
 from typing import Annotated
 
 from typer import Argument, Option
@@ -16,6 +17,7 @@ from ctkit.commands._options import (
     Threads,
 )
 from ctkit.commands._solving import Clock, Tuned, contain
+from ctkit.files.streams import is_standard_stream, standard_output
 
 
 @command(
@@ -75,6 +77,8 @@ def train(
     truth. Without --budget or --steps, the budget is 20 minutes. The model records its numbers of
     steps and threads, and giving these again repeats the run exactly. If validation had to be
     thinned to keep within a tenth of the budget, the command says how to repeat the run instead.
+    With -o FILE, a line on standard output gives the steps and the validation's result.
+    Validation patients who are also in training are refused.
 
     During training, a file FILE.checkpoint lies beside the output. With --resume, a killed run goes
     on from that file, and the time already spent counts towards the budget.
@@ -86,7 +90,7 @@ def train(
     from ctkit.solving.registry import parse_assignments
     from ctkit.solving.training.train import train
 
-    train(
+    summary = train(
         scans,
         output,
         val=val,
@@ -105,3 +109,7 @@ def train(
         backend=backend,
         threads=threads,
     )
+    if summary and is_standard_stream(output):  # which holds the model
+        logging.getLogger(__name__).info(summary)
+    elif summary:
+        print(summary, file=standard_output(), flush=True)

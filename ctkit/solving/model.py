@@ -1,21 +1,27 @@
 """Turning a model file back into a solver, and deciding whether it can serve a geometry."""
 
-import logging
+import math
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
-from ctkit.files.models import Model
+from ctkit.files.models import Model, ModelFile
 from ctkit.geometry import Geometry
-from ctkit.solving.registry import FoundSolver, SolverSource, find_installed, find_solver
+from ctkit.solving.registry import FoundSolver, SolverSource, built_in, find_installed, find_solver
+from ctkit.version import __version__
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
 
-log = logging.getLogger(__name__)
+_ROUNDING = 1e-6
 
 
-def solver_of(model: Model, file: str, source: SolverSource | None) -> FoundSolver:
+def solver_of(model: Model, stored: ModelFile, source: SolverSource | None) -> FoundSolver:
+    file = stored.name
     if source is None and not model.solver_installed:
         raise CtkitError(
             f"{file} was trained with the solver '{model.solver}' from a file, and a model holds "
@@ -27,10 +33,15 @@ def solver_of(model: Model, file: str, source: SolverSource | None) -> FoundSolv
             f"{file} is a model of {model.solver}, not of {found.name}. Leave --solver out, or "
             "name the solver that it was trained with."
         )
-    if not found.was(model.solver_sha256):
-        log.warning(
-            f"the source of {found.name}, or a module that it imports, has changed since {file} "
-            "was trained. If the change alters what the network computes, train it again."
+    # A shipped solver may be edited between releases, but its models must give the same images.
+    is_shipped = model.solver_installed and found.installed and found.name in built_in()
+    is_of_another_release = any(step.get("version") != __version__ for step in stored.history[-1:])
+    if not (found.was(model.solver_sha256) or (is_shipped and is_of_another_release)):
+        warn(
+            Check.MODEL,
+            file,
+            f"the source of {found.name}, or a module that it imports, has changed since the model "
+            "was trained. If the change alters what the network computes, train it again.",
         )
     return found
 
@@ -64,13 +75,38 @@ def can_serve(solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geo
 def check_geometry(
     solver: "LearnedSolver", model: Model, file: str, geometry: Geometry, allow_any: bool
 ) -> None:
-    if geometry in model.geometries:
+    fitting = [old for old in model.geometries if can_serve(solver, [old], geometry)]
+    nearest = min((_differences(old, geometry) for old in fitting or model.geometries), key=len)
+    if not nearest:
         return
-    facts = f"{file} was trained on another geometry ({model.geometries[0]}) than that of the scans"
-    if not (allow_any or can_serve(solver, model.geometries, geometry)):
-        keys = _fixed_keys(solver)
+    count = len(model.geometries)
+    which = "it" if count == 1 else f"the nearest of its {count}"
+    facts = f"the model was trained on another geometry: {which} has {'; '.join(nearest)}."
+    if not (allow_any or fitting):
         raise CtkitError(
-            f"{facts} ({geometry}), and {model.solver} needs the same {', '.join(keys)}. Train it "
-            "on this geometry, or give --any-geometry to see how it transfers."
+            f"{file}: {facts} {model.solver} needs the same {', '.join(_fixed_keys(solver))}. "
+            "Train it on this geometry, or give --any-geometry to see how it transfers."
         )
-    log.warning(f"{facts} ({geometry}).")
+    warn(Check.MODEL, file, facts)
+
+
+def _differences(trained: Geometry, given: Geometry) -> list[str]:
+    """In words. What rounding to single precision could explain is none."""
+    found = []
+    for key in dict.fromkeys(["views", *trained.settings(), *given.settings()]):
+        old, new = getattr(trained, key), getattr(given, key)
+        if isinstance(old, str):
+            found += [f"{key} {old}, not {new}"] * (old != new)
+        elif not math.isclose(old, new, rel_tol=_ROUNDING, abs_tol=_ROUNDING * (0 in (old, new))):
+            found.append(f"{key} {old:.7g}, not {new:.7g}")
+    old, new = trained.angles, given.angles
+    if not _are_same_angles(old[0], new[0]):
+        found.append(f"the start angle {math.degrees(old[0]):g}°, not {math.degrees(new[0]):g}°")
+    if len(old) == len(new) and not _are_same_angles(old - old[0], new - new[0]):
+        found.append("other steps between its angles")
+    return found
+
+
+def _are_same_angles(first: NDArray, second: NDArray) -> bool:
+    turns = (first - second) / math.tau
+    return bool(np.all(np.abs(turns - np.round(turns)) < _ROUNDING))

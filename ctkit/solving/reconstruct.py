@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.clocks import OWN, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.case_loop import case_loop
@@ -25,6 +25,7 @@ from ctkit.files.models import Model, ModelFile
 from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.streams import Location, check_output
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
+from ctkit.iterative.outside import RULE
 from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory, processor_name, use_device
 from ctkit.projector.requested import requested_projector
@@ -83,17 +84,17 @@ def reconstruct(
     seconds = parse_budget(budget)
     if solver is None and model is None:
         raise UsageError("give --solver NAME or --model FILE. 'ctkit solvers' lists the names.")
-    check_output(output, [scans])
+    check_output(output, [scans], "images")
     with case_loop("images", output, shard) as loop, contextlib.ExitStack() as files:
         step = Step("reconstruct", seed=seed)
-        tuning, trained = read_tuning(tuned, step.inputs), None
+        tuning, trained = read_tuning(tuned, step), None
         if model is not None:
             model_file = files.enter_context(ModelFile(model))
             step.inputs.append(model_file)
             trained = model_file.read()
         solver = tuning.code(solver or cast(Model, trained).solver) or solver
         with setting_up(solver, seconds, checked_clock(clock)):
-            found = solver_of(trained, model_file.name, solver) if trained else _untrained(solver)
+            found = solver_of(trained, model_file, solver) if trained else _untrained(solver)
             method = configured(
                 found,
                 trained_with=trained.parameters if trained else None,
@@ -123,12 +124,13 @@ def reconstruct(
             outside = (
                 trained.outside if trained else KEEP if method.takes_raw_sinograms else SUBTRACT
             )
-        measured = Measurements(source, A, outside)
+        measured = Measurements(source, A, outside, trained.outside_rule if trained else RULE)
         run = {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings = {"solver": found.name, "parameters": method.settings, **run}
         step.settings |= {"solver_sha256": found.sha256, "max_steps": steps, "outside": outside}
         step.settings["budget"] = seconds if math.isfinite(seconds) else None
         step.settings |= {"clock": clock, "tuned": tuning.label}
+        step.settings["name"] = name or found.name
         step.settings["processor"] = processor_name(A.device)
         if loaded:
             step.settings["files_sha256"] = [file.sha256 for file in loaded]
@@ -186,9 +188,11 @@ def _untrained(solver: SolverSource | None) -> FoundSolver:
 def _warn_of_unfamiliar_values(source: Scans, A: Projector, trained: Model) -> None:
     typical = float(np.median(sampled_attenuations(source, A, 4)))
     if not 1 / _UNFAMILIAR_RATIO < typical / trained.attenuation < _UNFAMILIAR_RATIO:
-        log.warning(
-            f"the typical attenuation in {source.name} is {typical:.3g}/mm, but the model learned "
-            f"from {trained.attenuation:.3g}/mm. Check the units."
+        warn(
+            Check.MODEL,
+            source.name,
+            f"the typical attenuation in the scans is {typical:.3g}/mm, but the model learned "
+            f"from {trained.attenuation:.3g}/mm. Check the units.",
         )
 
 
@@ -246,7 +250,12 @@ def _solved(
         first += len(batch)
     # A solver that stops by itself takes different numbers of steps too, and that is no fault.
     if allowed and (most := max(*allowed, unhurried)) > min(allowed):
-        log.warning(f"cases got between {min(allowed)} and {most} steps: see /per_case/steps.")
+        warn(
+            Check.BUDGET,
+            source.name,
+            f"cases got between {min(allowed)} and {most} steps: see /per_case/steps. "
+            f"--steps {min(allowed)} gives all the same.",
+        )
 
 
 def _summed_up(

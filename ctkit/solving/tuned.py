@@ -1,20 +1,19 @@
 """Taking up what a search found: its settings, its code, and the cases that it saw."""
 
-import logging
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ctkit.caveats import Check, refuse, warn
 from ctkit.errors import CtkitError
 from ctkit.files.config import read_toml
-from ctkit.files.history import Input
+from ctkit.files.history import Step
 from ctkit.files.searches import SEEN, SETTINGS, SUMMARY, Search, read_search, require_search
 from ctkit.files.streams import open_input
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.source import MAIN, read_source, solver_names
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,11 @@ class Tuning:
             and path != edited
             and read_source(path).sha256 != search.source
         ):
-            log.warning(
-                f"{path} has changed since the search, but the search's own edit of it, {edited}, "
-                "is what runs. Search again to use the change."
+            warn(
+                Check.TUNING,
+                str(path),
+                "the solver has changed since the search, but the search's own edit of it is what "
+                "runs. Search again to use the change.",
             )
         name = name or (search.solver if search else "")
         return f"{edited}:{name}" if name in now else edited
@@ -76,13 +77,30 @@ def _file_and_name(solver: SolverSource) -> tuple[Path | None, str]:
     return Path(file) if file else None, name
 
 
-def read_tuning(folder: str | os.PathLike[str] | None, inputs: list[Input]) -> Tuning:
-    """What was read is appended to `inputs`, for the history."""
+def read_tuning(folder: str | os.PathLike[str] | None, step: Step) -> Tuning:
+    """What was read, and the search's caveats, are added to the `step`."""
     if folder is None:
         return Tuning()
     require_search(path := Path(folder))
     settings, record = read_toml(path / SETTINGS, may_be_empty=True)
-    inputs.append(record)
-    seen = (path / SEEN).read_text("utf-8").split() if (path / SEEN).is_file() else []
+    step.inputs.append(record)
     search = read_search(path) if (path / SUMMARY).is_file() else None
-    return Tuning(path, settings, frozenset(seen), search)
+    if search:
+        step.caveats += search.inherited()
+    never_began = search and search.failure and not (search.source or settings)
+    return Tuning(path, settings, frozenset() if never_began else _read_seen(path), search)
+
+
+def _read_seen(folder: Path) -> frozenset[str]:
+    file = folder / SEEN
+    words = file.read_text("utf-8-sig", errors="replace").split() if file.is_file() else []
+    hashes = [word for word in words if re.fullmatch("[0-9a-f]{64}", word)]
+    if not hashes or hashes != words:
+        refuse(
+            Check.OVERLAP,
+            str(folder),
+            f"the tuning's {SEEN} is {'damaged' if file.is_file() else 'missing'}, so nothing "
+            "shows whether its search met the test patients. Export it again, or give settings "
+            "that no search found as --config.",
+        )
+    return frozenset(hashes)

@@ -43,7 +43,7 @@ def test_fidelity_keeps_more_of_the_lesions_that_score_measures(tmp_path):
 
     def contrast(fidelity):
         method = {"solver": "faithful-compact", "settings": {"fidelity": fidelity}}
-        ctkit.train(train, model, val=train, steps=80, threads=1, **method)
+        ctkit.train(train, model, val=train, accept="overlap", steps=80, threads=1, **method)
         ctkit.reconstruct(test, images, model=model, steps=1, threads=1)
         return sum(row["lesion_contrast"] for row in ctkit.score(images, scans=test)) / 8
 

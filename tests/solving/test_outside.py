@@ -1,12 +1,17 @@
 """Matter outside the image's grid. The scans are closed forms, and so is the part outside."""
 
+from dataclasses import replace
+
+import h5py
 import numpy as np
 import pytest
 from closed_forms import ASYMMETRIC, exact_sinogram, raster, relative_error, scan
-from support import save_scans
+from support import SHARED, needs_shared, save_scans
 
 import ctkit
 from ctkit import Projector, UsageError
+from ctkit.files.history import Step
+from ctkit.files.models import ModelFile, write_model
 from ctkit.iterative.outside import Surroundings
 
 SIZE = 40
@@ -54,6 +59,67 @@ def test_a_patient_who_is_barely_wider_than_the_grid_is_noticed(reach, found):
     assert Surroundings(Projector(geometry)).hold_matter(sinogram) == found
 
 
+FEW_VIEWS = scan(
+    "parallel", size=SIZE, angles=0.2 + np.arange(24) * np.pi / 24, bins=70, bin_mm=4.0
+)
+
+
+def wide_patient(pixels, side=(1, 0)):
+    """An ellipse that reaches this far beyond one side of the grid."""
+    x, y = (0.3 * sign for sign in side)
+    return [(0.02, x, y, 0.7 + 2 * pixels / SIZE, 0.7 + 2 * pixels / SIZE, 0)]
+
+
+@pytest.mark.parametrize("beam", ["parallel", "flat", "arc"])
+@pytest.mark.parametrize("side", [(1, 0), (-1, 0), (0, 1), (0, -1)])
+@pytest.mark.parametrize(("pixels", "found"), [(-1.5, False), (1, True), (2, True)])
+def test_a_patient_whom_no_passing_ray_meets_is_noticed(beam, side, pixels, found):
+    geometry = scan(beam, size=SIZE, views=37, bins=110, bin_mm=5.0)
+    sinogram = exact_sinogram(geometry, wide_patient(pixels, side)).astype("f4")
+    assert Surroundings(Projector(geometry)).may_cross_edge(sinogram) == found
+
+
+def test_a_sliver_is_subtracted_but_not_for_a_model_of_the_first_rule(tmp_path):
+    sinogram = exact_sinogram(FEW_VIEWS, wide_patient(1.5))[None].astype("f4")
+    truth, A = raster(SIZE, wide_patient(1.5)), Projector(FEW_VIEWS)
+    assert not Surroundings(A, rule=1).found_in(sinogram)
+    ((_, found),) = Surroundings(A).found_in(sinogram)
+    assert relative_error(sinogram[0] - found, A(truth)) < relative_error(sinogram[0], A(truth)) / 2
+
+    path, model = save_scans(tmp_path / "s.h5", FEW_VIEWS, sinogram, truth[None]), tmp_path / "m.h5"
+    ctkit.train(path, model, val=path, solver="tv-iterative-sup", steps=1, accept="overlap")
+    kept = error(path, model=model, outside="keep")
+    assert error(path, model=model) != kept
+    with ModelFile(model) as file:
+        first = replace(file.read(), outside_rule=1)
+    write_model(model, first, Step("train"))
+    assert error(path, model=model) == kept
+
+
+def test_noise_opens_no_edge_of_a_grid_whose_corners_the_detector_misses():
+    A = Projector(scan(size=32, views=16))
+    noise = np.random.default_rng(0).normal(0, 0.1, (30, *A.geometry.sinogram_shape))
+    assert not any(map(Surroundings(A).may_cross_edge, (A(raster(32)) + noise).astype("f4")))
+
+
+def test_an_image_that_ends_at_the_edge_has_nothing_outside():
+    A = Projector(FEW_VIEWS)
+    assert not Surroundings(A).found_in(A(raster(SIZE, wide_patient(4)).astype("f4"))[None])
+
+
+@needs_shared
+@pytest.mark.parametrize(("size", "found"), [(512, False), (400, False), (320, False), (240, True)])
+def test_the_drifting_beam_of_the_real_tooth_is_no_matter(size, found):
+    with h5py.File(SHARED / "data/raw_scans/tooth.h5") as file:
+        counts, flat, dark = (file[f"exchange/data{n}"][:, 0] for n in ("", "_white", "_dark"))
+        angles = np.radians(file["exchange/theta"][()])
+    sinogram = -np.log((counts - dark.mean(0)) / (flat.mean(0) - dark.mean(0)))
+    detector = {"beam": "parallel", "bins": 640, "bin_mm": 1, "bin_offset": 23.6}
+    geometry = ctkit.Geometry(angles=angles, image_size=size, pixel_mm=1, **detector)
+    surroundings = Surroundings(Projector(geometry))
+    assert (surroundings.hold_matter(sinogram) or surroundings.may_cross_edge(sinogram)) == found
+
+
 @pytest.mark.parametrize("sigma", [0, 0.01, 1.0])
 def test_noise_is_not_taken_for_matter(sigma):
     geometry = SCENES["table"][0]
@@ -87,7 +153,7 @@ def test_a_model_meets_its_test_scans_as_it_met_its_training_scans(tmp_path):
     method = {"solver": "tv-iterative-sup", "settings": {"symmetries": "none"}, "steps": 1}
     errors = {}
     for mode, other in (("subtract", "keep"), ("keep", "subtract")):
-        ctkit.train(path, model, val=path, outside=mode, **method)
+        ctkit.train(path, model, val=path, outside=mode, accept="overlap", **method)
         errors[mode] = error(path, model=model)
         assert errors[mode] == error(path, model=model, outside=mode)
         assert errors[mode] != error(path, model=model, outside=other)
@@ -96,8 +162,21 @@ def test_a_model_meets_its_test_scans_as_it_met_its_training_scans(tmp_path):
         error(path, solver="sirt", outside="subtrakt")
 
 
-@pytest.mark.parametrize(("damage", "fits"), [(None, [2]), (b"", [2, 1]), (b"\x93NUM", [2, 1])])
-def test_a_cache_gives_the_same_images_without_fitting_again(tmp_path, monkeypatch, damage, fits):
+DAMAGE = {
+    "none": lambda own, other: own,
+    "empty": lambda own, other: b"",
+    "cut short": lambda own, other: own[:-400],
+    "longer": lambda own, other: own + own[:400],
+    "zeros": lambda own, other: own[:4096].ljust(len(own), b"\0"),
+    "flipped bit": lambda own, other: own[:999] + bytes([own[999] ^ 1]) + own[1000:],
+    "another case": lambda own, other: other,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_cache_gives_the_same_images_and_fits_again_only_if_damaged(
+    tmp_path, monkeypatch, damage
+):
     path, cache = scans(tmp_path / "s.h5", "table", True), tmp_path / "new" / "cache"
     method = {"solver": "sirt", "settings": {"iterations": 5}}
     expected, fitted, fit = error(path, **method), [], Surroundings.line_integrals
@@ -106,10 +185,10 @@ def test_a_cache_gives_the_same_images_without_fitting_again(tmp_path, monkeypat
     )
     monkeypatch.setenv("CTKIT_CACHE", str(cache))
     assert error(path, **method) == expected
-    if damage is not None:
-        next(cache.rglob("*.npy")).write_bytes(damage)
+    own, other = cache.rglob("*.fit")
+    own.write_bytes(DAMAGE[damage](own.read_bytes(), other.read_bytes()))
     assert error(path, **method) == pytest.approx(expected, rel=1e-5)
-    assert fitted == fits
+    assert fitted == ([2] if damage == "none" else [2, 1])
 
 
 @pytest.mark.parametrize(("name", "cause"), [("cache", "whole path"), ("{}/s.h5", "be written")])

@@ -66,7 +66,7 @@ def test_training_is_compared_with_training(tiny, move_to, warnings_of):
     first = run("red-cnn", "H100")
     assert not warnings_of(first)
     (found,) = warnings_of(first, run("manduca-bilateral", "A100"))
-    assert found.startswith("solvers trained")
+    assert "solvers trained" in found
     assert "red-cnn on H100; manduca-bilateral on A100" in found
 
 

@@ -33,7 +33,8 @@ class Dilated(LearnedSolver):
 def trained(tmp_path, sigma=0.0, **settings):
     noise = np.random.default_rng(0).normal(0, sigma, (3, *GEOMETRY.sinogram_shape))
     path = save_scans(tmp_path / "s.h5", GEOMETRY, A(TRUTH) + noise, TRUTH)
-    ctkit.train(path, tmp_path / "m.h5", val=path, solver=Dilated, settings=settings, steps=2)
+    method = {"solver": Dilated, "settings": settings, "steps": 2}
+    ctkit.train(path, tmp_path / "m.h5", val=path, accept="overlap", **method)
     with ModelFile(tmp_path / "m.h5") as file:
         return file.read().parameters
 

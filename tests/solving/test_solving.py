@@ -21,6 +21,7 @@ TINY = """
 import os, signal, time
 from torch import nn
 from ctkit import LearnedSolver, param
+from ctkit.solving import budget
 
 class Tiny(LearnedSolver):
     name = "tiny"
@@ -37,8 +38,8 @@ class Tiny(LearnedSolver):
 
     def loss(self, batch):
         if os.environ.get("DIE_AT") == str(batch.step + 1):
-            later = time.monotonic() + 1e4  # so that a checkpoint falls due
-            time.monotonic = lambda: later
+            later = budget.now("own") + 1e4  # so that a checkpoint falls due
+            budget.now = lambda _: later
         if os.environ.get("DIE_AT") == str(batch.step):
             os.kill(os.getpid(), signal.SIGKILL)
         bad = self.poison and batch.step % self.poison == 0
@@ -127,8 +128,8 @@ def test_set_beats_config_beats_preset(tmp_path):
 
 
 def test_a_setting_that_the_tuning_replaces_is_named(write, caplog):
-    caplog.set_level("INFO", "ctkit")
     tuned = write("tuned/settings.toml", "iterations = 3").parent
+    write("tuned/seen.txt", "0" * 64)
     settings = {"Iterations": "2", "strength": "2"}
     found = reconstruct(solver="manhart-pwls-tv", settings=settings, tuned=tuned)
     assert json.loads(found["parameters"])["iterations"] == 3
@@ -153,7 +154,7 @@ def test_a_solver_cannot_reach_the_truth_or_spoil_the_hashes():
 
     handed = []
     hashes = reconstruct(solver=Spy)["per_case/measurement_hash"]
-    assert set(handed) <= {Projector, budget.Deadline, list, int, bool, type(None)}
+    assert set(handed) <= {Projector, budget.Deadline, list, frozenset, int, bool, type(None)}
     assert list(hashes) == list(read("test.h5")["per_case/measurement_hash"])
 
 

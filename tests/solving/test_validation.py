@@ -55,9 +55,11 @@ def train(tmp_path, monkeypatch):
 
     def run(cases, solver=Timed, **options):
         scans, val = make_scans(tmp_path / "train.h5", 5), make_scans(tmp_path / "val.h5", cases)
-        ctkit.train(scans, tmp_path / "model.h5", val=val, solver=solver, device="cpu", **options)
+        options |= {"val": val, "solver": solver, "device": "cpu"}
+        summary = ctkit.train(scans, tmp_path / "model.h5", **options)
         with h5py.File(tmp_path / "model.h5") as file:
             found = {name: file[f"curve/{name}"][()] for name in ("step", "val_hr")}
+            found["summary"] = summary
             return found | {"weight": file["weights/weight"][()], "kept": file.attrs["best_step"]}
 
     return run
@@ -77,10 +79,9 @@ def test_with_a_number_of_steps_it_takes_every_case(train, budget):
     assert SPENT["validating"] == 80
 
 
-def test_a_thinned_run_says_how_to_repeat_it(train, caplog):
-    caplog.set_level("INFO")
+def test_a_thinned_run_says_how_to_repeat_it(train):
     first = train(200, budget=300)
-    assert f"of 200 cases. --steps {first['kept']} --set validation_gap=0" in caplog.text
+    assert f"of 200 cases. --steps {first['kept']} --set validation_gap=0" in first["summary"]
     again = train(200, steps=int(first["kept"]), settings={"validation_gap": 0})
     assert list(again["step"]) == [0, first["kept"]]
     assert np.array_equal(first["weight"], again["weight"])

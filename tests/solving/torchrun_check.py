@@ -15,6 +15,7 @@ SOLVER = '''
 import os, signal, time
 from torch import nn
 from ctkit import LearnedSolver
+from ctkit.solving import budget
 
 RANK = int(os.environ.get("RANK", 0))
 
@@ -39,8 +40,8 @@ class Uneven(LearnedSolver):
         if fault == "slow" and batch.step >= 25:
             time.sleep(600)
         if os.environ.get("FAULT") == "kill" and batch.step == 22:
-            later = time.monotonic() + 1e4  # so that a checkpoint falls due
-            time.monotonic = lambda: later
+            later = budget.now("own") + 1e4  # so that a checkpoint falls due
+            budget.now = lambda _: later
         if fault == "kill" and batch.step >= 26:
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "crash" and batch.step >= 2:

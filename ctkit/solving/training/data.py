@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from ctkit.files.cases import Scans
-from ctkit.files.hashes import group_hash, image_hash, measurement_hash
 from ctkit.iterative.noise import suited_filter
 from ctkit.projector import Projector
 from ctkit.projector.symmetries import scan_symmetries
@@ -51,16 +50,6 @@ class Dataset:
             if suited_filter(sample, A) == "hann":
                 return "hann"
         return "ram-lak"
-
-    def hashes(self) -> list[set[str]]:
-        """For each case, the hashes of its patient, its measurements and its truth."""
-        return [
-            {measurement_hash(file.sinograms([index])[0], file.geometry)}
-            | {group_hash(file.group_ids[index])}
-            | ({image_hash(file.truths([index])[0])} if file.has_truth else set())
-            for file in self.files
-            for index in range(len(file))
-        ]
 
     def batch(
         self, solver: LearnedSolver, file: int, cases: Sequence[int], step: int

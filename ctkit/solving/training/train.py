@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ctkit.caveats import Accept, checked
+from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.clocks import OWN, checked_clock, clock_on
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
-from ctkit.files.hdf5 import check_hdf5_name
 from ctkit.files.history import Step
 from ctkit.files.models import CURVE, Model, write_model
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
-from ctkit.progress import progress
+from ctkit.iterative.outside import RULE
+from ctkit.progress import announce, progress
 from ctkit.projector.devices import is_out_of_memory, processor_name
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import (
@@ -39,6 +39,7 @@ from ctkit.solving.running import blaming, setting_up
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.distributed import Processes, training_processes
+from ctkit.solving.training.overlap import hashes_seen
 from ctkit.solving.training.trainer import Trainer
 from ctkit.solving.tuned import read_tuning
 
@@ -74,10 +75,11 @@ def train(
     backend: str = "auto",
     threads: int | None = None,
     accept: Accept = (),
-) -> None:
+) -> str | None:
     """Write the model that did best on `val`. Without `budget` or `steps` it trains 20 minutes.
 
-    Under torchrun, the processes share each batch, and the first writes the model.
+    It returns a line on how the training went. Under torchrun, the processes share each batch, and
+    only the first writes the model and returns that line.
     """
     with training_processes(device, threads) as processes, contextlib.ExitStack() as stack:
         budget = DEFAULT_BUDGET if budget is None and steps is None else budget
@@ -85,13 +87,12 @@ def train(
         scans, val = as_list(scans) or [None], as_list(val) or [None]
         if processes.size > 1 and any(map(is_standard_stream, [*scans, *val])):
             raise UsageError("several processes cannot share standard input. Name the files.")
-        check_output(output, [*scans, *val, *([] if config is None else [config])])
-        check_hdf5_name(output)
+        check_output(output, [*scans, *val, *([] if config is None else [config])], "model")
         is_file = not is_standard_stream(output) and not Path(str(output)).is_char_device()
         if resume and not is_file:
             raise UsageError("--resume needs -o FILE, beside which the checkpoint is kept.")
         step = Step("train", seed=seed)
-        tuning = read_tuning(tuned, step.inputs)
+        tuning = read_tuning(tuned, step)
         solver, max_steps, steps = tuning.code(solver) or solver, steps, tuning.steps(steps)
         older = settings_of_older_run(Path(str(output))) if resume else None
         with setting_up(solver, seconds, checked_clock(clock)):
@@ -116,6 +117,7 @@ def train(
         check_output(output, [source.location for source in step.inputs])
         for file in [*files, *val_files] if method.needs_truth else []:
             file.require_truth(f"training {found.name}")
+        seen = hashes_seen(files, val_files) if processes.leads else []
         A = requested_projector(
             files[0].geometry, processes.device, backend, processes.threads, uses_torch=True
         )
@@ -129,7 +131,6 @@ def train(
                     f"{file.name} has another geometry than the training scans, so the model will "
                     "refuse it without --any-geometry."
                 )
-        seen = _hashes_seen(data, val_data) if processes.leads else []
         method.attenuation = data.typical_attenuation()
         warm_up(A)
         run = {
@@ -151,10 +152,10 @@ def train(
             _describe(processes, trainer)
             fit(trainer, budget, steps, checkpoint, clock)
         if not processes.leads:
-            return
+            return None
         if checkpoint and not trainer.record.best_step:
             checkpoint.path.unlink(missing_ok=True)  # there is nothing in it to go on from
-        report(trainer, found.name)
+        summary = report(trainer, found.name)
 
         record = trainer.record
         model = Model(
@@ -173,6 +174,7 @@ def train(
             device=A.device,
             processes=processes.size,
             outside=outside,
+            outside_rule=RULE,
             geometries=geometries,
             trained_on=sorted({*seen, *tuning.seen}),
             curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
@@ -191,6 +193,7 @@ def train(
         write_model(output, model, step)
     if checkpoint:
         checkpoint.path.unlink(missing_ok=True)
+    return summary
 
 
 def _describe(processes: Processes, trainer: Trainer) -> None:
@@ -206,21 +209,11 @@ def _describe(processes: Processes, trainer: Trainer) -> None:
         log.warning("batch normalisation sees only each process's own part of a batch.")
 
 
-def _hashes_seen(data: Dataset, val: Dataset) -> list[str]:
-    trained, validated = set().union(*data.hashes()), val.hashes()
-    if shared := sum(not trained.isdisjoint(case) for case in validated):
-        log.warning(
-            f"{shared} of {len(val)} validation cases are training cases, or of their patients, so "
-            "validation flatters the model. 'ctkit split' keeps them apart."
-        )
-    return sorted(trained.union(*validated))
-
-
 def _resume_or_restart(checkpoint: Checkpoint, trainer: Trainer, resume: bool) -> None:
     if resume and checkpoint.path.exists():
         checkpoint.restore(trainer)
         record = trainer.record
-        log.info(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
+        announce(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
     elif checkpoint.path.exists():
         log.warning(f"starting again, although --resume could go on from {checkpoint.path}.")
 
@@ -305,30 +298,31 @@ def _standing(point: dict[str, float]) -> str:
     return f"validation headroom {point['val_hr']:.4f}"
 
 
-def report(trainer: Trainer, name: str) -> None:
+def report(trainer: Trainer, name: str) -> str:
     record = trainer.record
     way_out = "Lower the rate with --set learning_rate=..., and check the data."
     if record.skipped and record.skipped == record.step:
         raise CtkitError(f"the loss or gradient of {name} was never finite. {way_out}")
     if trainer.last_validated and not record.best_step:
         raise CtkitError(f"no checkpoint of {name} gave finite images on validation. {way_out}")
-    if record.skipped:
-        gave_up = record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW
-        log.warning(
-            f"{record.skipped} of {record.step} steps had a non-finite loss or gradient and were "
-            f"skipped{', and training stopped early' if gave_up else ''}. {way_out}"
-        )
+    skipped = f"{record.skipped} of {record.step} steps had a non-finite loss or gradient"
+    if record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
+        cause = f"{skipped} and were skipped, and training stopped early. {way_out}"
+        warn(Check.BUDGET, name, cause)
+    elif record.skipped:
+        log.warning(f"{skipped} and were skipped. {way_out}")
     if not record.best_step:
         log.warning(f"{name} did not finish one validated step in the budget: the status is dnf.")
-        return
+        return f"no validated step in {record.seconds:.0f} s."
     best = next(point for point in record.curve if point["step"] == record.best_step)
-    log.info(
+    summary = (
         f"{trainer.last_validated} steps in {record.seconds:.0f} s; kept step {record.best_step}, "
         f"with {_standing(best)}."
     )
     if trainer.has_thinned_validation:
-        log.info(
-            f"to keep within a tenth of the budget, validation ran {len(record.curve)} times, on "
+        summary += (
+            f" To keep within a tenth of the budget, validation ran {len(record.curve)} times, on "
             f"{trainer.validation_cases} of {len(trainer.val)} cases. --steps {record.best_step} "
             "--set validation_gap=0 gives the same weights again."
         )
+    return summary
