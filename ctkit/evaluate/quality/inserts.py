@@ -12,7 +12,7 @@ from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.config import as_meant, lower_keys, read_toml
 from ctkit.files.history import Input, recorded_settings
-from ctkit.files.per_case import INSERTS, LESION_MASK, LESIONS
+from ctkit.files.per_case import HAS_INSERTS, INSERTS, LESION_MASK, LESIONS
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_number
 from ctkit.importers.stack import Stack
@@ -64,6 +64,8 @@ def _insert(number: int, table: dict[str, Any]) -> Insert:
 
 def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> list[Insert]:
     """Those of ctkit's phantoms, or the lesions that `insert-lesions` put in."""
+    if stack.per_case(HAS_INSERTS, index) == 0:
+        return []
     if (text := stack.per_case(INSERTS, index)) is not None:
         try:
             listed = [dict(zip(Insert._fields, each, strict=True)) for each in json.loads(text)]

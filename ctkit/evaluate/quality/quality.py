@@ -231,7 +231,9 @@ def _measured(
 def _figures(
     entry: _ImageSet, series: Series, named: Sequence[Insert], pixel_mm: float | None
 ) -> list[Figures]:
-    objects = sorted_images(entry.subject, series.present, series.absent, entry.history)
+    objects = sorted_images(
+        entry.subject, series.present, series.absent, entry.history, bool(named)
+    )
     stacks = [stack for stack, _ in (*series.present, *series.absent)]
     pixel_mm = pixel_of(entry.subject, stacks, pixel_mm)
     inserts = [named or _own_inserts(repeats, pixel_mm) for repeats in objects]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check, refuse, warn
+from ctkit.checks.doubts import tell
 from ctkit.checks.values import image_doubt
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.quality.inserts import Insert
@@ -106,12 +107,11 @@ class Repeats:
         for stack, at in (*self.present[:1], *self.absent[:1]):
             if stack.run or stack.is_dicom or not np.isfinite(image := stack.read(at)).all():
                 continue
-            if not (doubt := image_doubt(image, stack.units or "1/mm", pixel_mm)):
-                continue
-            if stack.units != "hu":
-                self.refuse(Check.VALUES, f"{doubt} Or give quality --units and --scale.")
-            elif np.median(image) > _ABOVE_WATER_HU:  # a small field of view may well show no air
-                self.warn(Check.VALUES, doubt)
+            # A small field of view may well show no air.
+            if stack.units != "hu" or np.median(image) > _ABOVE_WATER_HU:
+                tell(
+                    self.entry, [image_doubt(image, stack.units or "1/mm", pixel_mm)], self.history
+                )
 
 
 @dataclass
@@ -184,7 +184,11 @@ class Patches:
 
 
 def sorted_images(
-    name: str, present: Sequence[Image], absent: Sequence[Image], history: Sequence[dict[str, Any]]
+    name: str,
+    present: Sequence[Image],
+    absent: Sequence[Image],
+    history: Sequence[dict[str, Any]],
+    needs_inserts: bool,
 ) -> list[Repeats]:
     """By object and dose. ctkit's phantoms say themselves which images lack the inserts."""
     found: dict[tuple[str, float | None], Repeats] = {}
@@ -203,7 +207,11 @@ def sorted_images(
             is_present = has_inserts and not _lacks_inserts(stack, at)
             (repeats.present if is_present else repeats.absent).append((stack, at))
     if not (objects := [each for each in found.values() if each.present]):
-        raise CtkitError(f"{name} holds no image with inserts. Give those, with these as --absent.")
+        if needs_inserts or absent:
+            raise CtkitError(
+                f"{name} holds no image with inserts. Give those, with these as --absent."
+            )
+        return [replace(each, present=each.absent, absent=[]) for each in found.values()]
     if absent and not any(each.absent for each in objects):
         raise CtkitError(
             f"the images of --absent are of other cases or another dose than {name}. Make both "

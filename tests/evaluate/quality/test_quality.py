@@ -141,7 +141,12 @@ def test_an_outside_reconstruction_of_the_phantom(sweep, tmp_path, caplog):
     found = [row["d_cho"] for row in ctkit.quality(tmp_path / "named.npz", **flags)]
     assert found == pytest.approx([row["d_cho"] for row in sweep[2][:4]])
     assert "the inserts in" not in caplog.text
-    assert {row["images"] for row in ctkit.quality(tmp_path / "named.npz", **flags)} == {30}
+    np.savez(tmp_path / "water.npz", image=images[30:], case_id=ids[30:])
+    (row,) = ctkit.quality(tmp_path / "water.npz", pixel_mm=3.5)
+    assert row["noise_hu"] == pytest.approx(sweep[2][0]["noise_hu"], rel=0.1)
+    np.save(tmp_path / "bare.npy", images)
+    with pytest.raises(RefusalError, match="some images lack the inserts"):
+        ctkit.quality(tmp_path / "bare.npy", **flags)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +213,8 @@ def test_doubtful_input_is_refused(outside, tmp_path):
         outside(seeds=(0, 0))
     with pytest.raises(UsageError, match="--pixel-mm"):
         outside(pixel_mm=None)
+    with pytest.raises(RefusalError, match="--accept values"):
+        outside(units=None)
     with pytest.raises(UsageError, match="Give --inserts"):
         outside(inserts=None)
     with pytest.raises(CtkitError, match="insert 1 lies outside"):
