@@ -132,7 +132,7 @@ class _Verdict:
             helpful = [each for each in repairs.all(rivals) if self._helps(each)]
             is_poor = self.misfit > _NOTABLE and not (self._is_rough or self._is_empty)
             if helpful or self.misfit > _NOTABLE:
-                helpful[:0] = filter(self._helps, repairs.of_the_scan())
+                helpful += filter(self._helps, repairs.of_the_scan())
             axis = self._axis_doubt()
             if axis:
                 yield axis

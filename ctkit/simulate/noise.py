@@ -67,6 +67,8 @@ def simulate_noise(
     given = {"i0": i0, "dose_fraction": dose_fraction, "electronic_noise": electronic_noise}
     with case_loop("scans", output, shard) as loop:
         source = loop.open(Scans, scans, whole=repeats is not None)
+        if repeats is not None:
+            source.check_if_foreign()
         # A second pass with the same seed must not repeat the first one's draws.
         passes = earlier_passes(source, "simulate-noise")
         strengths = {

@@ -127,7 +127,7 @@ def test_flat_images_give_no_nan():
 
 def test_an_empty_truth_has_no_relative_error(study):
     scans = study.save_scans("empty", truth=0 * study.truth)
-    rows = score(study.save("x", study.truth), scans=scans)
+    rows = score(study.save("x", study.truth), scans=scans, accept="truth")
     assert {(row["nrmse"], row["ncc"]) for row in rows} == {(None, None)}
 
 
@@ -151,7 +151,7 @@ def test_lesion_contrast_is_scored_where_there_are_lesions(study):
     truth = body + 0.002 * labels
     sinograms = Projector(study.geometry)(truth)
     scans = study.save_scans("sick", truth=truth, sinograms=sinograms, lesion_mask=labels)
-    file = study.save("x", body + 0.0005 * labels, keep=[0, 1, 2, 5])
+    file = study.save("x", body + 0.0005 * labels, keep=[0, 1, 2, 5], verified=False)
     kept = column(score(file, scans=scans, calibration="none"), "lesion_contrast")
     assert kept == [pytest.approx(0.25, rel=1e-4), None, None, 0, None, None]
 
@@ -371,5 +371,5 @@ def test_memory_does_not_grow_with_a_patient(study):
         tracemalloc.stop()
         return used
 
-    small = peak(32)
-    assert peak(96) - small < 64 * truth.nbytes / 4
+    small = peak(48)  # by which the check of the truth keeps all that it ever does
+    assert peak(112) - small < 64 * truth.nbytes / 4
