@@ -172,10 +172,10 @@ def import_(
     other is chosen so that the largest field among the inputs is kept.
 
     --flat, --dark and --air turn raw counts into line integrals. Dead and stuck bins and bad
-    frames are mended, with a message.
+    frames are mended, as --verbose shows.
 
     --truth takes images in any of these formats, or a ctkit file. They are joined to the sinograms
-    by id, by the publisher's file name, or else by order.
+    by id, by the names of their files, or else by order.
     """
     flags = dict(locals())
     from ctkit.importers.import_data import import_data

@@ -68,7 +68,7 @@ def import_data(
     """Convert files and folders to one file of images, or of scans if they hold sinograms.
 
     `geometry` says that bare arrays are sinograms, and `truth` names their images. `size` and
-    `pixel_mm` set the image grid. `units` is that of bare images: 1/mm (the default), 1/cm or hu.
+    `pixel_mm` set the image grid. `units` is that of bare images: 1/mm, 1/cm or hu.
     `water` is the attenuation of 0 HU, in 1/mm. `axes` and `truth_axes` name the axes of bare
     arrays, as in "row,column,case". Raw counts need `flat` or `air`, and may have `dark`. `rows`
     ("A:B") picks detector rows. `bin_offset` replaces the geometry's. `bin` averages so many bins
