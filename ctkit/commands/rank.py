@@ -102,15 +102,14 @@ def rank(
         if style is TableFormat.LATEX:
             print(paper_latex(paper), end="", flush=True)
             return
-        style, caption = (
-            style or TableFormat.TABLE,
-            paper.caption.replace("; the best is in bold", ""),
-        )
-        print(format_table(paper.rows(), style, whole=True), end="", flush=True)
+        caption = paper.caption.replace("; the best is in bold", "")
         if style in (TableFormat.CSV, TableFormat.JSON):
+            print(format_table(paper.rows(), style), end="", flush=True)
             log.info(caption)
         else:
-            print(notes_below([caption], style), end="", flush=True)
+            style = style or TableFormat.TABLE
+            text = format_table(paper.rows(with_remarks=False), style, whole=True)
+            print(text + notes_below([caption], style), end="", flush=True)
         return
     if against is not None:
         raise UsageError("--against is for the marks of --table paper. Add that, or leave it out.")

@@ -37,7 +37,8 @@ _CLAIMS = {"tier", "tier_1pct", "rank_low", "rank_high", "verdict", "p_t", "p_ho
 def chosen_table(rows: Sequence[Row], style: str, columns: Sequence[str] = ()) -> str:
     """All columns, or those named. What is wrong with a row is shown even if it is not named."""
     is_for_programs = style in ("csv", "json")
-    usual = [name for name in rows[0] if is_for_programs or name not in _CAVEATS]
+    known = dict.fromkeys(name for row in rows for name in row)
+    usual = [name for name in known if is_for_programs or name not in _CAVEATS]
     flaws = [name for name in _CAVEATS if any(row.get(name) for row in rows)]
     if any(row.get("seen") for row in rows):
         flaws.insert(0, "status" if "rank" in rows[0] else "seen")
@@ -78,16 +79,21 @@ def _limits_of_claims(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
 
 def _note_lines(rows: Sequence[Row], starts: str | tuple[str, ...] = "") -> list[str]:
     """A line for each row, but a remark that many rows share stands once."""
-    subjects: dict[str, list[str]] = {}
+    from ctkit.evaluate.notes import ONE_RUN
+
+    subjects: dict[str, dict[str, None]] = {}
     for row in rows:
         for remark in (row.get("note") or "").split("; "):
+            subject = _subject(row)
+            if remark.endswith(f": {ONE_RUN}"):  # a test says which of its two solvers
+                subject, remark = remark.removesuffix(f": {ONE_RUN}"), ONE_RUN
             if remark and remark.startswith(starts):
-                subjects.setdefault(remark, []).append(_subject(row))
+                subjects.setdefault(remark, {})[subject] = None
+    everyone = set(map(_subject, rows))
     remarks: dict[str, list[str]] = {}
     for remark, own in subjects.items():
-        if len(own) > 2:
-            own = ["every row" if len(own) == len(rows) else ", ".join(own)]
-        for subject in own:
+        shared = "every row" if own.keys() == everyone else ", ".join(own)
+        for subject in [shared] if len(own) > 2 else own:
             remarks.setdefault(subject, []).append(remark)
     return [f"{subject}: {'; '.join(own)}" for subject, own in remarks.items()]
 

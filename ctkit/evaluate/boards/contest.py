@@ -257,7 +257,7 @@ def _flaws(
         if result.seen:
             yield Note(
                 f"{result.solver} saw {len(result.seen)} of {everyone} in training or validation, "
-                f"so it has the status seen, and no rank or test: {some(result.seen)}.",
+                f"so it has the status seen, and no rank or test.",
                 warning=True,
             )
 

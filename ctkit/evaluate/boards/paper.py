@@ -46,14 +46,15 @@ class PaperTable:
     remarks: list[Row]
     """For each line, the cells that say what is wrong, in the columns where anything is."""
 
-    def rows(self) -> list[Row]:
+    def rows(self, with_remarks: bool = True) -> list[Row]:
+        """The remarks stand in for the caption, where that cannot be printed."""
         return [
             {"solver": solver}
             | {
                 measure.name: " ± ".join(filter(None, [cell.mean, cell.sd])) + cell.mark
                 for measure, cell in zip(self.measures, cells, strict=True)
             }
-            | remarks
+            | (remarks if with_remarks else {})
             for (solver, cells), remarks in zip(self.lines.items(), self.remarks, strict=True)
         ]
 

@@ -160,7 +160,7 @@ def _compare(verdicts: Verdicts, a: str, b: str) -> Row:
         "seeds outweigh the gap, which Wilcoxon's test ignores": (
             is_open and verdicts.pairs.runs_outweigh(a, b)
         ),
-        ONE_RUN: verdicts.is_of_one_run(a) or verdicts.is_of_one_run(b),
+        **{f"{solver}: {ONE_RUN}": verdicts.is_of_one_run(solver) for solver in (a, b)},
     }
     note = joined(text for text, applies in remarks.items() if applies)
     return row | {"verdict": _verdict(row, contest.measure.higher_is_better), "note": note}

@@ -194,7 +194,7 @@ def _summary(sample: Sample, main: Measure) -> list[Row]:
             | {axis: sample.axes.get(solver, {}).get(axis) for axis in AXES}
             | {"n": len(values), "failed": len(result.failed)}
             | {"worst_case": sample.cases[worst] if raw.any() or main is not HEADROOM else None}
-            | {"note": _note(result)}
+            | {"note": _note(result), "seen": len(result.seen)}
         )
     rows.sort(key=lambda x: (bool(sample.results[x["solver"]].seen), -sign * x["hr"], x["solver"]))
     empty = dict.fromkeys(rows[0])

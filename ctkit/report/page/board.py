@@ -11,15 +11,20 @@ from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.boards.stattest import about_runs, make_tests
 from ctkit.evaluate.measures import HEADROOM, METRICS, Measure, calibration_in_words
-from ctkit.evaluate.notes import Note, caveats_in_words, counted, joined
+from ctkit.evaluate.notes import Note, caveats_in_words, counted
 from ctkit.report.figures.boards import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.figures.significance import forest, significance_matrix
 from ctkit.report.html import Block, Callout, Chart, Column, Details, Facts, Table
 from ctkit.report.terminal import Row
 
 _OPEN_REMARKS = 5
+_UNRANKED = {
+    "below_floor": "at the floor",
+    "dnf": "did not finish",
+    "seen": "seen in training, and so neither ranked nor tested",
+}
 _BOARD_COLUMNS = [
-    Column("rank"),
+    Column("place", "rank", sort_by="rank"),
     Column("interval", "95 %", hint="the ranks that the tests leave open", sort_by="rank_low"),
     Column("solver"),
     Column("tier", hint="by the corrected t-test at 5 %"),
@@ -34,7 +39,7 @@ _FIGURE_COLUMNS = [
 _COST_COLUMNS = [
     Column("params", "parameters"),
     Column("seconds", "s/case", ".3g", "seconds for one case"),
-    Column("flags", "remarks"),
+    Column("marks", "notes"),
 ]
 _TEST_COLUMNS = [
     *map(Column, ["a", "b"]),
@@ -45,7 +50,7 @@ _TEST_COLUMNS = [
     Column("p_t", "p, t-test", ".2g"),
     Column("p_wilcoxon", "p, Wilcoxon", ".2g"),
     Column("p_holm", "p, Holm", ".2g"),
-    *map(Column, ["verdict", "note", "accepted", "warnings"]),
+    *map(Column, ["verdict", "note"]),
 ]
 _COSTS = {
     "params": ("parameters", "pareto", "parameters"),
@@ -122,16 +127,15 @@ def standings(board: Board, in_hu: bool) -> Iterator[Block]:
             "does not separate from its first, which does not show that they perform alike."
         )
     yield Facts(facts)
-    yield from (Callout(text, warning=True) for text in caveats_in_words(board.rows))
     notes = dict.fromkeys(remark for row in board.rows for remark in _remarks_of(row))
-    numbers = {remark: f"[{number}]" for number, remark in enumerate(notes, 1)}
+    numbers = {remark: number for number, remark in enumerate(notes, 1)}
     yield Table(
         [{**row, **_extras(row, numbers)} for row in board.rows],
         columns,
         f"{caption} Click a heading to sort.",
         band="tier",
         muted="unranked",
-        footnotes=[f"{number} {remark}" for remark, number in numbers.items()],
+        footnotes=[f"[{number}] {remark}" for remark, number in numbers.items()],
     )
     yield from remarks(board.notes, solver_names(board))
     if contest and set(contest.metrics) - {column.key for column in columns}:
@@ -164,24 +168,24 @@ def sample(contest: Contest) -> str:
 
 
 def _remarks_of(row: Row) -> list[str]:
-    return [remark for remark in row["note"].split("; ") if remark]
-
-
-def _extras(row: Row, footnotes: dict[str, str]) -> Row:
-    marks = " ".join(footnotes[remark] for remark in _remarks_of(row))
-    low, high = row["rank_low"], row["rank_high"]
-    status = {"ranked": "", "below_floor": "at the floor", "dnf": "did not finish"}
-    flags = [
-        status.get(row["status"], row["status"]),
+    """They stand below the table, which has no room for words."""
+    remarks = [
+        _UNRANKED.get(row["status"]),
+        *caveats_in_words([row]),
         row["failed"] and f"{row['failed']} failed",
-        row["seen"] and f"met {row['seen']} in training",
         (row["runs"] or 0) > 1 and f"{row['runs']} runs",
-        row["accepted"] and f"accepted: {row['accepted']}",
-        row["warnings"] and f"warnings: {row['warnings']}",
+        *row["note"].split("; "),
     ]
+    return [remark for remark in remarks if remark]
+
+
+def _extras(row: Row, footnotes: dict[str, int]) -> Row:
+    low, high = row["rank_low"], row["rank_high"]
+    marks = sorted(footnotes[remark] for remark in _remarks_of(row))
     return {
+        "place": row["rank"] or row["status"].removeprefix("below_"),
         "interval": None if low is None else str(low) if low == high else f"{low}–{high}",
-        "flags": f"{joined(flag or '' for flag in flags)} {marks}".strip(),
+        "marks": ",".join(map(str, marks)),
         "unranked": not row["rank"],
     }
 
@@ -216,6 +220,7 @@ def significance(board: Board, prefix: str, against: str | None) -> Iterator[Blo
                     replace(x, spec=score_format(board.measure)) if x.spec == ".4f" else x
                     for x in _TEST_COLUMNS
                 ],
+                footnotes=list(caveats_in_words(board.rows)),
             )
         ],
     )

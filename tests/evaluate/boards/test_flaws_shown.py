@@ -97,7 +97,7 @@ def test_pages_show_caveats_and_do_not_test_what_was_seen(tmp_path):
     printed("report t.csv --against net -o report.html")
     for name in ("robustness.html", "report.html"):
         page = html.unescape((tmp_path / name).read_text("utf-8"))
-        assert f"Accepted 'truth', for net: {meaning_of('truth')}" in page
+        assert "Accepted 'truth'" in page and meaning_of("truth") in page
         assert "better at" not in page and "net, 0.9" not in page
 
 
@@ -115,7 +115,7 @@ def test_a_solver_that_saw_its_patients_has_no_rank_tier_or_test():
     latex = printed("rank t.csv --table paper --format latex").splitlines()
     assert [line.split()[0] for line in latex if "mathbf" in line] == ["tv"]
     assert "net has the status seen" in latex[2]
-    assert ctkit.robustness("t.csv", factors=["tilt"])[-1]["note"].startswith("seen")
+    assert flat("robustness t.csv --factor tilt --columns solver --format csv").endswith("net,8")
     effects = ctkit.robustness("t.csv", factors=["tilt"], table="sensitivity")
     assert {row["solver"] for row in effects} == {"tv", "wu"}
 
@@ -131,7 +131,7 @@ def test_one_run_of_a_trained_solver_is_a_claim_about_its_weights():
     save(params=1000)
     assert f"net: {ONE_RUN}" in flat("rank t.csv")
     for line in ("stattest t.csv", "rank t.csv --columns solver,tier --format latex"):
-        assert ONE_RUN in flat(line)
+        assert f"net: {ONE_RUN}" in flat(line)
     assert "one run of net, so the claims are about those weights" in flat(
         "rank t.csv --table paper"
     )
