@@ -143,7 +143,8 @@ def test_an_outside_reconstruction_of_the_phantom(sweep, tmp_path, caplog):
     assert "the inserts in" not in caplog.text
     np.savez(tmp_path / "water.npz", image=images[30:], case_id=ids[30:])
     (row,) = ctkit.quality(tmp_path / "water.npz", pixel_mm=3.5)
-    assert row["noise_hu"] == pytest.approx(sweep[2][0]["noise_hu"], rel=0.1)
+    variance = images[30:, 24:40, 24:40].var(axis=0, ddof=1).mean()
+    assert row["noise_hu"] == pytest.approx(np.sqrt(variance) / 0.02 * 1000, rel=0.03)
     np.save(tmp_path / "bare.npy", images)
     with pytest.raises(RefusalError, match="some images lack the inserts"):
         ctkit.quality(tmp_path / "bare.npy", **flags)
