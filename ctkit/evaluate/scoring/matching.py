@@ -78,8 +78,8 @@ def _without_positions(
     count, ordered = len(places_in(stacks)), by_order(source, stacks, cases, order)
     stated = [*perhaps_by_position, *([Join("by name", named)] if named else [])]
     # An id's number, or a name that only some share, may be a count from another start.
-    is_whole = [join for join in stated if len(join.places) == min(count, len(cases))]
-    sure = [] if scanned(cases[:1]) else is_whole
+    whole = [join for join in stated if len(join.places) == min(count, len(cases))]
+    sure = [] if scanned(cases[:1]) else whole
     if not (sure or ordered or (stated and not scanned(cases[:1]))):
         raise CtkitError(
             f"{source.name} holds {count} image{'s' * (count > 1)}, and {cases[0].origin} "

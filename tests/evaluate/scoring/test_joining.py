@@ -280,3 +280,20 @@ def test_a_guess_that_the_images_contradict_makes_the_entry_invalid(doses):
     nibabel.save(nibabel.Nifti1Image(GOOD[::-1].transpose(1, 2, 0), np.eye(4)), "net.nii")
     with pytest.raises(RefusalError, match="states no orientation"):
         ctkit.score("net.nii", **doses)
+
+
+def test_volumes_at_the_origin_still_go_by_their_affines():
+    for name, images in (("full", TRUTH), ("low", LOW), ("net", GOOD)):
+        nibabel.save(nibabel.Nifti1Image(images.T, np.diag([MM, MM, 2.5, 1])), f"{name}.nii")
+    nibabel.save(nibabel.load("net.nii").slicer[::-1, ::-1, ::-1], "reversed.nii")
+    nibabel.save(nibabel.load("net.nii").slicer[3:], "cropped.nii")
+    for entry, warnings in (("net.nii", ""), ("reversed.nii", ""), ("cropped.nii", "grid")):
+        assert verdict(entry, truth="full.nii", baseline="low.nii") == warnings
+
+
+def test_files_that_are_named_by_their_uids(doses):
+    series("full", TRUTH), Path("net").mkdir()
+    for at, number in enumerate(RANDOM.permutation(COUNT)):
+        Path(f"full/{at + 1:03d}.dcm").rename(f"full/1.2.840.{number}")
+        np.save(f"net/1.2.840.{number}_denoised.npy", GOOD[at])
+    assert verdict("net", truth="full", baseline=doses["baseline"]) == ""
