@@ -27,17 +27,18 @@ def folders_of(names: Sequence[str]) -> list[tuple[str, ...]]:
 def patient_folders(names: Sequence[str]) -> list[str] | None:
     """The folder of each file's patient. All are empty if the files share one.
 
-    None if the folders can be read in two ways, as in a/1, a/2 and b/1; or if one name stands
-    under both train and test, whose patients may be numbered apart.
+    None if the folders can be read in two ways, as a/x, a/y and b/x can, or north/P1, north/P2 and
+    south/P3. Also if a name stands under both train and test, which may be numbered apart.
     """
     folders = folders_of(names)
     outer = [steps[0] if steps else "" for steps in folders]
     if not any(outer):
         return outer
     inner = [steps[1:2] for steps in folders]
-    is_crossed = not determines(outer, inner) and not determines(inner, outer)
+    may_be_sites = not are_numbered(outer) and are_numbered(list(map(str, inner)))
+    is_unclear = not determines(outer, inner) and (may_be_sites or not determines(inner, outer))
     splits = [tuple(filter(_OF_A_SPLIT.fullmatch, Path(name).parts[:-1])) for name in names]
-    return outer if all(outer) and not is_crossed and determines(outer, splits) else None
+    return outer if all(outer) and not is_unclear and determines(outer, splits) else None
 
 
 def patient_prefixes(names: Sequence[str]) -> list[str] | None:

@@ -95,6 +95,15 @@ def test_what_the_files_do_not_settle_is_asked(path, name, patient, rule):
     assert imported(accept="patients")[1] == ["patients"]
 
 
+def test_sites_are_not_taken_for_patients():
+    write("north/{p}/{z}.npy", doses=["full"])
+    Path("data/south").mkdir()
+    Path("data/north/L109").rename("data/south/L109")
+    with pytest.raises(RefusalError, match="--patients"):
+        imported()
+    assert imported(patients=r"L\d+") == (PEOPLE, [])
+
+
 def test_the_rules_that_a_user_can_state():
     write("{p}/{z}.dcm", "{p}", doses=["full"])
     assert imported(patients="one")[0] == imported(patients="id")[0] == ["+".join(PEOPLE)]
