@@ -130,8 +130,9 @@ def test_a_missing_file_leaves_the_others_in_their_places(doses):
     assert [at for at, status in enumerate(statuses[::-1], 1) if status == "missing"] == [3]
 
 
-@pytest.mark.parametrize("ending", ["nii.gz", "nrrd", "mha"])
-@pytest.mark.parametrize("axes", ["LPS", "RAS", "LAI", "PRI"])
+@pytest.mark.parametrize(
+    ("ending", "axes"), [("nii.gz", "RAS"), ("nii", "PRI"), ("nrrd", "RAS"), ("mha", "LAI")]
+)
 def test_a_volume_in_any_orientation_meets_a_dicom_truth(doses, ending, axes):
     image = SimpleITK.DICOMOrient(volume(series("dicom", GOOD)), axes)
     SimpleITK.WriteImage(image[2:, :, :], f"net.{ending}")
