@@ -184,7 +184,8 @@ def _quality(rows: Sequence[Row]) -> str:
     labels = [name for name in ("solver", "object", "i0", "insert") if name in rows[0]]
     parts = [
         {"diameter_mm": "g", "contrast_hu": "g"}
-        | dict.fromkeys(["measured_hu", "background_hu", "noise_hu"], ".1f"),
+        | dict.fromkeys(["measured_hu", "background_hu", "noise_hu"], ".1f")
+        | {"images": "d"},
         dict.fromkeys(["nps_mean", "nps_peak", "ttf50", "ttf10"], ".3f")
         | dict.fromkeys(["d_npwe", "d_cho", "d_cho_low", "d_cho_high"], ".2f")
         | {"auc": ".3f"},
@@ -197,7 +198,10 @@ def _quality(rows: Sequence[Row]) -> str:
         ]
         for part in parts
     ]
-    legend = "Uncalibrated. Frequencies are in 1/mm, and the interval of d_cho is at 95 %."
+    legend = (
+        "Uncalibrated. Frequencies are in 1/mm, and the interval of d_cho is at 95 %. --verbose "
+        "says what the missing figures need."
+    )
     return _with_notes(tables[0], []) + "\n" + _with_notes(tables[1], rows, legend)
 
 

@@ -13,7 +13,7 @@ from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
 from ctkit.evaluate.boards.doubts import Doubts
-from ctkit.evaluate.boards.inserts import as_scores, usual_choice
+from ctkit.evaluate.boards.inserts import paired_by_insert, usual_choice
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
 from ctkit.evaluate.boards.processors import doubt_unlike_processors
@@ -108,7 +108,7 @@ def make_contest(
     merge_copies: bool = True,
 ) -> Contest:
     choice = usual_choice(parts, choice)
-    _check_one_board(parts := [as_scores(part, choice) for part in parts])
+    _check_one_board(parts := paired_by_insert(parts, choice))
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)

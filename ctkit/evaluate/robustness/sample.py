@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csgraph
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
 from ctkit.evaluate.boards.doubts import Doubts
-from ctkit.evaluate.boards.inserts import as_scores
+from ctkit.evaluate.boards.inserts import paired_by_insert
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.measures import Measure, MetricChoice
@@ -48,7 +48,7 @@ def read_sample(
     scores: Locations, factors: Sequence[str], exclusion: Exclusion, choice: MetricChoice
 ) -> Sample:
     with contextlib.ExitStack() as stack:
-        parts = [as_scores(x, choice) for x in read_parts(scores, None, stack, choice, factors)]
+        parts = paired_by_insert(read_parts(scores, None, stack, choice, factors), choice)
         stated, per_case = [], [part.conditions for part in parts]
         for at, part in enumerate(parts):
             if part.settings:
