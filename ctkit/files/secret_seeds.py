@@ -6,7 +6,7 @@ It stays in the history of the phantoms and of their scans. No id holds it, and 
 import functools
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 LEAST_SECRET = 2**32
@@ -39,11 +39,15 @@ def _label(digits: str) -> str:
     return "secret" + hashlib.pbkdf2_hmac("sha256", digits.encode(), b"ctkit", _ROUNDS).hex()[:8]
 
 
+def secrets_in(steps: Iterable[Mapping[str, Any]]) -> set[str]:
+    """`rank` counts too: it may be given the contest's seed, which its scores do not know."""
+    seeds = [step.get("seed") for step in steps if step.get("operation") in (*_MAKING_DATA, "rank")]
+    return {str(seed).lstrip("-") for seed in seeds if is_secret(seed)}
+
+
 def public_history(steps: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The history that a file may hold, which depends on the step that wrote it."""
-    seeds = [step.get("seed") for step in steps if step.get("operation") in _MAKING_DATA]
-    secrets = {str(seed).lstrip("-") for seed in seeds if is_secret(seed)}
-    if not secrets or steps[-1].get("operation") in _MAKING_DATA:
+    if not (secrets := secrets_in(steps)) or steps[-1].get("operation") in _MAKING_DATA:
         return list(steps)
     return [without(secrets, step) for step in steps]
 
