@@ -3,7 +3,8 @@
 Usage: python benchmarks/refusals.py [SIMULATIONS [FIRST_SEED]]
 
 Each seed draws phantoms, a grid, a geometry, a dose and perhaps faults of the scanner. The scans go
-through the checks that `import` and `score` run. Every fourth is also given each wrong truth.
+through the checks that `import` and `score` run. The ordinary ones, and an eighth of the others, are
+also given each wrong truth.
 """
 
 import logging
@@ -163,7 +164,8 @@ def main(count: int = 1000, first: int = 0) -> None:
         healthy[outcome(caveats := caveats_of(scans, scans.truths))] += 1
         for caveat in caveats:
             print(f"seed {seed}: {outcome([caveat])}: {caveat.cause}")
-        if seed % 4 or scans.kind == "shepp-logan":  # whose cases are all alike
+        # All Shepp-Logan heads are alike, and nearly symmetric.
+        if scans.kind == "shepp-logan" or (seed % 8 and not scans.is_ordinary):
             continue
         wrong = {name: mistake(scans.truths) for name, mistake in MISTAKES.items()}
         other = PHANTOMS[scans.kind](len(scans.truths[0]), np.random.default_rng([seed, 1]))

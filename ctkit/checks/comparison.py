@@ -37,6 +37,14 @@ class Measurement:
             weights = weights * light * (ceiling > _TOO_DARK)
         return Measurement(views, np.broadcast_to(weights, views.shape))
 
+    def fits_plainly(self, projection: NDArray) -> bool:
+        """Whether only noise is left, which spares the FBPs. A misfit joins neighbouring bins."""
+        views, expected = self.views * self.weights, projection * self.weights
+        residual = (views - expected).astype(np.float64)
+        energy, shared = np.square(residual).sum(), (residual[:, 1:] * residual[:, :-1]).sum()
+        is_white = shared < energy * 2 / np.sqrt(residual.size)
+        return bool(is_white and energy < 0.1 * np.square(expected).sum())
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -7,6 +7,7 @@ mistake explains most of it, or if it is gross. docs/checks.md has the rates of 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,6 @@ _SOME, _MOST = 0.4, 0.55
 _BEYOND_CHANCE = 60  # an F statistic
 _NOTABLE_PIXELS, _GRAVE_PIXELS = 0.35, 0.7
 _NOTABLE_GAIN = 1.15
-_ROUGH_GAIN = 3
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,16 @@ class TruthCheck:
         cases, self._waiting = self._waiting, []
         truths = [case.truth for case in cases]
         projections = self._scan.project(np.array(truths))
-        fits = compare(self._scan, [case.measurement for case in cases], projections)
         rivals = np.array([*truths, *self._last, *(truth for _, truth in self._worst)])
+        self._last = truths[-1:]
+        pairs = zip(cases, projections, strict=True)
+        is_open = [not case.measurement.fits_plainly(views) for case, views in pairs]
+        self.confirmed.update(case.id for case in compress(cases, np.logical_not(is_open)))
+        if any(is_open):
+            self._look_closely(list(compress(cases, is_open)), projections[is_open], rivals)
+
+    def _look_closely(self, cases: list[_Case], projections: NDArray, rivals: NDArray) -> None:
+        fits = compare(self._scan, [case.measurement for case in cases], projections)
         for case, fit, views in zip(cases, fits, projections, strict=True):
             if not math.isfinite(fit.left + fit.measured + fit.expected):
                 continue  # the check on values speaks of such
@@ -103,7 +111,6 @@ class TruthCheck:
                 self.confirmed.add(case.id)
             self._worst.append((verdict.misfit, case.truth))
         self._worst = sorted(self._worst, key=lambda each: -each[0])[:_WORST_KEPT]
-        self._last = truths[-1:]
 
 
 class _Verdict:
@@ -195,7 +202,9 @@ class _Verdict:
         unfitted = max(fit.measured - fit.gain**2 * fit.expected, 0)
         chance = 6 * math.sqrt(unfitted / fit.expected / freedom)
         low, high = fit.gain - chance, fit.gain + chance
-        wider = _ROUGH_GAIN if self._case.has_other_matter else 1
+        wider = 1.0
+        if self._case.has_other_matter:
+            wider = 3 if unfitted > 0.05 * fit.measured else 1.2
         is_sure = low > leeway.most_gain * wider or high < leeway.least_gain / wider
         is_notable = low > _NOTABLE_GAIN or high < 1 / _NOTABLE_GAIN
         if not is_sure and (self._is_rough or not is_notable):
