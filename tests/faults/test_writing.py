@@ -99,7 +99,7 @@ def trial(request, forks, place, new_place, clean_runs):
         clean = forks.run(job.words(), first := new_place())
         assert clean.code == 0, clean.messages
         new = contents(first / "out")
-        old = dict.fromkeys(new if job.replaces else (), b"old")
+        old = {name: content + b"old" for name, content in new.items() if job.replaces}
         if job.earlier:
             assert not forks.run([*job.words(), *job.earlier.split()], first).code
             old = contents(first / "out")
@@ -191,6 +191,14 @@ def test_an_input_named_as_the_output(trial, chance):
     ended = trial.run(link)
     assert (ended.code, ["also an input" in line for line in ended.errors]) == (1, [True])
     assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_file_of_another_kind_is_never_replaced(forks, place, name):
+    (notes := place / "out" / JOBS[name].output).write_text("my notes")
+    ended = forks.run(JOBS[name].words(), place)
+    assert (ended.code, len(ended.errors)) == (1, 1), ended.messages
+    assert contents(place / "out") == {notes.name: b"my notes"}
 
 
 @pytest.mark.parametrize("trial", ["split", "export, dicom"], indirect=True)
