@@ -117,7 +117,10 @@ def train(
         check_output(output, [source.location for source in step.inputs])
         for file in [*files, *val_files] if method.needs_truth else []:
             file.require_truth(f"training {found.name}")
-        seen = hashes_seen(files, val_files) if processes.leads else []
+        seen: list[str] = []
+        if processes.leads:
+            seen = hashes_seen(files, val_files)
+            _check(files, val_files, processes.threads)
         A = requested_projector(
             files[0].geometry, processes.device, backend, processes.threads, uses_torch=True
         )
@@ -194,6 +197,17 @@ def train(
     if checkpoint:
         checkpoint.path.unlink(missing_ok=True)
     return summary
+
+
+def _check(files: list[Scans], val_files: list[Scans], threads: int | None) -> None:
+    """Validation by headroom needs what `score` needs."""
+    for file in files:
+        file.check_if_foreign()
+    for file in val_files:
+        if file.has_truth:
+            file.check(as_reference=True, threads=threads)
+        else:
+            file.check_if_foreign()
 
 
 def _describe(processes: Processes, trainer: Trainer) -> None:
