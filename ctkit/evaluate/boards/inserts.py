@@ -7,10 +7,10 @@ import pandas as pd
 
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards.load import ScoreInput
+from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.boards.table import score_table
 from ctkit.evaluate.measures import OTHER, MetricChoice
 from ctkit.evaluate.notes import Note
-from ctkit.evaluate.quality.identity import renumbered
 from ctkit.files.quality import FIGURES, NO_INSERT
 from ctkit.files.scores import CAVEAT_COLUMNS
 

@@ -158,8 +158,8 @@ class InsertFigures(Figures):
             return self._lacks(_OF_THE_CHO, "they need images without the inserts: see --absent")
         if math.ceil(min(self._counts) / patches.stride) < LEAST_FOR_AN_OBSERVER:
             few = "images" if patches.stride == 1 else "slices that share no noise"
-            needed = LEAST_FOR_AN_OBSERVER * patches.stride
-            return self._lacks(_OF_THE_CHO, f"there are too few {few}", needed)
+            enough = LEAST_FOR_AN_OBSERVER * patches.stride
+            return self._lacks(_OF_THE_CHO, f"there are too few {few}", enough)
         observer = hotelling_of(patches)
         self.row |= dict(zip(OBSERVER, observer, strict=True))
         low, high = observer.interval()

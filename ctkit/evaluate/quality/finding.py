@@ -217,9 +217,10 @@ def _posed(rods: Sequence[_Rod], reach: float) -> NDArray:
     unturned = len(turns) // 2
     shifted = np.zeros(scores.shape, bool)
     shifted[unturned] = _is_peak(scores[unturned])
-    best = (unturned, len(offsets) // 2, len(offsets) // 2)
+    best: tuple[int, ...] = (unturned, len(offsets) // 2, len(offsets) // 2)
     for is_offered in (shifted, _is_peak(scores)):
-        pose = np.unravel_index(np.where(is_offered, liked, -np.inf).argmax(), scores.shape)
+        at = np.where(is_offered, liked, -np.inf).argmax()
+        pose = tuple(map(int, np.unravel_index(at, scores.shape)))
         is_better = scores[pose] ** 2 > max(scores[best], 0) ** 2 + _LEAST_GAIN
         is_another_object = np.median(heights[:, *pose] - _LIKE_ITS_CONTRAST * expected) > 0
         if scores[pose] > _SURE - 1 and is_better and not is_another_object:

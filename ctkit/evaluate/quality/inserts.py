@@ -79,8 +79,8 @@ def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> li
         kinds = _inserted_last(stack, index, labels, pixel_mm)
     else:
         try:
-            listed = enumerate(json.loads(text), 1)
-            kinds = {at: (float(x[0]) * pixel_mm, float(x[1])) for at, x in listed if x}
+            numbered = enumerate(json.loads(text), 1)
+            kinds = {at: (float(x[0]) * pixel_mm, float(x[1])) for at, x in numbered if x}
         except (ValueError, TypeError, LookupError):
             raise _damaged(stack, LESIONS) from None
     if set(labels) - set(kinds):

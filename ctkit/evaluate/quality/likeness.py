@@ -42,8 +42,12 @@ def check_one_dose(repeats: Repeats, squares: NDArray, is_background: NDArray) -
     steps = np.sort(np.abs(np.diff(squares, axis=2)[:, is_pair]), axis=1)
     roughness = np.sort(steps[:, : count * 9 // 10].mean(axis=1))  # the largest may be edges
     gaps = roughness[1:] / np.maximum(roughness[:-1], _LEAST_ROUGHNESS_HU)
-    if gaps.size and gaps.max() > max(_LEAST_GAP, np.exp(15 / np.sqrt(count))):
-        noisy = len(gaps) - gaps.argmax()
+    if not gaps.size:
+        return
+    noisy = len(gaps) - gaps.argmax()
+    # Chance parts small squares more widely, and a single image from the rest more than many.
+    by_chance = np.exp(12 * (1 + min(noisy, len(squares) - noisy) ** -0.5) / np.sqrt(count))
+    if gaps.max() > max(_LEAST_GAP, by_chance):
         repeats.refuse(
             Check.REPEATS,
             f"{noisy} of {len(squares)} images are far noisier than the others, as from "

@@ -22,10 +22,10 @@ from ctkit.caveats import (
     warned_names,
 )
 from ctkit.errors import CtkitError, UsageError, some, suggest
+from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.quality.cutting import named_patches, noise_squares, recorded_patches
 from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.figures import Figures, InsertFigures, NoiseFigures
-from ctkit.evaluate.quality.identity import renumbered
 from ctkit.evaluate.quality.inserts import Insert, read_inserts, recorded_inserts
 from ctkit.evaluate.quality.repeats import Repeats, UnfinishedError, pixel_of, sorted_images
 from ctkit.evaluate.quality.series import Series, series_in

@@ -29,6 +29,7 @@ def _panels(titles: Sequence[str], solvers: Sequence[str]) -> tuple[Figure, list
     for axes, title in zip(panels, titles, strict=False):
         axes.set_title(title, size=style.FONT_SIZE)
         axes.grid(axis="y")
+        axes.tick_params(labelbottom=True)  # not every panel has one below it
     handles = [Line2D([], [], **style.look(index)) for index in range(len(solvers))]
     labels = style.distinct_labels(solvers)
     figure.legend(handles, labels, loc="outside upper center", ncols=min(across + 2, _COLUMNS))

@@ -8,18 +8,19 @@ import numpy as np
 from ctkit.caveats import meaning_of
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.board import Board
+from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.identity import renumbered
 from ctkit.evaluate.quality.observers import Hotelling, pooled
 from ctkit.files.tables import Row
 from ctkit.report.figures import quality as figures
 from ctkit.report.html import Block, Chart, Column, Details, Table
 
 METHODS = (
-    "Image quality was measured on repeated images, without calibration. Detectability is the d′ "
-    "of a Hotelling observer with five Laguerre-Gauss channels, corrected for the bias of a finite "
-    "sample, with its exact 95 % interval (Wunderlich et al., 2015). The noise power spectrum and "
-    "the task transfer function follow AAPM TG-233."
+    "Image quality was measured on repeated images, without calibration. The noise power spectrum, "
+    "of squares less a polynomial of the second order, and the task transfer function follow AAPM "
+    "TG-233. Where there were images without inserts, detectability is the d′ of a Hotelling "
+    "observer with five Laguerre-Gauss channels, corrected for the bias of a finite sample, with "
+    "its exact 95 % interval (Wunderlich et al., 2015)."
 )
 _MOST_PANELS = 8
 _COLUMNS = [
