@@ -33,10 +33,6 @@ def usual_choice(parts: Sequence[ScoreInput], choice: MetricChoice) -> MetricCho
     return replace(choice, word=next(known, "d_cho"))
 
 
-def as_scores(part: ScoreInput, choice: MetricChoice) -> ScoreInput:
-    return paired_by_insert([part], choice)[0]
-
-
 def paired_by_insert(parts: Sequence[ScoreInput], choice: MetricChoice) -> list[ScoreInput]:
     """Files of `quality` get a table of the inserts that all share. Others stay as they are."""
     if not (files := {at: x for at, x in enumerate(parts) if x.quality and not len(x.table)}):
