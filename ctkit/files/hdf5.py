@@ -18,7 +18,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.atomic import temporary_folder, uninterrupted
 from ctkit.files.checksums import CheckedStream, ChecksumError, append_checksums
 from ctkit.files.history import Step
-from ctkit.files.kinds import FAILURE, check_name
+from ctkit.files.kinds import FAILURE
 from ctkit.files.secret_seeds import public_history, public_id
 from ctkit.files.streams import (
     Location,
@@ -275,10 +275,6 @@ class File:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def check_hdf5_name(output: Location) -> None:
-    check_name(Path(str(output)), "images")
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ def public_commands(file: Input) -> list[str | None]:
 def _without_paths(step: dict[str, Any]) -> str | None:
     if not step.get("command"):
         return None
-    stand_ins = {}
+    stand_ins: dict[str, str] = {}
     for each in step.get("inputs", ()):
         name = str(each.get("name"))
         stand_ins |= dict.fromkeys(PurePath(name).parts[:1], "PATH")  # the folder that was typed
