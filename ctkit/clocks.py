@@ -137,6 +137,7 @@ class OwnClock:
                 self._look()
                 self.census.done()
             since = 0.0 if self._pid else _callers_seconds() - self._callers
+            since = min(since, time.monotonic() - self._wall)
             self._shown = max(self._shown, self._seconds + since)
         return self._shown
 
@@ -188,7 +189,9 @@ class OwnClock:
 
 
 def _callers_seconds() -> float:
-    return time.thread_time() - extra_seconds.get(threading.get_native_id(), 0.0)
+    """What moves the clock between two looks: the CPU time of this thread and of ended children."""
+    extra = extra_seconds.get(threading.get_native_id(), 0.0)
+    return time.thread_time() - extra + sum(os.times()[2:4])
 
 
 class IdleWatch:

@@ -88,8 +88,8 @@ def together(output, *words, fault="", succeeds=True):
         timeout=500,
     )
     assert (done.returncode == 0) == succeeds, done.stderr
-    assert not done.stdout
-    return done.stderr
+    assert len(done.stdout.splitlines()) == succeeds  # only the leader prints the result
+    return done.stdout + done.stderr
 
 
 def read(path):
