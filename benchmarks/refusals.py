@@ -3,8 +3,8 @@
 Usage: python benchmarks/refusals.py [SIMULATIONS [FIRST_SEED]]
 
 Each seed draws phantoms, a grid, a geometry, a dose and perhaps faults of the scanner. The scans go
-through the checks that `import` and `score` run. The ordinary ones, and an eighth of the others, are
-also given each wrong truth.
+through the checks that `import` and `score` run. The ordinary ones, and an eighth of the others,
+are also given each wrong truth.
 """
 
 import logging

@@ -43,7 +43,7 @@ def angle_doubt(angles: NDArray) -> Doubt | None:
 
 
 def _is_whole(number: float) -> bool:
-    return number > 1.5 and abs(number - round(number)) < 2e-5 * number
+    return number > 0.5 and abs(number - round(number)) < 2e-5 * number
 
 
 def _is_meant_to_turn_on(step: float) -> bool:

@@ -60,10 +60,15 @@ class CoarseScan:
         return Projector(self._fine.replace(angles=2 * first - self._fine.angles), threads=1)
 
     @cached_property
+    def across(self) -> float:
+        """How many pixels span the mask, or rays if those are fewer."""
+        pixels = math.sqrt(self.mask.sum() * 4 / np.pi)
+        return pixels * min(1, self.geometry.pixel_mm / self.geometry.ray_spacing_mm)
+
+    @cached_property
     def freedom(self) -> float:
         """About how many independent values an FBP has. Few views or a short arc give fewer."""
-        rays = 2 * self.geometry.field_of_view_mm / self.geometry.ray_spacing_mm
-        across = min(math.sqrt(self.mask.sum() * 4 / np.pi), rays)
+        across = self.across
         directions = np.sort(self.geometry.angles % np.pi)
         gaps = np.diff(directions, append=directions[0] + np.pi)
         seen = np.minimum(gaps, 2 / across).sum() / np.pi

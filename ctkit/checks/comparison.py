@@ -41,8 +41,11 @@ class Measurement:
         """Whether only noise is left, which spares the FBPs. A misfit joins neighbouring bins."""
         views, expected = self.views * self.weights, projection * self.weights
         residual = (views - expected).astype(np.float64)
-        energy, shared = np.square(residual).sum(), (residual[:, 1:] * residual[:, :-1]).sum()
-        is_white = shared < energy * 2 / np.sqrt(residual.size)
+        energy, shared = np.square(residual).sum(), residual[:, 1:] * residual[:, :-1]
+        is_white = shared.sum() < energy * 2 / np.sqrt(shared.size)
+        # A small turn of a faint texture hides in the noise, unless it is looked for.
+        along = residual[1:-1] * (expected[2:] - expected[:-2])
+        is_white &= along.sum() ** 2 <= 9 * np.square(along).sum()
         return bool(is_white and energy < 0.1 * np.square(expected).sum())
 
 

@@ -31,6 +31,8 @@ def leeway_for(geometry: Geometry, faults: Mapping[str, float]) -> Leeway:
     radius_mm = geometry.image_size * geometry.pixel_mm / 2
     in_bins = 1.3 * strength("detector_shift") + strength("detector_blur") / 3
     in_radii = 1.2 * strength("distance_error") + math.radians(strength("angle_jitter"))
+    if strength("beam_hardening") or strength("scatter"):
+        in_radii += 0.02  # they flatten the shadow, and so move its flanks
     moved_mm = 0.6 * strength("motion") + in_bins * geometry.ray_spacing_mm + in_radii * radius_mm
     kept = max(0, 1 - 3 * strength("dead_channels") / geometry.bins)
     kept *= max(0, 1 - 3 * moved_mm / radius_mm) / (1 + 4 * strength("scatter"))

@@ -22,7 +22,7 @@ from ctkit.geometry import Geometry
 
 _BATCH = 16
 _WORST_KEPT = 32
-_LEAST_VIEWS, _LEAST_PIXELS = 4, 100
+_LEAST_VIEWS, _LEAST_ACROSS = 4, 11
 _CUT_THROUGH = 0.1  # of the truth's maximum, on its border
 _EMPTY = 0.1  # a mean line integral
 # Shares of the FBP's variance
@@ -70,7 +70,7 @@ class TruthCheck:
         has_other_matter: bool,
     ) -> None:
         """`has_other_matter` says that the sinogram may hold more than the truth does."""
-        if self._geometry.views < _LEAST_VIEWS or self._scan.mask.sum() < _LEAST_PIXELS:
+        if self._geometry.views < _LEAST_VIEWS or self._scan.across < _LEAST_ACROSS:
             return
         measurement = Measurement.of(self._scan, sinogram, self._weights)
         small = self._scan.object_of(truth)

@@ -393,3 +393,10 @@ def test_a_foreign_file_opens_but_no_command_works_on_its_hounsfield_units():
     assert ctkit.info("x.h5")["cases"] == 3
     with pytest.raises(ctkit.RefusalError, match="--units hu"):
         ctkit.project("x.h5", "s.h5", geometry="parallel")
+
+
+def test_bins_far_wider_than_the_pixels_are_no_misfit(caplog):
+    save_images("x.h5", TRUTH, pixel_mm=0.8)
+    ctkit.project("x.h5", "s.h5", geometry="mayo")
+    score_of("s.h5")
+    assert not warnings(caplog)
