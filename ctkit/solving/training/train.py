@@ -227,7 +227,8 @@ def _resume_or_restart(checkpoint: Checkpoint, trainer: Trainer, resume: bool) -
     if resume and checkpoint.path.exists():
         checkpoint.restore(trainer)
         record = trainer.record
-        announce(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
+        if trainer.processes.leads:
+            announce(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
     elif checkpoint.path.exists():
         log.warning(f"starting again, although --resume could go on from {checkpoint.path}.")
 
