@@ -115,7 +115,7 @@ def _check_inside(repeats: Repeats, inserts: Sequence[Insert], pixel_mm: float) 
         if (centre < radius).any() or (centre + radius > np.array(shape) - 1).any():
             raise CtkitError(
                 f"insert {number} lies outside the images of {repeats.entry}. Its place is in mm "
-                "from their centre, with y upwards; check it and the pixel size."
+                "from their centre, with y upwards; check it, its diameter and the pixel size."
             )
 
 

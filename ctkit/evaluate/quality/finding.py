@@ -37,6 +37,7 @@ class _Disc(NamedTuple):
     radius: float
     error: float = math.inf
     """The standard error of both, if it was fitted."""
+    has_own_radius: bool = False
 
 
 def found_inserts(
@@ -48,26 +49,36 @@ def found_inserts(
     """
     reach = min(_REACH_MM / pixel_mm, min(signal.shape) / 5)
     rods = [_Rod(signal, noise, insert, pixel_mm, reach) for insert in stated]
-    posed = _posed(rods, reach)
-    fits = []
+    discs = _discs(rods, reach)
+    # A rod is sought in its surroundings, which for too large a diameter hold other things.
+    if any(rod.may_be_smaller(disc) for rod, disc in zip(rods, discs, strict=True)):
+        halved = [insert._replace(diameter_mm=insert.diameter_mm / 2) for insert in stated]
+        smaller = _discs([_Rod(signal, noise, each, pixel_mm, reach) for each in halved], reach)
+        if sum(x.has_own_radius for x in smaller) >= max(1, sum(x.has_own_radius for x in discs)):
+            discs = smaller
+    found = []
+    for insert, disc in zip(stated, discs, strict=True):
+        insert = insert._replace(x_mm=disc.place.real * pixel_mm, y_mm=disc.place.imag * pixel_mm)
+        change = abs(disc.radius - insert.diameter_mm / 2 / pixel_mm)
+        if disc.has_own_radius and change > max(_LEAST_RESIZING * disc.radius, 4 * disc.error):
+            insert = insert._replace(diameter_mm=float(f"{2 * disc.radius * pixel_mm:.3g}"))
+        found.append(Found(insert, math.isfinite(disc.error)))
+    return found
+
+
+def _discs(rods: Sequence["_Rod"], reach: float) -> list[_Disc]:
+    """Each lies where the phantom's pose puts it, unless its own fit surely differs."""
+    posed, fits = _posed(rods, reach), []
     for at, rod in enumerate(rods):
         others = [_Disc(posed[x], each.radius) for x, each in enumerate(rods) if x != at]
         peak = rod.peak_near(posed[at], others, reach)
         fits.append(_Disc(posed[at], rod.radius) if peak is None else rod.fitted(peak, others))
-    places, radii, errors = (np.array(each) for each in zip(*fits, strict=True))
+    places, radii, errors, _ = (np.array(each) for each in zip(*fits, strict=True))
     is_precise = _PRECISE * errors < np.maximum(radii, _LEAST_RADIUS)
     if is_precise.any():
         posed = _following(posed, posed[is_precise], places[is_precise], errors[is_precise])
     places = np.where(np.abs(places - posed) ** 2 > _LEAST_GAIN * errors**2, places, posed)
-    found = []
-    for insert, place, radius, error in zip(
-        stated, places * pixel_mm, radii * pixel_mm, errors * pixel_mm, strict=True
-    ):
-        insert = insert._replace(x_mm=float(place.real), y_mm=float(place.imag))
-        if abs(radius - insert.diameter_mm / 2) > max(_LEAST_RESIZING * radius, 4 * error):
-            insert = insert._replace(diameter_mm=float(f"{2 * radius:.3g}"))
-        found.append(Found(insert, math.isfinite(error)))
-    return found
+    return [fit._replace(place=complex(place)) for fit, place in zip(fits, places, strict=True)]
 
 
 class _Rod:
@@ -106,6 +117,11 @@ class _Rod:
     def at(self, places: NDArray) -> NDArray:
         within = places - self._places[0, 0]
         return scipy.ndimage.map_coordinates(self._heights, [-within.imag, within.real], order=3)
+
+    def may_be_smaller(self, disc: _Disc) -> bool:
+        if math.isfinite(disc.error):
+            return disc.radius < 0.8 * self.radius
+        return self.expected > _PRECISE * self.noise
 
     def peak_near(self, place: complex, others: Sequence[_Disc], reach: float) -> complex | None:
         """The nearest place where it is surely seen."""
@@ -147,14 +163,14 @@ class _Rod:
             misfit, [0, 0, radius, 1], bounds=(least, most), ftol=1e-5, max_nfev=30
         )
         x, y, half_height, blur = fit.x
-        if may_resize and half_height > max(_LEAST_RADIUS, 2 * blur):
-            radius = half_height + blur**2 / (2 * half_height)  # blur draws a round edge inwards
-        else:  # a rod that is hardly wider than its blur could have any size
-            radius = self.radius
+        # A rod that is hardly wider than its blur could have any size.
+        has_own_radius = bool(may_resize and half_height > max(_LEAST_RADIUS, 2 * blur))
+        # Blur draws a round edge inwards.
+        radius = half_height + blur**2 / (2 * half_height) if has_own_radius else self.radius
         # Coarse noise moves the whole peak, and fine noise the edge.
         of_the_edge = 3 * fit.fun.std() / (np.linalg.norm(fit.jac[:, :2]) + 1e-12)
         error = max(max(radius, _LEAST_RADIUS) / strength, of_the_edge)
-        return _Disc(peak + complex(x, y), radius, float(error))
+        return _Disc(peak + complex(x, y), radius, float(error), has_own_radius)
 
 
 def _spread(values: NDArray) -> float:

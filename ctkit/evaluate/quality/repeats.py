@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check, refuse, warn
@@ -14,6 +15,7 @@ from ctkit.checks.doubts import tell
 from ctkit.checks.values import image_doubt
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.noise import robust_sd
 from ctkit.files.per_case import HAS_INSERTS, INSERTS, REPEAT_OF
 from ctkit.files.pseudonyms import public_groups
 from ctkit.geometry import same_length
@@ -22,7 +24,7 @@ from ctkit.units import to_hu
 
 _ID_WITHOUT_RODS = re.compile(r"low-contrast\d+-without")
 _KEPT_BYTES = 64 << 20
-_ABOVE_WATER_HU = 500
+_ABOVE_WATER_HU, _OTHER_MATTER_HU = 500, 100
 _LEAST_FOR_A_SPREAD = 5
 
 Image = tuple[Stack, int]
@@ -156,8 +158,15 @@ class Patches:
 
     @cached_property
     def ring(self) -> NDArray:
+        """The background. In a phantom, that is neither air nor a rod that was not named."""
         around = self.beyond & (self.distances() <= 2 * self.radius + 4)
-        return around & ~self.others if (around & ~self.others).any() else around
+        is_free = around & ~self.others
+        if self.is_uniform and is_free.any():
+            mean = self.present.mean(axis=0)
+            usual = max(_OTHER_MATTER_HU, 6 * robust_sd(mean[is_free]))
+            is_other = self.beyond & (np.abs(mean - np.median(mean[is_free])) > usual)
+            is_free &= ~scipy.ndimage.binary_dilation(is_other, iterations=2)
+        return is_free if is_free.any() else around
 
     @cached_property
     def signal(self) -> NDArray:

@@ -99,6 +99,12 @@ def test_a_rod_is_measured_with_the_diameter_that_it_has(stated):
     assert rows[0]["warnings"] == "inserts"
 
 
+def test_too_large_a_diameter_does_not_take_in_the_air_beyond_the_phantom():
+    rods = [(1.2 * x, 1.2 * y, 10, hu) for x, y, _, hu in [*RODS, (0, -30, 10, -150)]]
+    rows = measured(slices(moved(rods, 5)), [(x, y, 20, hu) for x, y, _, hu in rods])
+    assert column(rows, "measured_hu") == pytest.approx([900, -950, 120, -150], rel=0.01)
+
+
 @pytest.mark.parametrize(
     "shares",
     [
