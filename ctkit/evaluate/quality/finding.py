@@ -238,7 +238,8 @@ def _posed(rods: Sequence[_Rod], reach: float) -> NDArray:
         at = np.where(is_offered, liked, -np.inf).argmax()
         pose = tuple(map(int, np.unravel_index(at, scores.shape)))
         is_better = scores[pose] ** 2 > max(scores[best], 0) ** 2 + _LEAST_GAIN
-        is_another_object = np.median(heights[:, *pose] - _LIKE_ITS_CONTRAST * expected) > 0
+        seen = heights.reshape(len(rods), -1)[:, at]
+        is_another_object = np.median(seen - _LIKE_ITS_CONTRAST * expected) > 0
         if scores[pose] > _SURE - 1 and is_better and not is_another_object:
             best = pose
     return places[:, *best]
