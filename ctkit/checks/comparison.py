@@ -131,4 +131,4 @@ def _like_noise(views: NDArray, projections: NDArray) -> NDArray:
 
 @lru_cache(1)
 def _signs(*shape: int) -> NDArray:
-    return np.random.default_rng(0).choice(np.float32([-1, 1]), shape)
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), shape)

@@ -15,9 +15,6 @@ class Doubt:
     is_sure: bool = False
     """Whether the numbers that follow are sure to be wrong."""
 
-    def __str__(self) -> str:
-        return self.cause
-
 
 def tell(name: str, doubts: Iterable[Doubt | None], history: History = ()) -> None:
     """Refuse what is sure, and then warn of the rest."""

@@ -29,7 +29,7 @@ def leeway_for(geometry: Geometry, faults: Mapping[str, float]) -> Leeway:
     if not any(map(strength, faults)):
         return Leeway()
     radius_mm = geometry.image_size * geometry.pixel_mm / 2
-    in_bins = 1.3 * strength("detector_shift") + strength("detector_blur") / 3
+    in_bins = 1.6 * strength("detector_shift") + strength("detector_blur") / 3
     in_radii = 1.2 * strength("distance_error") + math.radians(strength("angle_jitter"))
     if strength("beam_hardening") or strength("scatter"):
         in_radii += 0.02  # they flatten the shadow, and so move its flanks

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ctkit.binning import shrunk
 from ctkit.checks.coarse import CoarseScan
 from ctkit.checks.comparison import Comparison, Measurement, compare
+from ctkit.geometry import Geometry
 from ctkit.orientations import ORIENTATIONS, UPRIGHT
 
 _PROMISING = 0.15  # the correlation of a change with the residual, from which it is tried
@@ -118,15 +119,14 @@ class Repairs:
                 break
             move, truth, fit = move + step, moved, better
         if move.any():
-            grid = self._scan.geometry
-            yield _repair_by(move, grid.image_size * grid.pixel_mm / 2, fit.left)
+            yield _repair_by(move, self._scan.geometry, fit.left)
 
     def _without_detail(self) -> Iterator[Repair]:
         """Another object of the same outline has details that were never measured."""
         if self._correlations(_detail(self._small)[None, self._scan.mask])[0] > -_PROMISING:
             return
         (amount,), left = self._amounts(_detail(self._truth)[None], self._fit)
-        if amount < -0.6:
+        if amount < -0.45:
             yield Repair(
                 "its inner detail is not in them, so it shows another object or lies another way. "
                 "Check the pairing and the angles.",
@@ -164,15 +164,17 @@ def _turned_places(size: int) -> NDArray:
     return np.ravel_multi_index(tuple(places.round().astype(int)), (size, size), mode="clip")
 
 
-def _repair_by(move: NDArray, radius_mm: float, left: float) -> Repair:
+def _repair_by(move: NDArray, grid: Geometry, left: float) -> Repair:
+    radius_mm = grid.image_size * grid.pixel_mm / 2
+    rim = min(1, grid.field_of_view_mm / radius_mm)
     down, right, turn, zoom = move
     distances = {
         f"it is shifted by about {math.hypot(down, right) * radius_mm:.2g} mm. Check the centre of "
         "its grid.": math.hypot(down, right),
         f"it is turned by about {abs(math.degrees(turn)):.2g} degrees. Check the first angle, "
-        "which 'ctkit calibrate' fits.": abs(turn),
+        "which 'ctkit calibrate' fits.": abs(turn) * rim,
         f"it is about {abs(math.expm1(zoom)):.1%} too {'large' if zoom > 0 else 'small'}. Check "
-        "its pixel size and the geometry's lengths.": abs(zoom) * (abs(zoom) > _LEAST_ZOOM),
+        "its pixel size and the geometry's lengths.": abs(zoom) * rim * (abs(zoom) > _LEAST_ZOOM),
     }
     words = max(distances, key=distances.__getitem__)
     return Repair(words, left, distances[words] * radius_mm)

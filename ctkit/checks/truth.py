@@ -126,6 +126,7 @@ class _Verdict:
         self._is_empty = max(depths) < _EMPTY
         chance = 5 * fit.noise / math.sqrt(scan.freedom)
         self.misfit = (fit.left - fit.noise - chance) / (fit.measured + 1e-300)
+        self._is_poor = self.misfit > _NOTABLE and not (self._is_rough or self._is_empty)
 
     def doubt(self, rivals: NDArray) -> Doubt | None:
         doubts = list(self._doubts(rivals))
@@ -137,7 +138,6 @@ class _Verdict:
         if fit.left > _NEGLIGIBLE * fit.measured:
             repairs = Repairs(self._scan, case.measurement, case.truth, fit)
             helpful = [each for each in repairs.all(rivals) if self._helps(each)]
-            is_poor = self.misfit > _NOTABLE and not (self._is_rough or self._is_empty)
             if helpful or self.misfit > _NOTABLE:
                 helpful += filter(self._helps, repairs.of_the_scan())
             axis = self._axis_doubt()
@@ -150,7 +150,7 @@ class _Verdict:
                 close = 1.2 * least + _NEGLIGIBLE * fit.measured
                 best = next(each for each in helpful if each.left <= close)
                 yield _doubt(best.words, any(map(self._is_sure, helpful)))
-            if is_poor:
+            if self._is_poor:
                 yield _doubt(
                     f"it leaves {self.misfit:.0%} of the FBP unexplained. Check the pairing, the "
                     "units and the angles; 'ctkit calibrate' fits the geometry.",
@@ -182,7 +182,7 @@ class _Verdict:
             is_notable
             and not self._is_empty
             and self._share(repair) > (_MOST if self._is_rough else _SOME)
-            and gained * self._scan.freedom > _BEYOND_CHANCE * repair.left
+            and (self._is_poor or gained * self._scan.freedom > _BEYOND_CHANCE * repair.left)
         )
 
     def _is_sure(self, repair: Repair) -> bool:

@@ -55,11 +55,10 @@ def sinogram_doubt(values: NDArray) -> Doubt | None:
     ends, sample = values[:, [0, -1]].astype(np.float64), _sample(values)[0]
     low, high = _percentiles(sample, 1, 99)
     edge, third = ends.mean(), sample.shape[1] // 3
+    least_edge = max(high / 2, 1.1 * sample[:, third : -third or None].mean())
     if high > BEYOND_DETECTION or -low > max(3 * high, _NOTABLE_SHADOW):
         fault, is_sure = f"its values run from {low:.3g} to {high:.3g}", True
-    elif high > _NOTABLE_SHADOW and edge > max(
-        high / 2, 1.1 * sample[:, third : -third or None].mean()
-    ):
+    elif high > _NOTABLE_SHADOW and edge - 4 * ends.std() / ends.size**0.5 > least_edge:
         fault = "it is higher at the detector's edges than in the middle, like an intensity"
         # The open beam is the brightest, and the same in all views. A chest's sides are not.
         is_sure = edge > 0.8 * high and ends.std() < 0.1 * edge

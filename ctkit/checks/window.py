@@ -55,5 +55,5 @@ def window_doubt(window: Window, threshold: float, images: NDArray) -> Doubt | N
         Check.WINDOW,
         f"the window ends at {window[1]:g} /mm, but the matter has about {attenuation:.2g} /mm"
         f"{harm}. Give --window 0 {window_for(attenuation)[1]:g}.",
-        is_sure=air > _MOST_AIR,
+        is_sure=bool(air > _MOST_AIR),
     )

@@ -156,4 +156,3 @@ class Regridder:
                 f"{len(self._losses)} of the images, at worst {100 * self._losses[worst]:.1f} % "
                 f"({worst}). Raise --size or --pixel-mm to keep it."
             )
-            self._losses.clear()

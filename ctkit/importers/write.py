@@ -1,7 +1,7 @@
 """Writing the imported cases, one at a time."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -76,7 +76,6 @@ def save_scans(
     on_grid: Regridder,
     window: Window | None,
     detector: DetectorChange,
-    before_closing: Callable[[], None] = lambda: None,
 ) -> None:
     loop.kind = "scans"  # which only the input could tell
     places, geometry = loop.choose(len(cases)), detector.geometry
@@ -101,7 +100,6 @@ def save_scans(
         checks.finish()
         on_grid.warn_of_losses()
         _warn_of_fbp_as_truth(truths)
-        before_closing()
 
     if window is None and truths:
         window = ImageSample(_names(truths), len(truths), lambda at: on_grid(truths[at])).window()
