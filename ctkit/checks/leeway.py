@@ -29,10 +29,11 @@ def leeway_for(geometry: Geometry, faults: Mapping[str, float]) -> Leeway:
     if not any(map(strength, faults)):
         return Leeway()
     radius_mm = geometry.image_size * geometry.pixel_mm / 2
-    in_bins = 1.6 * strength("detector_shift") + strength("detector_blur") / 3
+    in_bins = 1.6 * strength("detector_shift") + 0.7 * strength("detector_blur")
     in_radii = 1.2 * strength("distance_error") + math.radians(strength("angle_jitter"))
     if strength("beam_hardening") or strength("scatter"):
-        in_radii += 0.02  # they flatten the shadow, and so move its flanks
+        # They flatten the shadow, and so move its flanks.
+        in_bins, in_radii = in_bins + 0.4, in_radii + 0.02
     moved_mm = 0.6 * strength("motion") + in_bins * geometry.ray_spacing_mm + in_radii * radius_mm
     kept = max(0, 1 - 3 * strength("dead_channels") / geometry.bins)
     kept *= max(0, 1 - 3 * moved_mm / radius_mm) / (1 + 4 * strength("scatter"))
