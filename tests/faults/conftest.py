@@ -23,7 +23,7 @@ def forks(home):
     (home / "logs").mkdir()
     lines = [shlex.split(line) for line in INPUTS.strip().splitlines()]
     slow_to_load = ["calibrate", "rebin", "train", "stattest", "report", "show", "lab page"]
-    lines += [JOBS[name].words() for name in slow_to_load]
+    lines += [JOBS[name].words(f"out/{name}-{JOBS[name].output}") for name in slow_to_load]
     lines += [shlex.split("lab init out/lab --solver in/mine.py --val in/val.h5 --seeds 0")]
     lines += [shlex.split("lab run out/lab --iterations 1")]
     server = Forks(home / "logs", [[str(home), words] for words in lines])

@@ -35,6 +35,7 @@ from ctkit.files.scores import (
     UNCALIBRATED_COLUMNS,
     write_scores,
 )
+from ctkit.files.secret_seeds import secrets_in, without
 from ctkit.files.shards import EmptyShardError, Shard, cut, only_a_shard, write_empty
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Location, Locations, as_list, check_output
@@ -141,10 +142,12 @@ def _score_entries(
     first_with: dict[str, str] = {}
     cases = submitted.cases
     groups = public_groups([case.id for case in cases], [case.group for case in cases])
+    # A solver may have been run with a contest's seed.
+    secrets = secrets_in(step for file in submitted.case_set.inputs for step in file.history)
     with progress("score", len(submitted.entries) * len(reference.own)) as bar:
         for images in submitted.read():
             try:
-                of_the_entry = entry_labels(images, reference, first_with)
+                of_the_entry = without(secrets, entry_labels(images, reference, first_with))
             except RefusalError as error:
                 submitted.reject(images.entry, error)
                 continue
