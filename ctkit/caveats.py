@@ -42,7 +42,7 @@ class Check(StrEnum):
     AXIS = "axis", "the rotation axis is not where the geometry puts it"
     COVERAGE = "coverage", "the views do not cover what the FBP needs"
     TRUNCATION = "truncation", "the object reaches beyond the detector"
-    GRID = "grid", "the grid leaves out some of the object"
+    GRID = "grid", "the grid leaves out some of the object, or is not the truth's"
     COARSE_GRID = "coarse-grid", "the detector is far finer than the grid, which spoils the FBP"
     WINDOW = "window", "the window does not suit the matter"
     TRUTH = "truth", "the truth does not fit the measurements"

@@ -135,6 +135,8 @@ def import_data(
         )
         warn_of_idle_flags(step, units=units, axes=axes, truth_axes=truth_axes)
 
+        if size and "bin_mm" in step.settings:
+            pixel_mm = None  # it gave the detector's pixel, so the grid keeps the field
         images = truths if cases[0].is_sinogram else cases
         side, pixel = choose_grid(images, size, pixel_mm) if images else (size, pixel_mm)
         scan = None

@@ -14,9 +14,8 @@
 TRAIN_PATIENTS ?= L145 L186 L209 L219
 VAL_PATIENTS ?= L277
 TEST_PATIENTS ?= L014 L056 L058 L075 L123
-# Flags of 'ctkit rebin' for all patients, such as --extrapolate; REBIN_L014 is for one. With
-# --strict, the study stops at a scan that does not match its truth.
-REBIN ?= --strict --no-photons
+# Flags of 'ctkit rebin' for all patients, such as --extrapolate; REBIN_L014 is for one.
+REBIN ?= --no-photons
 
 SCALE ?= small
 # The first three are for simulated patients. I0 is the full dose.

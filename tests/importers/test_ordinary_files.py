@@ -168,10 +168,7 @@ def with_reversed_palette(name):
 PICTURES = {
     **{f"{m}.{end}": (by_pillow(m), GREY) for m in ("RGB", "RGBA", "LA") for end in ("png", "tif")},
     **{f"palette.{end}": (with_reversed_palette, GREY) for end in ("png", "tif")},
-    **{
-        f"deep {count}.png": (by_libpng(channels(DEEP, count)), DEEP)
-        for count in (2, 3, 4)
-    },
+    **{f"deep {count}.png": (by_libpng(channels(DEEP, count)), DEEP) for count in (2, 3, 4)},
     "stack.tif": (by_tifffile(channels(np.array([DEEP, DEEP.T]), 3)), [DEEP, DEEP.T]),
     "planes.tif": (by_tifffile(np.array([GREY] * 3), photometric="rgb", metadata=None), GREY),
     "imagej.tif": (by_tifffile(np.array([GREY] * 2), imagej=True, colormap=RAMP), [GREY] * 2),

@@ -44,9 +44,7 @@ def described(scans, change=None, is_trained=True):
     if change:
         edit_history("scores.h5", change)
     with OpenFiles() as files:
-        (board,) = make_boards(
-            read_parts("scores.h5", None, files, BY_DEFAULT), False, (), 0, BY_DEFAULT
-        )
+        (board,) = make_boards(read_parts("scores.h5", files, BY_DEFAULT), False, (), 0, BY_DEFAULT)
         return " ".join(list(describe_scans(board))[1:])
 
 

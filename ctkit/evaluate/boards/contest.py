@@ -94,7 +94,7 @@ def open_contest(
     """A pipe stays open in the block, for the history of an output."""
     with contextlib.ExitStack() as stack:
         exclusion = Exclusion(exclude)
-        contest = make_contest(read_parts(scores, None, stack, choice), exclusion, choice)
+        contest = make_contest(read_parts(scores, stack, choice), exclusion, choice)
         exclusion.check_all_used()
         if not contest.results:
             raise CtkitError(f"{contest.inputs[0].name} has no valid entry. Score at least one.")

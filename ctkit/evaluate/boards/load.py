@@ -102,12 +102,11 @@ class _UnreadFile(File):
 
 def read_parts(
     locations: Locations,
-    output: Location,
     stack: contextlib.ExitStack,
     choice: MetricChoice,
     factors: Sequence[str] | None = None,
 ) -> list[ScoreInput]:
-    """A pipe stays open in `stack`, for the history of `output`.
+    """A pipe stays open in `stack`, for the history of the output.
 
     With `factors`, a table may hold one case under several values of them, or of the usual ones.
     """

@@ -91,7 +91,7 @@ def rank_tables(
     if output is not None:
         check_output(output, as_list(scores), kind)
     with contextlib.ExitStack() as stack:
-        parts = read_parts(scores, None, stack, choice)
+        parts = read_parts(scores, stack, choice)
         boards = make_boards(parts, compare, exclude, seed, choice)
         attributes: dict[str, Any] = {}
         places: list[Row] = []

@@ -48,7 +48,7 @@ def read_sample(
     scores: Locations, factors: Sequence[str], exclusion: Exclusion, choice: MetricChoice
 ) -> Sample:
     with contextlib.ExitStack() as stack:
-        parts = paired_by_insert(read_parts(scores, None, stack, choice, factors), choice)
+        parts = paired_by_insert(read_parts(scores, stack, choice, factors), choice)
         stated, per_case = [], [part.conditions for part in parts]
         for at, part in enumerate(parts):
             if part.settings:

@@ -80,7 +80,7 @@ def write_report(
 
     with together(), OpenFiles() as stack, styled():
         exclude = Exclusion(exclude).patterns
-        parts, measured = _scores_and_quality(read_parts(scores, None, stack, choice), choice)
+        parts, measured = _scores_and_quality(read_parts(scores, stack, choice), choice)
         boards = make_boards(parts, compare, exclude, seed, choice)
         names = {name for board in boards for name in solver_names(board)}
         if against is not None and against not in names:
