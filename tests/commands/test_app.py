@@ -91,7 +91,8 @@ def test_a_terminal_gets_no_hdf5():
 
 
 def test_a_full_disk_keeps_the_old_file(tmp_path):
-    (tmp_path / "a.h5").write_bytes(b"old")
+    run("phantom", "breast", "-n", "1", "--size", "16", "-o", "a.h5", cwd=tmp_path)
+    old = (tmp_path / "a.h5").read_bytes()
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
@@ -99,7 +100,7 @@ def test_a_full_disk_keeps_the_old_file(tmp_path):
     words = "phantom", "breast", "-n", "40", "--size", "64", "-o", "a.h5"
     done = run(*words, expect=1, cwd=tmp_path, preexec_fn=limit)
     assert re.fullmatch(r".*a\.h5 could not be written: File too large\.\n", done.stderr)
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

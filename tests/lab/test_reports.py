@@ -49,13 +49,15 @@ def test_an_error_is_found_where_it_was_put():
 
 
 def test_bias_residual_and_error_match_their_definitions(data, tmp_path):
-    with ctkit.Scans(data / "val.h5") as scans:
-        truth, ids = scans.truths(range(3)), scans.case_ids
+    val = tmp_path / "val.h5"  # from the own matrix, so that the truth has no residual
+    ctkit.project(data / "images.h5", val, geometry="breast", oversample=1)
+    with ctkit.Scans(val) as scans:
+        truth, ids = scans.truths(range(len(scans))), scans.case_ids
     found = {}
     for name, image in {"bright": 1.1 * truth, "turned": truth[:, ::-1]}.items():
         recon = save_images(tmp_path / f"{name}.h5", image, scans.geometry.pixel_mm, ids)
-        rows = ctkit.score(recon, scans=data / "val.h5")
-        found[name] = diagnose(recon, data / "val.h5", rows)
+        rows = ctkit.score(recon, scans=val)
+        found[name] = diagnose(recon, val, rows)
     assert found["turned"]["error"] == pytest.approx(np.mean([r["rmse"] ** 2 for r in rows]) ** 0.5)
     assert (found["bright"]["bias"], found["bright"]["residual"]) == pytest.approx(
         (0.1, 0.1), rel=1e-4

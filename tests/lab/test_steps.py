@@ -292,7 +292,7 @@ def test_a_slower_validation_file_gets_more_of_the_time(new_lab, data, monkeypat
         reconstruct(*files, budget=budget, **options)
 
     monkeypatch.setattr(schedule, "reconstruct", noting)
-    new_lab(slow, "", train=data / "train.h5", val=[fewer, data / "val.h5"], steps=1)
+    new_lab(slow, "", train=data / "train.h5", val=[fewer, data / "val.h5"], steps=1, clock="wall")
     assert shares[0] > 0.7 * shares[1]  # the second gets all that is left; by cases it would be 0.5
 
 
@@ -342,8 +342,9 @@ def test_a_truth_that_does_not_fit_starts_no_search_unless_it_is_accepted(
     assert attempt(lab, iterations=4).headroom is not None
     assert ctkit.lab_verify(lab) == []
     ctkit.lab_scores(lab, tmp_path / "search.h5")
-    shown = {(row["accepted"], row["warnings"]) for row in ctkit.rank(tmp_path / "search.h5")}
-    assert shown == {("truth", "validation")}
+    board = ctkit.rank(tmp_path / "search.h5")
+    shown = [(row["accepted"], "validation" in row["warnings"]) for row in board]
+    assert shown == [("truth", True)] * 2
 
     ctkit.lab_export(lab, tmp_path / "tuned")
     tuned = {"solver": f"{tmp_path / 'mine.py'}:toy", "tuned": tmp_path / "tuned"}
