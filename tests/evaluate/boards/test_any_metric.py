@@ -16,6 +16,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.paper import paper_table
 from ctkit.evaluate.measures import MetricChoice, UnknownDirectionError
 from ctkit.files.csv_text import unescaped_cell
+from ctkit.report.board_table import chosen_table
 from ctkit.report.paper_table import paper_latex
 from ctkit.report.text import format_table
 
@@ -121,7 +122,8 @@ def test_latex_sets_powers_of_ten(tmp_path, scale):
     power = rf"1.28 \times 10^{{{round(np.log10(scale))}}}"
     paper = paper_latex(paper_table(path, None, MetricChoice("mse"), [], None, []))
     assert rf"lr1e-01 & $\mathbf{{{power}}} \pm" in paper and "}{}^{*" in paper
-    assert f"lr1e-01 & ${power}$" in format_table(ctkit.rank(path, metric="mse"), "latex")
+    board = chosen_table(ctkit.rank(path, metric="mse"), "latex", ["solver", "mse"])
+    assert f"lr1e-01 & ${power}$" in board
 
 
 @pytest.mark.parametrize("name", ["L1\r", "a\rb", "\r\n", "a\nb\x85\u2028", 'a",b'])
