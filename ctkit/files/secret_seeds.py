@@ -26,9 +26,12 @@ def is_secret(seed: object) -> bool:
     return isinstance(seed, int) and abs(seed) >= LEAST_SECRET
 
 
-def public_id(text: str) -> str:
+def without_seed(text: str) -> str:
     """A phantom's id holds its seed. A secret one gives way to a label that cannot be undone."""
     return _SEED_IN_AN_ID.sub(lambda found: _label(found[1]), text) if "-s" in text else text
+
+
+public_id = without_seed
 
 
 @functools.cache
@@ -63,5 +66,5 @@ def without(secrets: Collection[str], value: Any) -> Any:
     if isinstance(value, list):
         return [without(secrets, each) for each in value]
     if isinstance(value, str):
-        return _LONG_NUMBER.sub(hidden, public_id(value))
+        return _LONG_NUMBER.sub(hidden, without_seed(value))
     return None if str(value).lstrip("-") in secrets else value
