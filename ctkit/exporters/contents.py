@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ctkit.caveats import caveats_in
 from ctkit.files.cases import CaseFile, Images, Scans
 from ctkit.files.per_case import still_true
-from ctkit.files.pseudonyms import public_groups, warn_if_traceable
+from ctkit.files.pseudonyms import public_groups
 from ctkit.importers.metadata import Metadata
 from ctkit.progress import progress
 from ctkit.units import WATER_PER_MM, water_in
@@ -81,7 +81,6 @@ def contents_of(file: Images | Scans, part: str | None, with_notes: bool) -> Con
             ]
             arrays += [truth] * notes.has_truth
     if with_notes:
-        warn_if_traceable(file.name, file.case_ids)
         notes.per_case = _small_columns(file, same_sinogram=notes.geometry is not None)
     return Contents(arrays, notes, file.name, lambda: file.sha256)
 

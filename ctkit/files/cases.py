@@ -18,6 +18,8 @@ from ctkit.errors import CtkitError, some
 from ctkit.files.config import stored_geometry
 from ctkit.files.hdf5 import File, plain
 from ctkit.files.per_case import DEGRADATIONS
+from ctkit.files.pseudonyms import public_id
+from ctkit.files.secret_seeds import without_seed
 from ctkit.files.shards import cut, note_shard, passed_on
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
@@ -33,6 +35,7 @@ class Batch:
     """Some cases in memory. Every array has a leading case axis; text has the dtype object."""
 
     case_id: list[str]
+    """As stored, since they seed the noise. To show or join cases, take the file's `case_ids`."""
     group_id: list[str]
     per_case: dict[str, NDArray] = field(default_factory=dict)
 
@@ -97,6 +100,7 @@ class CaseFile(File):
                 own = slice(places.start, places.stop)
                 file._first = places.start
                 file.case_ids, file.group_ids = file.case_ids[own], file.group_ids[own]
+                file.stored_ids = file.stored_ids[own]
             file.check_if_foreign()
         except BaseException:
             file.close()
@@ -105,7 +109,9 @@ class CaseFile(File):
 
     def _read_header(self) -> None:
         self.shard = note_shard(self, expected=self._may_be_shard)
-        self.case_ids = self.texts("case_id", len(self.shard.places) if self.shard else None)
+        stored = self.text_dataset("case_id", len(self.shard.places) if self.shard else None)
+        self.stored_ids = [without_seed(str(plain(item))) for item in stored[()]]
+        self.case_ids = list(map(public_id, self.stored_ids))
         if not self.case_ids:
             raise CtkitError(f"{self.name} holds no cases. Make it again with at least one.")
         if repeated := [case for case, count in Counter(self.case_ids).items() if count > 1]:
@@ -141,8 +147,10 @@ class CaseFile(File):
     def per_case(self, name: str, indices: Sequence[int] | None = None) -> NDArray:
         """`/per_case/NAME`, for some cases or for all."""
         dataset = self._per_case[name]
-        is_text = h5py.check_string_dtype(dataset.dtype) is not None
-        return self._rows(dataset.asstr("utf-8") if is_text else dataset, indices)
+        if h5py.check_string_dtype(dataset.dtype) is None:
+            return self._rows(dataset, indices)
+        texts = self._rows(dataset.asstr("utf-8"), indices)
+        return np.vectorize(public_id, [object])(texts)  # a repeat names the case that it is of
 
     def index_batches(self, size: int = BATCH) -> Iterator[range]:
         return (range(start, min(start + size, len(self))) for start in range(0, len(self), size))
@@ -158,7 +166,7 @@ class CaseFile(File):
 
     def _labels(self, indices: Sequence[int]) -> dict[str, Any]:
         return {
-            "case_id": [self.case_ids[index] for index in indices],
+            "case_id": [self.stored_ids[index] for index in indices],
             "group_id": [self.group_ids[index] for index in indices],
             "per_case": {name: self.per_case(name, indices) for name in self._per_case},
         }

@@ -11,7 +11,7 @@ import numpy as np
 from ctkit.caveats import caveats_in
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, some
-from ctkit.files.secret_seeds import public_id
+from ctkit.files.pseudonyms import public_id
 from ctkit.files.untrusted import damaged, parsing
 from ctkit.geometry import Geometry, same_length
 
