@@ -15,6 +15,7 @@ from ctkit.evaluate.notes import ONE_RUN, Note, counted, joined, tell
 from ctkit.evaluate.statistics.all_pairs import LEVEL
 from ctkit.evaluate.statistics.paired import EXACT_UP_TO, holm, unequal_differences, wilcoxon
 from ctkit.evaluate.statistics.tiers import LEVELS, is_far, percent, power_notes
+from ctkit.evaluate.statistics.uncertainty import FEWEST_POOLED
 from ctkit.files.history import Step
 from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import TESTS_COLUMNS, Row, caveat_cells, write_table
@@ -24,8 +25,8 @@ METHODS = (
     "patients. Verdicts, tiers and marks follow Holm's correction over all pairs on the board, "
     "which also allows for the leader having been chosen on these scores. The 95 % intervals of "
     "differences are widened for all pairs by Bonferroni's rule, or by the step of Holm's that "
-    "separates the pair. Wilcoxon's signed-rank test drops zeros, gives ties their mean rank, and "
-    f"is exact for up to {EXACT_UP_TO} differences."
+    "separates the pair. Wilcoxon's signed-rank test decides nothing. It drops zeros, gives ties "
+    f"their mean rank, and is exact for up to {EXACT_UP_TO} differences."
 )
 
 
@@ -77,7 +78,12 @@ def about_runs(contest: Contest) -> str:
     if any(len(result.runs) > 1 for result in tested):
         sentences.append(
             "Scores are means over repeated runs, and the t-tests and intervals allow for the "
-            "spread between runs (Banerjee, 1960; Smyth, 2004)."
+            "spread between runs (Banerjee, 1960)."
+        )
+    if sum(len(result.runs) > 1 for result in tested) >= FEWEST_POOLED:
+        sentences.append(
+            "Holm's correction takes spreads that are moderated across solvers (Smyth, 2004), and "
+            "a pair must also pass the uncorrected test by its own spreads."
         )
     if once := [x.solver for x in tested if x.is_trained and len(x.runs) == 1]:
         sentences.append(

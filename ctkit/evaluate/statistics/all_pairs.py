@@ -2,6 +2,10 @@
 
 The leader is chosen on the scores that it is tested on, so any pair could have been the one that
 is reported. Verdicts, intervals, tiers and marks all come from here, and so cannot disagree.
+
+Holm's correction needs tiny p-values, which a few runs give only if the solvers pool their spreads.
+But pooling trusts an erratic solver whose runs agree by chance. So a pair must also pass the
+uncorrected test by its own spreads, as it would have to on a board of two.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -10,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.evaluate.statistics.paired import DECIMALS, holm_steps, size_of
-from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, reach, run_spreads
+from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, pooled, reach, run_spreads
 from ctkit.files.tables import Row
 
 LEVEL = 0.05
+_ALL, _OF_RUNS = slice(None), slice(1, None)  # of the parts of an error
 
 
 class AllPairs:
@@ -33,6 +38,7 @@ class AllPairs:
         self._place = {solver: place for place, solver in enumerate(scores)}
         self._n, negligible = values.shape[1], size_of(values) * 10**-DECIMALS
         self._spreads = run_spreads([runs[solver] for solver in scores], negligible)
+        self._pooled_spreads = pooled(self._spreads)
         self._runs = np.array([len(runs[solver]) for solver in scores])
         self._borrows = np.array([solver in trained for solver in scores]) & (self._runs == 1)
 
@@ -46,12 +52,14 @@ class AllPairs:
         self._mean[np.abs(self._mean) < negligible] = 0
         self._sd[self._sd < negligible] = 0
 
-        parts = self._error(a, b)
+        parts = self._error(a, b, self._spreads)
         self._p = p_value(self._mean, parts)
+        self._pooled_p = p_value(self._mean, self._error(a, b, self._pooled_spreads))
         # Rounded scores can differ by a constant by chance. All that is left is the sign test.
         self._is_constant = (sum(part.variance for part in parts) == 0) & (self._mean != 0)
-        self._p[self._is_constant] = 2.0 ** (1 - self._n)
-        self._p_holm, self._left = holm_steps(self._p, self.count)
+        self._pooled_p[self._is_constant] = 2.0 ** (1 - self._n)
+        corrected, self._left = holm_steps(self._pooled_p, self.count)
+        self._p_holm = np.maximum(corrected, self._p)
 
     def __contains__(self, solver: str) -> bool:
         return solver in self._place
@@ -61,12 +69,12 @@ class AllPairs:
         low, high = np.minimum(a, b), np.maximum(a, b)
         return low * (2 * len(self._place) - low - 3) // 2 + high - 1
 
-    def _error(self, a: NDArray | int, b: NDArray | int) -> list[ErrorPart]:
+    def _error(self, a: NDArray | int, b: NDArray | int, spreads: ErrorPart) -> list[ErrorPart]:
         """That of the patients, and that of each solver's runs."""
         parts = [ErrorPart(self._sd[self._index(a, b)] ** 2 / self._n, np.array(self._n - 1))]
         for own, rival in ((a, b), (b, a)):
             share = 1 / self._runs[own] + self._borrows[rival]
-            parts.append(ErrorPart(share * self._spreads.variance[own], self._spreads.freedom[own]))
+            parts.append(ErrorPart(share * spreads.variance[own], spreads.freedom[own]))
         return parts
 
     def difference(self, a: str, b: str) -> float:
@@ -91,16 +99,18 @@ class AllPairs:
         row["dz"] = mean / sd if sd else None if mean else 0.0
         if self._is_constant[at]:
             return row | dict.fromkeys(["ci_low", "ci_high", "p_t"])
-        half = float(reach(self._error(first, second), self._level(at)))
+        half = self._reach(first, second)
         return row | {"ci_low": mean - half, "ci_high": mean + half, "p_t": p}
 
-    def _level(self, at: NDArray) -> float:
-        """Bonferroni's, unless only a later step of Holm's separates the pair: then that step's."""
-        is_late = self._p_holm[at] < LEVEL <= self._p[at] * self.count
-        return LEVEL / (self._left[at] if is_late else self.count)
+    def _reach(self, a: int, b: int, parts: slice = _ALL) -> float:
+        """Half the interval: at Bonferroni's level, or at the step of Holm's that separates it."""
+        at = self._index(a, b)
+        is_late = self._p_holm[at] < LEVEL <= self._pooled_p[at] * self.count
+        level = LEVEL / (self._left[at] if is_late else self.count)
+        corrected = reach(self._error(a, b, self._pooled_spreads)[parts], level)
+        alone = reach(self._error(a, b, self._spreads)[parts], LEVEL)
+        return float(max(corrected, alone))
 
     def runs_outweigh(self, a: str, b: str) -> bool:
         """Whether the spread between runs alone would keep the two from being separated."""
-        first, second = self._place[a], self._place[b]
-        half = reach(self._error(first, second)[1:], self._level(self._index(first, second)))
-        return bool(half > abs(self.difference(a, b)))
+        return self._reach(self._place[a], self._place[b], _OF_RUNS) > abs(self.difference(a, b))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.evaluate.statistics.paired import DECIMALS
-from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, reach, run_spreads
+from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, pooled, reach, run_spreads
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def fit_runs(terms: NDArray, runs: Sequence[NDArray], patient: NDArray) -> Estim
     if all(len(own) == 1 for own in runs):
         return found
     by_run = [np.linalg.lstsq(terms, own.T, rcond=None)[0] for own in runs]
-    spreads = [run_spreads(of_a_term, 10.0**-DECIMALS) for of_a_term in zip(*by_run, strict=True)]
+    spreads = [pooled(run_spreads(term, 10.0**-DECIMALS)) for term in zip(*by_run, strict=True)]
     variance, freedom = np.swapaxes(spreads, 0, 1)
     return replace(found, of_runs=(ErrorPart(variance / list(map(len, runs)), freedom),))
 

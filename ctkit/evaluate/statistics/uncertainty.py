@@ -12,6 +12,7 @@ import numpy as np
 import scipy  # whose parts load on first use
 from numpy.typing import ArrayLike, NDArray
 
+FEWEST_POOLED = 3
 _LEAST_P = 1e-80  # with one degree of freedom, the square of a quantile far beyond it overflows
 _HALVINGS = 24
 
@@ -52,16 +53,20 @@ def p_value(value: NDArray, parts: Sequence[ErrorPart]) -> NDArray:
 
 
 def run_spreads(runs: Sequence[NDArray], negligible: float) -> ErrorPart:
-    """The variance from run to run, from each solver's array of its runs' figures.
+    """The variance from run to run, from each solver's array of its runs' figures."""
+    variance = np.array([own.var(ddof=1) if np.ptp(own) > negligible else 0.0 for own in runs])
+    return ErrorPart(variance, np.array([max(1, len(own) - 1) for own in runs], float))
 
-    A few runs say little, so solvers borrow from each other as far as their spreads look alike
-    (Smyth, Stat. Appl. Genet. Mol. Biol. 3, 2004). To stay on the safe side, no spread shrinks,
+
+def pooled(spreads: ErrorPart) -> ErrorPart:
+    """A few runs say little, so solvers borrow from each other as far as their spreads look alike.
+
+    See Smyth, Stat. Appl. Genet. Mol. Biol. 3, 2004. To stay on the safe side, no spread shrinks,
     and only the solvers beyond a pair lend degrees of freedom.
     """
-    variance = np.array([own.var(ddof=1) if np.ptp(own) > negligible else 0.0 for own in runs])
-    freedom = np.array([max(1, len(own) - 1) for own in runs], float)
-    if np.count_nonzero(varies := variance > 0) < 3:
-        return ErrorPart(variance, freedom)
+    if np.count_nonzero(varies := spreads.variance > 0) < FEWEST_POOLED:
+        return spreads
+    variance, freedom = spreads.variance.copy(), spreads.freedom.copy()
     own, half = variance[varies], freedom[varies] / 2
     logs = np.log(own) - scipy.special.digamma(half) + np.log(half)
     lent = np.sort(freedom[varies])[:-2].sum()

@@ -10,7 +10,7 @@ from scipy import stats
 from ctkit.evaluate.boards.rank import rank
 from ctkit.evaluate.boards.stattest import stattest
 from ctkit.evaluate.statistics.all_pairs import AllPairs
-from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, run_spreads
+from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, pooled, run_spreads
 from ctkit.report.robustness import robustness
 
 
@@ -104,9 +104,36 @@ def test_each_part_of_an_error_has_its_own_quantile():
 
 def test_an_erratic_solver_neither_hides_nor_spoils_the_steady_ones():
     steady = [np.array([-1, 0, 1]) * sd for sd in (0.001, 0.002, 0.0015, 0.001)]
-    variance, freedom = run_spreads([*steady, np.array([0, 0.5, 0.5]), np.ones(3)], 1e-12)
+    variance, freedom = pooled(run_spreads([*steady, np.array([0, 0.5, 0.5]), np.ones(3)], 1e-12))
     assert np.sqrt(variance[:4]).max() < 0.004 and variance[4:] == pytest.approx([1 / 12, 0])
-    assert freedom[4] < 3 < run_spreads(steady, 1e-12).freedom.min()
+    assert freedom[4] < 3 < pooled(run_spreads(steady, 1e-12)).freedom.min()
+
+
+def test_steady_rivals_do_not_vouch_for_two_runs(tmp_path):
+    """The leader's two runs could well be those of an erratic solver that is no better."""
+    patients = np.array([0.1, 0.3, 0.2])
+    runs = {f"s{k}": 0.5 + np.array([-1, 1]) * (k + 5) / 4000 for k in range(7)}
+    runs["net"] = np.array([0.527, 0.533])
+    scores = {solver: own[:, None] + patients for solver, own in runs.items()}
+    row = stattest(saved(tmp_path / "all.csv", scores))[0]
+    (alone,) = stattest(saved(tmp_path / "two.csv", {x: scores[x] for x in ("net", row["b"])}))
+    t = stats.ttest_ind(runs["net"], runs[row["b"]]).statistic
+    assert row["p_t"] == pytest.approx(alone["p_t"]) == pytest.approx(2 * stats.t.sf(t, 1))
+    assert row["p_holm"] == row["p_t"] > 0.05 and row["ci_low"] < 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_intervals_agree_with_verdicts_whatever_the_runs(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(15):
+        runs, gaps = random.integers(1, 4, 6), random.uniform(0, 0.3, 6)
+        scores = simulated(random, runs, patients=6, seed_sd=0.01, gaps=gaps)
+        means, of_runs = ({x: own.mean(axis) for x, own in scores.items()} for axis in (0, 1))
+        pairs = AllPairs(means, of_runs, trained=["s0", "s1"])
+        for a, b in itertools.combinations(scores, 2):
+            row = pairs.test(a, b)
+            assert (row["p_holm"] < 0.05) == (row["ci_low"] * row["ci_high"] > 0)
+            assert row["p_holm"] >= row["p_t"]
 
 
 def test_a_constant_difference_takes_the_sign_test(tmp_path):
