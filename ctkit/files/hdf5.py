@@ -33,6 +33,7 @@ from ctkit.files.untrusted import check_self_contained, excess, has_gaps, rehear
 FORMAT_VERSION = 1
 TEXT = h5py.string_dtype()
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_OF_EITHER_SORT = ("merge", "empty shard")
 _BROKEN = (OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError)
 _MADE_BY = {
     "images": "'ctkit phantom', 'ctkit import' or 'ctkit reconstruct'",
@@ -281,6 +282,8 @@ class File:
 def create_file(output: Location, kind: str, step: Step) -> Iterator[h5py.File]:
     """A new file, which appears at `output`, with its history, only if the block succeeds."""
     with whole_output(output, [source.location for source in step.inputs], kind) as stream:
+        if kind == "images":
+            _check_same_sort(output, step.operation)
         # Without a chunk cache a full disk is reported by the write that meets it, not on closing.
         try:
             with uninterrupted():  # or the file would be left open, with nothing to close it by
@@ -295,6 +298,26 @@ def create_file(output: Location, kind: str, step: Step) -> Iterator[h5py.File]:
             raise
         h5.close()
         append_checksums(stream)
+
+
+def _check_same_sort(output: Location, operation: str) -> None:
+    """Reconstructions and true images share a kind, but neither may replace the other."""
+    if operation in _OF_EITHER_SORT or is_standard_stream(output):
+        return
+    if not Path(str(output)).is_file():
+        return
+    try:
+        with File(output) as earlier:
+            history = earlier.history if earlier.kind == "images" else []
+    except CtkitError:  # it is empty, or damaged
+        return
+    steps = [step.get("operation") for step in history]
+    maker = next((name for name in reversed(steps) if name not in _OF_EITHER_SORT), operation)
+    if (maker == "reconstruct") != (operation == "reconstruct"):
+        raise CtkitError(
+            f"{output} holds the images of 'ctkit {maker}', and would be lost: reconstructions and "
+            "other images never replace each other. Give -o another name, or remove that file."
+        )
 
 
 def write_texts(parent: h5py.Group, name: str, texts: Sequence[str]) -> None:

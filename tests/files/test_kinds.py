@@ -124,3 +124,27 @@ def test_pipes_and_devices_are_not_read(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     check_output(tmp_path / "pipe", (), "images")  # which would wait for ever if it read
     phantom(os.devnull)
+
+
+def test_reconstructions_and_true_images_never_replace_each_other(made, tmp_path):
+    def reconstruct(path, **options):
+        ctkit.reconstruct(made / "scans.h5", path, solver="fbp", **options)
+
+    for _ in range(2):  # as make would
+        reconstruct(entry := tmp_path / "entry.h5")
+        ctkit.import_data(made / "a.nii", slices := tmp_path / "slices.h5")
+    before = entry.read_bytes(), slices.read_bytes()
+    with pytest.raises(CtkitError, match="images of 'ctkit import', and would be lost"):
+        reconstruct(slices)
+    with pytest.raises(CtkitError, match="images of 'ctkit reconstruct', and would be lost"):
+        phantom(entry)
+    assert (entry.read_bytes(), slices.read_bytes()) == before
+
+    for shard in ("1/2", "2/2"):  # the second is empty
+        reconstruct(tmp_path / f"{shard[0]}.h5", shard=shard)
+    ctkit.merge([tmp_path / "1.h5", tmp_path / "2.h5"], entry)
+    with pytest.raises(CtkitError, match="would be lost"):
+        phantom(entry)
+    reconstruct(entry)
+    write_failure(entry, "out of memory")
+    reconstruct(entry)
