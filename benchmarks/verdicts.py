@@ -13,6 +13,7 @@ from ctkit.report.text import format_table
 
 BOARDS = {2: 3000, 4: 2000, 10: 1000, 15: 600, 40: 300}
 """By the number of solvers. Boards with one run are cheap, and there are five times as many."""
+ONE_TRAINED = {"runs": [3] + [1] * 39, "seed_sd": [0.02] + [0] * 39}
 EQUAL = {
     "one run": {},
     "one run, 5 patients": {"patients": 5},
@@ -22,6 +23,7 @@ EQUAL = {
     "3 runs": {"runs": [3], "seed_sd": [0.02]},
     "3 runs without a shift": {"runs": [3]},
     "2 to 5 runs": {"runs": [2, 5, 3, 4], "seed_sd": [0.05]},
+    "3 runs against fixed rivals": ONE_TRAINED,
     "3 runs, SDs of 0.05 and 0.01": {"runs": [3], "seed_sd": [0.05, 0.01]},
     "3 runs, one SD of 0.05 among 0.002": {"runs": [3], "seed_sd": [0.05] + [0.002] * 39},
     "2 runs, one SD of 0.05 among 0.002": {"runs": [2], "seed_sd": [0.05] + [0.002] * 39},
@@ -33,6 +35,7 @@ AHEAD = {
     "2 runs, 0.15 ahead": {"gap": 0.15, "runs": [2], "seed_sd": [0.02]},
     "3 runs, 0.15 ahead": {"gap": 0.15, "runs": [3], "seed_sd": [0.02]},
     "5 runs, 0.1 ahead": {"gap": 0.1, "runs": [5], "seed_sd": [0.02]},
+    "3 runs against fixed rivals, 0.15 ahead": {"gap": 0.15, **ONE_TRAINED},
 }
 
 

@@ -26,7 +26,7 @@ from ctkit.evaluate.boards.verdicts import Verdicts
 from ctkit.evaluate.measures import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import ONE_RUN, Note, joined
 from ctkit.evaluate.statistics.tiers import LEVELS, power_notes
-from ctkit.files.history import Input
+from ctkit.files.history import Input, are_private
 from ctkit.files.tables import Row, caveat_cells
 
 _LARGE_GAIN = 0.05  # 50 HU in water
@@ -126,12 +126,15 @@ def _separate_boards(
 
 
 def _names(parts: Sequence[ScoreInput]) -> list[str]:
-    """Where stems agree, as in a/scores.h5 and b/scores.h5, the paths tell the boards apart."""
-    uses = Counter(part.board for part in parts)
+    """Where stems agree, as in a/scores.h5 and b/scores.h5, the paths tell the boards apart.
+
+    Boards of patients' data are numbered instead, as a folder may be named after a patient.
+    """
+    uses, is_private = Counter(part.board for part in parts), are_private(inputs_of(parts))
     names = []
     for part in parts:
         longer = f"{part.source.name}:{part.board}" if part.named else part.source.name
-        names.append(part.board if uses[part.board] == 1 else longer)
+        names.append(part.board if uses[part.board] == 1 or is_private else longer)
     return [
         f"{name} ({names[:index].count(name) + 1})" if name in names[:index] else name
         for index, name in enumerate(names)

@@ -5,7 +5,6 @@ from collections.abc import Collection
 import pandas as pd
 
 from ctkit.caveats import Caveat, Check, accepted_names, refuse, warn, warned_names
-from ctkit.evaluate.notes import Note
 from ctkit.files.tables import Row, check_names
 
 
@@ -15,10 +14,6 @@ class Doubts:
     def __init__(self, subject: str) -> None:
         self._subject = subject
         self._found: list[tuple[Caveat, Collection[str]]] = []
-
-    def notes(self) -> list[Note]:
-        """For a page. The terminal has been told already."""
-        return [Note(caveat.cause, warning=True) for caveat, _ in self._found]
 
     def warn(self, check: Check, cause: str, solvers: Collection[str] = ()) -> None:
         """Without `solvers`, it concerns them all."""

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
 
+from ctkit.caveats import Caveat, caveats_in
 from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
 from ctkit.evaluate.boards.doubts import Doubts
@@ -42,6 +43,8 @@ class Sample:
     measure: Measure
     metrics: list[str]
     doubts: Doubts
+    caveats: list[Caveat]
+    """Those in the histories of the files."""
 
 
 def read_sample(
@@ -74,6 +77,7 @@ def read_sample(
                 values = pd.DataFrame(numbers, dtype=float)
                 conditions.append(values.reindex(rows["case"]).set_axis(rows.index))
         axes = _axes(stated, contest.names)
+        caveats = caveats_in(step for file in contest.inputs for step in file.history)
     # Of several files with one case, the last that states a value counts.
     origin, known = (
         pd.concat(each).groupby(level=0).last().loc[cases] for each in (origins, conditions)
@@ -97,6 +101,7 @@ def read_sample(
         contest.measure,
         contest.metrics,
         contest.doubts,
+        caveats,
     )
 
 

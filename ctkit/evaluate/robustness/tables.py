@@ -216,13 +216,11 @@ def _groups(
                 members.setdefault(row[axis], []).append(row)
         for value, own in members.items():
             names = [row["solver"] for row in own]
-            scores[f"{axis}: {value}"] = np.mean(
-                [fitted[name].mean(axis=0) for name in names], axis=0
-            )[None]
-            hr = np.mean([_values(sample, name, main) for name in names], axis=0)
+            scores[f"{axis}: {value}"] = _runs_of_a_group([fitted[name] for name in names])
+            hr = _runs_of_a_group([_runs(sample, name, main) for name in names])
             means = ("hr_tail", "hr_worst", "below_fbp")
             rows.append(
-                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr[None], main)}
+                {"axis": axis, "value": value, "solvers": len(own), **_mean(sample, hr, main)}
                 | {key: cell(np.mean(np.array([row[key] for row in own], float))) for key in means}
                 | {"strongest_factor": None, "effect": None, "members": ", ".join(names)}
             )
@@ -233,6 +231,16 @@ def _groups(
             row |= {"strongest_factor": step_of(strongest), "effect": strongest["effect"]}
     rows.sort(key=lambda row: (row["axis"], row["hr"] * (-1 if main.higher_is_better else 1)))
     return rows, sensitivity
+
+
+def _runs_of_a_group(members: Sequence[NDArray]) -> NDArray:
+    """(run, case), about the members' mean: first the mean of their first runs, and so on."""
+    mean = np.mean([own.mean(axis=0) for own in members], axis=0)
+    repeated = [own for own in members if len(own) > 1]
+    if not repeated or not np.isfinite(mean).all():
+        return mean[None]
+    count = min(map(len, repeated))
+    return mean + sum(own[:count] - own[:count].mean(axis=0) for own in repeated) / len(members)
 
 
 def is_clear(effect: Row) -> bool:

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from ctkit.caveats import Caveat, caveats_in, found, meaning_of
+from ctkit.caveats import Caveat, found, meaning_of
 from ctkit.errors import some
-from ctkit.evaluate.boards.board import Board
-from ctkit.files.history import Input
-from ctkit.files.tables import check_names
+from ctkit.files.tables import Row, check_names
 from ctkit.report.history import in_order, title_of
 from ctkit.report.html import Block, Callout
 
 _MOST_NAMED = 12
 
 
-def caveat_blocks(boards: Sequence[Board], files: Sequence[Input]) -> Iterator[Block]:
+def caveat_blocks(rows: Sequence[Row], inherited: Sequence[Caveat]) -> Iterator[Block]:
     """One for each check. A table of scores holds its name, and a history its causes too."""
-    caveats = [*(each for file in files for each in caveats_in(file.history)), *found()]
-    rows = [row for board in boards for row in board.rows]
+    caveats = [*inherited, *found()]
     solvers: dict[Caveat, dict[str, None]] = {}
     for row in rows:
         for column in ("accepted", "warnings"):

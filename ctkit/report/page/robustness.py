@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ctkit.evaluate.measures import HEADROOM
-from ctkit.evaluate.notes import caveats_in_words, counted
+from ctkit.evaluate.notes import counted
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.robustness.tables import Robustness, level_text, step_of
 from ctkit.files.tables import Row
 from ctkit.report.figures import robustness as figures
 from ctkit.report.figures import style
 from ctkit.report.html import Block, Callout, Chart, Column, Details, Facts, Section, Table, Text
+from ctkit.report.page.caveats import caveat_blocks
 
 _INTERVAL = [Column("ci_low", "95 % from", ".3f"), Column("ci_high", "to", ".3f")]
 _MAP_CAPTION = (
@@ -26,9 +27,9 @@ _METHODS = (
     "views enter by their logarithm. The fit has no interactions or bends, and R² says how much it "
     "explains. Curves assume no line: they are means at each level of a factor, or in each quarter "
     "of its values, adjusted for the other factors. Intervals come from leaving out one patient or "
-    "phantom at a time. Except for groups, they allow for the spread between runs where a solver "
-    "has several, and with one run they are about those weights. Two solvers cross when each leads "
-    "at some level, in one-sided tests at 5 % corrected for all pairs, factors and levels."
+    "phantom at a time. They allow for the spread between runs where a solver has several, "
+    "and with one run they are about those weights. Two solvers cross when each leads at some "
+    "level, in one-sided tests at 5 % corrected for all pairs, factors and levels."
 )
 
 
@@ -79,12 +80,12 @@ def _summary(found: Robustness) -> list[Block]:
         *map(Column, ["note", "accepted", "warnings"]),
     ]
     of_solvers = [*rows, *_of(found, "curves", "sweep")]
-    doubts = [note for x in (found.sample, found.sweep) if x for note in x.doubts.notes()]
+    inherited = [each for x in (found.sample, found.sweep) if x for each in x.caveats]
     has_lesions = any(row.get("lesion_median") is not None for row in rows)
     return [
         Facts(facts),
-        *(Callout(text, warning=True) for text in caveats_in_words(of_solvers)),
-        *(Callout(*note) for note in dict.fromkeys([*doubts, *found.notes])),
+        *caveat_blocks(of_solvers, inherited),
+        *(Callout(*note) for note in found.notes),
         Table(rows, columns, f"{_SUMMARY_CAPTION}{_OF_LESIONS * has_lesions}."),
         *charts,
     ]

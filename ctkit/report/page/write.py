@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ctkit.caveats import Accept, checked, settled
+from ctkit.caveats import Accept, caveats_in, checked, settled
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.contest import Exclusion
@@ -92,7 +92,9 @@ def write_report(
             start = f"{board.name}: " * several
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
         read = inputs_of([*parts, *measured])
-        sections = [Section("Caveats", list(caveat_blocks(boards, read)))]
+        inherited = caveats_in(step for file in read for step in file.history)
+        doubts = caveat_blocks([row for board in boards for row in board.rows], inherited)
+        sections = [Section("Caveats", list(doubts))]
         with settled():  # these files were checked when they were scored
             supply = SuppliedImages(source, recon, parts, stack)
             scored = list(map(supply.match, boards))
