@@ -68,9 +68,8 @@ class Cgls(Solver):
         if context.A.device != "mps":
             sinogram = namespace(sinogram).asarray(sinogram, dtype=namespace(sinogram).float64)
         iterates = self.iterates(sinogram, context)
-        return stop_at_noise(
-            iterates, sinogram, context.A, 0 if self.iterations else self.tolerance, order=2
-        )
+        A, tolerance = context.A, 0 if self.iterations else self.tolerance
+        return stop_at_noise(iterates, sinogram, A, tolerance, order=2, misfit_is_noise=True)
 
     def iterates(self, sinogram: Array, context: Context) -> Iterator[tuple[Array, Array]]:
         A, xp = context.A, namespace(sinogram)

@@ -17,16 +17,20 @@ def stop_at_noise(
     A: Projector,
     tolerance: float,
     order: int = 1,
+    misfit_is_noise: bool = False,
 ) -> Array:
     """For each case, the image at which the residual falls to `tolerance` times the noise.
 
     This is the discrepancy principle (Morozov, Soviet Math. Dokl. 7, 1966), less the part of the
     noise that a good image has already fitted. Scatter or a wrong geometry can keep the residual
-    above that, so a case also stops when it falls no faster than it would if it were all noise.
+    above that, so a case also stops when it falls no faster than noise alone would let it.
 
     `iterates` gives each image with its residual, after a start at zero. The last step is taken in
     part, so that rounding cannot tip a case over to another step. With a tolerance of 0, the result
     is the last image. `order` is 2 if n steps do the work of n² gradient steps.
+
+    The estimate of the noise misses errors that neighbouring rays share. A method with no
+    constraint soon fits those, and `misfit_is_noise` stops it as if all of its residual were noise.
     """
     xp, (views, bins) = namespace(sinogram), A.geometry.sinogram_shape
     shape = len(sinogram), *A.geometry.image_shape
@@ -42,8 +46,8 @@ def stop_at_noise(
     running = margins[0] > 0
     for step, (image, residual) in enumerate(iterates, 1):
         misfit = case_sum(residual * residual)
-        # The estimate of the noise misses errors that neighbouring rays share.
-        stalled = _STALLED * explainable * xp.maximum(noise, tolerance**2 * misfit)
+        errors = xp.maximum(noise, tolerance**2 * misfit) if misfit_is_noise else noise
+        stalled = _STALLED * explainable * errors
         left = misfit**0.5 - target, step / order * (before - misfit) - stalled
         share = running * xp.minimum(*map(_share_until_zero, margins, left))
         result = result + share * (image - result)
