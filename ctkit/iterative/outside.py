@@ -24,6 +24,8 @@ _STEPS, _STRENGTH, _GAMMA = 50, 0.3, 0.4
 _VIEWS_A_PIXEL = 1.0  # of the wide grid's side
 _VIEWS_OF_THE_EDGE = 64
 _LEAST_CROSSING = 0.25  # of the attenuation inside; an edge that ends at the grid blurs less
+_LEAST_SLIVER = 0.1  # of the attenuation inside
+_SLIVER_OVER_ERRORS = 10
 
 RULE = 2
 """A model records the rule that it was trained under, and meets its test scans under the same.
@@ -107,8 +109,14 @@ class Surroundings:
         """Whether, on some side, an image on the wide grid goes on beyond the edge."""
         is_open = self._edge_without_air(sinogram)
         outer, inner = (self._sides(image, depth) * is_open for depth in (-1, 0))
-        is_dense = outer.max(1) > _LEAST_CROSSING * typical_attenuation(image[None]).item()
-        return bool((is_dense & (outer.sum(1) > _LEAST_CROSSING * inner.sum(1))).any())
+        typical = typical_attenuation(image[None]).item()
+        is_dense = outer.max(1) > _LEAST_CROSSING * typical
+        if (is_dense & (outer.sum(1) > _LEAST_CROSSING * inner.sum(1))).any():
+            return True
+        # Part of a pixel is fainter. It counts if it stands out from the errors further outside.
+        further, near = image.copy(), slice(self._margin - 1, len(image) - self._margin + 1)
+        further[near, near] = 0
+        return bool(outer.max() > max(_LEAST_SLIVER * typical, _SLIVER_OVER_ERRORS * further.max()))
 
     def _edge_without_air(self, sinogram: NDArray) -> NDArray:
         """(side, pixel): those just outside the grid through which no ray has seen only air."""

@@ -96,6 +96,15 @@ def test_a_sliver_is_subtracted_but_not_for_a_model_of_the_first_rule(tmp_path):
     assert error(path, model=model) == kept
 
 
+@pytest.mark.parametrize("beam", ["parallel", "flat"])
+def test_a_patient_who_is_a_pixel_wider_than_the_grid_but_centred_is_subtracted(beam):
+    geometry = scan(beam, size=SIZE, views=37, bins=110, bin_mm=2.6 if beam == "parallel" else 5.0)
+    patient, A = [(0.02, 0, 0, 1 + 0.9 / SIZE, 1 + 0.9 / SIZE, 0)], Projector(geometry)
+    sinogram, inside = exact_sinogram(geometry, patient).astype("f4"), A(raster(SIZE, patient))
+    ((_, found),) = Surroundings(A).found_in(sinogram[None])
+    assert relative_error(sinogram - found, inside) < relative_error(sinogram, inside)
+
+
 def test_noise_opens_no_edge_of_a_grid_whose_corners_the_detector_misses():
     A = Projector(scan(size=32, views=16))
     noise = np.random.default_rng(0).normal(0, 0.1, (30, *A.geometry.sinogram_shape))
