@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,9 @@ TICK = 0.1
 _LEAST_IDLE_SECONDS = 10.0
 _LEAST_BUSY_SHARE = 0.01
 _CENSUS_SHARE = 0.005
+_SLOWEST_PACE = 10  # the seconds that a busy machine may take for one of CPU time
 _SHOWS_WAITS = Path("/proc/self/schedstat").exists()
+_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 
 def checked_clock(clock: str) -> str:
@@ -40,14 +43,16 @@ class _Census:
     """Spaces out something dear, so that it takes a small share of the time."""
 
     def __init__(self) -> None:
-        self.due, self._began = -math.inf, 0.0
+        self.due = -math.inf
 
     def is_due(self) -> bool:
-        self._began = time.thread_time()
         return time.monotonic() >= self.due
 
-    def done(self) -> None:
-        self.due = time.monotonic() + (time.thread_time() - self._began) / _CENSUS_SHARE
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        self.due = time.monotonic() + (time.thread_time() - began) / _CENSUS_SHARE
 
 
 class CpuClock:
@@ -62,8 +67,8 @@ class CpuClock:
     def __call__(self) -> float:
         with contextlib.suppress(psutil.Error):
             if self.census.is_due():
-                self.descendants = _descendants(self._pid)
-                self.census.done()
+                with self.census.taken():
+                    self.descendants = _descendants(self._pid or os.getpid())
             if self._pid is None:
                 self._own, children = time.process_time(), sum(os.times()[2:4])
             else:
@@ -78,13 +83,24 @@ class CpuClock:
         return self._own + self._children
 
 
-def _descendants(pid: int | None) -> list[psutil.Process]:
-    if pid is None and hasattr(os, "waitid"):  # far quicker than psutil's walk over all processes
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return []
-    return psutil.Process(pid).children(recursive=True)
+def _descendants(pid: int) -> list[psutil.Process]:
+    """Parents come before their children."""
+    if not _LISTS_CHILDREN:
+        return psutil.Process(pid).children(recursive=True)
+    # psutil walks over all processes, which is too dear to do often enough for short-lived ones.
+    found = []
+    for thread in _threads_of(pid):
+        with contextlib.suppress(OSError, psutil.Error):
+            for child in map(int, (thread / "children").read_bytes().split()):
+                found += [psutil.Process(child), *_descendants(child)]
+    return found
+
+
+def _threads_of(pid: int) -> list[Path]:
+    try:
+        return list(Path(f"/proc/{pid}/task").iterdir())
+    except OSError:  # it has ended
+        return []
 
 
 class _Times(NamedTuple):
@@ -96,15 +112,26 @@ class _Times(NamedTuple):
 def _thread_times(pid: int) -> dict[tuple[int, int], _Times]:
     """By the ids of the process and the thread. Those that end meanwhile are left out."""
     found = {}
-    with contextlib.suppress(OSError, psutil.Error):
-        if not _SHOWS_WAITS:
-            threads = psutil.Process(pid).threads()
-            return {(pid, each.id): _Times(each.user_time + each.system_time) for each in threads}
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            with contextlib.suppress(OSError, ValueError):
-                cpu, waited = (thread / "schedstat").read_bytes().split()[:2]
-                found[pid, int(thread.name)] = _Times(int(cpu) / 1e9, int(waited) / 1e9)
+    if not _SHOWS_WAITS:
+        with contextlib.suppress(psutil.Error):
+            for each in psutil.Process(pid).threads():
+                found[pid, each.id] = _Times(each.user_time + each.system_time)
+        return found
+    for thread in _threads_of(pid):
+        with contextlib.suppress(OSError, ValueError):
+            cpu, waited = (thread / "schedstat").read_bytes().split()[:2]
+            found[pid, int(thread.name)] = _Times(int(cpu) / 1e9, int(waited) / 1e9)
     return found
+
+
+class _Look(NamedTuple):
+    """What a process and its children had used at one moment."""
+
+    wall: float
+    cpu: float
+    reaped: float
+    threads: dict[tuple[int, int], _Times]
+    extra: dict[int, float]
 
 
 class OwnClock:
@@ -116,64 +143,75 @@ class OwnClock:
     - the CPU time of any one thread;
     - the CPU time of all threads, spread over the cores.
 
-    A bound falls behind by a tick at most. So a thread that takes over the work counts from then
-    on, while threads that only take turns on a core count once.
+    A look at all threads is dear. Between two looks, the clock runs with the thread that reads it.
     """
 
     def __init__(self, pid: int | None = None) -> None:
         self._pid, self.cpu, self.census = pid, CpuClock(pid), _Census()
-        self._seconds = self._shown = self._total = self._reaped = self._callers = 0.0
-        self._wall, self._woken, self._caller = math.nan, -math.inf, 0
-        self._threads: dict[tuple[int, int], _Times] = {}
-        self._extra: dict[int, float] = {}
+        self._last: _Look | None = None
+        self._seconds = self._shown = 0.0
+        self._reader, self._readers_seconds = 0, 0.0
         self._behind: dict[object, float] = {}
+        self._woken = -math.inf
         self._reading = threading.Lock()
 
     def __call__(self) -> float:
         if self._reading.locked():  # an alarm has interrupted a reading
             return self._shown
         with self._reading:
-            if self.census.is_due() or self._caller != threading.get_ident():
+            if self.census.is_due() or self._reader != threading.get_ident():
                 self._look()
-                self.census.done()
-            since = 0.0 if self._pid else _callers_seconds() - self._callers
-            since = min(since, time.monotonic() - self._wall)
-            self._shown = max(self._shown, self._seconds + since)
+            self._shown = max(self._shown, self._seconds + self._since_the_look())
         return self._shown
+
+    def _since_the_look(self) -> float:
+        if self._pid or not self._last:
+            return 0.0
+        return min(_readers_seconds() - self._readers_seconds, time.monotonic() - self._last.wall)
 
     def _look(self) -> None:
         self._listen_for_waking()
-        total, pid = self.cpu(), self._pid or os.getpid()
-        threads = _thread_times(pid)
-        for process in self.cpu.descendants:
-            threads |= _thread_times(process.pid)
-        wall = time.monotonic()
-        if not math.isnan(self._wall):
-            self._seconds += self._advance(wall - self._wall, total - self._total, threads)
-        self._wall, self._total, self._threads = wall, total, threads
-        self._extra, self._reaped = dict(extra_seconds), self.cpu.reaped
-        self._caller, self._callers = threading.get_ident(), _callers_seconds()
+        cpu = self.cpu()
+        with self.census.taken():
+            threads = _thread_times(self._pid or os.getpid())
+            for process in self.cpu.descendants:
+                threads |= _thread_times(process.pid)
+        look = _Look(time.monotonic(), cpu, self.cpu.reaped, threads, dict(extra_seconds))
+        if self._last:
+            self._seconds += self._between(self._last, look)
+        self._last = look
+        self._reader, self._readers_seconds = threading.get_ident(), _readers_seconds()
 
-    def _advance(self, wall: float, total: float, threads: dict[tuple[int, int], _Times]) -> float:
-        gains: dict[object, float] = {}
-        seen = waited = 0.0
-        for key, times in threads.items():
-            before = self._threads.get(key, _Times())
-            extra = extra_seconds.get(key[1], 0.0) - self._extra.get(key[1], 0.0)
-            gains[key] = times.cpu - before.cpu - extra
-            seen += times.cpu - before.cpu
+    def _between(self, old: _Look, new: _Look) -> float:
+        wall, cpu = new.wall - old.wall, new.cpu - old.cpu
+        bounds: dict[object, float] = {}
+        of_the_living = waited = 0.0
+        for key, times in new.threads.items():
+            before = old.threads.get(key, _Times())
+            extra = new.extra.get(key[1], 0.0) - old.extra.get(key[1], 0.0)
+            bounds[key] = times.cpu - before.cpu - extra
+            of_the_living += times.cpu - before.cpu
             waited += times.waited - before.waited
-        # What has ended leaves only its CPU time, which is taken for that of one thread.
-        has_ended = not self._threads.keys() <= threads.keys() or self.cpu.reaped != self._reaped
-        ended = max(total - seen, 0.0) if has_ended else 0.0
-        gains[CPU] = (total - ended) / available_threads()
-        # Nothing records how long a process was stopped.
-        knows_waits = _SHOWS_WAITS and self._woken < self._wall
-        gains[WALL] = wall - waited - ended if knows_waits and not has_ended else 0.0
-        ahead = {key: gain - self._behind.get(key, 0.0) for key, gain in gains.items()}
-        step = max(0.0, *ahead.values())
-        self._behind = {key: min(step - lead, TICK) for key, lead in ahead.items()}
-        return min(step + ended, wall)
+        # Threads and children that have ended leave only their CPU time. It counts as one thread's.
+        has_ended = bool(old.threads.keys() - new.threads.keys()) or new.reaped != old.reaped
+        of_the_ended = max(cpu - of_the_living, 0.0) if has_ended else 0.0
+        bounds[CPU] = (cpu - of_the_ended) / available_threads()
+        # Nothing records how long those waited, or how long a process was stopped.
+        waited += min(_SLOWEST_PACE * of_the_ended, max(wall - waited, 0.0))
+        knows_waits = _SHOWS_WAITS and self._woken < old.wall
+        bounds[WALL] = wall - waited if knows_waits else 0.0
+        return min(self._lead(bounds) + of_the_ended, wall)
+
+    def _lead(self, bounds: dict[object, float]) -> float:
+        """The largest gain, once each bound has made up for what it fell behind.
+
+        So threads that take turns on a core count once. No bound is behind by more than a tick, so
+        a thread that takes over the work counts from then on.
+        """
+        ahead = {key: gain - self._behind.get(key, 0.0) for key, gain in bounds.items()}
+        lead = max(0.0, *ahead.values())
+        self._behind = {key: min(lead - gain, TICK) for key, gain in ahead.items()}
+        return lead
 
     def _listen_for_waking(self) -> None:
         if (
@@ -188,8 +226,8 @@ class OwnClock:
         self._woken = time.monotonic()
 
 
-def _callers_seconds() -> float:
-    """What moves the clock between two looks: the CPU time of this thread and of ended children."""
+def _readers_seconds() -> float:
+    """The CPU time of this thread and of the children that have ended."""
     extra = extra_seconds.get(threading.get_native_id(), 0.0)
     return time.thread_time() - extra + sum(os.times()[2:4])
 

@@ -91,7 +91,7 @@ class Machine:
         monkeypatch.setattr(clocks, "_SHOWS_WAITS", True)
         monkeypatch.setattr(clocks, "_thread_times", lambda _: dict(self.threads))
         monkeypatch.setattr(clocks, "available_threads", lambda: 8)
-        monkeypatch.setattr(clocks, "_callers_seconds", lambda: 0.0)
+        monkeypatch.setattr(clocks, "_readers_seconds", lambda: 0.0)
         monkeypatch.setattr(time, "monotonic", lambda: self.wall)
         monkeypatch.setattr(CpuClock, "__call__", lambda _: self.cpu())
         monkeypatch.setattr(OwnClock, "_listen_for_waking", lambda _: None)

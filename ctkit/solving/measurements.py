@@ -4,6 +4,7 @@ import contextlib
 import logging
 import weakref
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from numpy.typing import NDArray
 
@@ -18,6 +19,8 @@ from ctkit.projector import Projector
 log = logging.getLogger(__name__)
 
 SUBTRACT, KEEP = "subtract", "keep"
+rule_in_force: ContextVar[int] = ContextVar("rule_in_force", default=RULE)
+"""How matter outside the grid is found. A lab job sets the rule that its workspace began with."""
 
 
 class OutsideMatter:
@@ -44,7 +47,7 @@ class Measurements:
     """Making one does the work, which is the same for every solver and so is not on its clock."""
 
     def __init__(
-        self, scans: Scans, A: Projector, outside: str = SUBTRACT, rule: int = RULE
+        self, scans: Scans, A: Projector, outside: str = SUBTRACT, rule: int | None = None
     ) -> None:
         if outside not in (SUBTRACT, KEEP):
             hint = suggest(str(outside), (SUBTRACT, KEEP))
@@ -52,6 +55,7 @@ class Measurements:
         self.scans, self._matter = scans, None
         if outside == KEEP:
             return
+        rule = rule or rule_in_force.get()
         key = scans.sha256, scans.case_ids[0], len(scans), A.device, rule
         self._matter = _KNOWN.get(key) or _KNOWN.setdefault(key, OutsideMatter(scans, A, rule))
         if count := len(self._matter.spool):

@@ -25,7 +25,6 @@ from ctkit.files.models import Model, ModelFile
 from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.streams import Location, check_output
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
-from ctkit.iterative.outside import RULE
 from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory, processor_name, use_device
 from ctkit.projector.requested import requested_projector
@@ -124,7 +123,7 @@ def reconstruct(
             outside = (
                 trained.outside if trained else KEEP if method.takes_raw_sinograms else SUBTRACT
             )
-        measured = Measurements(source, A, outside, trained.outside_rule if trained else RULE)
+        measured = Measurements(source, A, outside, trained.outside_rule if trained else None)
         run = {"threads": A.threads, "device": A.device, "backend": A.backend}
         step.settings = {"solver": found.name, "parameters": method.settings, **run}
         step.settings |= {"solver_sha256": found.sha256, "max_steps": steps, "outside": outside}

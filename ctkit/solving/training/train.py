@@ -19,7 +19,6 @@ from ctkit.files.history import Step
 from ctkit.files.models import CURVE, Model, write_model
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
-from ctkit.iterative.outside import RULE
 from ctkit.progress import announce, progress
 from ctkit.projector.devices import is_out_of_memory, processor_name
 from ctkit.projector.requested import requested_projector
@@ -31,7 +30,7 @@ from ctkit.solving.budget import (
     warm_up,
 )
 from ctkit.solving.learned import LearnedSolver
-from ctkit.solving.measurements import KEEP, SUBTRACT
+from ctkit.solving.measurements import KEEP, SUBTRACT, rule_in_force
 from ctkit.solving.model import can_serve
 from ctkit.solving.reconstruct import prepare_torch
 from ctkit.solving.registry import SolverSource, configured, find_solver
@@ -177,7 +176,7 @@ def train(
             device=A.device,
             processes=processes.size,
             outside=outside,
-            outside_rule=RULE,
+            outside_rule=rule_in_force.get(),
             geometries=geometries,
             trained_on=sorted({*seen, *tuning.seen}),
             curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
