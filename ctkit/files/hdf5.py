@@ -19,7 +19,8 @@ from ctkit.files.atomic import temporary_folder, uninterrupted
 from ctkit.files.checksums import CheckedStream, ChecksumError, append_checksums
 from ctkit.files.history import Step
 from ctkit.files.kinds import FAILURE
-from ctkit.files.secret_seeds import public_history, public_id
+from ctkit.files.pseudonyms import public_id, without_pseudonyms
+from ctkit.files.secret_seeds import public_history
 from ctkit.files.streams import (
     Location,
     display_name,
@@ -260,7 +261,7 @@ class File:
     def history(self) -> list[dict[str, Any]]:
         with self.reading():
             texts = self.texts("history") if "history" in self.h5 else []
-            return public_history([dict(json.loads(text)) for text in texts])
+            return public_history([dict(json.loads(without_pseudonyms(x))) for x in texts])
 
     @cached_property
     def sha256(self) -> str:

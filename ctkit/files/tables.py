@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import File, create_file, plain, write_texts
 from ctkit.files.history import Step
-from ctkit.files.secret_seeds import public_id
+from ctkit.files.pseudonyms import public_id
 from ctkit.files.streams import Location
 
 Row = dict[str, Any]

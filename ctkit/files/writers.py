@@ -14,7 +14,7 @@ from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.hdf5 import TEXT, create_file
 from ctkit.files.history import Step
 from ctkit.files.run_hash import RUN_HASH, run_hash
-from ctkit.files.secret_seeds import public_id
+from ctkit.files.secret_seeds import without_seed
 from ctkit.files.shards import Shard, require_whole, write_shard
 from ctkit.files.streams import Location
 from ctkit.geometry import Geometry
@@ -35,8 +35,8 @@ class _CaseWriter:
 
     def _append(self, batch: Batch, arrays: dict[str, NDArray]) -> None:
         columns = {
-            "case_id": np.array(list(map(public_id, batch.case_id)), dtype=object),
-            "group_id": np.array(list(map(public_id, batch.group_id)), dtype=object),
+            "case_id": np.array(list(map(without_seed, batch.case_id)), dtype=object),
+            "group_id": np.array(list(map(without_seed, batch.group_id)), dtype=object),
             **{f"per_case/{name}": np.asarray(values) for name, values in batch.per_case.items()},
             **arrays,
         }

@@ -36,7 +36,7 @@ from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.importers.stack import Stack
 from ctkit.report.display import Display, WindowChoice, choose_display
 from ctkit.report.figures.panels import Line, Panel, Scale, Zoom, draw
-from ctkit.report.history import in_order, shown_case, title_of
+from ctkit.report.history import in_order, title_of
 from ctkit.report.panel_scores import BASELINE, panel_scores
 from ctkit.units import water_in
 
@@ -118,9 +118,8 @@ def show(
         ]
         caveats = [*(each for file in shown for each in caveats_in(file.history)), *found()]
         remarks = [f"{title_of(each)}: {each.cause}" for each in in_order(caveats)]
-        labelled = [(shown_case(case), panels) for case, panels in lines]
         with whole_output(output, inputs, kind) as stream:
-            draw(labelled, stream, kind, [Zoom(*each) for each in zoom], remarks)
+            draw(lines, stream, kind, [Zoom(*each) for each in zoom], remarks)
     panels = [(case, panel) for case, own in lines for panel in own if panel and panel.place >= 0]
     order = list(dict.fromkeys(case for case, _ in panels))
     panels.sort(key=lambda pair: (order.index(pair[0]), pair[1].place))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from ctkit.errors import CtkitError
 from ctkit.files.csv_text import unescaped_cell
-from ctkit.files.secret_seeds import public_id
+from ctkit.files.pseudonyms import public_id
 
 NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.layouts import is_board, read_board_sheet, read_score_sheet
+from ctkit.evaluate.boards.same_patients import with_one_label_each
 from ctkit.evaluate.boards.spreadsheets import read_sheet
 from ctkit.evaluate.boards.standings import STATUSES
 from ctkit.evaluate.boards.table import COLUMNS, RUN_LABELS, score_table
@@ -120,7 +121,8 @@ def read_parts(
         except EmptyShardError:
             if place == len(files) and not parts:
                 raise
-    return parts
+    tables = with_one_label_each([part.table for part in parts])
+    return [replace(part, table=table) for part, table in zip(parts, tables, strict=True)]
 
 
 def inputs_of(parts: Sequence[ScoreInput]) -> list[Input]:

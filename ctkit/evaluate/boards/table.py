@@ -33,7 +33,9 @@ _USED = (
     *CAVEAT_COLUMNS,
 )
 COLUMNS = (
-    {name: STORED_COLUMNS[name] for name in _USED} | dict.fromkeys(RUN_LABELS, str) | {OTHER: float}
+    {name: STORED_COLUMNS[name] for name in _USED}
+    | dict.fromkeys([*RUN_LABELS, "patient_mark"], str)
+    | {OTHER: float}
 )
 """The columns of scores that bear on a board."""
 DEFAULTS = {name: "" if kind is str else np.nan for name, kind in COLUMNS.items()}

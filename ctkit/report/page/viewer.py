@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from ctkit.report.display import Display
 from ctkit.report.figures.panels import DIFFERENCE_COLORS, Scale
 from ctkit.report.figures.style import WIDTH, add_axes, label
-from ctkit.report.history import shown_case
 from ctkit.report.html import Widget
 from ctkit.report.page.examples import Example, ScoredImage
 from ctkit.report.terminal import printable
@@ -61,7 +60,7 @@ def viewer(
     cases: list[dict[str, Any]] = [
         {
             "role": example.role,
-            "id": printable(shown_case(example.case_id)),
+            "id": printable(example.case_id),
             "side": len(example.truth),
             "truth": pack(example.truth, span / _TRUTH_LEVELS),
             "results": [_packed(each, span) for each in example.baselines],
@@ -120,7 +119,7 @@ def case_figure(example: Example, solvers: Sequence[str], display: Display, reac
         else:
             axes.set_xlabel(words, size=6.5)
 
-    panel(0, example.truth, grey, f"truth, {shown_case(example.case_id)}")
+    panel(0, example.truth, grey, f"truth, {example.case_id}")
     for column, result in enumerate(results, 1):
         image = None if result.error is None else example.truth + result.error
         panel(column, image, grey, result.name)
