@@ -14,17 +14,15 @@ _UNKNOWN = {"", "nan", "none", "null", "n/a", "<na>", "unknown", "?", "-"}
 # What programs that remove a patient's id or name leave in its place, less all punctuation.
 _PLACEHOLDER = re.compile(
     r"(anon(ym(e|ous|i[sz]ed)?)?|unknown|none|null|na|no|removed|redacted|deidentified|"
-    r"patient|name|id)*0*|x{3,}"
+    r"deleted|blank|empty|dummy|(not|un)(available|specified)|patient|name|id)*0*|x{3,}"
 )
 
 
 def real_id(text: str) -> str:
     """A DICOM PatientID or PatientName; or nothing, if it is a word such as Anonymous."""
     letters = re.sub(r"[\W_]", "", text.lower())
-    is_numbered = bool(
-        re.fullmatch(r"(anon(ymous)?|patient|id)0+|0{1,3}", letters)
-    )  # the first of many
-    return "" if _PLACEHOLDER.fullmatch(letters) and not is_numbered else text
+    is_first_of_many = re.fullmatch(r"(anon(ymous)?|patient|id)0+|0{1,3}", letters)
+    return "" if _PLACEHOLDER.fullmatch(letters) and not is_first_of_many else text
 
 
 def patients(

@@ -9,7 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ctkit.caveats import Caveat, found
-from ctkit.files.privacy import hidden_name, is_hidden, is_private, public_name, without_paths
+from ctkit.files.privacy import (
+    hidden_name,
+    is_hidden,
+    is_private,
+    public_name,
+    public_step,
+    without_paths,
+)
 from ctkit.files.streams import Location
 from ctkit.version import __version__
 
@@ -102,6 +109,8 @@ class Step:
         if caveats := dict.fromkeys([*self.caveats, *found()]):
             entry["caveats"] = [caveat.stored() for caveat in caveats]
         steps = [step for source in self.inputs for step in source.history]
+        if are_private(self.inputs):
+            steps = list(map(public_step, steps))
         return list(dict.fromkeys(json.dumps(step, default=str) for step in [*steps, entry]))
 
 

@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from ctkit.files.streams import is_standard_stream
@@ -18,6 +18,7 @@ PATIENT_RULES = ("auto", "folder", "file", "image", "one", "id", "name")
 """The words that `--patients` takes. Anything else is a pattern, which may spell out names."""
 
 _HIDDEN = "sha256:"
+_KEEPING_PATHS = "0.1.0"
 _OUTPUT_FLAGS = ("-o", "--output")
 _NAMING_FLAGS = ("--solver", "--geometry", "--preset", "--name", "--metric", "--format", "--units")
 _OF_A_METHOD = re.compile(r"[^/]+\.(py|toml)(:\w+)?$")
@@ -34,13 +35,37 @@ def is_hidden(name: object) -> bool:
 
 
 def is_private(history: Iterable[Mapping[str, Any]]) -> bool:
-    inputs = [step.get("inputs") for step in history]
     return any(
-        isinstance(each, dict) and is_hidden(each.get("name"))
-        for of_a_step in inputs
-        if isinstance(of_a_step, list)
-        for each in of_a_step
+        _judged_images(step) or any(is_hidden(each.get("name")) for each in _inputs(step))
+        for step in history
     )
+
+
+def _judged_images(step: Mapping[str, Any]) -> bool:
+    """Version 0.1 did not hide the inputs of `score --truth`."""
+    settings = step.get("settings")
+    is_of_images = isinstance(settings, dict) and settings.get("mask") == "whole-image"
+    return is_of_images and step.get("version") == _KEEPING_PATHS
+
+
+def _inputs(step: Mapping[str, Any]) -> list[dict[str, Any]]:
+    inputs = step.get("inputs")
+    return [each for each in inputs if isinstance(each, dict)] if isinstance(inputs, list) else []
+
+
+def public_step(step: dict[str, Any]) -> dict[str, Any]:
+    """A step in the history of private work, less the paths that version 0.1 recorded."""
+    if step.get("version") != _KEEPING_PATHS:
+        return step
+    stand_ins: dict[str, str] = {}
+    inputs = []
+    for each in _inputs(step):
+        name = str(each.get("name"))
+        stand_ins |= dict.fromkeys(PurePath(name).parts[:1], "PATH")  # the folder that was typed
+        stand_ins[name] = name if is_hidden(name) else public_name(name, str(each.get("sha256")))
+        inputs.append(each | {"name": stand_ins[name]})
+    command = step.get("command") and without_paths(shlex.split(step["command"])[1:], stand_ins)
+    return step | {"command": command, "inputs": inputs}
 
 
 def public_name(name: str, sha256: str) -> str:

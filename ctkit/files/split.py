@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
@@ -13,7 +14,7 @@ from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.atomic import together
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
-from ctkit.files.history import Step, command_line
+from ctkit.files.history import Step, command_line, recorded_settings
 from ctkit.files.pseudonyms import patient_group, public_groups
 from ctkit.files.streams import Location, check_output, is_standard_stream
 from ctkit.files.writers import write_scans
@@ -25,6 +26,8 @@ _PARTS = ("train", "val", "test")
 _VALIDATION_SHARE = 0.1  # as in the published split of ten patients
 _TRUTH_RANGE = "truth_range"
 _KEEPING_THE_TRUTH = ("simulate-noise", "degrade", "calibrate", "merge")
+# The groups of data sets whose files do not tell the patient or sample: each is one slice.
+_OF_A_SLICE = re.compile(r"2detect-slice\d+|lodopab-[a-z]+-\d+")
 
 Part = float | str | Sequence[str]
 """A count of groups, a fraction of them, or the names of one or more."""
@@ -165,7 +168,9 @@ def split(
 
 def _refuse_unknown_patients(source: Scans) -> None:
     is_in_doubt = any(each.check == Check.PATIENTS for each in caveats_in(source.history))
-    if is_in_doubt and any(map(str.__eq__, source.case_ids, source.group_ids)):
+    are_ungrouped = is_in_doubt and any(map(str.__eq__, source.case_ids, source.group_ids))
+    was_stated = any("patients" in settings for settings in recorded_settings([source])["import"])
+    if are_ungrouped or (not was_stated and any(map(_OF_A_SLICE.fullmatch, source.group_ids))):
         cause = (
             "Its import could not tell which slices belong to one patient or sample, so nearly "
             "equal ones would fall into training and test. Import the sets apart, or with "

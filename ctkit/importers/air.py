@@ -17,6 +17,7 @@ _LEAST_BINS = 16
 _RIPPLE = 0.02  # the slope that a flat field leaves in air, for the detector's width
 # An offset of this share of the highest line integrals moves the image's values by about 0.5 %.
 _SHARE_OF_PEAK, _LEAST_OFFSET = 0.015, 0.02
+_OF_A_WIDE_SAMPLE = 0.01  # the slope, over the depth, of a cylinder 17 times as wide
 _OTHER_EXPOSURE = "the counts had another exposure than their flat field"
 
 
@@ -84,7 +85,10 @@ def check_exposure(name: str, integrals: NDArray) -> None:
     offset = max(steady, math.sqrt(max(np.square(counted).mean() - scatter**2, 0))) - shift
     peak = np.percentile(integrals[:: max(1, len(integrals) // 64)], 99) - np.median(counted)
     wrong = max(_LEAST_OFFSET, _SHARE_OF_PEAK * peak)
-    is_sure = bool(offset > wrong)
+    # A sample that only grazes the ends leaves the brighter views level.
+    slope, error = _slope(ends[offsets <= np.median(offsets)], width, noise)
+    may_be_matter = offsets.min() > 0 and slope > max(3 * error, _OF_A_WIDE_SAMPLE * steady)
+    is_sure = bool(offset > wrong and not may_be_matter)
     told = [one.is_accepted for one in found() if one.cause.startswith(_OTHER_EXPOSURE)]
     if offset <= wrong / 2 or is_sure in told:
         return
@@ -94,6 +98,8 @@ def check_exposure(name: str, integrals: NDArray) -> None:
         if is_air
         else "Give --air with the number of bins of air at each end, or a flat field that fits."
     )
+    if high < 1:  # the offset is then as wrong, and has the same cure
+        way_out = f"A bath or a holder across the whole detector does the same. {way_out}"
     (refuse if is_sure else warn)(
         Check.FLAT_FIELD,
         name,
@@ -118,16 +124,20 @@ def _is_air(ends: NDArray, offsets: NDArray, integrals: NDArray, noise: _Noise) 
     slope implies. A plate's shadow is gone face on, and a rod darkens the ends in few views.
     """
     least, usual = np.percentile(integrals.mean(axis=1) - offsets, [5, 50])
-    half = ends.shape[1] // 2
-    apart = (ends.shape[1] - half) / integrals.shape[1]
     for views in (ends, ends[offsets >= np.percentile(offsets, 75)]):
-        profile = -np.log(views.mean(axis=0))
-        slope = abs(profile[-half:].mean() - profile[:half].mean()) / apart
-        error = max(noise.bin, noise.ray / math.sqrt(len(views))) * math.sqrt(2 / half) / apart
-        if slope > _RIPPLE + 3 * error or slope + error > usual:
+        slope, error = _slope(views, integrals.shape[1], noise)
+        if abs(slope) > _RIPPLE + 3 * error or abs(slope) + error > usual:
             return False
-    is_covered = _fall(ends) > _COVERED + 6 * noise.ray * math.sqrt(2 / half)
+    is_covered = _fall(ends) > _COVERED + 6 * noise.ray * math.sqrt(2 / (ends.shape[1] // 2))
     return bool(least > 0.7 * usual and not is_covered.any())
+
+
+def _slope(ends: NDArray, width: int, noise: _Noise) -> tuple[float, float]:
+    """How the line integrals rise inwards, for the detector's width; and its standard error."""
+    half, profile = ends.shape[1] // 2, -np.log(ends.mean(axis=0))
+    apart = (ends.shape[1] - half) / width
+    error = max(noise.bin, noise.ray / math.sqrt(len(ends))) * math.sqrt(2 / half) / apart
+    return (profile[-half:].mean() - profile[:half].mean()) / apart, error
 
 
 def _fall(end: NDArray) -> NDArray:

@@ -10,15 +10,19 @@ WORD = re.compile(r"[^\W_]+")
 # The 2016 Mayo challenge names its patients, and their files, like L067_FD_1_1 and L067_QD_3_1.
 MAYO_2016 = re.compile(r"(L\d{3})_[FQ]D(?![A-Za-z])")
 _OF_A_DOSE = re.compile(
-    r"(full|quarter|half|low|high|normal|standard|routine)(dose)?|dose|[fqlnh]d(ct)?|\d+mm",
+    r"(full|quarter|half|low|high|normal|standard|routine)(dose)?|\d*dose\d*|[fqlnh]d(ct)?|"
+    r"\d+(mm|mas|kvp?|pct|percent)|noisy|clean|input|target",
     re.IGNORECASE,
 )
+_OF_ANYONE = re.compile(r"p|pat(ient)?|sub(ject)?|case|scan|ct", re.IGNORECASE)
+_NUMBERED_PATIENT = re.compile(r"L\d{3}|(?i:p|pat(ient)?|sub(ject)?|case)[\W_]*\d+")
 
 
 def without_dose(name: str) -> str:
     """L067 of `L067_FD_1_1` and of `full_L067`, and nothing of `quarter_1mm`."""
     if "^" in name:  # a person's, who may be called Low
         return name
+    name = re.sub(r"(?<=\d)(?=[FQ]D$)", "_", name)  # as in P1FD
     words = list(WORD.finditer(name))
     of_a_dose = [bool(_OF_A_DOSE.fullmatch(word[0])) for word in words]
     if not any(of_a_dose):
@@ -27,7 +31,15 @@ def without_dose(name: str) -> str:
         return ""
     first = of_a_dose.index(False)
     stop = [*of_a_dose, True].index(True, first)
-    return name[words[first].start() : words[stop - 1].end()]
+    start = name[words[first].start() : words[stop - 1].end()]
+    if _OF_ANYONE.fullmatch(start):  # as in patient_low_07, where the number follows the dose
+        return "_".join(words_but_the_dose(name))
+    return start
+
+
+def is_numbered_patient(name: str) -> bool:
+    """Such as L067, P1 or patient_07."""
+    return bool(_NUMBERED_PATIENT.fullmatch(name))
 
 
 def words_but_the_dose(name: str) -> tuple[str, ...]:
@@ -46,13 +58,21 @@ class Identity:
     @property
     def person(self) -> str:
         """The name without its dose; or nothing, if it is a placeholder."""
-        return real_id(without_dose(self.name)).rstrip("^")
+        return real_id(without_dose(self.name.rstrip("^")))
+
+    @property
+    def own_id(self) -> str:
+        """The id without a dose at its end; or nothing, if it is a placeholder."""
+        if found := MAYO_2016.match(self.patient_id):
+            return found[1]
+        found = re.fullmatch(r"(.*\d)[ _-]([A-Za-z]+)", self.patient_id)
+        return real_id(found[1] if found and _OF_A_DOSE.fullmatch(found[2]) else self.patient_id)
 
     @property
     def known_as(self) -> str:
         """The id, or a name with a dose that stands for one. Otherwise nothing."""
-        holds_a_dose = without_dose(self.name) != self.name
-        return real_id(self.patient_id) or (self.person if holds_a_dose else "")
+        holds_a_dose = self.person != self.name.rstrip("^")
+        return self.own_id or (self.person if holds_a_dose else "")
 
     @property
     def group(self) -> str:

@@ -7,7 +7,13 @@ from collections.abc import Hashable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from ctkit.importers.identity import WORD, without_dose, words_but_the_dose
+from ctkit.importers.identity import (
+    MAYO_2016,
+    WORD,
+    is_numbered_patient,
+    without_dose,
+    words_but_the_dose,
+)
 
 _OF_A_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _SLICE_NUMBER = re.compile(r"(s|z|im|img|image|slice)?\d+", re.IGNORECASE)
@@ -37,8 +43,25 @@ def patient_folders(names: Sequence[str]) -> list[str] | None:
     inner = [steps[1:2] for steps in folders]
     may_be_sites = not are_numbered(outer) and are_numbered(list(map(str, inner)))
     is_unclear = not determines(outer, inner) and (may_be_sites or not determines(inner, outer))
+    if all(map(is_numbered_patient, outer)):
+        is_unclear = False
     splits = [tuple(filter(_OF_A_SPLIT.fullmatch, Path(name).parts[:-1])) for name in names]
     return outer if all(outer) and not is_unclear and determines(outer, splits) else None
+
+
+def mayo_patients(paths: Sequence[str], names: Sequence[str] = ()) -> list[str] | None:
+    """Such as L067, if each file's PatientName or own name tells it, or the folder of them all."""
+    in_names = [MAYO_2016.match(name) for name in names or [""] * len(paths)]
+    found = [
+        own or MAYO_2016.match(Path(path).name) for own, path in zip(in_names, paths, strict=True)
+    ]
+    if all(found):
+        return [each[1] for each in found if each]
+    if any(folders_of(paths)):
+        return None
+    above = map(without_dose, Path(paths[0]).absolute().parent.parts)
+    patient = next((step for step in above if re.fullmatch(r"L\d{3}", step)), None)
+    return [patient] * len(paths) if patient else None
 
 
 def patient_prefixes(names: Sequence[str]) -> list[str] | None:

@@ -9,9 +9,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.privacy import PATIENT_RULES
 from ctkit.files.pseudonyms import patient_group
 from ctkit.importers.clues import Clues
-from ctkit.importers.layout import (
-    folders_of,
-)
+from ctkit.importers.layout import folders_of
 from ctkit.importers.patients_of_arrays import patients_of_arrays
 from ctkit.importers.patients_of_slices import patients_of_slices
 

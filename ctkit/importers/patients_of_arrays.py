@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse, warn
 from ctkit.files.pseudonyms import patient_group
 from ctkit.importers.clues import STATE_IT, Clues
-from ctkit.importers.identity import MAYO_2016
 from ctkit.importers.layout import (
     apart_from_dose,
     are_numbered,
     folders_of,
+    mayo_patients,
     patient_folders,
     patient_prefixes,
 )
@@ -25,11 +24,8 @@ _NEIGHBOURS_SHARE = 0.3  # of the squared difference between distant slices; 1 a
 
 def patients_of_arrays(cases: Sequence[Clues], subject: str) -> list[str]:
     paths = [case.path for case in cases]
-    mayo = [MAYO_2016.match(Path(path).name) for path in paths]
-    if all(mayo):
-        return [patient_group(found[1]) for found in mayo if found]
-    if folders := _folders_of_arrays(cases, subject):
-        return list(map(patient_group, folders))
+    if names := mayo_patients(paths) or _folders_of_arrays(cases, subject):
+        return list(map(patient_group, names))
     are_slices = not any(case.is_of_a_stack for case in cases)
     if are_slices and (prefixes := patient_prefixes(paths)):
         cause = (
@@ -55,8 +51,12 @@ def _folders_of_arrays(cases: Sequence[Clues], subject: str) -> list[str] | None
     folders = patient_folders(paths)
     if folders is not None and not any(folders):
         return None
-    # A volume is a patient by itself, and files that were named may lie anywhere.
-    if any(case.is_of_a_volume or case.was_named for case in cases):
+    # A volume is a patient by itself. Named files may lie anywhere, unless a pattern such as
+    # */*.npy named the slices of each folder.
+    are_whole_folders = min(Counter(folders_of(paths)).values()) > 1 and not any(
+        case.is_of_a_stack for case in cases
+    )
+    if any(case.is_of_a_volume or (case.was_named and not are_whole_folders) for case in cases):
         are_plain_stacks = any(case.is_of_a_stack and not case.is_of_a_volume for case in cases)
         return folders if folders and are_numbered(folders) and not are_plain_stacks else None
     if folders is None:

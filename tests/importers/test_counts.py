@@ -191,6 +191,13 @@ def test_an_object_that_covers_the_ends_is_not_taken_for_less_exposure():
             assert not found()
 
 
+def test_ends_that_darken_inwards_are_not_surely_air():
+    chords = exact_sinogram(GEOMETRY, [(0.001, 0, 0, 6, 6, 0), (0.08, 0.1, 0, 0.2, 0.1, 0)])
+    with accepting():
+        line_integrals(measured(chords, 1e6), "", lambda kind, at: None, flat=1e6, dark=DARK)
+        assert [(one.check, one.is_accepted) for one in found()] == [("flat-field", False)]
+
+
 @needs_shared
 @pytest.mark.parametrize("exposure", [1, 0.5, 0.9, 1.1])
 def test_the_real_tooth_is_refused_only_with_another_exposure(tmp_path, exposure):

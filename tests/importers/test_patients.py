@@ -12,6 +12,7 @@ import ctkit
 from ctkit.caveats import RefusalError, caveats_in
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Images
+from ctkit.importers.identity import Identity
 
 DISC = np.hypot(*(np.indices((16, 16)) - 7.5)) < 6
 PEOPLE = ["L067", "L096", "L109"]
@@ -67,6 +68,10 @@ def imported(paths="data", **flags):
         ("P{n}_{dose}/DICOM/{z}.dcm", ""),
         ("P{n}/study{n}{D}/{z}.dcm", "P{n}_{D}x"),
         ("{n}{D}/{z}.dcm", "Doe^{p}"),
+        ("scan{n}{D}/{z}.dcm", "Anonymous"),
+        ("{p}/series{D}x/{z}.dcm", "Anonymous^Anonymous"),
+        ("patient_{dose}_{n}/{z}.dcm", ""),
+        ("{dose}{n}{z}", "case_{D}_{n}^^^^"),
         ("{p}/{dose}/{z}.npy", None),
         ("{dose}_dose/{p}/slices/{z}.npy", None),
         ("{p}_{D}_1_1.CT.0001.000{z}.2015.IMA.npy", None),
@@ -84,7 +89,8 @@ def test_both_doses_of_a_patient_go_together(path, name):
         ("{n}{D}{z}.dcm", "{p}_{D}x", "anon", r"^(\d)[FQ]"),
         ("{D}x/{p}/{z}.dcm", "", "UNKNOWN", "x/([^/]+)/"),
         ("{n}{D}{z}.dcm", "Doe^{p}", "1", "name"),
-        ("{p}/{D}x/{z}.npy", None, None, "folder"),
+        ("P{n}/{dose}/{z}.dcm", "", "TEST", "folder"),
+        ("x{n}/{D}x/{z}.npy", None, None, "folder"),
     ],
 )
 def test_what_the_files_do_not_settle_is_asked(path, name, patient, rule):
@@ -114,8 +120,35 @@ def test_the_rules_that_a_user_can_state():
         imported(patients="L[")
 
 
-def test_one_patient_alone_has_the_pseudonym_that_they_have_among_others():
-    write("{p}/{dose}_1mm/{z}.IMA", "{p}_{D}_1_1")
+def test_one_study_for_all_is_not_taken_for_one_patient():
+    write("{p}/{dose}/{z}.dcm", "", StudyInstanceUID="1.2.3")
+    with pytest.raises(RefusalError, match="--patients"):
+        imported()
+
+
+def test_an_id_may_end_in_its_dose():
+    def group(patient_id):
+        return Identity(patient_id, "", "", "1.2.3").group
+
+    assert group("P1_FD") == group("P1-quarter") == group("P1") != group("P2_FD")
+    assert group("HD-1") != group("LD-1") and group("01-HD-1") != group("01-HD-2")
+
+
+def test_mayos_names_count_over_an_id_that_all_share():
+    write("{dose}{n}{z}", "{p}_{D}_1_1", "1")
+    assert imported() == (PEOPLE, [])
+
+
+def test_slices_that_a_shell_pattern_names_go_by_their_folders():
+    write("Doe{p}x/{z}.npy", doses=["full"])
+    for person, folder in zip(PEOPLE, ["ann", "bo", "cy"], strict=True):
+        Path(f"data/Doe{person}x").rename(f"data/{folder}")
+    assert imported(sorted(Path("data").glob("*/*.npy"))) == (PEOPLE, [])
+
+
+@pytest.mark.parametrize("name", ["{p}_{D}_1_1", "Anonymous", None])
+def test_one_patient_alone_has_the_pseudonym_that_they_have_among_others(name):
+    write("{p}/{dose}_1mm/{z}" + (".IMA" if name else ".npy"), name)
     found = []
     for path in ("data", "data/L067", "data/L067/quarter_1mm"):
         ctkit.import_data(path, "out.h5")
@@ -154,7 +187,7 @@ def test_volumes_go_by_their_files_or_numbered_folders():
             volume = np.dstack([body(person, seed), body(person, seed + 2)]).transpose(1, 0, 2)
             nifti(Path("data", person, f"{phase}.nii"), volume, np.diag([-1, -1, 2, 1]))
     assert imported() == (PEOPLE, [])
-    assert imported("data/L067")[0] == ["L067", "L067"]
+    assert imported(Path("data/L067").rename("volumes"))[0] == ["L067", "L067"]
 
 
 def test_neighbouring_slices_without_a_patient_cannot_be_split():
