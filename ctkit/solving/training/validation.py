@@ -91,7 +91,7 @@ def _images(solver: LearnedSolver, data: Dataset, batch: Batch, seed: int) -> ND
     """A batch that does not fit in memory is halved."""
     index, cases = batch
     file, A = data.files[index], data.projectors[index]
-    seeds = case_seeds(seed, [file.case_ids[case] for case in cases])
+    seeds = case_seeds(seed, [file.stored_ids[case] for case in cases])
     try:
         context = Context(A=A, seeds=seeds, validating=True)
         return run_solver(solver, data.measured[index].sinograms(cases), context)
