@@ -1,6 +1,7 @@
 """Reading a network's weights from a checkpoint that another program saved. No code is run."""
 
 import io
+import pickle
 import re
 import warnings
 from collections import OrderedDict, defaultdict
@@ -10,23 +11,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.serialization import safe_globals
 
 from ctkit.errors import CtkitError, some
 
-# What training scripts save beside the weights. None of it is needed, so none of it is made.
+# What training scripts save beside the weights is not needed, so none of it is made. Objects of any
+# class with a capital become dictionaries. These are the others.
 _IGNORED = {
-    "argparse": "Namespace",
     "builtins": "dict float frozenset int list range slice str tuple",
     "datetime": "date datetime timedelta timezone",
+    "functools": "partial",
     "numpy": "dtype ndarray",
     "numpy._core.multiarray": "_reconstruct scalar",
     "numpy.core.multiarray": "_reconstruct scalar",
-    "pathlib": "Path PosixPath PurePosixPath PureWindowsPath WindowsPath",
-    "pathlib._local": "Path PosixPath PurePosixPath PureWindowsPath WindowsPath",
-    "torch.torch_version": "TorchVersion",
-    "types": "SimpleNamespace",
 }
-_DICTIONARIES = ("collections.defaultdict", "easydict.EasyDict")
+_COMPILED = "_orig_mod."  # what torch.compile puts before the keys of each part that it wraps
 
 
 class _Ignored:
@@ -46,29 +45,58 @@ class _Dictionary:
         return OrderedDict()
 
 
+class _List:
+    """torch fills only plain lists."""
+
+    def __new__(cls, *_: object) -> Any:
+        return []
+
+
 def read_tensors(content: bytes, path: Path) -> dict[str, Tensor]:
     """By their keys, with a dot for each level of a checkpoint."""
-    stand_ins: list[Any] = [(_Dictionary, name) for name in _DICTIONARIES]
-    for module, names in _IGNORED.items():
-        stand_ins += [(_Ignored, f"{module}.{name}") for name in names.split()]
     try:
         if path.suffix.lower() == ".safetensors":
             from safetensors.torch import load
 
             return load(content)
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(stand_ins):
-            stored = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        if tensors := dict(_flattened(_unpickled(content), "")):
+            return tensors
+        fault = "holds no state_dict, but perhaps a whole network, whose loading could run code"
     except Exception as error:  # a damaged file may break its reader in any way
-        named = re.search(r"GLOBAL ([\w.]+)", str(error))
-        fault = f"holds {named[1]}" if named else "is damaged, or holds objects other than tensors"
-        raise CtkitError(
-            f"{path} {fault}, which could run code. Save only the weights: "
-            f"torch.save(network.state_dict(), '{path.stem}.pt')."
-        ) from None
-    return dict(_flattened(stored, ""))
+        held = _refused_name(error)
+        fault = f"holds {held}" if held else "is damaged, or holds objects other than tensors"
+        fault += ", which could run code"
+    raise CtkitError(
+        f"{path} {fault}. Save only the weights: "
+        f"torch.save(network.state_dict(), '{path.stem}.pt')."
+    )
+
+
+def _unpickled(content: bytes) -> Any:
+    stand_ins: dict[str, type] = {
+        f"{module}.{name}": _Ignored for module, names in _IGNORED.items() for name in names.split()
+    }
+    stand_ins |= {"collections.defaultdict": _Dictionary, "collections.deque": _List}
+    while True:
+        allowed: list[Any] = [(stand_in, name) for name, stand_in in stand_ins.items()]
+        try:
+            with warnings.catch_warnings(action="ignore"), safe_globals(allowed):
+                return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            name = _refused_name(error)
+            if name in stand_ins or not re.search(r"\._*[A-Z]\w*$", name):
+                raise
+            stand_ins[name] = _Dictionary
+
+
+def _refused_name(error: Exception) -> str:
+    named = re.search(r"GLOBAL ([\w.]+)", str(error))
+    return named[1] if named else ""
 
 
 def _flattened(stored: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(stored, list | tuple):
+        stored = dict(enumerate(stored))
     for key, value in stored.items() if isinstance(stored, Mapping) else ():
         if isinstance(value, Tensor):
             yield f"{prefix}{key}", value
@@ -80,22 +108,25 @@ def state_of(
 ) -> dict[str, Tensor]:
     """The one part that has exactly the network's keys.
 
-    Checkpoints, Lightning, DataParallel and torch.compile each put a prefix before the keys.
+    Checkpoints, Lightning and DataParallel each put a prefix before the keys.
     """
-    wanted = network.state_dict()
+    wanted, start = network.state_dict(), f"{key}." if key else ""
+    if not any(_COMPILED in name for name in wanted):
+        tensors = {name.replace(_COMPILED, ""): tensor for name, tensor in tensors.items()}
+        start = start.replace(_COMPILED, "")
     prefixes = {name.removesuffix(own) for own in wanted for name in tensors if name.endswith(own)}
     parts = {
         prefix: {
             name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)
         }
         for prefix in sorted(prefixes)
-        if prefix.startswith(key and f"{key}.") and prefix[-1:] in ("", ".")
+        if prefix.startswith(start) and prefix[-1:] in ("", ".")
     }
     ties = _ties(network)
     for part in parts.values():
         _complete(part, wanted, ties)
     fitting = [prefix for prefix, part in parts.items() if part.keys() == wanted.keys()]
-    if len(fitting) > 1:
+    if any(_differ(parts[fitting[0]], parts[other]) for other in fitting[1:]):
         keys = [prefix.rstrip(".") for prefix in fitting]
         raise CtkitError(f"{path} holds {some(keys)}. Pick one, as {path.name}:{keys[0]}.")
     part = min(parts.values(), key=lambda each: len(each.keys() ^ wanted.keys()), default={})
@@ -118,6 +149,10 @@ def state_of(
             f"{', and '.join(found)}. Let build() return the network that was saved."
         )
     return part
+
+
+def _differ(one: dict[str, Tensor], other: dict[str, Tensor]) -> bool:
+    return not all(torch.equal(tensor, other[name]) for name, tensor in one.items())
 
 
 def _ties(network: nn.Module) -> list[list[str]]:

@@ -40,3 +40,16 @@ def test_it_takes_adams_steps_if_the_eigensolver_fails(monkeypatch, interval):
 
     monkeypatch.setattr(torch.linalg, "eigh", fail)
     assert fitted_error(interval, lambda g: g) < 0.3
+
+
+@pytest.mark.parametrize("interval", [1, 10])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("shape", [(), (8,), (100_000,), (2, 100_000), (8, 4, 3, 3)])
+def test_every_kind_of_layer_goes_downhill_after_a_broken_gradient(interval, dtype, shape):
+    torch.manual_seed(0)
+    weight = torch.nn.Parameter(torch.zeros(shape, dtype=dtype))
+    optimizer = Soap([weight], 0.01, interval)
+    for slope in (1, float("nan"), 1):
+        weight.grad = torch.full_like(weight, slope)
+        optimizer.step()
+    assert -1 < weight.float().mean() < 0

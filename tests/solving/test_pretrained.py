@@ -4,6 +4,7 @@ import argparse
 import collections
 import datetime
 import hashlib
+import http
 import os
 import types
 from pathlib import Path, PureWindowsPath
@@ -56,8 +57,18 @@ SAVED = {
     "two.pt:ema": lambda state: {"model": {k: 2 * v for k, v in state.items()}, "ema": state},
     "old.pth": lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
     "with_options.pt": lambda state: {"args": argparse.Namespace(rate=1), "model": state},
+    "pair.pt": lambda state: (state, 3),
+    "twice.pt": lambda state: {"best": state, "last": dict(state)},
+    "part_compiled.pt": lambda state: {k.replace("0.", "0._orig_mod."): state[k] for k in state},
 }
+
+
+class AttributeDict(dict):
+    """As Lightning keeps its hyperparameters."""
+
+
 BESIDE = {
+    "objects": [AttributeDict(rate=1), http.HTTPStatus.OK, collections.deque([1])],
     "scalars": [np.float64(33.1), np.float32(1), np.int64(3), np.bool_(True), np.str_("a")],
     "arrays": [np.arange(6.0).reshape(2, 3), np.array([None, "a"]), np.random.get_state()],
     "options": [argparse.Namespace(data=Path("a/b")), types.SimpleNamespace(sizes={1, 2})],

@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 _MOMENTUM, _MEMORY = 0.9, 0.97
 # Beyond these, the eigenvectors cost more time than they save.
 _LONGEST_AXIS, _MOST_WEIGHTS = 100, 30_000
+_LONGEST_EXACT_SIDE = 1000
 _LARGEST_GRADIENT = 1e15  # whose squares can still be summed in single precision
 
 State = dict[str, Tensor]
@@ -23,7 +24,8 @@ class Soap(torch.optim.Optimizer):
     of 1, the eigenvectors are found anew in every step, which suits only layers of up to about a
     hundred inputs. A longer one selects a form for networks of any size: a wide convolution has a
     covariance for each of its outputs, its inputs and its taps, a very long axis has none, and
-    vectors and very large layers get plain Adam.
+    vectors and very large layers get plain Adam. Layers of over a thousand inputs or outputs always
+    get that form.
     """
 
     def __init__(self, weights: Iterable[Tensor], rate: float, interval: int = 1) -> None:
@@ -35,9 +37,9 @@ class Soap(torch.optim.Optimizer):
             plain = []
             for weight in (w for w in group["params"] if w.grad is not None and w.numel()):
                 state = self.state[weight]
-                if weight.is_complex():
+                if weight.is_complex() or weight.dtype == torch.float16:
                     plain.append(weight)
-                elif group["interval"] == 1:
+                elif group["interval"] == 1 and _longest_side(weight) <= _LONGEST_EXACT_SIDE:
                     gradient = _finite(weight.grad)
                     move = _exact_move(gradient.reshape(len(gradient), -1), state)
                     weight -= group["lr"] * move.reshape(weight.shape)
@@ -67,7 +69,7 @@ def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
     means, powers, steps = ([state[key] for state in states] for key in ("mean", "power", "step"))
     adam(
         weights,
-        [weight.grad for weight in weights],
+        [weight.grad.to_dense().nan_to_num(0, 0, 0) for weight in weights],
         means,
         powers,
         [],
@@ -86,7 +88,13 @@ def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
 
 def _finite(gradient: Tensor) -> Tensor:
     """A single NaN or overflow would stay in the covariances for ever."""
-    return torch.atleast_1d(gradient).clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).nan_to_num_()
+    gradient = torch.atleast_1d(gradient.to_dense())
+    return gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).nan_to_num_()
+
+
+def _longest_side(weight: Tensor) -> int:
+    """As a matrix of outputs and inputs."""
+    return max(math.prod(weight.shape[:1]), math.prod(weight.shape[1:]))
 
 
 def _as_block(gradient: Tensor) -> Tensor:
