@@ -14,7 +14,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ctkit.files.secret_seeds import without_seed
 
@@ -35,6 +35,13 @@ def patient_group(patient_id: str, study: str = "") -> str:
     """The group of a patient, or of the study where there is no PatientID."""
     # The issuer is left out: merging two patients is harmless to a split, and parting one is not.
     return "p" + pseudonym(12, *(("patient", patient_id) if patient_id else ("study", study)))
+
+
+def patients_named(text: str, groups: Container[str]) -> set[str]:
+    """The runs of words in a text that are the id or name behind one of these pseudonyms."""
+    words = list(re.finditer(r"[^\W_]+", text))
+    runs = {text[a.start() : b.end()] for at, a in enumerate(words) for b in words[at:]}
+    return {run for run in runs if patient_group(run) in groups}
 
 
 def is_pseudonym(group: str) -> bool:

@@ -31,6 +31,16 @@ def groups_in(folder):
     return found
 
 
+@pytest.mark.parametrize("name", ["2detect-slice{:05}", "lodopab-train-{:05}"])
+def test_public_slices_of_unknown_patients_are_not_split(tmp_path, name):
+    geometry, groups = preset("breast", 8), list(map(name.format, range(6)))
+    sinograms = np.random.default_rng(0).random((6, *geometry.sinogram_shape))
+    scans = save_scans(tmp_path / "all.h5", geometry, sinograms, groups=groups)
+    with pytest.raises(CtkitError, match="--accept overlap"):
+        split(scans, tmp_path / "data", train=4, val=1, test=1)
+    split(scans, tmp_path / "data", train=4, val=1, test=1, accept="overlap")
+
+
 def test_names_on_the_command_line(scans, tmp_path):
     flags = "--train", "L145, L186", "--val", "12,", "--test", "L014", "--verbose"
     assert "2 groups left out" in run("split", scans, *flags, "-o", tmp_path / "data").stderr

@@ -8,6 +8,7 @@ from pathlib import Path
 from ctkit.checks.ids import real_id
 from ctkit.evaluate.scoring.entry_files import stem_of
 from ctkit.files.hdf5 import storable
+from ctkit.files.pseudonyms import patients_named
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.importers.identity import WORD
 from ctkit.importers.paths import split_path
@@ -40,11 +41,12 @@ def _names_on_the_way(location: Location) -> list[str]:
     return [stem_of(location), *(folder.name for folder in path.parents if folder.name)]
 
 
-def without_patients(name: str, stacks: Iterable[Stack | None]) -> str:
-    """A name less the PatientID and the PatientName of these slices. It may be left empty."""
+def without_patients(name: str, stacks: Iterable[Stack | None], groups: Iterable[str] = ()) -> str:
+    """A name less the ids and names of the patients of these slices or groups. It may be empty."""
     headers = {each.identity for stack in set(stacks) if stack for each in stack.slices}
     secrets = {real_id(header.patient_id) for header in headers}
     secrets |= {part for header in headers for part in header.person.split("^")}
+    secrets |= patients_named(name, set(groups))
     public = name
     for secret in sorted((each for each in secrets if len(each) > 2), key=len, reverse=True):
         words = r"[\W_]*".join(map(re.escape, WORD.findall(secret)))
