@@ -10,6 +10,7 @@ from ctkit.files.tables import check_names
 log = logging.getLogger(__name__)
 
 ONE_RUN = "one run of a trained solver, so the claim is about those weights"
+SEEN = "has the status seen"
 BELOW_BASELINE = "on average worse than the baseline, which the floor at 0 hides"
 
 

@@ -1,7 +1,6 @@
 """Files that hold a table, one dataset a column: `board`, `tests`, and the rows of `scores`."""
 
 import math
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
@@ -83,8 +82,8 @@ def board_row(cells: Row) -> Row:
 
 
 def check_names(cell: str | None) -> list[str]:
-    """In a cell of CAVEAT_COLUMNS. Another program's column of that title may hold counts."""
-    return re.findall(r"[a-z][a-z-]*", cell or "")
+    """In a cell of CAVEAT_COLUMNS."""
+    return (cell or "").split()
 
 
 def caveat_cells(rows: Iterable[Mapping[str, Any]]) -> Row:

@@ -68,17 +68,17 @@ def _caveat_lines(rows: Sequence[Row]) -> list[str]:
 
 def _limits_of_claims(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
     """Those remarks of a hidden column `note` without which the columns shown would mislead."""
-    from ctkit.evaluate.notes import BELOW_BASELINE, ONE_RUN
+    from ctkit.evaluate.notes import BELOW_BASELINE, ONE_RUN, SEEN
 
     if "note" in names:
         return []
-    needed = [ONE_RUN] if _CLAIMS.intersection(names) else []
+    needed = [SEEN, ONE_RUN] if _CLAIMS.intersection(names) else [SEEN]
     needed += [BELOW_BASELINE] if "hr" in names and "hr_raw" not in names else []
-    return _note_lines(rows, tuple(needed))
+    return _note_lines(rows, needed)
 
 
-def _note_lines(rows: Sequence[Row], starts: str | tuple[str, ...] = "") -> list[str]:
-    """A line for each row, but a remark that many rows share stands once."""
+def _note_lines(rows: Sequence[Row], phrases: Sequence[str] = ("",)) -> list[str]:
+    """The remarks with one of the phrases: a line for each row, or one for many that share it."""
     from ctkit.evaluate.notes import ONE_RUN
 
     subjects: dict[str, dict[str, None]] = {}
@@ -87,7 +87,7 @@ def _note_lines(rows: Sequence[Row], starts: str | tuple[str, ...] = "") -> list
             subject = _subject(row)
             if remark.endswith(f": {ONE_RUN}"):  # a test says which of its two solvers
                 subject, remark = remark.removesuffix(f": {ONE_RUN}"), ONE_RUN
-            if remark and remark.startswith(starts):
+            if remark and any(phrase in remark for phrase in phrases):
                 subjects.setdefault(remark, {})[subject] = None
     everyone = set(map(_subject, rows))
     remarks: dict[str, list[str]] = {}

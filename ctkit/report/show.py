@@ -1,6 +1,7 @@
 """`show`: truth, baseline, results and differences of a few cases, on one window."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -211,12 +212,18 @@ def _comparison(
         upper += sinograms.get(case, [])
         shows_differences = bool(entries and request.differences and case.has_truth)
         lower = [None, *(_difference(x, case, display) for x in upper[1:] if shows_differences)]
-        for first in range(0, len(upper), _PANELS_IN_A_LINE):
+        across = _panels_across(len(upper))
+        for first in range(0, len(upper), across):
             rows = (upper, lower) if shows_differences else (upper,)
-            lines += [(case.id, row[first : first + _PANELS_IN_A_LINE]) for row in rows]
+            lines += [(case.id, row[first : first + across]) for row in rows]
     shown = [p for _, own in lines for p in own if p and p.scale == display.grey]
     display.warn_if_blind([panel.image for panel in shown if panel.image is not None])
     return lines
+
+
+def _panels_across(count: int) -> int:
+    """Lines of about one length: seven panels make four and three."""
+    return math.ceil(count / math.ceil(count / _PANELS_IN_A_LINE))
 
 
 def _image(entry: Entry, case: Case) -> NDArray | None:

@@ -198,3 +198,24 @@ def test_a_picture_gives_no_scores_against_a_truth_that_does_not_fit(monkeypatch
     assert shown() == (False, "") and "--accept truth" in caplog.text
     has_scores, remarks = shown(accept="truth")
     assert has_scores and remarks.startswith("Accepted 'truth'")
+
+
+def test_compared_boards_of_patients_take_no_name_from_a_folder():
+    ctkit.phantom("ellipses", "images.h5", count=3, size=32)
+    with h5py.File("images.h5") as file:
+        np.save("full.npy", truth := file["image"][()])
+    np.save("net.npy", np.random.default_rng(0).normal(truth, 1e-3))
+    files = ["Doe_Jane/scores.h5", "Roe_Max/scores.h5"]
+    for path in files:
+        ctkit.score("net.npy", path, truth="full.npy")
+    (row,) = ctkit.rank(files, compare=True)
+    assert (row["a"], row["b"]) == ("scores", "scores (2)")
+
+
+def test_a_stored_board_shows_no_hu_for_an_object_that_is_not_clinical():
+    make_contest()
+    ctkit.reconstruct("test.h5", "sirt.h5", solver="sirt")
+    ctkit.score("sirt.h5", "scores.h5", scans="test.h5")
+    ctkit.rank("scores.h5", "board.h5")
+    ctkit.write_report("board.h5", "a.html")
+    assert "RMSE, HU" not in Path("a.html").read_text("utf-8")

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from ctkit.caveats import Check
-from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
 from ctkit.evaluate.boards.doubts import Doubts
@@ -56,11 +55,7 @@ class Contest:
     calibration: str
     """As `score` records it, or empty if that is not known."""
     doubts: Doubts
-
-    @property
-    def is_in_hu(self) -> bool:
-        """Whether HU mean anything here. A table that states no window is taken at its word."""
-        return self.settings.get("window", [*CLINICAL_WINDOW]) == [*CLINICAL_WINDOW]
+    is_in_hu: bool
 
 
 class Exclusion:
@@ -164,6 +159,7 @@ def make_contest(
         measure,
         str(settings.get("calibration") or _calibration_by_gains(table)),
         doubts,
+        all(part.is_in_hu for part in parts),
     )
 
 

@@ -9,6 +9,7 @@ from typing import get_args
 
 import pandas as pd
 
+from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summary_columns
 from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
@@ -20,7 +21,7 @@ from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, s
 from ctkit.evaluate.measures import METRICS, OTHER, column_name
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.notes import Note
-from ctkit.files.tables import BOARD_COLUMNS, Row, board_row
+from ctkit.files.tables import BOARD_COLUMNS, CAVEAT_COLUMNS, Row, board_row
 
 UNITS = {"case", "patient", "group"}
 _NOT_SCORES = {*COLUMNS, *UNITS, "board", "metric", "rank", "n", "", "index", "id", "unnamed:_0"}
@@ -148,6 +149,8 @@ def _known_columns(block: Block, metric: str = "hr", factors: Sequence[str] = ()
             columns[name] = block.converted(name, _run_label, object)
         elif name == "status":
             columns[name] = block.words(name, _STATUSES)
+        elif name in CAVEAT_COLUMNS:
+            columns[name] = block.converted(name, _checks, object)
         elif COLUMNS[name] is str:
             columns[name] = block.texts(name)
         elif COLUMNS[name] is bool:
@@ -197,6 +200,12 @@ def _pivoted(cells: pd.DataFrame, identity: list[str], name: str, asked: str) ->
 def _run_label(cell: str) -> str:
     """pandas writes the seed 1 as 1.0 once its column has a gap."""
     return "" if cell.lower() in NO_VALUE else re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
+def _checks(cell: str) -> str:
+    """Another program's column `warnings` or `accepted` holds counts or sentences, not checks."""
+    names = cell.replace(",", " ").split()
+    return " ".join(names) if set(names) <= set(Check) else ""
 
 
 def _check_once(given: pd.DataFrame, identity: list[str], name: str) -> None:
@@ -273,6 +282,8 @@ def _column(block: Block, name: str) -> list:
     of_type = BOARD_COLUMNS.get(name, str)
     if name == "status":
         return block.words(name, _BOARD_STATUSES).tolist()
+    if name in CAVEAT_COLUMNS:
+        return block.converted(name, _checks, object).tolist()
     if of_type is str:
         return block.texts(name, required=name in ("solver", "board", "ranked_by")).tolist()
     if (convert := get_args(of_type)[0]) is bool:

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.layouts import is_board, read_board_sheet, read_score_sheet
 from ctkit.evaluate.boards.same_patients import with_one_label_each
@@ -59,6 +60,8 @@ class ScoreInput:
     """A table's factors: by name, then by case."""
     quality: list[Row] = field(default_factory=list)
     """The rows of a file from `quality`, which `as_scores` makes a table of."""
+    is_in_hu: bool = True
+    """Whether HU mean anything here. A table that states no window is taken at its word."""
 
     @property
     def file_name(self) -> str:
@@ -140,14 +143,15 @@ def _read(
         source = ClosedFile(file := unread.as_hdf5())
         if source.is_pipe:
             stack.push(closing.pop_all())
-        if file.kind == "board":
-            return _stored_boards(ScoreInput(source, stem), file)
         if file.kind == "quality":
             return [ScoreInput(source, stem, quality=QualityFile(file).rows())]
+        is_in_hu = np.array_equal(file.attribute("window", CLINICAL_WINDOW), CLINICAL_WINDOW)
+        part = ScoreInput(source, stem, is_in_hu=is_in_hu)
+        if file.kind == "board":
+            return _stored_boards(part, file)
         scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that
-        return [
-            ScoreInput(source, stem, _table(scores, metric), [], scores.settings, scores.data_range)
-        ]
+        table = _table(scores, metric)
+        return [replace(part, table=table, settings=scores.settings, data_range=scores.data_range)]
 
 
 def _spreadsheet(

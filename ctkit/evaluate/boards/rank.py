@@ -111,7 +111,7 @@ def rank_tables(
                 seed,
             )
             write_table(output, kind, step, columns, rows, attributes)
-    return Tables(rows, places, all(x.contest.is_in_hu for x in boards if x.contest))
+    return Tables(rows, places, all(part.is_in_hu for part in parts))
 
 
 def _board_table(boards: Sequence[Board], kind: str) -> tuple[Columns, list[Row]]:

@@ -90,6 +90,8 @@ def about_runs(contest: Contest) -> str:
             f"There is one run of {', '.join(once)}, so the claims are about those weights, and "
             "not about the method."
         )
+    elif any(x.params is None and len(x.runs) == 1 for x in tested):  # as for outside entries
+        sentences.append("With one run of a trained solver, a claim is about those weights.")
     return " ".join(sentences)
 
 

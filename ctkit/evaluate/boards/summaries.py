@@ -42,6 +42,7 @@ _LABEL = re.compile(
     rf"(?:(?:{_BESIDE}) )*?(?P<first>std err(?:or)?|{_WORDS})(?: (?:{_WORDS}|{_BESIDE}))*"
 )
 _SIZE_OR_LEVEL = re.compile(r"\bn\s*=\s*\d+|\d+\s*%|\d+(?=\s+(patients|cases|subjects|slices))")
+_MEAN_OF_SOME = re.compile(rf"(?:{_WORDS})\s+(?:of|over|\()", re.I)  # as in "mean of 1 to 5"
 _LONGEST = 60
 _MOST_LINES = 6
 _LEAST_CASES = 3
@@ -109,7 +110,7 @@ def refuse_unlabelled(table: pd.DataFrame, column: str, name: str) -> None:
     cases = table["case"].unique().tolist()
     keys = [table[key] for key in ("board", "solver", "seed", "run") if key in table]
     for at in range(max(_LEAST_CASES, len(cases) - _MOST_LINES), len(cases)):
-        if re.search(r"\d", cases[at]):
+        if re.search(r"\d", cases[at]) and not _MEAN_OF_SOME.match(cases[at]):
             continue
         own = (table["case"] == cases[at]) & table[column].notna()
         values = table.loc[own, column]

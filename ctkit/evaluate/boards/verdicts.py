@@ -4,7 +4,7 @@ import numpy as np
 
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.notes import counted
+from ctkit.evaluate.notes import SEEN, counted
 from ctkit.evaluate.statistics.all_pairs import AllPairs
 from ctkit.evaluate.statistics.tiers import Tiers, make_tiers, rank_intervals
 from ctkit.files.tables import Row
@@ -45,7 +45,7 @@ class Verdicts:
     def _why_untested(self, solver: str) -> str:
         metric, unit = self.contest.measure.name, self.contest.unit
         if seen := self.contest.results[solver].seen:
-            return f"{solver} has the status seen: it met {counted(len(seen), unit)} in training"
+            return f"{solver} {SEEN}: it met {counted(len(seen), unit)} in training"
         if not self.n:
             return f"the {metric} of {solver} is unknown"
         for state, found in (("unknown", np.isnan), ("infinite", np.isinf)):

@@ -81,6 +81,12 @@ def judged(board: Board) -> list[str]:
     return [name for name in solver_names(board) if board.contest and name in board.contest.results]
 
 
+def marked(board: Board, solver: str) -> str:
+    """Its name where a figure or a table has no status beside it."""
+    is_seen = board.contest and board.contest.results[solver].seen
+    return f"{solver} (seen)" if is_seen else solver
+
+
 def score_format(measure: Measure) -> str:
     return ".4f" if measure is HEADROOM else "#.4g"
 
@@ -123,8 +129,8 @@ def standings(board: Board, in_hu: bool) -> Iterator[Block]:
     if any(row["tier"] for row in ranked):
         facts["first tier, at 5 %"] = counted(sum(row["tier"] == 1 for row in ranked), "solver")
         caption += (
-            " 95 % is the interval of the rank. A tier holds the solvers that the corrected t-test "
-            "does not separate from its first, which does not show that they perform alike."
+            " Beside the rank stands its 95 % interval. A tier holds the solvers that the "
+            "corrected t-test does not separate from its first. They need not perform alike."
         )
     yield Facts(facts)
     notes = dict.fromkeys(remark for row in board.rows for remark in _remarks_of(row))
@@ -141,7 +147,7 @@ def standings(board: Board, in_hu: bool) -> Iterator[Block]:
     if contest and set(contest.metrics) - {column.key for column in columns}:
         columns = [Column(name, hint=METRICS.get(name, measure).title) for name in contest.metrics]
         rows = [
-            {"solver": solver}
+            {"solver": marked(board, solver)}
             | {name: contest.results[solver].mean(name) for name in contest.metrics}
             for solver in judged(board)
         ]
@@ -260,6 +266,7 @@ def spread(board: Board, prefix: str) -> Iterator[Block]:
     if (contest := board.contest) and (solvers := judged(board)):
         measure = board.measure
         values = np.array([contest.results[name].by_case[measure.name] for name in solvers])
+        solvers = [marked(board, name) for name in solvers]
         values = values[:, ~np.isnan(values).all(axis=0)]
         cases = {
             name: own
@@ -278,7 +285,8 @@ def spread(board: Board, prefix: str) -> Iterator[Block]:
             caption += " The board's score is the mean over patients, not over cases."
         if any(len(result.runs) > 1 for result in contest.results.values()):
             caption += " Repeated runs are averaged."
-        means = {row["solver"]: row[measure.name] for row in board.rows}
+        rows = [row for row in board.rows if row["solver"] in contest.results]
+        means = {marked(board, row["solver"]): row[measure.name] for row in rows}
         yield Chart(
             f"{prefix}distributions", distributions(cases, means, noun, measure.title), caption
         )

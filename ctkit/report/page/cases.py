@@ -81,6 +81,8 @@ def pictures(
     )
     if any(len(contest.results[name].runs) > 1 for name in solvers):
         caption += " Of repeated runs, the first that was supplied is shown."
+    if seen := [name for name in solvers if contest.results[name].seen]:
+        caption += f" These met test patients in training: {some(seen)}."
     widget, left_out = viewer(examples, solvers, display, room, caption)
     blocks: list[Block] = [widget]
     if left_out:

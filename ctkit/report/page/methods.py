@@ -90,7 +90,7 @@ def methods(
 def in_hu(board: Board, units: str | None) -> bool:
     if units is not None:
         return units == "hu"
-    return board.contest is None or board.contest.is_in_hu
+    return all(part.is_in_hu for part in board.parts)
 
 
 def _scope(board: Board, named: bool) -> str:

@@ -83,10 +83,12 @@ def test_a_clean_table_gains_nothing(line, caplog):
 
 
 def test_stored_boards_keep_their_caveats(tmp_path):
-    save(accepted="truth", warnings="of-a-later-release")
+    save(accepted="truth", warnings="axis")
     rows = ctkit.rank("t.csv", "board.h5")
     (tmp_path / "board.csv").write_text(printed("rank t.csv --format csv"), "utf-8")
     assert ctkit.rank("board.h5") == ctkit.rank("board.csv") == rows
+    with h5py.File("board.h5", "r+") as file:
+        file["warnings"][0] = "of-a-later-release"
     assert "Warning 'of-a-later-release', for net" in printed("rank board.h5")
 
 

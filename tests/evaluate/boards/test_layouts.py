@@ -102,6 +102,12 @@ def test_a_case_near_the_mean_stays_whatever_its_name(tmp_path, name, layout):
     assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
 
 
+@pytest.mark.parametrize("label", ["Mean of p1 to p6", "average (1-6)"])
+def test_a_mean_is_asked_about_though_its_label_has_digits(tmp_path, label):
+    with pytest.raises(CtkitError, match="is exactly the mean"):
+        means(saved(tmp_path, with_lines({label: "mean"}), "wide"))
+
+
 def test_subtotals_are_those_of_their_own_patient(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "solver;patient;case;hr\na;p;1;0,20\na;p;2;0,41\na;p;mean;0,305 (0,148)\n"
@@ -121,3 +127,12 @@ def test_healthy_tables_of_named_patients_are_read_whole(tmp_path):
 @given(st.text(" '#=a\t", min_size=1))
 def test_any_name_survives_the_stripping_of_a_cell(name):
     assert unescaped_cell(escaped_cell(name).strip()) == name
+
+
+@pytest.mark.parametrize("unit", ["patient", "n"], ids=["long", "finished"])
+def test_a_users_own_column_of_warnings_names_no_check(tmp_path, unit):
+    (path := tmp_path / "a.csv").write_text(
+        f"solver,{unit},hr,accepted,warnings\na,1,0.5,yes,slow on Doe\nb,1,0.4,truth,axis grid\n"
+    )
+    cells = [(row["accepted"], row["warnings"]) for row in ctkit.rank(path)]
+    assert cells == [("", ""), ("truth", "axis grid")]

@@ -11,6 +11,7 @@ from support import run
 
 import ctkit
 from ctkit import CtkitError
+from ctkit.caveats import Check, accepting, warn
 from ctkit.errors import UsageError
 from ctkit.evaluate.robustness.tables import analyse
 from ctkit.evaluate.statistics.regression import fit
@@ -22,7 +23,7 @@ from ctkit.simulate.design import design
 AXES = {"net": ("none", "supervised"), "big": ("none", "supervised"), "tv": ("in-loop", "hand")}
 
 
-def save(path, scores, factors, groups=None, measured="m", broken=()):
+def save(path, scores, factors, groups=None, measured="m", broken=(), seed=0):
     """Scores files with planted headroom. The cases in `broken` fail for the first solver."""
     cases = [f"c{index}" for index in range(len(next(iter(scores.values()))))]
     rows = [
@@ -30,7 +31,7 @@ def save(path, scores, factors, groups=None, measured="m", broken=()):
         | {"solver": solver, "case": case, "group": str(groups[index]) if groups else case}
         | {"hr": max(hr[index], 0), "hr_raw": hr[index], "rmse": 1 - hr[index], "rmse_fbp": 1}
         | {"status": "missing" if index in broken and not order else "ok", "finished": True}
-        | {"measurement_hash": f"{measured}{index}", "truth_hash": case}
+        | {"measurement_hash": f"{measured}{index}", "truth_hash": case, "seed": seed}
         | dict(zip(("physics", "prior"), AXES.get(solver, ("", "")), strict=True))
         for order, (solver, hr) in enumerate(scores.items())
         for index, case in enumerate(cases)
@@ -286,3 +287,23 @@ def test_pooled_runs_keep_their_axes_and_an_unfinished_one_is_marked(tmp_path):
     (row,) = robustness(path)
     assert (row["solver"], row["prior"], row["note"]) == ("net", "supervised", "did not finish")
     assert [row["members"] for row in robustness(path, table="groups")] == ["net"]
+
+
+def test_a_groups_interval_allows_for_its_members_runs(tmp_path):
+    levels, motion = np.array([0.4, 0.5, 0.7]), np.arange(8)
+    files = [
+        save(tmp_path / f"{seed}.h5", {"net": level + 0 * motion}, {"motion": motion}, seed=seed)
+        for seed, level in enumerate(levels)
+    ]
+    files.append(save(tmp_path / "big.h5", {"big": 0.6 + 0 * motion}, {"motion": motion}))
+    group = by(robustness(files, table="groups"), "value")["supervised",]
+    expected = stats.ttest_1samp((levels + 0.6) / 2, 0).confidence_interval()
+    assert (group["ci_low"], group["ci_high"]) == pytest.approx(expected)
+
+
+def test_the_page_gives_the_cause_of_an_inherited_caveat(tmp_path):
+    with accepting():
+        warn(Check.AXIS, "scans", "the axis seems 3 bins off.")
+        path = planted(tmp_path / "s")[0]
+    robustness(path, tmp_path / "page.html")
+    assert "the axis seems 3 bins off." in (tmp_path / "page.html").read_text("utf-8")
