@@ -44,8 +44,23 @@ def _label(digits: str) -> str:
 
 def secrets_in(steps: Iterable[Mapping[str, Any]]) -> set[str]:
     """`rank` counts too: it may be given the contest's seed, which its scores do not know."""
-    seeds = [step.get("seed") for step in steps if step.get("operation") in (*_MAKING_DATA, "rank")]
+    steps = list(steps)
+    # Once the phantoms' seed is hidden, as by `split`, any long seed may be that one.
+    is_hidden = any(
+        step.get("operation") == "phantom" and step.get("seed") is None for step in steps
+    )
+    seeds = [
+        step.get("seed")
+        for step in steps
+        if is_hidden or step.get("operation") in (*_MAKING_DATA, "rank")
+    ]
     return {str(seed).lstrip("-") for seed in seeds if is_secret(seed)}
+
+
+def secrets_among(seeds: Iterable[int | None], case_ids: Sequence[str]) -> set[str]:
+    """Those from which some of these phantoms were made, as the labels in their ids tell."""
+    long = {str(seed).lstrip("-") for seed in seeds if is_secret(seed)}
+    return {digits for digits in long if any(_label(digits) in case for case in case_ids)}
 
 
 def public_history(steps: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
