@@ -1,8 +1,10 @@
 """Scans with the geometry that their measurements ask for."""
 
+import copy
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,17 +23,18 @@ from ctkit.calibration.findings import (
 )
 from ctkit.calibration.sinogram_fit import fit_to_sinograms
 from ctkit.calibration.truth_fit import ImpossibleFitError, TruthMismatchError, fit_to_truth
-from ctkit.caveats import Accept, Check, checked, warn
+from ctkit.caveats import Accept, Check, accepting, caveats_in, checked, found, settled, warn
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import Scans
-from ctkit.files.history import Step
+from ctkit.files.history import OutsideInput, Step
 from ctkit.files.streams import Location, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import Geometry, checked_count
 from ctkit.projector.coverage import with_grid_for_offset
 
 _LEAST_BINS = 16
+_OF_THE_FIT = {Check.TRUTH, Check.AXIS}
 
 
 @checked
@@ -62,6 +65,10 @@ def calibrate(
         rows = _rows(old, fit, keep)
         settings = {"keep": keep, "ignore_truth": ignore_truth, "cases": cases, "fit": rows}
         step = Step("calibrate", [source], settings)
+        if mended := _mended(source, fit.geometry):
+            history = _without(source.history, mended)
+            step.inputs = [OutsideInput(source.location, source.name, source.sha256, history)]
+            step.settings["mended"] = mended
         if fit.findings[OFFSET].verdict is Verdict.UNKNOWN:
             warn(
                 Check.AXIS,
@@ -73,6 +80,27 @@ def calibrate(
             loop.choose(len(source))
             loop.write(step, source.batches(), geometry=fit.geometry, window=source.window)
     return rows
+
+
+def _mended(source: Scans, geometry: Geometry) -> list[str]:
+    """The checks that doubted the old geometry, and that every case passes with the new one."""
+    doubted = {caveat.check for caveat in caveats_in(source.history)} & _OF_THE_FIT
+    if not (doubted and source.has_truth) or geometry == source.geometry:
+        return []
+    fitted = copy.copy(source)
+    fitted.geometry, fitted.history = geometry, _without(source.history, doubted)
+    with accepting(), settled():
+        fitted.check(as_reference=True)
+        is_mended = _OF_THE_FIT.isdisjoint(caveat.check for caveat in found())
+    return sorted(doubted) if is_mended else []
+
+
+def _without(history: Sequence[dict[str, Any]], checks: Collection[str]) -> list[dict[str, Any]]:
+    steps = [dict(step) for step in history]
+    for step in steps:
+        if caveats := caveats_in([step]):
+            step["caveats"] = [each.stored() for each in caveats if each.check not in checks]
+    return steps
 
 
 def _fit(
@@ -138,10 +166,10 @@ def _rows(old: Geometry, fit: Fit, keep: Collection[str]) -> list[Row]:
     rows, new = [], values_of(fit.geometry)
     for name, before in values_of(old).items():
         unfitted = Finding(Verdict.KEPT, note="" if name in keep else "a fit needs truth")
-        found = fit.findings.get(name, unfitted)
-        spread = None if found.uncertainty is None else float(found.uncertainty)
-        verdict, note = found.verdict.value, found.note
-        if name == SENSE and found.verdict is Verdict.FITTED:
+        finding = fit.findings.get(name, unfitted)
+        spread = None if finding.uncertainty is None else float(finding.uncertainty)
+        verdict, note = finding.verdict.value, finding.note
+        if name == SENSE and finding.verdict is Verdict.FITTED:
             note = "the angles now run " + ("clockwise" if new[name] < 0 else "counter-clockwise")
         rows.append(row(name, before, new[name], uncertainty=spread, verdict=verdict, note=note))
     if ARC in fit.findings:

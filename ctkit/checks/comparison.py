@@ -50,7 +50,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FbpMatch:
     """Energies are sums of squares over the mask."""
 
     residual: NDArray
@@ -58,7 +58,9 @@ class Comparison:
     basis: NDArray
     """Orthonormal rows, which span what is fitted away."""
     gain: float
-    """Of the measurement against the object."""
+    """The contrast of the measurement, against that of the object."""
+    level: float
+    """The same for their means."""
     measured: float
     expected: float
     edges: float
@@ -73,7 +75,7 @@ class Comparison:
 
 def compare(
     scan: CoarseScan, measurements: list[Measurement], projections: NDArray
-) -> list[Comparison]:
+) -> list[FbpMatch]:
     """Each measurement with the projections at its place."""
     views = np.array([each.views for each in measurements])
     weights = np.array([each.weights for each in measurements])
@@ -88,6 +90,7 @@ def compare(
     blurred += padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:] - 4 * expected
     # (case, kind, half, pixel)
     pixels = np.stack([measured, expected, blurred, hardened], 1)[..., scan.mask].astype(np.float64)
+    levels = pixels[:, 0].mean(axis=(1, 2)) / (pixels[:, 1].mean(axis=(1, 2)) + _TINY)
     pixels -= pixels.mean(axis=-1, keepdims=True)
     means, gaps = pixels.mean(axis=2), (pixels[:, :, 0] - pixels[:, :, 1]) / 2
     products = means @ means.transpose(0, 2, 1)
@@ -102,20 +105,21 @@ def compare(
             share = (means[:, other] * means[:, kind]).sum(axis=1, keepdims=True)
             means[:, other] -= share * means[:, kind]
             gaps[:, other] -= share * gaps[:, kind]
-    level = np.full((1, pixels.shape[-1]), pixels.shape[-1] ** -0.5)
+    constant = np.full((1, pixels.shape[-1]), pixels.shape[-1] ** -0.5)
     return [
-        Comparison(
+        FbpMatch(
             residual=mean[0],
-            basis=np.vstack([level, mean[1:]]),
+            basis=np.vstack([constant, mean[1:]]),
             gain=float(product[0, 1] / (product[1, 1] + _TINY)),
+            level=float(level),
             measured=float(product[0, 0]),
             expected=float(product[1, 1]),
             edges=float(edge),
             left=float(mean[0] @ mean[0]),
             noise=float(min(gap[0] @ gap[0], most)),
         )
-        for mean, gap, product, edge, most in zip(
-            means, gaps, products, edges, most_noise, strict=True
+        for mean, gap, product, level, edge, most in zip(
+            means, gaps, products, levels, edges, most_noise, strict=True
         )
     ]
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from ctkit.caveats import Check
 from ctkit.checks.coarse import CoarseScan
-from ctkit.checks.comparison import Comparison, Measurement, compare
+from ctkit.checks.comparison import FbpMatch, Measurement, compare
 from ctkit.checks.doubts import Doubt
 from ctkit.checks.leeway import Leeway, leeway_for
-from ctkit.checks.repairs import Repair, Repairs
+from ctkit.checks.remedies import Remedies, Remedy
 from ctkit.geometry import Geometry
 
 _BATCH = 16
@@ -28,7 +28,7 @@ _EMPTY = 0.1  # a mean line integral
 # Shares of the FBP's variance
 _NEGLIGIBLE = 2e-4
 _NOTABLE, _GROSS = 0.02, 0.08
-# Shares of the misfit that a repair removes
+# Shares of the misfit that a remedy removes
 _SOME, _MOST = 0.4, 0.55
 _BEYOND_CHANCE = 60  # an F statistic
 _NOTABLE_PIXELS, _GRAVE_PIXELS = 0.35, 0.7
@@ -117,7 +117,7 @@ class _Verdict:
     """On one case."""
 
     def __init__(
-        self, geometry: Geometry, scan: CoarseScan, case: _Case, fit: Comparison, views: NDArray
+        self, geometry: Geometry, scan: CoarseScan, case: _Case, fit: FbpMatch, views: NDArray
     ) -> None:
         self._geometry, self._scan, self._case = geometry, scan, case
         self._fit, self._views = fit, views
@@ -136,10 +136,10 @@ class _Verdict:
         """The most telling come first."""
         fit, case = self._fit, self._case
         if fit.left > _NEGLIGIBLE * fit.measured:
-            repairs = Repairs(self._scan, case.measurement, case.truth, fit)
-            helpful = [each for each in repairs.all(rivals) if self._helps(each)]
+            remedies = Remedies(self._scan, case.measurement, case.truth, fit)
+            helpful = [each for each in remedies.all(rivals) if self._helps(each)]
             if helpful or self.misfit > _NOTABLE:
-                helpful += filter(self._helps, repairs.of_the_scan())
+                helpful += filter(self._helps, remedies.of_the_scan())
             axis = self._axis_doubt()
             if axis:
                 yield axis
@@ -159,35 +159,35 @@ class _Verdict:
         if doubt := self._gain_doubt():
             yield doubt
 
-    def _share(self, repair: Repair) -> float:
+    def _share(self, remedy: Remedy) -> float:
         """Of the misfit. The halves also disagree about other matter, which is no noise."""
-        noise = 0 if self._is_rough else min(self._fit.noise, repair.left)
-        return (self._fit.left - repair.left) / (self._fit.left - noise + 1e-300) / repair.reach
+        noise = 0 if self._is_rough else min(self._fit.noise, remedy.left)
+        return (self._fit.left - remedy.left) / (self._fit.left - noise + 1e-300) / remedy.reach
 
-    def _helps(self, repair: Repair) -> bool:
+    def _helps(self, remedy: Remedy) -> bool:
         fit, moved_mm = self._fit, self._case.leeway.moved_mm
-        gained = fit.left - repair.left
+        gained = fit.left - remedy.left
         # A round object can turn a long way, and change by little.
         felt_mm = (
             math.sqrt(max(gained, 0) / (fit.gain**2 * fit.edges + 1e-300))
             * self._scan.geometry.pixel_mm
         )
         is_much = gained > 5 * _NEGLIGIBLE * fit.measured
-        if repair.moved_mm < math.inf:
-            is_notable = repair.moved_mm > moved_mm + _NOTABLE_PIXELS * self._blur_mm
-            is_notable &= is_much or 2 * felt_mm > repair.moved_mm
+        if remedy.moved_mm < math.inf:
+            is_notable = remedy.moved_mm > moved_mm + _NOTABLE_PIXELS * self._blur_mm
+            is_notable &= is_much or 2 * felt_mm > remedy.moved_mm
         else:
             is_notable = is_much and 2 * felt_mm > moved_mm
         return (
             is_notable
             and not self._is_empty
-            and self._share(repair) > (_MOST if self._is_rough else _SOME)
-            and (self._is_poor or gained * self._scan.freedom > _BEYOND_CHANCE * repair.left)
+            and self._share(remedy) > (_MOST if self._is_rough else _SOME)
+            and (self._is_poor or gained * self._scan.freedom > _BEYOND_CHANCE * remedy.left)
         )
 
-    def _is_sure(self, repair: Repair) -> bool:
+    def _is_sure(self, remedy: Remedy) -> bool:
         allowed_mm = self._case.leeway.moved_mm + _GRAVE_PIXELS * self._blur_mm
-        return repair.moved_mm > allowed_mm and self._share(repair) > _MOST
+        return remedy.moved_mm > allowed_mm and self._share(remedy) > _MOST
 
     @property
     def _blur_mm(self) -> float:
@@ -205,6 +205,8 @@ class _Verdict:
         wider = 1.0
         if self._case.has_other_matter:
             wider = 3 if unfitted > 0.05 * fit.measured else 1.2
+            # Where the grid cuts through the object, the cut may be the truth's only contrast.
+            low, high = min(low, fit.level * wider), max(high, fit.level * wider)
         is_sure = low > leeway.most_gain * wider or high < leeway.least_gain / wider
         is_notable = low > _NOTABLE_GAIN or high < 1 / _NOTABLE_GAIN
         if not is_sure and (self._is_rough or not is_notable):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import math
 import os
 import re
 import tomllib
@@ -120,7 +121,8 @@ def _preset_for(name: str, image_size: int, pixel_mm: float | None) -> Geometry:
     is_too_wide = pixel_mm and image_size * pixel_mm > 1.02 * 2 * usual.field_of_view_mm
     if not (pixel_mm and is_too_wide and name in _MADE_UP_SCANNERS):
         return preset(name, image_size, pixel_mm)
-    factor = pixel_mm / usual.pixel_mm
+    # It then sees the corners too, into which a patient's arms and the table reach.
+    factor = image_size * pixel_mm / math.sqrt(2) / usual.field_of_view_mm
     lengths = {key: value * factor for key, value in usual.settings().items() if "_mm" in key}
     return usual.replace(**lengths | {"pixel_mm": pixel_mm})
 

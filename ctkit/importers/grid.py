@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError
 from ctkit.geometry import same_length
 from ctkit.importers.source import ImportedCase
@@ -150,9 +151,10 @@ class Regridder:
     def warn_of_losses(self) -> None:
         if self._losses:
             worst = max(self._losses, key=self._losses.__getitem__)
-            # That grid was asked for, and its scores are right for what it holds.
-            log.warning(
+            warn(
+                Check.GRID,
+                worst,
                 f"the field of {self.size * self.pixel_mm:.4g} mm cuts off attenuation in "
-                f"{len(self._losses)} of the images, at worst {100 * self._losses[worst]:.1f} % "
-                f"({worst}). Raise --size or --pixel-mm to keep it."
+                f"{len(self._losses)} of the images, at worst {100 * self._losses[worst]:.1f} %. "
+                "Raise --size or --pixel-mm to keep it.",
             )

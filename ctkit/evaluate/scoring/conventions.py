@@ -26,6 +26,7 @@ _PIXELS_AT_ONCE = 1 << 15  # which stay in the cache
 _MOST_ASSIGNED = 3000  # the assignment holds the square of this many numbers
 
 _HU, _RAISED_HU, _PER_CM = "in Hounsfield units (HU)", "in HU + 1000", "in 1/cm"
+_MOST_GAIN = 1.5  # [-1, 1] has twice the contrast of [0, 1]
 _LEAST_LEVEL = 0.25  # of what the contrast of an entry leads one to expect
 
 
@@ -40,6 +41,7 @@ class Repair:
     """Down and right, in pixels."""
     units: str = ""
     is_negative: bool = False
+    is_rescaled: bool = False
 
     def undo(self, image: NDArray) -> NDArray:
         image = ORIENTATIONS[self.orientation](np.where(np.isfinite(image), image, 0))
@@ -182,8 +184,7 @@ def peak_of(meeting: NDArray) -> tuple[float, float]:
 
 def guess_units(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> str:
     """From the contrast and the level of images that are known to show the same objects."""
-    slope = sum(each.spread for each in own) / sum(each.spread for each in true)
-    level, true_level = (np.mean([each.mean for each in side]) for side in (own, true))
+    slope, level, true_level = _scale_of(own, true)
     # Blur and noise change the slope, but not the level. (HU + 1024) / 4096 has a factor of 12.2.
     if 7 < slope < 13 and 8.5 * true_level < level < 11.5 * true_level:
         return _PER_CM
@@ -194,6 +195,17 @@ def guess_units(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> str:
 
 def lies_below_zero(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> bool:
     """Whether the air is so far below 0 that the metric's floor takes much of the matter too."""
+    slope, level, true_level = _scale_of(own, true)
+    return level < _LEAST_LEVEL * slope * true_level
+
+
+def has_the_truths_contrast(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> bool:
+    """Then it is in the truth's units, however biased."""
+    return 1 / _MOST_GAIN < _scale_of(own, true)[0] < _MOST_GAIN
+
+
+def _scale_of(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> tuple[float, float, float]:
+    """The ratio of the contrasts, and the two mean levels."""
     slope = sum(each.spread for each in own) / sum(each.spread for each in true)
-    level, true_level = (np.mean([each.mean for each in side]) for side in (own, true))
-    return bool(level < _LEAST_LEVEL * slope * true_level)
+    level, true_level = (float(np.mean([each.mean for each in side])) for side in (own, true))
+    return slope, level, true_level

@@ -22,6 +22,7 @@ from ctkit.evaluate.scoring.conventions import (
     guess_order,
     guess_orientation,
     guess_units,
+    has_the_truths_contrast,
     lies_below_zero,
     misfit,
     peak_of,
@@ -55,8 +56,10 @@ class Diagnosis(NamedTuple):
 def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
     """It leaves a caveat for what it finds, and refuses images that the metric would cut off."""
     name, (repair, errors) = images.entry.name, _tested_guess(images, reference)
-    if repair.is_negative:
+    if repair.is_negative and repair.is_rescaled:
         _refuse_negative(name, repair)
+    elif repair.is_negative:
+        warn(Check.VALUES, name, "much of its matter is negative, which the metric counts as air.")
     if not (words := repair.words()):
         return Diagnosis()
     _refuse_wrong_guesses(images.entry, repair, reference.cases)
@@ -169,8 +172,10 @@ def _guess(images: EntryImages, reference: Reference) -> Repair:
         return Repair()
     # A solver's own images are in 1/mm, however poor they are.
     is_outside = not images.entry.run.method
-    is_negative = is_outside and lies_below_zero(mine, theirs)
-    return replace(repair, units=guess_units(mine, theirs), is_negative=is_negative)
+    if is_outside and lies_below_zero(mine, theirs):
+        is_rescaled = not has_the_truths_contrast(mine, theirs)
+        repair = replace(repair, is_negative=True, is_rescaled=is_rescaled)
+    return replace(repair, units=guess_units(mine, theirs))
 
 
 def _order_and_placement(

@@ -24,13 +24,13 @@ class Join(NamedTuple):
 
 
 def likeliest(first: Join, rivals: Sequence[Join]) -> tuple[Join, list[Join]]:
-    """The `first`, unless the images clearly follow a rival; and those not ruled out."""
+    """The `first`, unless the images clearly follow a rival; and those that fit a little better."""
     best, open_still = first, list[Join]()
     for rival in rivals:
         own, other = _misfits(best.places, rival.places)
         if _is_clearly_less(other, own):
             best, open_still = rival, []
-        elif own.size and not _is_clearly_less(own, other) and np.abs(own - other).max():
+        elif _shows_the_cases(other) and other.mean() + _ROUNDING < own.mean():
             open_still.append(rival)
     return best, open_still
 
@@ -53,10 +53,16 @@ def _misfit(place: Place, case: Case) -> float:
     return 1 - float(np.vdot(pattern_of(image, case.mask), pattern_of(case.truth(), case.mask)))
 
 
+def _shows_the_cases(misfits: np.ndarray) -> bool:
+    return bool(misfits.size and np.median(misfits) < 1 - _LEAST_LIKENESS)
+
+
 def _is_clearly_less(misfits: np.ndarray, others: np.ndarray) -> bool:
-    return bool(
-        misfits.size
-        and np.less(misfits, others).mean() >= _LEAST_SHARE_BETTER
-        and np.median(misfits) < 1 - _LEAST_LIKENESS
-        and misfits.mean() + _ROUNDING < _MOST_MISFIT_LEFT * others.mean()
-    )
+    if not _shows_the_cases(misfits):
+        return False
+    is_less = misfits + _ROUNDING < others
+    # Noise adds the same to both, so a noisy entry wins only narrowly, but in every case.
+    if is_less.sum() == _SAMPLES:
+        return True
+    is_far_less = misfits.mean() < _MOST_MISFIT_LEFT * others.mean()
+    return bool(is_far_less and is_less.mean() >= _LEAST_SHARE_BETTER)

@@ -92,8 +92,8 @@ def _without_positions(
         warn(
             Check.PAIRING,
             subject,
-            f"it is joined {best.how}, but its images would fit as well {open_still[0].how}. Name "
-            "each file after its case, or confirm the usual order with --order scans.",
+            f"it is joined {best.how}, but its images fit a little better {open_still[0].how}. "
+            "Name each file after its case, or confirm the usual order with --order scans.",
         )
     return best
 

@@ -27,7 +27,7 @@ def by_position(subject: str, stacks: Sequence[Stack], cases: Sequence[Case]) ->
     is_dicom = all(place.stack.is_dicom for place in (*own, *true.values()))
     nearby = _nearby(own, true)
     try:
-        found = _Evidence(nearby, true).best_pairs()
+        found = _Contenders(nearby, true).best_pairs()
     except CtkitError:
         if is_dicom:
             raise
@@ -108,7 +108,7 @@ def _heights(own: Sequence[Place], true: Places, known: dict[Case, float]) -> di
     return heights
 
 
-class _Evidence:
+class _Contenders:
     """Anonymous patients may have slices at one height. Their grids and names tell them apart."""
 
     def __init__(self, nearby: dict[Place, list[Case]], true: Places) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ctkit.binning import shrunk
 from ctkit.checks.coarse import CoarseScan
-from ctkit.checks.comparison import Comparison, Measurement, compare
+from ctkit.checks.comparison import FbpMatch, Measurement, compare
 from ctkit.geometry import Geometry
 from ctkit.orientations import ORIENTATIONS, UPRIGHT
 
@@ -18,13 +18,14 @@ _PROMISING = 0.15  # the correlation of a change with the residual, from which i
 _WIDE_TURNS = np.deg2rad([turn for turn in range(-174, 181, 6) if turn])
 _LEAST_FOR_A_WIDE_TURN = 0.005  # of the FBP's variance
 _LEAST_ZOOM = 0.005  # hardening and blur move an outline too
+_MATTER = 0.05  # of the maximum
 _MOST_STEPS = 10
 _LEAST_PROGRESS = 0.1
 _TINY = 1e-300
 
 
 @dataclass(frozen=True)
-class Repair:
+class Remedy:
     words: str
     left: float
     """The energy of the residual after it."""
@@ -34,16 +35,16 @@ class Repair:
     """The share of the misfit that it can remove at best."""
 
 
-class Repairs:
+class Remedies:
     """Projecting is the costly part, so a change is tried only if it resembles the residual."""
 
     def __init__(
-        self, scan: CoarseScan, measurement: Measurement, truth: NDArray, fit: Comparison
+        self, scan: CoarseScan, measurement: Measurement, truth: NDArray, fit: FbpMatch
     ) -> None:
         self._scan, self._measurement, self._truth, self._fit = scan, measurement, truth, fit
         self._small = shrunk(truth, len(scan.mask))
 
-    def all(self, rivals: NDArray) -> Iterator[Repair]:
+    def all(self, rivals: NDArray) -> Iterator[Remedy]:
         """`rivals` are other cases' truths. The likeliest mistakes come first."""
         faults = [fault for fault in ORIENTATIONS if fault != UPRIGHT]
         likeness = self._likeness(np.array([ORIENTATIONS[x](self._small) for x in faults]))
@@ -51,11 +52,11 @@ class Repairs:
             if likeness[place] > _PROMISING:
                 truth = ORIENTATIONS[faults[place]](self._truth)
                 words = f"it is {faults[place]}. Import it with other --truth-axes."
-                yield Repair(words, self._with_object(truth).left)
+                yield Remedy(words, self._with_object(truth).left)
         likeness = self._likeness(shrunk(rivals, len(self._small)))
         for place in np.argsort(-likeness)[:2]:
             if likeness[place] > _PROMISING:
-                yield Repair(
+                yield Remedy(
                     "another case's truth fits better. Check their order, or give both sides the "
                     "same ids.",
                     self._with_object(rivals[place]).left,
@@ -63,14 +64,14 @@ class Repairs:
         yield from self._moves()
         yield from self._without_detail()
 
-    def of_the_scan(self) -> Iterator[Repair]:
+    def of_the_scan(self) -> Iterator[Remedy]:
         """These have no cheap test, and so only explain a misfit that is known."""
         truths = self._truth[None]
-        yield Repair(
+        yield Remedy(
             "they fit if the bins run the other way. Import them with --axes case,view,-bin.",
             self._with_views(self._scan.project(truths)[..., ::-1]).left,
         )
-        yield Repair(
+        yield Remedy(
             "they fit if the scan turns the other way. Reverse the sign of the arc.",
             self._with_views(self._scan.project(truths, backwards=True)).left,
         )
@@ -83,13 +84,13 @@ class Repairs:
         energies = np.square(changes).sum(axis=1) * self._fit.left
         return changes @ self._fit.residual / np.sqrt(energies + _TINY)
 
-    def _with_views(self, projections: NDArray) -> Comparison:
+    def _with_views(self, projections: NDArray) -> FbpMatch:
         return compare(self._scan, [self._measurement], projections)[0]
 
-    def _with_object(self, image: NDArray) -> Comparison:
+    def _with_object(self, image: NDArray) -> FbpMatch:
         return self._with_views(self._scan.project(image[None]))
 
-    def _amounts(self, changes: NDArray, fit: Comparison) -> tuple[NDArray, float]:
+    def _amounts(self, changes: NDArray, fit: FbpMatch) -> tuple[NDArray, float]:
         """How much of each change to the object fits best, and the energy that this leaves."""
         views = self._scan.project(changes) * self._measurement.weights
         images = self._scan.fbp(views).mean(axis=1)[:, self._scan.mask]
@@ -97,7 +98,7 @@ class Repairs:
         amounts = np.linalg.lstsq(columns, fit.residual, rcond=1e-3)[0]
         return amounts, float(np.square(fit.residual - columns @ amounts).sum())
 
-    def _moves(self) -> Iterator[Repair]:
+    def _moves(self) -> Iterator[Remedy]:
         """Gauss-Newton steps on a shift, a turn and a zoom (Lucas and Kanade, IJCAI 1981)."""
         move, truth, fit = np.zeros(4), self._truth, self._fit
         if fit.left - fit.noise > _LEAST_FOR_A_WIDE_TURN * fit.measured:
@@ -119,15 +120,16 @@ class Repairs:
                 break
             move, truth, fit = move + step, moved, better
         if move.any():
-            yield _repair_by(move, self._scan.geometry, fit.left)
+            grid = self._scan.geometry
+            yield _remedy_by(move, grid, _furthest(self._small, move), fit.left)
 
-    def _without_detail(self) -> Iterator[Repair]:
+    def _without_detail(self) -> Iterator[Remedy]:
         """Another object of the same outline has details that were never measured."""
         if self._correlations(_detail(self._small)[None, self._scan.mask])[0] > -_PROMISING:
             return
         (amount,), left = self._amounts(_detail(self._truth)[None], self._fit)
         if amount < -0.45:
-            yield Repair(
+            yield Remedy(
                 "its inner detail is not in them, so it shows another object or lies another way. "
                 "Check the pairing and the angles.",
                 left,
@@ -164,7 +166,15 @@ def _turned_places(size: int) -> NDArray:
     return np.ravel_multi_index(tuple(places.round().astype(int)), (size, size), mode="clip")
 
 
-def _repair_by(move: NDArray, grid: Geometry, left: float) -> Repair:
+def _furthest(image: NDArray, move: NDArray) -> float:
+    """How far any matter moves, in half-widths. A small object can grow much, and move little."""
+    down, right, turn, zoom = move
+    y, x = (np.array(np.nonzero(image >= _MATTER * image.max())) + 0.5) / (len(image) / 2) - 1
+    moves = np.hypot(down + zoom * y + turn * x, right + zoom * x - turn * y)
+    return float(moves.max(initial=0))
+
+
+def _remedy_by(move: NDArray, grid: Geometry, furthest: float, left: float) -> Remedy:
     radius_mm = grid.image_size * grid.pixel_mm / 2
     rim = min(1, grid.field_of_view_mm / radius_mm)
     down, right, turn, zoom = move
@@ -177,7 +187,7 @@ def _repair_by(move: NDArray, grid: Geometry, left: float) -> Repair:
         "its pixel size and the geometry's lengths.": abs(zoom) * rim * (abs(zoom) > _LEAST_ZOOM),
     }
     words = max(distances, key=distances.__getitem__)
-    return Repair(words, left, distances[words] * radius_mm)
+    return Remedy(words, left, min(distances[words], furthest) * radius_mm)
 
 
 def _detail(image: NDArray) -> NDArray:
