@@ -129,6 +129,7 @@ def _fit(
             source.name,
             f"the truth does not fit its scans: {str(error).rstrip('.')}. It was left out of the "
             "fit. Check the object, its orientation and its pixel size.",
+            source.history,
         )
     if old != source.geometry:
         fit.findings[ARC] = Finding(Verdict.FITTED)

@@ -14,6 +14,8 @@ from ctkit.checks.coarse import CoarseScan
 
 _DIM, _BRIGHT = 2.0, 3.5  # the logarithm of the photons with which a ray begins to count, and does
 _TOO_DARK = 5.5  # the logarithm of the photons in the open beam
+_BLANK = 0.1  # a line integral
+_LEAST_SHADOW = 0.7  # of the truth's; hardening and scatter take some of it
 _NOISE_MARGIN = 2  # for noise that neighbouring bins share
 _TINY = 1e-300
 
@@ -32,10 +34,23 @@ class Measurement:
         views, ceiling = scan.binned(picked), picked.max()
         floored = np.count_nonzero(picked == ceiling)
         # The top of a smooth shadow may be level too, but then more values lie just below it.
-        if floored >= 4 and 2 * floored >= np.count_nonzero(picked > ceiling - 0.3):
+        is_floor = floored >= 4 and 2 * floored >= np.count_nonzero(picked > ceiling - 0.3)
+        if is_floor and ceiling > _BLANK:
             light = np.clip((ceiling - views - _DIM) / (_BRIGHT - _DIM), 0, 1)
             weights = weights * light * (ceiling > _TOO_DARK)
         return Measurement(views, np.broadcast_to(weights, views.shape))
+
+    def surplus(self, projection: NDArray) -> float:
+        """By what share the whole shadow exceeds that of the object."""
+        measured, expected = ((each * self.weights).sum() for each in (self.views, projection))
+        return float(measured / (expected + 1e-30)) - 1
+
+    def lack(self, projection: NDArray) -> float:
+        """The share of the object's shadow that is missing. Other matter can only add to it."""
+        noise = np.median(np.abs(np.diff(self.views - projection, 2))) / 1.65  # as its SD
+        lacking = np.maximum(_LEAST_SHADOW * projection - self.views - 3 * noise, 0)
+        whole = (np.abs(projection) * self.weights).sum()
+        return float((lacking * self.weights).sum() / (whole + 1e-30))
 
     def fits_plainly(self, projection: NDArray) -> bool:
         """Whether only noise is left, which spares the FBPs. A misfit joins neighbouring bins."""

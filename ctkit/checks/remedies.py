@@ -51,7 +51,10 @@ class Remedies:
         for place in np.argsort(-likeness)[:3]:
             if likeness[place] > _PROMISING:
                 truth = ORIENTATIONS[faults[place]](self._truth)
-                words = f"it is {faults[place]}. Import it with other --truth-axes."
+                words = (
+                    f"it is {faults[place]}. Import an array with other --truth-axes, or correct "
+                    "the first angle and the sense of rotation."
+                )
                 yield Remedy(words, self._with_object(truth).left)
         likeness = self._likeness(shrunk(rivals, len(self._small)))
         for place in np.argsort(-likeness)[:2]:

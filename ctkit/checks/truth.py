@@ -24,14 +24,18 @@ _BATCH = 16
 _WORST_KEPT = 32
 _LEAST_VIEWS, _LEAST_ACROSS = 4, 11
 _CUT_THROUGH = 0.1  # of the truth's maximum, on its border
+_LEAST_SURPLUS = 0.02  # of the shadow: matter outside the grid that adds less does no harm
+_GROSS_LACK = 0.015  # of the shadow
 _EMPTY = 0.1  # a mean line integral
 # Shares of the FBP's variance
 _NEGLIGIBLE = 2e-4
 _NOTABLE, _GROSS = 0.02, 0.08
 # Shares of the misfit that a remedy removes
-_SOME, _MOST = 0.4, 0.55
+_SOME, _MOST, _NEARLY_ALL = 0.4, 0.55, 0.75
+_SHORT_ARC = math.radians(75)  # over which hardening can pass for a move
 _BEYOND_CHANCE = 60  # an F statistic
 _NOTABLE_PIXELS, _GRAVE_PIXELS = 0.35, 0.7
+_LEAST_MOVE = 0.0012  # of the grid's width: a measured geometry is no more exact
 _NOTABLE_GAIN = 1.15
 
 
@@ -41,7 +45,7 @@ class _Case:
     measurement: Measurement
     truth: NDArray
     leeway: Leeway
-    has_other_matter: bool
+    may_have_other_matter: bool
 
 
 class TruthCheck:
@@ -67,17 +71,17 @@ class TruthCheck:
         sinogram: NDArray,
         truth: NDArray,
         faults: Mapping[str, float],
-        has_other_matter: bool,
+        is_partial: bool,
     ) -> None:
-        """`has_other_matter` says that the sinogram may hold more than the truth does."""
+        """`is_partial` says that the sinogram may hold more than the truth does."""
         if self._geometry.views < _LEAST_VIEWS or self._scan.across < _LEAST_ACROSS:
             return
         measurement = Measurement.of(self._scan, sinogram, self._weights)
         small = self._scan.object_of(truth)
         leeway = leeway_for(self._geometry, faults)
         border = max(small[[0, -1]].max(), small[:, [0, -1]].max())
-        has_other_matter = has_other_matter or bool(border > _CUT_THROUGH * small.max())
-        self._waiting.append(_Case(case, measurement, small, leeway, has_other_matter))
+        is_partial = is_partial or bool(border > _CUT_THROUGH * small.max())
+        self._waiting.append(_Case(case, measurement, small, leeway, is_partial))
         if len(self._waiting) == _BATCH:
             self._judge_waiting()
 
@@ -121,7 +125,10 @@ class _Verdict:
     ) -> None:
         self._geometry, self._scan, self._case = geometry, scan, case
         self._fit, self._views = fit, views
-        self._is_rough = case.has_other_matter or case.leeway.is_degraded
+        self._has_other_matter = (
+            case.may_have_other_matter and abs(case.measurement.surplus(views)) > _LEAST_SURPLUS
+        )
+        self._is_rough = self._has_other_matter or case.leeway.is_degraded
         depths = (np.abs(each.mean(axis=0)).max() for each in (case.measurement.views, views))
         self._is_empty = max(depths) < _EMPTY
         chance = 5 * fit.noise / math.sqrt(scan.freedom)
@@ -158,6 +165,14 @@ class _Verdict:
                 )
         if doubt := self._gain_doubt():
             yield doubt
+        if self._is_empty or case.leeway.is_degraded:
+            return
+        if (lack := case.measurement.lack(self._views)) > _GROSS_LACK:
+            yield _doubt(
+                f"{lack:.0%} or more of its shadow is missing from them. Check that its air is 0 "
+                "(--units, --scale and --offset), and that the angles and all views are right.",
+                is_sure=True,
+            )
 
     def _share(self, remedy: Remedy) -> float:
         """Of the misfit. The halves also disagree about other matter, which is no noise."""
@@ -174,7 +189,11 @@ class _Verdict:
         )
         is_much = gained > 5 * _NEGLIGIBLE * fit.measured
         if remedy.moved_mm < math.inf:
-            is_notable = remedy.moved_mm > moved_mm + _NOTABLE_PIXELS * self._blur_mm
+            width_mm = self._geometry.image_size * self._geometry.pixel_mm
+            least_mm = max(_NOTABLE_PIXELS * self._blur_mm, _LEAST_MOVE * width_mm)
+            is_notable = remedy.moved_mm > moved_mm + least_mm
+            if np.ptp(self._geometry.angles) < _SHORT_ARC:
+                is_notable &= self._share(remedy) > _NEARLY_ALL
             is_notable &= is_much or 2 * felt_mm > remedy.moved_mm
         else:
             is_notable = is_much and 2 * felt_mm > moved_mm
@@ -198,12 +217,12 @@ class _Verdict:
         fit, leeway = self._fit, self._case.leeway
         if self._is_empty or not fit.expected or not self._case.measurement.weights.any():
             return None
-        freedom = 10 if self._case.has_other_matter else min(self._scan.freedom, 100)
+        freedom = 10 if self._has_other_matter else min(self._scan.freedom, 100)
         unfitted = max(fit.measured - fit.gain**2 * fit.expected, 0)
         chance = 6 * math.sqrt(unfitted / fit.expected / freedom)
         low, high = fit.gain - chance, fit.gain + chance
         wider = 1.0
-        if self._case.has_other_matter:
+        if self._has_other_matter:
             wider = 3 if unfitted > 0.05 * fit.measured else 1.2
             # Where the grid cuts through the object, the cut may be the truth's only contrast.
             low, high = min(low, fit.level * wider), max(high, fit.level * wider)

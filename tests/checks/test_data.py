@@ -179,6 +179,63 @@ def test_a_wrong_axis_passes_import_so_that_calibrate_can_mend_it():
     assert {(row["accepted"], row["warnings"]) for row in score_of("mended.h5")} == {("", "")}
 
 
+def test_calibrate_clears_the_misfit_that_it_mends_and_no_other():
+    imported(geometry=turned_by(8), accept="truth")
+    ctkit.calibrate("s.h5", "mended.h5")
+    assert {(row["accepted"], row["warnings"]) for row in score_of("mended.h5")} == {("", "")}
+    # The fit looks at the middle case alone.
+    imported(truth=[*TRUTH[:2], TRUTH[2, ::-1]], geometry=turned_by(8), accept="truth")
+    ctkit.calibrate("s.h5", "partly.h5", cases=1)
+    assert {row["accepted"] for row in score_of("partly.h5")} == {"truth"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"sinogram": SINOGRAMS * [[[1]], [[0]], [[1]]]},
+        {"sinogram": SINOGRAMS * (np.arange(60) < 50)[:, None]},
+        {"truth": TRUTH + 0.005},
+        {"truth": np.maximum(TRUTH, 0.016)},
+    ],
+    ids=["a blank scan", "blank views", "raised air", "a display window"],
+)
+def test_a_shadow_that_was_not_measured_is_refused(fault):
+    with pytest.raises(ctkit.RefusalError, match="does not fit"):
+        imported(**fault)
+
+
+def test_a_table_at_the_border_excuses_no_gross_misfit():
+    truth = TRUTH.copy()
+    truth[:, -1, 20:28] = 0.02
+    sinogram = ctkit.Projector(GEOMETRY)(truth)
+    imported(sinogram, truth)
+    with pytest.raises(ctkit.RefusalError, match="unexplained"):
+        imported(sinogram[:, np.random.default_rng(0).permutation(60)], truth)
+
+
+def test_a_crop_from_within_a_uniform_object_is_no_misfit():
+    ctkit.phantom("low-contrast", "x.h5", size=64)
+    ctkit.project("x.h5", "whole.h5", geometry="parallel")
+    ctkit.degrade("whole.h5", "s.h5", crop=32)
+    assert score_of("s.h5")[0]["accepted"] == ""
+
+
+def test_a_small_disc_that_was_sampled_at_the_pixels_centres_is_not_refused():
+    geometry = scan("parallel", size=64, views=90, field_mm=180)
+    (angle, distance), places = geometry.rays(), (np.arange(64) - 31.5) * geometry.pixel_mm
+    from_centre = distance - 30 * np.cos(angle) - 10 * np.sin(angle)
+    sinogram = 0.04 * np.sqrt(np.maximum(20**2 - from_centre**2, 0))
+    imported(sinogram, 0.02 * (np.hypot(places - 30, places[:, None] + 10) < 20), geometry)
+    assert score_of("s.h5")[0]["accepted"] == ""
+
+
+def test_an_enlarged_preset_sees_the_corners_and_a_cut_by_the_grid_travels():
+    save_images("x.h5", np.pad(TRUTH + 0.02, [(0, 0), (2, 2), (2, 2)]), pixel_mm=8)
+    ctkit.import_data("x.h5", "cut.h5", size=40, pixel_mm=8)
+    ctkit.project("cut.h5", "s.h5", geometry="breast")
+    assert set(score_of("s.h5")[0]["warnings"].split()) == {"grid", "window"}
+
+
 def test_a_displaced_detector_needs_a_full_turn_only_for_a_wide_object(caplog):
     small = [(0.02, 0, 0, 0.2, 0.15, 0)]
     for arc, shapes in [(360, ASYMMETRIC), (220, small), (220, ASYMMETRIC)]:
@@ -365,6 +422,13 @@ def test_real_scans_draw_no_false_alarm(caplog):
     assert not warnings(caplog)
     with ctkit.Scans("s.h5") as scans:
         assert scans.window == (0, 3)
+
+
+@needs_shared
+def test_a_smaller_grid_keeps_the_whole_field_of_the_tooth():
+    ctkit.import_data(SHARED / "data/raw_scans/tooth.h5", "s.h5", size=160, pixel_mm=0.005)
+    with ctkit.Scans("s.h5") as scans:
+        assert scans.geometry.pixel_mm == pytest.approx(0.02)
 
 
 @needs_shared

@@ -60,9 +60,8 @@ def _shows_the_cases(misfits: np.ndarray) -> bool:
 def _is_clearly_less(misfits: np.ndarray, others: np.ndarray) -> bool:
     if not _shows_the_cases(misfits):
         return False
-    is_less = misfits + _ROUNDING < others
-    # Noise adds the same to both, so a noisy entry wins only narrowly, but in every case.
-    if is_less.sum() == _SAMPLES:
-        return True
-    is_far_less = misfits.mean() < _MOST_MISFIT_LEFT * others.mean()
-    return bool(is_far_less and is_less.mean() >= _LEAST_SHARE_BETTER)
+    gains = others - misfits - _ROUNDING
+    is_far_less = gains.mean() > (1 - _MOST_MISFIT_LEFT) * others.mean()
+    # Noise adds the same to both, so a noisy entry wins only narrowly, but steadily.
+    is_steady = gains.size == _SAMPLES and gains.mean() > gains.std()
+    return bool((is_far_less or is_steady) and (gains > 0).mean() >= _LEAST_SHARE_BETTER)

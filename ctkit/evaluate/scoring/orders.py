@@ -70,7 +70,8 @@ def _other_orders(
 def _has_height(case: Case) -> bool:
     if isinstance(case, ScanCase):
         return "position_mm" in case.scans.per_case_names
-    return case.plane is not None
+    is_listed = case.stack and case.stack.per_case("position_mm", case.at) is not None
+    return bool(case.plane or is_listed)
 
 
 def _each_backwards(items: Sequence[T], key: Callable[[T], Hashable]) -> list[T]:

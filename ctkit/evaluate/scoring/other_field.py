@@ -16,7 +16,7 @@ _SAMPLES = 3
 _SIDE = 128
 _BLURS = (0.012, 0.05)  # of the side: an edge can be followed over about this distance
 _LEAST_EXPLAINED = 0.75
-_LEAST_MOVE = 1  # pixels, at the edges of the image; clipping moves an outline by less
+_LEAST_MOVE = 0.75  # pixels, at the edges of the image; clipping moves an outline by less
 _LEAST_LIKENESS = 0.25  # of thumbnails: an FBP of 90 degrees has 0.7
 
 

@@ -82,6 +82,12 @@ def test_an_entry_in_hounsfield_units_is_invalid_until_that_is_said(study):
     assert check_entries("hu.npy", scans=study.scans, units="hu")[0]["status"] == "ok"
 
 
+def test_an_entry_in_the_right_units_is_scored_however_biased(study):
+    np.save("dark.npy", study.noisy(0.001) - 0.008)
+    row = ctkit.score("dark.npy", scans=study.scans)[0]
+    assert (row["status"], row["warnings"]) == ("ok", "values")
+
+
 @pytest.mark.parametrize("other", [{"seed": 1}, {"steps": 3}])
 def test_shards_that_merge_refuses_are_no_entry(study, other):
     for index, options in enumerate([{}, other], 1):

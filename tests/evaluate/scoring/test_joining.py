@@ -109,6 +109,17 @@ def test_the_images_tell_whether_a_count_runs_from_the_head(doses, step):
     assert verdict(arrays("net/{:03d}.npy", GOOD[::step]), **doses) == ""
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_noise_does_not_hide_the_order_of_similar_slices(step):
+    slices = ndimage.gaussian_filter1d(TRUTH, 4, axis=0).round()
+    noisy = slices + np.random.default_rng(1).normal(0, 200, slices.shape)
+    ctkit.import_data(series("full", slices), "full.h5")
+    wanted = ctkit.score(series("net", noisy.round()), truth="full")
+    rows = ctkit.score(stack("stack", noisy.round()[::step]), truth="full.h5", units="hu")
+    assert [row["rmse"] for row in rows] == pytest.approx([row["rmse"] for row in wanted], 1e-4)
+    assert rows[0]["warnings"] == ""
+
+
 def test_a_stack_in_the_order_of_sorted_names():
     order = sorted(range(COUNT), key=str)
     files = {"truth": arrays("full/{}.npy", TRUTH, 0), "baseline": stack("low", LOW[order])}
