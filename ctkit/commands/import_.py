@@ -165,8 +165,8 @@ def import_(
     Compressed arrays are unpacked in TMPDIR, which needs room for them.
 
     Cases are grouped by patient: DICOM slices by their PatientID, and others by their names and
-    folders. Where these do not settle it, --patients does. Each patient gets a pseudonym that is
-    the same in every run. No personal detail, and no path of DICOM or arrays, reaches the output.
+    folders. Where these do not settle it, --patients does. The output holds no name and no path of
+    DICOM or arrays, only a hash by which a patient is recognised. Share it as you would the data.
 
     --size and --pixel-mm resample all images to one centred grid. If you give only one of them, the
     other is chosen so that the largest field among the inputs is kept.

@@ -17,6 +17,8 @@ from ctkit.importers.identity import (
 
 _OF_A_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _SLICE_NUMBER = re.compile(r"(s|z|im|img|image|slice)?\d+", re.IGNORECASE)
+# A lone folder such as L512 may be named after anything.
+_MAYO_TRAINING = ("L067", "L096", "L109", "L143", "L192", "L286", "L291", "L310", "L333", "L506")
 
 
 def folders_of(names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -60,7 +62,7 @@ def mayo_patients(paths: Sequence[str], names: Sequence[str] = ()) -> list[str] 
     if any(folders_of(paths)):
         return None
     above = map(without_dose, Path(paths[0]).absolute().parent.parts)
-    patient = next((step for step in above if re.fullmatch(r"L\d{3}", step)), None)
+    patient = next((step for step in above if step in _MAYO_TRAINING), None)
     return [patient] * len(paths) if patient else None
 
 

@@ -59,12 +59,15 @@ def _with_a_shared_id(cases: Sequence[Clues], subject: str) -> list[str]:
         return mayo
     names = [_header(case).person for case in cases]
     folders = patient_folders([case.path for case in cases]) or [""] * len(cases)
-    fault = "One PatientID goes with different names, birth dates or patients' folders"
     if all(names) and len(set(names)) > 1 and _agree(names, folders):
-        cause = f"{fault}. The folders agree with the names, so each counts as a patient."
+        cause = "One PatientID goes with a name for each folder, so each counts as a patient."
         warn(Check.PATIENTS, subject, f"{cause} {STATE_IT}")
         return list(map(patient_group, names))
-    refuse(Check.PATIENTS, subject, f"{fault}, yet would count as one patient. {STATE_IT}")
+    cause = (
+        "One PatientID goes with different names, birth dates or patients' folders, yet would "
+        f"count as one patient. {STATE_IT}"
+    )
+    refuse(Check.PATIENTS, subject, cause)
     return [patient_group(_header(case).own_id) for case in cases]
 
 
