@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ctkit.files.hdf5 import File, create_file
 from ctkit.files.history import Step
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.shards import ROWS, Shard, note_shard, write_shard
 from ctkit.files.streams import Location
 from ctkit.files.tables import (
@@ -55,6 +56,7 @@ OPTIONAL_COLUMNS: Columns = {
     **IMAGE_COLUMNS,
     **UNCALIBRATED_COLUMNS,
     **CAVEAT_COLUMNS,
+    "patient_mark": str,
 }
 """A file may lack these. They are then read as None, or as empty text."""
 INVALID = "invalid"
@@ -88,10 +90,12 @@ class Scores(File):
         return stored | (_OF_THE_BASELINE if self.settings["baseline"] == NO_BASELINE else {})
 
     def rows(self) -> list[Row]:
-        empty = empty_cells(OPTIONAL_COLUMNS)
-        if rows := read_table(self, self._stored()):
-            return [row | {name: empty[name] for name in empty if name not in row} for row in rows]
-        raise self.damaged("it has no rows")
+        if not (rows := read_table(self, self._stored())):
+            raise self.damaged("it has no rows")
+        absent = {k: v for k, v in empty_cells(OPTIONAL_COLUMNS).items() if k not in rows[0]}
+        # Version 0.1 stored pseudonyms as the groups.
+        labels = public_groups([row["case"] for row in rows], [row["group"] for row in rows])
+        return [row | absent | {"group": labels[row["group"]]} for row in rows]
 
     def columns(self, names: Container[str]) -> dict[str, NDArray]:
         """The column `solver`, and those of `names` that the file has."""

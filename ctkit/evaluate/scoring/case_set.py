@@ -11,7 +11,6 @@ from ctkit.evaluate.scoring.entry_files import open_stacks, private_inputs
 from ctkit.evaluate.scoring.image_cases import attach_baseline, truth_cases
 from ctkit.files.cases import Scans
 from ctkit.files.history import Input
-from ctkit.files.pseudonyms import warn_if_traceable
 from ctkit.files.scores import NO_BASELINE
 from ctkit.files.streams import Location, Locations, as_list
 from ctkit.importers.bare_units import BareUnits
@@ -67,8 +66,6 @@ def open_cases(
 ) -> CaseSet:
     if source.truth is None:
         scans = open_scans(source.scan_files, files)
-        for file in () if source.patients is None else scans:
-            warn_if_traceable(file.name, file.case_ids)
         return cases_of_scans(scans, window, bare)
     # Images come with no rule that they be in 1/mm.
     bare, truth = replace(bare, infers_hu=True), files.source(source.truth)

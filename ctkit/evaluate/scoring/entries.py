@@ -38,7 +38,8 @@ def open_entries(
     """Whatever is wrong with one file or folder makes only that one invalid."""
 
     def public(name: str) -> str:
-        return without_patients(name, (case.stack for case in cases)) or "entry"
+        stacks, groups = (case.stack for case in cases), (case.group for case in cases)
+        return without_patients(name, stacks, groups) or "entry"
 
     entries, invalid = [], []
     # A lone entry has no others to stop, and is spared the start of a second process.

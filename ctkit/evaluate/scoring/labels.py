@@ -11,6 +11,7 @@ from ctkit.evaluate.scoring.entry_files import sha256_if_readable
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.submissions import EntryImages
 from ctkit.files.hashes import group_hash
+from ctkit.files.patient_marks import patient_mark
 from ctkit.files.reconstructions import CaseRecord
 from ctkit.files.scores import (
     OPTIONAL_COLUMNS,
@@ -43,9 +44,11 @@ def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str
 
 
 def case_labels(case: Case, reference: Reference, groups: dict[str, str]) -> Row:
+    patient = reference.originals.get(case.group, case.group)
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
-        "group": groups[reference.originals.get(case.group, case.group)],
+        "group": groups[patient],
+        "patient_mark": patient_mark(patient),
         "rmse_fbp": reference.rmse_fbp.get(case.id),
         "measurement_hash": case.measurement_hash,
         "truth_hash": reference.truth_hash[case.id],

@@ -15,7 +15,7 @@ from ctkit.evaluate.scoring.orders import blind_cases, by_order
 from ctkit.evaluate.scoring.placement import check_pixel_size, moved_as_stated, on_the_truths_grid
 from ctkit.evaluate.scoring.places import Place, Places, file_name, places_in
 from ctkit.evaluate.scoring.positions import by_position, lies_at_the_origin
-from ctkit.files.secret_seeds import public_id
+from ctkit.files.pseudonyms import public_id
 from ctkit.importers.name_pairs import paired_names
 from ctkit.importers.source import SourceFile
 from ctkit.importers.stack import Stack

@@ -35,7 +35,7 @@ from ctkit.files.scores import (
     UNCALIBRATED_COLUMNS,
     write_scores,
 )
-from ctkit.files.secret_seeds import secrets_in, without
+from ctkit.files.secret_seeds import secrets_among, secrets_in, without
 from ctkit.files.shards import EmptyShardError, Shard, cut, only_a_shard, write_empty
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Location, Locations, as_list, check_output
@@ -144,6 +144,8 @@ def _score_entries(
     groups = public_groups([case.id for case in cases], [case.group for case in cases])
     # A solver may have been run with a contest's seed.
     secrets = secrets_in(step for file in submitted.case_set.inputs for step in file.history)
+    seeds = [x for each in submitted.entries for x in (each.run.seed, each.run.train_seed)]
+    secrets |= secrets_among(seeds, [case.id for case in cases])
     with progress("score", len(submitted.entries) * len(reference.own)) as bar:
         for images in submitted.read():
             try:
