@@ -61,6 +61,7 @@ class Check(StrEnum):
     MODEL = "model", "the model was made for other scans, or by other code"
     TUNING = "tuning", "the settings were tuned under other conditions"
     VALIDATION = "validation", "these scores chose the settings, which flatters them"
+    PROJECTOR = "projector", "the back-projector is not the adjoint of the projector"
     BUDGET = "budget", "the time budget bought unequal or too little work"
     INSERTS = "inserts", "the inserts are not as they were stated"
     REPEATS = "repeats", "the images are not repeated scans of one object at one dose"

@@ -27,7 +27,7 @@ def progress(label: str, total: float | None, unit: str = "case", **options: Any
     if sys.stderr is not None and sys.stderr.isatty():
         # The delay keeps the quick stages of a pipeline from drawing over each other.
         return tqdm(desc=label, total=total, unit=unit, leave=False, delay=1, **options)
-    layout = "{desc}: {percentage:.0f}% after {elapsed}{postfix}" if total else "{desc}: {n_fmt}"
+    layout = "{desc} at {percentage:.0f}% after {elapsed}{postfix}" if total else "{desc}: {n_fmt}"
     return tqdm(
         desc=label,
         total=total,

@@ -103,4 +103,4 @@ def test_redirected_progress_is_a_plain_line_now_and_then(caplog, monkeypatch):
     with progress.progress("slow", 2) as outer, progress.progress("inner", 4) as inner:
         inner.update()
         outer.update()
-    assert [line.split(" after ")[0] for line in caplog.messages] == ["inner: 25%", "slow: 50%"]
+    assert [line.split(" after ")[0] for line in caplog.messages] == ["inner at 25%", "slow at 50%"]

@@ -111,6 +111,7 @@ def _overview(commands: list[Command]) -> Iterator[str]:
             ("CTKIT_DEBUG", "If this is set, a failure prints its traceback."),
             ("NUMBA_CACHE_DIR", "The folder in which compiled kernels are kept."),
             ("TMPDIR", "The folder for piped files and unpacked input. It needs room for them."),
+            ("XDG_STATE_HOME", "Where ctkit/key lies, by which separate scores know one patient."),
         ]
     )
     yield from _see_also(*GROUPS)

@@ -19,6 +19,7 @@ from ctkit.files.cases import Scans
 from ctkit.files.config import lower_keys, read_toml
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location, Locations, as_list
+from ctkit.iterative.outside import RULE
 from ctkit.lab.changes import checked_settings, defaults
 from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.prompt import brief_text
@@ -133,6 +134,7 @@ def lab_init(
             device=device,
             backend=backend,
             outside=outside,
+            outside_rule=RULE,
             code=code_hashes(),
             probes=probes(list(dict.fromkeys(file.geometry for file in val_files))),
         )
@@ -168,7 +170,7 @@ def _is_same(workspace: Workspace, manifest: Manifest, source: Source) -> bool:
 
     def options(each: Manifest) -> dict[str, Any]:
         hashes = {part: [f["sha256"] for f in getattr(each, part)] for part in ("train", "val")}
-        return vars(each) | hashes | dict.fromkeys(["version", "code", "probes"])
+        return vars(each) | hashes | dict.fromkeys(["version", "code", "probes", "outside_rule"])
 
     begun = workspace.manifest
     manifest = replace(manifest, batch_size=begun.batch_size)  # the first release had none

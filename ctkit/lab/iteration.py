@@ -79,6 +79,7 @@ def request_for(workspace: Workspace, record: Record) -> Request:
         device=manifest.device,
         backend=manifest.backend,
         outside=manifest.outside,
+        outside_rule=manifest.outside_rule,
         suited_filter=next(
             filter(None, (r.run.get("suited_filter") for r in workspace.records)), None
         ),

@@ -43,8 +43,8 @@ def diagnose(recon: Path, scans: Path, rows: Sequence[Row]) -> dict[str, float |
             sums["measured"] += np.square(batch.sinogram, dtype=np.float64).sum()
             sums["residual"] += np.square(A(images) - batch.sinogram).sum()
             sums["residual_of_truth"] += np.square(A(truths) - batch.sinogram).sum()
-            for case, image, truth in zip(batch.case_id, images, truths, strict=True):
-                gain, offset = fits[case]
+            for index, image, truth in zip(cases, images, truths, strict=True):
+                gain, offset = fits[source.case_ids[index]]
                 calibrated = np.maximum(gain * np.maximum(image, 0) + offset, 0)
                 error, inside = (calibrated - np.maximum(truth, 0)) * mask, truth > threshold
                 for name, energy in error_energies(error, truth, inside, mask):

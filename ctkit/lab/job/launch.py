@@ -13,6 +13,7 @@ from ctkit.clocks import OWN, WALL
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, full_disk_in
 from ctkit.files.atomic import temporary_folder
+from ctkit.iterative.outside import RULE
 from ctkit.lab.job.process import supervise
 from ctkit.lab.workspace.records import CRASH, DNF
 from ctkit.solving.source import MAIN, Source
@@ -48,6 +49,7 @@ class Request:
     device: str = "cpu"
     backend: str = "auto"
     outside: str | None = None
+    outside_rule: int = RULE
     suited_filter: str | None = None
     """What `filter=auto` means on the training data, if an earlier job has found out."""
 

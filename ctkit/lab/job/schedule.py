@@ -18,7 +18,7 @@ from ctkit.lab.workspace.records import DNF, OVERSIZE
 from ctkit.projector.requested import requested_projector
 from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.budget import Deadline, OutOfTime, enforced, warm_up
-from ctkit.solving.measurements import SUBTRACT, Measurements
+from ctkit.solving.measurements import SUBTRACT, Measurements, rule_in_force
 from ctkit.solving.reconstruct import (
     cases_in_a_batch,
     prepare_torch,
@@ -46,6 +46,7 @@ class Job:
 
     def __init__(self, request: Request, progress: Progress, enter: Callable[[str], None]) -> None:
         self.request, self.progress, self.enter = request, progress, enter
+        rule_in_force.set(request.outside_rule)
         self.files = [Scans(path) for path in request.scans]
         self._needs = [float(len(file)) for file in self.files]  # until they have been timed
         torch = sys.modules.get("torch")

@@ -11,6 +11,7 @@ from ctkit.files.case_loop import case_loop, in_batches
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.hashes import group_hash, image_hash, measurement_hash
 from ctkit.files.history import Step
+from ctkit.files.pseudonyms import patient_group, patients_named, public_groups
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.lab.workspace.ledger import file_hash
 from ctkit.seeds import derive_seed
@@ -30,7 +31,7 @@ def described(files: Sequence[Scans], workspace: Path) -> list[dict[str, Any]]:
     for index, file in enumerate(files):
         if twins := [other.name for other in files[:index] if other.sha256 == file.sha256]:
             raise CtkitError(f"{file.name} and {twins[0]} are the same data. Give it once.")
-    stems = [Path(file.name).stem for file in files]
+    stems = list(map(_public_stem, files))
     return [
         {
             "name": stem if stems.count(stem) == 1 else f"{stem}-{number}",
@@ -41,6 +42,15 @@ def described(files: Sequence[Scans], workspace: Path) -> list[dict[str, Any]]:
         }
         for number, (file, path, stem) in enumerate(zip(files, paths, stems, strict=True), 1)
     ]
+
+
+def _public_stem(file: Scans) -> str:
+    """Pages and prompts show it, so a file that is named after a patient goes by their label."""
+    stem = Path(file.name).stem
+    labels = public_groups(file.case_ids, file.group_ids)
+    # A short number may mean anything.
+    named = [name for name in patients_named(stem, labels) if len(name) > 2]
+    return labels[patient_group(min(named))] if named else stem
 
 
 def places(file: dict[str, Any], workspace: Path) -> list[Path]:

@@ -47,6 +47,8 @@ class Manifest(_Stored):
     probes: dict[str, list[float]]
     outside: str | None = "keep"
     """As `--outside`, where None is its default. Older workspaces had no subtraction."""
+    outside_rule: int = 1
+    """How that matter is found. All iterations must meet the same sinograms."""
     clock: str = WALL
     require: list[str] = field(default_factory=list)
     batch_size: int | None = None
