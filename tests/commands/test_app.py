@@ -34,7 +34,16 @@ def test_a_pipeline_from_phantom_to_board_never_imports_torch(tmp_path):
         data = run(*line.split(), stdin=data, **options).stdout
     run("simulate-noise", "-", "--i0", "1e5", "-o", "my scans.h5", stdin=data, **options)
     run("reconstruct", "my scans.h5", "--solver", "fbp", "-o", "recon/fbp.h5", **options)
-    tv = run("reconstruct", "my scans.h5", "--solver", "tv-iterative", "--name", "tv", **options)
+    tv = run(
+        "reconstruct",
+        "my scans.h5",
+        "--solver",
+        "tv-iterative",
+        "--name",
+        "tv",
+        "--verbose",
+        **options,
+    )
     assert "device cpu" in tv.stderr
     scores = run("score", "--scans", "my scans.h5", "recon/fbp.h5", "-", stdin=tv.stdout, **options)
     board = json.loads(run("rank", "--format", "json", stdin=scores.stdout, **options).stdout)

@@ -94,7 +94,9 @@ JOBS = {
     "show": Job("show in/fbp.h5 -o {}", "a.png", "in/fbp.h5"),
     "show, pdf": Job("show in/fbp.h5 --format pdf -o {}", "a.pdf"),
     "export": Job("export in/scans.h5 --format npz -o {}", "a.npz", "in/scans.h5"),
-    "export, blind": Job("export in/scans.h5 --blind --format nii.gz -o {}", "a.nii.gz"),
+    "export, blind": Job(
+        "export in/scans.h5 --blind --accept guessable-seed --format nii.gz -o {}", "a.nii.gz"
+    ),
     "export, mat73": Job("export in/scans.h5 --format mat73 -o {}", "a.mat"),
     "export, tiff": Job("export in/images.h5 --format tiff -o {}", "a.tif"),
     "export, dicom": _folder("export in/images.h5 --format dicom -o {}", earlier="--water 0.03"),
