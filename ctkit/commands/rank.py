@@ -84,7 +84,7 @@ def rank(
     A table may be separated by commas, semicolons, tabs or bars, and may use decimal commas. Of a
     workbook, the first visible sheet with a header is read. The titles method, algorithm, model and
     team mean solver; slice and image mean case; subject and group mean patient. Lines and columns
-    of means or totals are left out with a warning, and anything ambiguous is refused.
+    of means or totals are left out, and anything ambiguous is refused.
 
     A long table may name its metrics in the columns metric and value, its repeated runs in a column
     run or seed, and several boards in a column board. A wide table may name the metric in each

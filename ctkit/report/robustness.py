@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from ctkit.caveats import Accept, checked
 from ctkit.errors import UsageError, suggest
@@ -46,7 +47,10 @@ def robustness(
 
         searches, untuned = tuning(as_list(tuned or ()), output)
         notes = [*([notes] if isinstance(notes, str) else notes), *untuned]
-        write_page(output, title, [*sections(found), searches], notes=notes, inputs=inputs)
+        # A folder may be named after a patient.
+        names = {str(path): Path(str(path)).name for path in inputs}
+        page = [*sections(found), searches]
+        write_page(output, title, page, notes=notes, inputs=inputs, stand_ins=names)
     if not found.tables[table]:
         log.warning(f"the table '{table}' is empty: nothing of that kind was found.")
     return found.printed(table)

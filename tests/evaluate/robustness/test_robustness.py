@@ -307,3 +307,12 @@ def test_the_page_gives_the_cause_of_an_inherited_caveat(tmp_path):
         path = planted(tmp_path / "s")[0]
     robustness(path, tmp_path / "page.html")
     assert "the axis seems 3 bins off." in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_the_page_shows_no_folder(tmp_path):
+    lines = [f"net,{case},{case % 2},{0.3 + case / 50},ok\n" for case in range(8)]
+    (path := tmp_path / "Doe_Jane" / "t.csv").parent.mkdir()
+    path.write_text("solver,case,tilt,hr,status\n" + "".join(lines) + "#tv,0,0,0.5,ok\n")
+    robustness(path, tmp_path / "page.html", factors=["tilt"])
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "t.csv" in page and "Doe" not in page
