@@ -1,5 +1,6 @@
 """Ways to pair images with cases, and asking the images where the files allow more than one."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -63,5 +64,5 @@ def _is_clearly_less(misfits: np.ndarray, others: np.ndarray) -> bool:
     gains = others - misfits - _ROUNDING
     is_far_less = gains.mean() > (1 - _MOST_MISFIT_LEFT) * others.mean()
     # Noise adds the same to both, so a noisy entry wins only narrowly, but steadily.
-    is_steady = gains.size == _SAMPLES and gains.mean() > gains.std()
+    is_steady = gains.size == _SAMPLES and gains.mean() > 2 * gains.std() / math.sqrt(_SAMPLES)
     return bool((is_far_less or is_steady) and (gains > 0).mean() >= _LEAST_SHARE_BETTER)
