@@ -1,5 +1,6 @@
 """Matter outside the image's grid. The scans are closed forms, and so is the part outside."""
 
+import contextvars
 from dataclasses import replace
 
 import h5py
@@ -13,6 +14,7 @@ from ctkit import Projector, UsageError
 from ctkit.files.history import Step
 from ctkit.files.models import ModelFile, write_model
 from ctkit.iterative.outside import Surroundings
+from ctkit.solving.measurements import rule_in_force
 
 SIZE = 40
 TABLE = [(0.02, 0, -1.25, 0.7, 0.12, 0)]
@@ -103,6 +105,14 @@ def test_a_patient_who_is_a_pixel_wider_than_the_grid_but_centred_is_subtracted(
     sinogram, inside = exact_sinogram(geometry, patient).astype("f4"), A(raster(SIZE, patient))
     ((_, found),) = Surroundings(A).found_in(sinogram[None])
     assert relative_error(sinogram - found, inside) < relative_error(sinogram, inside)
+
+
+def test_a_lab_job_can_keep_to_the_first_rule(tmp_path):
+    sinogram = exact_sinogram(FEW_VIEWS, wide_patient(1.5))[None].astype("f4")
+    path, method = save_scans(tmp_path / "s.h5", FEW_VIEWS, sinogram), {"solver": "cgls"}
+    (job := contextvars.copy_context()).run(rule_in_force.set, 1)
+    assert job.run(error, path, **method) == error(path, outside="keep", **method)
+    assert error(path, **method) != error(path, outside="keep", **method)
 
 
 def test_noise_opens_no_edge_of_a_grid_whose_corners_the_detector_misses():

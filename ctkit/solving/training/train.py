@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 DEFAULT_BUDGET = "20m"
 
 _MOST_SKIPPED_IN_A_ROW = 20
+_HARMLESS_SKIPPED_SHARE = 0.1  # of the steps; validation alone may take as much of the budget
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
 _VALIDATION_SHARE = 0.1  # of the budget, for all validations together
 _FIRST_VALIDATION_SHARE = 0.015  # with the metric's time on top, that leaves room for about five
@@ -323,6 +324,8 @@ def report(trainer: Trainer, name: str) -> str:
     if record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
         cause = f"{skipped} and were skipped, and training stopped early. {way_out}"
         warn(Check.BUDGET, name, cause)
+    elif record.skipped > _HARMLESS_SKIPPED_SHARE * record.step:
+        warn(Check.BUDGET, name, f"{skipped} and were skipped. {way_out}")
     elif record.skipped:
         log.warning(f"{skipped} and were skipped. {way_out}")
     if not record.best_step:
