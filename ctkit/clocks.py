@@ -152,7 +152,7 @@ class OwnClock:
         self._seconds = self._shown = 0.0
         self._reader, self._readers_seconds = 0, 0.0
         self._behind: dict[object, float] = {}
-        self._woken = -math.inf
+        self._woken, self._slept, self._slept_since = -math.inf, 0.0, 0.0
         self._reading = threading.Lock()
 
     def __call__(self) -> float:
@@ -163,6 +163,13 @@ class OwnClock:
                 self._look()
             self._shown = max(self._shown, self._seconds + self._since_the_look())
         return self._shown
+
+    def catch_up(self) -> None:
+        """With two looks, the second of which counts the sleep that the first has found."""
+        self.census.due = self.cpu.census.due = -math.inf
+        if self._last:
+            self()
+            self.census.due = -math.inf
 
     def _since_the_look(self) -> float:
         if self._pid or not self._last:
@@ -199,8 +206,12 @@ class OwnClock:
         # Nothing records how long those waited, or how long a process was stopped.
         waited += min(_SLOWEST_PACE * of_the_ended, max(wall - waited, 0.0))
         knows_waits = _SHOWS_WAITS and self._woken < old.wall
-        bounds[WALL] = wall - waited if knows_waits else 0.0
-        return min(self._lead(bounds) + of_the_ended, wall)
+        unhindered = wall - waited if knows_waits else 0.0
+        # A stop looks like sleep until SIGCONT's handler has run, so sleep counts a look later.
+        slept = self._slept if self._woken < self._slept_since else 0.0
+        self._slept, self._slept_since = max(unhindered - cpu, 0.0), old.wall
+        bounds[WALL] = unhindered - self._slept + slept
+        return min(self._lead(bounds) + of_the_ended, wall + slept)
 
     def _lead(self, bounds: dict[object, float]) -> float:
         """The largest gain, once each bound has made up for what it fell behind.
@@ -261,4 +272,4 @@ def now(clock: str) -> float:
 
 def catch_up() -> None:
     """Let the next reading miss no thread and no child, because it will be recorded."""
-    _own_clock.census.due = _own_clock.cpu.census.due = -math.inf
+    _own_clock.catch_up()

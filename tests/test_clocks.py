@@ -71,16 +71,28 @@ def test_sleep_counts_on_the_own_clock():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it stops a process")
-def test_being_stopped_does_not_count():
+def test_being_stopped_does_not_count_even_if_an_alarm_rings_meanwhile():
     code = (
-        "import os, signal; from ctkit.clocks import catch_up, now; began = now('own'); "
-        "os.kill(os.getpid(), signal.SIGSTOP); catch_up(); print(now('own') - began)"
+        "import os, signal\n"
+        "from ctkit.solving.budget import Deadline, enforced\n"
+        "with enforced(deadline := Deadline(0.25, clock='own')):\n"
+        "    os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "print(deadline.total())"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as child:
         os.waitpid(child.pid, os.WUNTRACED)
         time.sleep(0.5)
         child.send_signal(signal.SIGCONT)
         assert float(child.stdout.read()) < 0.25
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows how long threads wait")
+def test_sleep_is_recorded_with_the_work_that_it_belongs_to():
+    first = Deadline(clock="own")
+    time.sleep(0.4)
+    assert first.total() > 0.3
+    time.sleep(0.4)
+    assert Deadline(clock="own").total() < 0.3
 
 
 class Machine:
@@ -127,8 +139,8 @@ def test_the_own_clock_shows_the_time_of_an_idle_machine(monkeypatch, turns, sec
     machine = Machine(monkeypatch)
     for _ in range(100):
         for wall, *uses in turns:
-            shown = machine.run(wall / 100, *((cpu / 100, waited / 100) for cpu, waited in uses))
-    assert shown == pytest.approx(seconds)
+            machine.run(wall / 100, *((cpu / 100, waited / 100) for cpu, waited in uses))
+    assert machine.run(0) == pytest.approx(seconds)
 
 
 def test_a_thread_that_does_the_jobs_of_another_is_charged_for_its_own_part(monkeypatch):
