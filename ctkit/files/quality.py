@@ -29,12 +29,14 @@ OBSERVER: Columns = {
     **dict.fromkeys(["present", "absent", "channels"], int | None),
 }
 """What the Hotelling observer's figures are computed from."""
-OPTIONAL_COLUMNS: Columns = {
+CONTEXT: Columns = {
     **dict.fromkeys(["x_mm", "y_mm"], float | None),
     "images": int | None,
     **CAVEAT_COLUMNS,
 }
-"""Where an insert was measured, in how many images, and with what caveats. A file may lack them."""
+"""Where an insert was measured, in how many images, and with what caveats."""
+OPTIONAL_COLUMNS: Columns = {**CONTEXT, "stated_diameter_mm": float | None}
+"""A file may lack them."""
 QUALITY_COLUMNS: Columns = {
     **FIGURES,
     **OBSERVER,

@@ -79,8 +79,9 @@ def test_lesions_in_clinical_slices_avoid_lung_and_bone(tmp_path):
     insert_lesions(tmp_path / "a", tmp_path / "b")
     masks = opened(tmp_path / "b").per_case["lesion_mask"]
     assert (masks.max(axis=(1, 2)) == 3).all()
-    tissue = ndimage.median_filter(opened(tmp_path / "a").image, (1, 3, 3))  # less its noise
-    assert np.abs(tissue[masks > 0] / 0.02 - 1).max() < 0.3
+    beneath = np.abs(opened(tmp_path / "a").image[masks > 0] / 0.02 - 1)
+    # Single pixels may stand out, and the places depend on the cases' pseudonyms.
+    assert np.quantile(beneath, 0.98) < 0.3 and beneath.max() < 0.6
 
 
 def two_lesions():

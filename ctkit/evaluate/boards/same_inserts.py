@@ -43,14 +43,17 @@ def _number(rows: Sequence[Row], known: list[Row]) -> None:
 
 def _difference(a: Row, b: Row) -> float | None:
     """In mm, or None if they cannot be one. A phantom may have been moved, and a lesion not."""
-    if not (
-        math.isclose(a["diameter_mm"], b["diameter_mm"], rel_tol=_SAME_DIAMETER)
-        and math.isclose(a["contrast_hu"], b["contrast_hu"], rel_tol=_SAME_CONTRAST)
-    ):
+    # A user may have misstated the diameter, or a solver have shrunk the rod.
+    as_stated = [row["stated_diameter_mm"] or row["diameter_mm"] for row in (a, b)]
+    as_shown = [row["diameter_mm"] for row in (a, b)]
+    gaps = [
+        abs(x - y) for x, y in (as_stated, as_shown) if math.isclose(x, y, rel_tol=_SAME_DIAMETER)
+    ]
+    if not gaps or not math.isclose(a["contrast_hu"], b["contrast_hu"], rel_tol=_SAME_CONTRAST):
         return None
     apart = 0.0
     if a["x_mm"] is not None and b["x_mm"] is not None:
         apart = math.hypot(a["x_mm"] - b["x_mm"], a["y_mm"] - b["y_mm"])
     if a["object"] and apart > a["diameter_mm"] / 2:
         return None
-    return apart + abs(a["diameter_mm"] - b["diameter_mm"])
+    return apart + min(gaps)

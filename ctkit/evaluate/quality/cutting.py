@@ -9,17 +9,18 @@ import scipy
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.quality.finding import found_inserts
-from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.finding import MATTER_HU, found_inserts, without_air
+from ctkit.evaluate.quality.inserts import Insert, as_recorded
 from ctkit.evaluate.quality.likeness import (
+    check_few_slices,
     check_independent,
     check_one_dose,
     check_one_object,
     independent_stride,
 )
-from ctkit.evaluate.quality.noise import noise_sd
+from ctkit.evaluate.quality.noise import detrended, noise_sd, robust_sd
 from ctkit.evaluate.quality.placement import check_placement
-from ctkit.evaluate.quality.repeats import Box, Patches, Repeats
+from ctkit.evaluate.quality.repeats import OTHER_MATTER_HU, Box, Patches, Repeats
 from ctkit.evaluate.quality.slices import (
     check_faint_rods,
     check_whole_rods,
@@ -31,8 +32,9 @@ log = logging.getLogger(__name__)
 
 _NOISE_MM, _NOISE_PIXELS = 48, (16, 96)
 _OBSERVED_MM = 20  # the region of the FDA's toolbox for the rods of its phantom
-_MATTER_HU = -500
-_MOST_LOST_NOISE = 0.05
+_MOST_OTHER = 0.03  # the share of a square of noise that a thin rod may take
+_OUTLIER_SDS = 8
+_NOISE_TOLERANCE = 0.05
 
 
 def recorded_patches(repeats: Repeats, inserts: Sequence[Insert], pixel_mm: float) -> list[Patches]:
@@ -45,6 +47,8 @@ def recorded_patches(repeats: Repeats, inserts: Sequence[Insert], pixel_mm: floa
 
 def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -> list[Patches]:
     """Of inserts that the user named: where they are found, and in the images that hold them."""
+    if repeats.present[0][0].run and (exact := as_recorded(stated, *repeats.present[0])):
+        return recorded_patches(repeats, exact, pixel_mm)
     if repeats.name and not repeats.absent:  # anatomy would be taken for them
         return recorded_patches(repeats, stated, pixel_mm)
     _check_inside(repeats, [each._replace(diameter_mm=0) for each in stated], pixel_mm)
@@ -52,6 +56,7 @@ def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -
     for _ in range(2):  # the second time, other slices do not cloud the mean image
         images = [image for image, counts in zip(repeats.present, usual, strict=True) if counts]
         signal, its_noise = np.subtract(repeats.mean_and_noise(images), without)
+        signal = without_air(signal, stated, pixel_mm)
         found = found_inserts(signal, its_noise, stated, pixel_mm)
         _check_inside(repeats, [each.insert for each in found], pixel_mm)
         rods = _patches(repeats, [each.insert for each in found], pixel_mm)
@@ -66,11 +71,18 @@ def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -
     if not repeats.are_simulated:
         squares = np.concatenate([rods[0].present[usual], rods[0].absent])
         check_one_dose(repeats, squares, rods[0].beyond & ~rods[0].others)
+        check_few_slices(repeats, noise[0])
         check_faint_rods(repeats, [replace(x, present=x.present[usual]) for x in rods], stride)
     if not has_rod.all():
         log.info(f"{repeats.entry}: each rod is measured in the slices that it wholly fills.")
     rods = [
-        replace(rod, present=rod.present[own], noise=_spaced(squares, stride), stride=stride)
+        replace(
+            rod,
+            present=rod.present[own],
+            noise=_spaced(squares, stride),
+            stride=stride,
+            may_move=not repeats.are_simulated,
+        )
         for rod, own, squares in zip(rods, has_rod, noise, strict=True)
     ]
     check_placement(repeats, signal, stated, found, rods)
@@ -79,27 +91,48 @@ def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -
 
 
 def noise_squares(repeats: Repeats, pixel_mm: float) -> NDArray:
-    """Of an object without inserts: in the image's middle, or else deepest in the object."""
+    """Of an object without inserts."""
     mean, _ = repeats.mean_and_noise(repeats.present)
+    (squares,) = repeats.cut(repeats.present, [_box_in_matter(mean, pixel_mm)])
+    check_independent(repeats.entry, squares, squares[:0])
+    if repeats.are_simulated or len(squares) < 2:
+        return squares
+    squares = _trimmed(squares)
+    check_one_object(repeats, squares, pixel_mm)
+    check_one_dose(repeats, squares, np.ones(squares.shape[1:], bool))
+    check_few_slices(repeats, squares)
+    return _spaced(squares, independent_stride(squares))
+
+
+def _box_in_matter(mean: NDArray, pixel_mm: float) -> Box:
+    """In the image's middle, or else deepest in the object."""
     side, centre = _noise_side(pixel_mm), (np.array(mean.shape) - 1) / 2
-    is_matter = scipy.ndimage.uniform_filter(mean, 5) > _MATTER_HU
-    if not is_matter[_box(centre, side, mean.shape)].all():
+    is_matter = scipy.ndimage.uniform_filter(mean, 5) > MATTER_HU
+    if is_matter[_box(centre, side, mean.shape)].mean() < 1 - _MOST_OTHER:
         depth = scipy.ndimage.distance_transform_cdt(np.pad(is_matter, 1))[1:-1, 1:-1]
         if (room := int(1.6 * depth.max())) >= _NOISE_PIXELS[0]:
             deepest = np.argwhere(depth == depth.max())
             side, centre = min(side, room), deepest[len(deepest) // 2]
-    (squares,) = repeats.cut(repeats.present, [_box(centre, side, mean.shape)])
-    check_independent(repeats.entry, squares, squares[:0])
-    if repeats.are_simulated or len(squares) < 2:
+    return _box(centre, side, mean.shape)
+
+
+def _trimmed(squares: NDArray) -> NDArray:
+    """Less a margin with a rod or wire that only some slices show, which would pass for noise."""
+    changes = scipy.ndimage.uniform_filter(detrended(squares), (0, 3, 3))
+    limit = max(OTHER_MATTER_HU, _OUTLIER_SDS * robust_sd(changes[:, ::3, ::3]))
+    is_steady = np.abs(changes).max(axis=0) < limit
+    if is_steady.all() or is_steady.mean() < 1 - _MOST_OTHER:
         return squares
-    check_one_object(repeats, squares, pixel_mm)
-    check_one_dose(repeats, squares, np.ones(squares.shape[1:], bool))
-    return _spaced(squares, independent_stride(squares))
+    depth = scipy.ndimage.distance_transform_cdt(np.pad(is_steady, 1))[1:-1, 1:-1]
+    if (side := 2 * int(depth.max()) - 3) < max(len(depth) / 2, _NOISE_PIXELS[0]):
+        return squares
+    rest = squares[:, *_box(np.argwhere(depth == depth.max())[0], side, depth.shape)]
+    return rest if noise_sd(rest) < (1 - _NOISE_TOLERANCE) * noise_sd(squares) else squares
 
 
 def _spaced(squares: NDArray, stride: int) -> NDArray:
     """Slices that overlap differ by less than their noise, so then only some of them count."""
-    if stride > 1 and noise_sd(squares) < (1 - _MOST_LOST_NOISE) * noise_sd(squares[::stride]):
+    if stride > 1 and noise_sd(squares) < (1 - _NOISE_TOLERANCE) * noise_sd(squares[::stride]):
         return squares[::stride]
     return squares
 

@@ -16,7 +16,13 @@ from ctkit.evaluate.quality.observers import (
     rod_spectrum,
 )
 from ctkit.evaluate.quality.repeats import Patches
-from ctkit.evaluate.quality.resolution import Transfer, refined_centre, transfer_function
+from ctkit.evaluate.quality.resolution import (
+    Transfer,
+    movement,
+    refined_centre,
+    shown_radius,
+    transfer_function,
+)
 from ctkit.files.quality import CURVES, NO_INSERT, OBSERVER, POINTS, QUALITY_COLUMNS
 from ctkit.files.tables import Row
 
@@ -24,7 +30,10 @@ LEAST_FOR_A_SPECTRUM, LEAST_FOR_AN_OBSERVER = 5, 20
 _LEAST_CNR = 15  # over all images together, as AAPM TG-233 asks of an edge
 _SURE_HU, _SURE_SHARE = 1, 0.5  # the standard error up to which a contrast is given
 _NO_NOISE_HU = 1e-3
-_LEAST_RADIUS, _LEAST_PERIODS = 3, 0.47  # in pixels; and so that the radius is 2.5 SDs of the blur
+_LEAST_RADIUS = 3  # pixels
+_LEAST_PERIODS = 0.56  # in the radius, at TTF50. With fewer, the edge seems sharper than it is.
+_EDGE_PIXELS, _EDGE_SHARE = 1, 0.06  # by which the edge may miss the radius
+_MOST_MOVEMENT = 0.2  # pixels, as an SD: less hardly blurs the mean image
 _LEAST_BLUR = 0.29  # pixels: that of a pixel itself
 _OF_THE_CHO = ("d_cho", "d_cho_low", "d_cho_high", "auc")
 _EDGE = ("ttf50", "ttf10")
@@ -94,6 +103,14 @@ class InsertFigures(Figures):
         if spectrum:
             self._hotelling()
             self._non_prewhitening(spectrum, transfer, is_sure)
+        elif len(patches.present) >= LEAST_FOR_AN_OBSERVER and self._is_erased:
+            # A solver that leaves neither noise nor rod must not escape the board.
+            self._hotelling()
+            self.row["d_npwe"] = 0.0
+
+    @property
+    def _is_erased(self) -> bool:
+        return abs(self._patches.contrast) <= _NO_NOISE_HU
 
     @property
     def chance_error(self) -> float:
@@ -133,12 +150,20 @@ class InsertFigures(Figures):
                 _EDGE, f"the contrast-to-noise ratio of all images is below {_LEAST_CNR}", needed
             )
             return None
-        centre = refined_centre(patches.signal * ~patches.others, patches.centre, patches.radius)
-        distance = np.where(patches.others, np.nan, patches.distances(centre))
-        if not np.hypot(*(centre - patches.centre)) < patches.radius / 2:
+        images = self._edge_images()
+        centres = [
+            refined_centre(image * ~patches.others, patches.centre, patches.radius)
+            for image in images
+        ]
+        if not np.abs(np.subtract(centres, patches.centre)).max() < patches.radius / 2:
             self._lacks(_EDGE, "the rod is not where it is said to be")
             return None
-        transfer = transfer_function(patches.signal, distance, patches.radius)
+        distance = np.where(patches.others, np.nan, [patches.distances(at) for at in centres])
+        shown = shown_radius(images / patches.contrast, distance, patches.radius)
+        if abs(shown - patches.radius) > max(_EDGE_PIXELS, _EDGE_SHARE * patches.radius):
+            self._lacks(_EDGE, "the rod does not show its diameter")
+            return None
+        transfer = transfer_function(images, distance, patches.radius)
         half, tenth = transfer.falls_to(0.5), transfer.falls_to(0.1)
         if half is not None and half * patches.radius < _LEAST_PERIODS:
             self._lacks(_EDGE, "they need a rod that is wider beside the blur")
@@ -152,6 +177,14 @@ class InsertFigures(Figures):
         self.row["ttf"] = transfer.at(self.row["frequency"] * patches.pixel_mm)
         return transfer
 
+    def _edge_images(self) -> NDArray:
+        """The mean image, or each by itself if the phantom was tilted or moved between them."""
+        patches = self._patches
+        is_near = ~patches.beyond & ~patches.others
+        if not patches.may_move or movement(patches.present, is_near) < _MOST_MOVEMENT:
+            return patches.signal[None]
+        return patches.present - patches.present[:, patches.ring].mean(axis=1)[:, None, None]
+
     def _hotelling(self) -> None:
         patches = self._patches
         if not len(patches.absent):
@@ -161,6 +194,10 @@ class InsertFigures(Figures):
             enough = LEAST_FOR_AN_OBSERVER * patches.stride
             return self._lacks(_OF_THE_CHO, f"there are too few {few}", enough)
         observer = hotelling_of(patches)
+        if not observer.channels:
+            if not self._is_erased:
+                return self._lacks(_OF_THE_CHO, "the images do not differ around the insert")
+            observer = Hotelling(0.0, observer.present, observer.absent)
         self.row |= dict(zip(OBSERVER, observer, strict=True))
         low, high = observer.interval()
         # Where even 0 is too high for the data, the exact interval is empty, and says too much.

@@ -13,10 +13,13 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.inserts import REACH_MM, Insert
 from ctkit.evaluate.quality.noise import robust_sd
 
-_REACH_MM, _MOST_TURN = 10, math.radians(8)
+MATTER_HU = -500
+_EDGE_MM, _EDGE_PIXELS = 3, 4  # how far the phantom's edge may be blurred
+_LEAST_PHANTOM = 5  # times the area of its rods
+_MOST_TURN = math.radians(8)
 _STEPS = 20  # at most, to either side
 # In SDs of the noise: to be told from it at any place, and for a fit that noise hardly moves.
 _SURE, _PRECISE = 6, 12
@@ -40,14 +43,31 @@ class _Disc(NamedTuple):
     has_own_radius: bool = False
 
 
+def without_air(signal: NDArray, stated: Sequence[Insert], pixel_mm: float) -> NDArray:
+    """With NaN around the phantom, whose edge would outshine the rods."""
+    is_matter = scipy.ndimage.uniform_filter(signal, 3) > MATTER_HU
+    is_phantom = scipy.ndimage.binary_fill_holes(is_matter)
+    if is_phantom.all():
+        return signal
+    depth = scipy.ndimage.distance_transform_edt(is_phantom) * pixel_mm
+    depths = [depth[*x.centre(signal.shape, pixel_mm).round().astype(int)] for x in stated]
+    margin = max(_EDGE_MM, _EDGE_PIXELS * pixel_mm)
+    if any(own < x.diameter_mm / 2 + margin for own, x in zip(depths, stated, strict=True)):
+        return signal
+    rods = sum(math.pi * (x.diameter_mm / 2 / pixel_mm) ** 2 for x in stated)
+    if is_phantom.sum() < _LEAST_PHANTOM * rods:  # they may stand in air themselves
+        return signal
+    return np.where(depth > margin, signal, np.nan)
+
+
 def found_inserts(
     signal: NDArray, noise: NDArray, stated: Sequence[Insert], pixel_mm: float
 ) -> list[Found]:
     """`signal` is the mean image in HU, less that without the inserts if there is one.
 
-    `noise` is an image of noise like that in the signal.
+    NaN is no part of the phantom. `noise` is an image of noise like that in the signal.
     """
-    reach = min(_REACH_MM / pixel_mm, min(signal.shape) / 5)
+    reach = min(REACH_MM / pixel_mm, min(signal.shape) / 5)
     rods = [_Rod(signal, noise, insert, pixel_mm, reach) for insert in stated]
     discs = _discs(rods, reach)
     # A rod is sought in its surroundings, which for too large a diameter hold other things.
@@ -98,21 +118,25 @@ class _Rod:
             np.arange(n)[x] - (n - 1) / 2 for n, x in zip(signal.shape, box, strict=True)
         )
         self._places = columns - 1j * rows[:, None]
+        self._is_phantom = np.isfinite(values := signal[box])
+        values = np.where(self._is_phantom, values, np.median(values[self._is_phantom]))
         contrast = insert.contrast_hu
         if not contrast:  # a user who does not know it may well write 0
             is_inside = np.abs(self._places - self.stated) < self.radius + 1
-            contrast = float(signal[box][is_inside].mean() - np.median(signal[box]))
+            contrast = float(values[is_inside].mean() - np.median(values))
         self.expected = _PEAK * abs(contrast)
-        self._values = math.copysign(1, contrast) * signal[box]
+        self._values = math.copysign(1, contrast) * values
         self._heights = _prominence(self._values, self.radius)
         # Streaks and rings can mislead as noise does. But among other rods, all is above noise.
-        self.noise = max(min(_spread(self._heights), self._most_noise(noise[box])), 1e-3)
-        self._heights -= np.median(self._heights)
+        inside = self._heights[self._is_phantom]
+        self.noise = max(min(_spread(inside), self._most_noise(noise[box])), 1e-3)
+        self._heights -= np.median(inside)
 
     def _most_noise(self, noise: NDArray) -> float:
         """From the repeats, or if there are none, from pixels that share noise with neighbours."""
-        of_pixels = _spread(self._values[3:] - self._values[:-3]) / max(_SMOOTHING * self.radius, 1)
-        return max(2 * _spread(_smoothed(noise, self.radius)), of_pixels)
+        steps = (self._values[3:] - self._values[:-3])[self._is_phantom[3:]]
+        of_pixels = _spread(steps) / max(_SMOOTHING * self.radius, 1)
+        return max(2 * _spread(_smoothed(noise, self.radius)[self._is_phantom]), of_pixels)
 
     def at(self, places: NDArray) -> NDArray:
         within = places - self._places[0, 0]
@@ -142,12 +166,14 @@ class _Rod:
         """A disc with a blurred edge, by least squares."""
         strength = self.at(np.array([peak]))[0] / self.noise
         may_resize = strength > _PRECISE
-        is_free = np.ones(self._places.shape, bool)
+        is_free = self._is_phantom.copy()
         for other in others:
             is_free &= np.abs(self._places - other.place) > other.radius + 2
         is_free |= np.abs(self._places - peak) < self.radius + 2
         places, values = self._places[is_free] - peak, self._values[is_free]
-        radius = _steepest(np.abs(places), values, self.radius) if may_resize else self.radius
+        radius = self.radius
+        if may_resize:
+            radius = _steepest(np.abs(places), values, radius, self.expected / _PEAK)
         is_near = np.abs(places) < 1.6 * radius + 3
         places, values = places[is_near], values[is_near] - values[is_near].mean()
 
@@ -164,7 +190,7 @@ class _Rod:
         )
         x, y, half_height, blur = fit.x
         # A rod that is hardly wider than its blur could have any size.
-        has_own_radius = bool(may_resize and half_height > max(_LEAST_RADIUS, 2 * blur))
+        has_own_radius = bool(may_resize and half_height > max(_LEAST_RADIUS, 2.5 * blur))
         # Blur draws a round edge inwards.
         radius = half_height + blur**2 / (2 * half_height) if has_own_radius else self.radius
         # Coarse noise moves the whole peak, and fine noise the edge.
@@ -197,7 +223,7 @@ def _is_peak(values: NDArray) -> NDArray:
     return values == scipy.ndimage.maximum_filter(values, 3)
 
 
-def _steepest(distances: NDArray, values: NDArray, stated: float) -> float:
+def _steepest(distances: NDArray, values: NDArray, stated: float, contrast: float) -> float:
     """The radius at which the values fall most, within a factor of three of the stated one."""
     is_near = distances < 4.5 * stated + 2
     distances, values = distances[is_near], values[is_near]
@@ -207,7 +233,9 @@ def _steepest(distances: NDArray, values: NDArray, stated: float) -> float:
         outside = values[(distances > radius) & (distances < 1.4 * radius + 1)]
         return np.median(inside) - np.median(outside) if inside.size and outside.size else -np.inf
 
-    radii = np.geomspace(stated / 3, stated * 3, 25)
+    # If there is an edge as stated, a steeper one further off is that of the phantom itself.
+    factor = 1.5 if fall(stated) > contrast / 2 else 3
+    radii = np.geomspace(stated / factor, stated * factor, 25)
     falls = np.array([fall(radius) for radius in radii])
     # Medians fall alike over a range of radii around the edge.
     return float(np.median(radii[falls >= falls.max() - 0.1 * abs(falls.max())]))

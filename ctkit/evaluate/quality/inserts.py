@@ -17,6 +17,9 @@ from ctkit.files.streams import Location
 from ctkit.geometry import checked_number
 from ctkit.importers.stack import Stack
 
+REACH_MM = 10
+"""How far from its stated place a rod is sought."""
+
 
 class Insert(NamedTuple):
     """x runs to the right and y up, from the image's centre."""
@@ -66,12 +69,8 @@ def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> li
     """Those of ctkit's phantoms, or the lesions that `insert-lesions` put in."""
     if stack.per_case(HAS_INSERTS, index) == 0:
         return []
-    if (text := stack.per_case(INSERTS, index)) is not None:
-        try:
-            listed = [dict(zip(Insert._fields, each, strict=True)) for each in json.loads(text)]
-            return [_insert(number, each) for number, each in enumerate(listed, 1)]
-        except (ValueError, TypeError, CtkitError):
-            raise _damaged(stack, INSERTS) from None
+    if stack.per_case(INSERTS, index) is not None:
+        return _of_the_phantom(stack, index)
     if np.shape(mask := stack.per_case(LESION_MASK, index)) != stack.shape[1:]:
         return []
     labels = np.unique(mask[mask > 0]).tolist()
@@ -92,6 +91,33 @@ def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> li
         diameter, contrast = kinds[label]
         inserts.append(Insert(float(right), float(-down), float(f"{diameter:.12g}"), contrast))
     return inserts
+
+
+def as_recorded(named: Sequence[Insert], stack: Stack, index: int) -> list[Insert]:
+    """With their exact places and sizes, if they are rods of one of ctkit's phantoms, or else [].
+
+    To seek them in the images would forgive a solver that moves or shrinks them.
+    """
+    try:
+        rods = _of_the_phantom(stack, index)
+    except CtkitError:  # --inserts is the way past a damaged record
+        return []
+    exact = [
+        rod._replace(contrast_hu=insert.contrast_hu)
+        for insert in named
+        for rod in rods
+        if math.dist(rod[:2], insert[:2]) < REACH_MM and rod.contrast_hu * insert.contrast_hu >= 0
+    ]
+    return exact if len(exact) == len(named) else []
+
+
+def _of_the_phantom(stack: Stack, index: int) -> list[Insert]:
+    try:
+        rods = json.loads(stack.per_case(INSERTS, index) or "[]")
+        tables = [dict(zip(Insert._fields, rod, strict=True)) for rod in rods]
+        return [_insert(number, table) for number, table in enumerate(tables, 1)]
+    except (ValueError, TypeError, CtkitError):
+        raise _damaged(stack, INSERTS) from None
 
 
 def _damaged(stack: Stack, name: str) -> CtkitError:

@@ -13,15 +13,17 @@ from ctkit.files.hashes import image_hash
 
 _MOST_SHARED_NOISE = 0.5
 _LEAST_GAP, _LEAST_ROUGHNESS_HU = 1.25, 2
+_LEAST_PAIRS, _BANDS, _CHANCE = 100, 8, 1e-6
 _BLOCK_MM, _LEAST_BLOCK = 8, 8
-_DOUBTFUL_HU, _SURELY_HU = 10, 25
-_INDEPENDENT, _MOST_LAG = 0.15, 12
+_DOUBTFUL_HU, _SURELY_HU, _MOST_DRIFT_HU = 10, 25, 200
+_INDEPENDENT, _MOST_LAG, _LEAST_FOR_A_STRIDE = 0.15, 12, 4
+_MOST_LOST_ROUGHNESS = 0.1
 
 
 def check_independent(name: str, present: NDArray, absent: NDArray) -> None:
     """Copies, or one seed for both classes, would make every interval too narrow."""
-    distinct = {image_hash(patch) for patch in (*present, *absent)}
-    if 2 < len(distinct) < len(present) + len(absent):
+    hashes = [image_hash(patch) for patch in (*present, *absent) if _is_noisy(patch)]
+    if 2 < len(set(hashes)) < len(hashes):
         raise CtkitError(f"{name} holds some images more than once. Give each repeat once.")
     if (count := min(len(present), len(absent))) > 2:
         a, b = (
@@ -34,32 +36,51 @@ def check_independent(name: str, present: NDArray, absent: NDArray) -> None:
             )
 
 
+def _is_noisy(patch: NDArray) -> bool:
+    """A solver may flatten different scans to the same values."""
+    return bool(np.count_nonzero(np.diff(patch)) > patch.size / 2)
+
+
 def check_one_dose(repeats: Repeats, squares: NDArray, is_background: NDArray) -> None:
     """Arrays state no dose, but the steps between neighbouring pixels show it in each image."""
     is_pair = is_background[:, 1:] & is_background[:, :-1]
-    if (count := int(is_pair.sum())) < 100:
+    if is_pair.sum() < _LEAST_PAIRS or (count := len(squares)) < 2:
         return
-    steps = np.sort(np.abs(np.diff(squares, axis=2)[:, is_pair]), axis=1)
-    roughness = np.sort(steps[:, : count * 9 // 10].mean(axis=1))  # the largest may be edges
-    gaps = roughness[1:] / np.maximum(roughness[:-1], _LEAST_ROUGHNESS_HU)
-    if not gaps.size:
-        return
-    noisy = len(gaps) - gaps.argmax()
-    # Chance parts small squares more widely, and a single image from the rest more than many.
-    by_chance = np.exp(12 * (1 + min(noisy, len(squares) - noisy) ** -0.5) / np.sqrt(count))
-    if gaps.max() > max(_LEAST_GAP, by_chance):
+    bands = np.array_split(np.abs(np.diff(squares, axis=2)[:, is_pair]), _BANDS, axis=1)
+    # The largest steps may be edges.
+    steps = [np.sort(band)[:, : band.shape[1] * 9 // 10].mean(axis=1) for band in bands]
+    of_bands = np.log(np.maximum(steps, _LEAST_ROUGHNESS_HU))
+    roughness = of_bands.mean(axis=0)
+    # The bands of an image share its dose, so their scatter shows what chance does.
+    scatter = of_bands - roughness - of_bands.mean(axis=1, keepdims=True) + roughness.mean()
+    freedom = (count - 1) * (_BANDS - 1)
+    error = np.sqrt(2 * np.square(scatter).sum() / freedom / _BANDS)  # of a difference of two
+    by_chance = error * scipy.special.stdtrit(freedom, 1 - _CHANCE)
+    noisy, gap = _two_groups(roughness)
+    if gap > max(np.log(_LEAST_GAP), by_chance):
         repeats.refuse(
             Check.REPEATS,
-            f"{noisy} of {len(squares)} images are far noisier than the others, as from "
-            "another dose, kernel or series. Give each kind as an entry of its own.",
+            f"{noisy} of {count} images are far noisier than the others, as from another dose, "
+            "kernel or series. Give each kind as an entry of its own.",
         )
+
+
+def _two_groups(values: NDArray) -> tuple[int, float]:
+    """The size of the higher group and the gap between their means, where they part best."""
+    count, higher = len(values), np.arange(1, len(values))
+    sums = np.cumsum(np.sort(values)[::-1])[:-1]
+    gaps = sums / higher - (values.sum() - sums) / (count - higher)
+    best = np.argmax(gaps**2 * higher * (count - higher))
+    return int(higher[best]), float(gaps[best])
 
 
 def check_one_object(repeats: Repeats, squares: NDArray, pixel_mm: float) -> None:
     """Noise averages out over a few millimetres, and has no outliers, unlike organs and vessels."""
     side = max(_LEAST_BLOCK, round(_BLOCK_MM / pixel_mm))
+    is_other_matter = np.ptp(squares.mean(axis=(1, 2))) > _MOST_DRIFT_HU
     squares = squares[spread_over(range(len(squares)), 32)]
     changes = squares - squares.mean(axis=0)
+    changes -= changes.mean(axis=(1, 2), keepdims=True)  # the level may drift
     coarse = scipy.ndimage.uniform_filter(changes, (0, side, side)).std()
     of_outliers = changes.std() - 1.3 * robust_sd(changes)
     change = max(of_outliers, coarse if coarse > 0.7 * changes.std() else 0)
@@ -67,15 +88,32 @@ def check_one_object(repeats: Repeats, squares: NDArray, pixel_mm: float) -> Non
         "in what they show, which would pass for noise. Give repeated scans, or the slices through "
         "a uniform part of a phantom, or name its rods with --inserts."
     )
-    if change > _SURELY_HU:
+    if is_other_matter or change > _SURELY_HU:
         repeats.refuse(Check.REPEATS, f"the images differ {advice}")
     elif change > _DOUBTFUL_HU:
         repeats.warn(Check.REPEATS, f"the images may differ {advice}")
 
 
+def check_few_slices(repeats: Repeats, squares: NDArray) -> None:
+    """They are too few for `independent_stride`, but each is rougher than they differ."""
+    if not repeats.are_from_a_scanner or not 1 < (count := len(squares)) < _LEAST_FOR_A_STRIDE:
+        return
+    steps = np.diff(squares, axis=2)
+    is_flat = np.abs(steps.mean(axis=0)) < 4 * robust_sd(steps)  # no edge of a rod
+    if not is_flat.any():
+        return
+    steps = steps[:, is_flat]
+    if steps.var(axis=0, ddof=1).mean() < (1 - _MOST_LOST_ROUGHNESS) ** 2 * steps.var():
+        repeats.warn(
+            Check.REPEATS,
+            f"its {count} slices share noise, so the noise is too low. Give more slices, or "
+            "slices that are further apart.",
+        )
+
+
 def independent_stride(squares: NDArray) -> int:
     """How many slices apart two must be to share no noise, from the variogram along them."""
-    if len(squares) < 4:
+    if len(squares) < _LEAST_FOR_A_STRIDE:
         return 1
     noise = detrended(squares[: 4 * _MOST_LAG])
     lags = range(1, min(len(noise) * 2 // 3, _MOST_LAG) + 1)

@@ -14,7 +14,10 @@ class Spectrum(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return float(np.average(self.frequency, weights=self.power))
+        """Each point stands for the frequencies that are nearest to it."""
+        widths = np.gradient(self.frequency)
+        widths[0] /= 2
+        return float(np.average(self.frequency, weights=self.power * widths))
 
     @property
     def peak(self) -> float:
@@ -69,6 +72,10 @@ def radial_spectrum(patches: NDArray, pixel_mm: float) -> Spectrum:
     steps = np.fft.fftfreq(side, 1 / side)
     radius = np.hypot(steps[:, None], steps).ravel()
     rings, kept = radius.round().astype(int), slice(1, side // 2 + 1)
-    frequency = np.bincount(rings, radius)[kept] / np.bincount(rings)[kept] / (side * pixel_mm)
-    mean = np.bincount(rings, power)[kept] / np.bincount(rings, left)[kept]
-    return Spectrum(np.append(0, frequency), np.append(mean[0], mean))
+    weights = np.bincount(rings, left)[kept]
+    frequency = np.bincount(rings, radius * left)[kept] / weights / (side * pixel_mm)
+    mean = np.bincount(rings, power)[kept] / weights
+    # Frequency 0 continues the line through the first two rings, as the ramp of an FBP does.
+    slope = (mean[1] - mean[0]) / (frequency[1] - frequency[0])
+    at_zero = max(0, mean[0] - slope * frequency[0])
+    return Spectrum(np.append(0, frequency), np.append(at_zero, mean))

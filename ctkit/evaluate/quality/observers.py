@@ -14,6 +14,7 @@ from ctkit.files.tables import Row
 
 CHANNELS = 5
 _LEAST_WIDTH = 2  # pixels, in which five channels can still differ
+_ROUNDING = 1e-9
 _LARGE_NONCENTRALITY = 1e4  # beyond it SciPy's series is slow, and the normal limit holds
 _CYCLES_A_DEGREE = 500 * math.pi / 180  # for 1/mm, seen life-size from 50 cm
 
@@ -49,7 +50,7 @@ class Hotelling(NamedTuple):
         _, spread, directions = np.linalg.svd(
             noise / math.sqrt(len(noise) - 2), full_matrices=False
         )
-        kept = spread > 1e-6 * spread[0]
+        kept = spread > max(1e-6 * spread[0], _ROUNDING)
         apparent = float(np.linalg.norm(directions[kept] @ gap / spread[kept]))
         return cls(apparent, len(present), len(absent), int(kept.sum()))
 

@@ -13,7 +13,7 @@ from ctkit.evaluate.quality.inserts import Insert
 from ctkit.evaluate.quality.repeats import Patches, Repeats
 
 NEVER_ERASED_HU = 100
-"""A rod of this contrast that is missing from an image was not there to be scanned."""
+"""No scanner loses a rod of this contrast, and no solver loses it in some images only."""
 _SCALES = np.geomspace(0.5, 2, 41)
 _TURNS = {
     (False, 1, 1): "",
@@ -52,23 +52,42 @@ def check_placement(
             return repeats.refuse(Check.INSERTS, f"the inserts {doubt}.")
         if doubt:
             repeats.warn(Check.INSERTS, f"the inserts may {doubt}.")
-    for number, (rod, share) in enumerate(zip(rods, shares, strict=True), 1):
-        wanted = abs(rod.insert.contrast_hu)
-        is_plain = wanted >= NEVER_ERASED_HU and rod.radius >= _LEAST_RADIUS
-        if is_plain and (_FOUND[0] - share) * wanted > _LEAST_ERRORS * rod.contrast_error:
-            return repeats.refuse(
-                Check.INSERTS,
-                f"insert {number} is missing: at its place there are {rod.contrast:.0f} HU of "
-                f"contrast, and not {rod.insert.contrast_hu:g}. Check --inserts, --pixel-mm, and "
-                "that the slices go through it.",
+    _check_missing(repeats, found, rods, shares)
+    if is_resized.any():
+        at = int(is_resized.argmax())
+        advice = "Check --inserts, unless it was the solver that changed it."
+        if is_resized.all():
+            advice = (
+                f"If that is right, these are pixels of about {pixel_mm / sizes[at]:.2g} mm. Check "
+                "--inserts and --pixel-mm."
             )
-    for at in np.flatnonzero(is_resized)[:1]:
         repeats.warn(
             Check.INSERTS,
             f"insert {at + 1} is measured with the diameter that it shows, "
-            f"{inserts[at].diameter_mm:g} mm. If {stated[at].diameter_mm:g} mm is right, these are "
-            f"pixels of about {pixel_mm / sizes[at]:.2g} mm. Check --inserts and --pixel-mm.",
+            f"{inserts[at].diameter_mm:g} mm, and not {stated[at].diameter_mm:g} mm. {advice}",
         )
+
+
+def _check_missing(
+    repeats: Repeats, found: Sequence[Found], rods: Sequence[Patches], shares: NDArray
+) -> None:
+    """A solver may have erased a rod, and must then get its figures. A scanner does not."""
+    may_be_erased = any(each.is_sure for each in found) and not repeats.are_from_a_scanner
+    are_all_lost = shares.max() < _FOUND[0] and _LEAST_SDS * _error_of_the_share(rods) < 1
+    for number, (rod, share) in enumerate(zip(rods, shares, strict=True), 1):
+        wanted = abs(rod.insert.contrast_hu)
+        is_missing = (_FOUND[0] - share) * wanted > _LEAST_ERRORS * rod.contrast_error
+        if not is_missing or rod.radius < _LEAST_RADIUS:
+            continue
+        cause = (
+            f"insert {number} is missing: at its place there are {round(rod.contrast)} HU of "
+            f"contrast, and not {rod.insert.contrast_hu:g}. Unless a solver erased it, check "
+            "--inserts, --pixel-mm, and that the slices go through it."
+        )
+        if wanted >= NEVER_ERASED_HU and not may_be_erased:
+            return repeats.refuse(Check.INSERTS, cause)
+        if wanted >= NEVER_ERASED_HU or are_all_lost:
+            return repeats.warn(Check.INSERTS, cause)
 
 
 def _error_of_the_share(rods: Sequence[Patches]) -> float:
@@ -116,8 +135,10 @@ def _placement_doubt(
     shares = np.array([along_the_scales(turn) for turn in _TURNS])
     unscaled = shares[:, len(scales) // 2]
     # Most placements miss, and so show what noise alone gives.
-    clear = _LEAST_SDS * 1.5 * np.nanmedian(np.abs(shares))
     given = _share_found(signal, found, pixel_mm)
+    if np.isnan(given) or np.isnan(shares).all():
+        return "", 0
+    clear = _LEAST_SDS * 1.5 * np.nanmedian(np.abs(shares))
     # A placement that grazes some stronger object is no peak.
     is_peak = (shares >= np.roll(shares, 1, axis=1)) & (shares >= np.roll(shares, -1, axis=1))
     fitting = np.where(is_peak & (shares > _FOUND[0]) & (shares < _FOUND[1]), shares, 0)
@@ -140,7 +161,7 @@ def _turned(insert: Insert, exchanged: bool, across: int, up: int) -> Insert:
 
 
 def _share_found(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) -> float:
-    """Of the inserts' contrast, by least squares. It is NaN if one lies outside the image."""
+    """Of the inserts' contrast, by least squares. It is NaN if one lies outside the phantom."""
     found = total = 0.0
     for insert in inserts:
         centre, radius = insert.centre(signal.shape, pixel_mm), insert.diameter_mm / 2 / pixel_mm
@@ -155,7 +176,8 @@ def _share_found(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) ->
 
 
 def _disc_contrast(image: NDArray, centre: NDArray, radius: float) -> float:
-    """Of the whole disc against all else."""
+    """Of the whole disc against all else, or NaN if it is not all in the phantom."""
     distance = np.hypot(*(np.indices(image.shape) - centre[:, None, None]))
     is_inside = distance <= max(radius, distance.min())
-    return float(image[is_inside].mean() - np.median(image[~is_inside]))
+    around = image[~is_inside & np.isfinite(image)]
+    return float(image[is_inside].mean() - np.median(around)) if around.size else np.nan

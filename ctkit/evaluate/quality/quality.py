@@ -34,7 +34,7 @@ from ctkit.evaluate.scoring.private_names import without_patients
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Step
 from ctkit.files.per_case import LESION_MASK
-from ctkit.files.quality import FIGURES, OPTIONAL_COLUMNS, write_quality
+from ctkit.files.quality import CONTEXT, FIGURES, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import checked_number
@@ -157,7 +157,7 @@ def quality(
     of_inserts = [each for each in figures if isinstance(each, InsertFigures)]
     if errors := [each.chance_error for each in of_inserts if each.row["d_npwe"] is not None]:
         log.info(f"at 95 %, d_npwe is uncertain by at least ±{1.96 * max(errors):.2g}.")
-    return [{name: row[name] for name in (*FIGURES, *varied, *OPTIONAL_COLUMNS)} for row in rows]
+    return [{name: row[name] for name in (*FIGURES, *varied, *CONTEXT)} for row in rows]
 
 
 @contextlib.contextmanager
@@ -251,6 +251,8 @@ def _figures(
         if listed:
             cut = named_patches if named else recorded_patches
             own += map(InsertFigures, cut(repeats, listed, pixel_mm))
+            for each, insert in zip(own, listed, strict=True):
+                each.row["stated_diameter_mm"] = insert.diameter_mm
         elif not any(inserts):
             own.append(NoiseFigures(noise_squares(repeats, pixel_mm), pixel_mm))
         repeats.forget()

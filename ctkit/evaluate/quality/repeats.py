@@ -16,15 +16,17 @@ from ctkit.checks.values import image_doubt
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.quality.inserts import Insert
 from ctkit.evaluate.quality.noise import robust_sd
-from ctkit.files.per_case import HAS_INSERTS, INSERTS, REPEAT_OF
+from ctkit.files.per_case import ACQUISITION, HAS_INSERTS, INSERTS, REPEAT_OF
 from ctkit.files.pseudonyms import public_groups
 from ctkit.geometry import same_length
 from ctkit.importers.stack import Stack
 from ctkit.units import to_hu
 
-_ID_WITHOUT_RODS = re.compile(r"low-contrast\d+-without")
+_PHANTOM_ID = re.compile(r"(?:low-contrast|inserts)\d+-(without|with)")
 _KEPT_BYTES = 64 << 20
-_ABOVE_WATER_HU, _OTHER_MATTER_HU = 500, 100
+_ABOVE_WATER_HU = 500
+OTHER_MATTER_HU = 100
+"""A place that differs by this much from the background is no part of it."""
 _LEAST_FOR_A_SPREAD = 5
 
 Image = tuple[Stack, int]
@@ -53,7 +55,12 @@ class Repeats:
     def are_simulated(self) -> bool:
         """Then they are known to be repeats, however a solver has treated them."""
         stack, at = self.present[0]
-        return stack.per_case(REPEAT_OF, at) is not None
+        return stack.per_case(REPEAT_OF, at) is not None or bool(_phantom_in(stack, at))
+
+    @property
+    def are_from_a_scanner(self) -> bool:
+        stack, at = self.present[0]
+        return not stack.run and stack.per_case(ACQUISITION, at) is not None
 
     def refuse(self, check: Check, cause: str) -> None:
         refuse(check, self.entry, cause, self.history)
@@ -136,6 +143,8 @@ class Patches:
     """Whether the insert lies in a phantom, and not in anatomy."""
     stride: int = 1
     """How far apart two images must be to have independent noise."""
+    may_move: bool = False
+    """Whether the images are of a real phantom, which may lie otherwise in each."""
 
     @property
     def radius(self) -> float:
@@ -163,7 +172,7 @@ class Patches:
         is_free = around & ~self.others
         if self.is_uniform and is_free.any():
             mean = self.present.mean(axis=0)
-            usual = max(_OTHER_MATTER_HU, 6 * robust_sd(mean[is_free]))
+            usual = max(OTHER_MATTER_HU, 6 * robust_sd(mean[is_free]))
             is_other = self.beyond & (np.abs(mean - np.median(mean[is_free])) > usual)
             is_free &= ~scipy.ndimage.binary_dilation(is_other, iterations=2)
         return is_free if is_free.any() else around
@@ -202,6 +211,10 @@ def sorted_images(
     """By object and dose. ctkit's phantoms say themselves which images lack the inserts."""
     found: dict[tuple[str, float | None], Repeats] = {}
     labels: dict[Stack, dict[str, str]] = {}
+    # The FDA's LCD-CT toolbox keeps both kinds in one folder.
+    if {stack.source.path.stem for stack, _ in present} == {"signal_present", "signal_absent"}:
+        absent = [*absent, *(x for x in present if x[0].source.path.stem == "signal_absent")]
+        present = [x for x in present if x[0].source.path.stem == "signal_present"]
     for images, has_inserts in ((present, True), (absent, False)):
         for stack, at in images:
             is_phantom = stack.per_case(INSERTS, at) is not None
@@ -230,9 +243,13 @@ def sorted_images(
 
 
 def _lacks_inserts(stack: Stack, at: int) -> bool:
-    """An outside reconstruction of ctkit's phantom may still have its ids."""
-    label = stack.ids[at] if stack.ids else stack.source.path.stem
-    return stack.per_case(HAS_INSERTS, at) == 0 or bool(_ID_WITHOUT_RODS.search(label))
+    return stack.per_case(HAS_INSERTS, at) == 0 or _phantom_in(stack, at) == "without"
+
+
+def _phantom_in(stack: Stack, at: int) -> str:
+    """An outside reconstruction of ctkit's phantom may keep its ids: "with" or "without" rods."""
+    match = _PHANTOM_ID.search(stack.ids[at] if stack.ids else stack.source.path.stem)
+    return match[1] if match else ""
 
 
 def pixel_of(name: str, stacks: Sequence[Stack], given: float | None) -> float:

@@ -36,6 +36,28 @@ def refined_centre(image: NDArray, centre: NDArray, radius: float) -> NDArray:
     return centre
 
 
+def movement(images: NDArray, is_near: NDArray) -> float:
+    """How far the rod strays among the images, in pixels, beyond what their noise would feign.
+
+    A small shift adds a multiple of the mean image's gradient.
+    """
+    mean = images.mean(axis=0, dtype=np.float64)
+    slopes = np.stack([each[is_near] for each in np.gradient(mean)], axis=1)
+    changes = (images[:, is_near] - mean[is_near]).T
+    changes -= changes.mean(axis=0)
+    shifts = np.linalg.lstsq(slopes, changes, rcond=None)[0]
+    # Neighbouring pixels share noise, which may triple the error.
+    error = 3 * (changes - slopes @ shifts).std() / np.linalg.norm(slopes[:, 0])
+    return float(shifts.std(axis=1).max() - error)
+
+
+def shown_radius(shares: NDArray, distance: NDArray, radius: float) -> float:
+    """Out to which the pixels have half of the rod's contrast. `shares` are of that contrast."""
+    is_near = distance < 1.5 * radius
+    order = np.argsort(distance[is_near])
+    return float(distance[is_near][order][np.cumsum(shares[is_near][order] - 0.5).argmax()])
+
+
 def transfer_function(image: NDArray, distance: NDArray, radius: float) -> Transfer:
     """`distance` is that of each pixel from the rod's centre, and NaN for those to leave out."""
     near = np.abs(distance - radius) < radius

@@ -50,9 +50,11 @@ def _with_the_rod(repeats: Repeats, number: int, rod: Patches) -> NDArray | None
     level, spread = np.median(clear), max(robust_sd(clear), _noise_of_a_core(rod))
     if level < _PLAIN_SDS * spread:
         return None
-    if count := int(np.sum(without - base > 0.8 * level)):
+    if count := int(np.sum(without - base > max(_PLAIN_SDS * spread * 0.8, _FULL_SHARE * level))):
         repeats.refuse(
-            Check.REPEATS, f"{count} images of --absent hold insert {number}. Take them out."
+            Check.REPEATS,
+            f"insert {number}, or its end, shows in {count} of the {len(without)} images of "
+            "--absent. Take those out.",
         )
     is_full = np.abs(contrasts - level) <= max(_FULL_SDS * spread, _FULL_SHARE * level)
     has_it = np.abs(contrasts - level) < level / 2

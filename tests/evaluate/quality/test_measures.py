@@ -43,6 +43,14 @@ def patches(present, absent, diameter, contrast, pixel=1.0):
     return Patches(insert, pixel, present, absent, centre, alone, absent, side, True)
 
 
+@pytest.mark.parametrize(("diameter", "blur"), [(18, 1), (24, 6)])
+def test_a_shrunken_or_smeared_rod_has_no_transfer_function(diameter, blur):
+    images = 100 * rod(64, diameter, blur) + white(5, 64, sd=0.1)
+    assert (
+        InsertFigures(patches(images, white(5, 64, sd=0.1, seed=1), 24, 100)).row["ttf50"] is None
+    )
+
+
 def test_white_noise_has_a_flat_spectrum():
     spectrum = radial_spectrum(white(400, 32, sd=7) + 100 * rod(32, 9, 1), 0.5)
     assert spectrum.power == pytest.approx(7**2 * 0.5**2, rel=0.07)

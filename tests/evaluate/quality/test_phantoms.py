@@ -133,15 +133,53 @@ def test_what_cannot_be_left_out_surely_is_refused():
     with pytest.raises(RefusalError, match="unless it was the solver"):
         measured(erased, [FAINT])
     assert measured(erased, [FAINT], accept="repeats")[0]["images"] == 8
+    with pytest.raises(RefusalError, match="insert 1 is missing"):
+        measured(slices([]))
+    series("scan", slices(RODS[:2]), 1)
     with pytest.raises(RefusalError, match="insert 3 is missing"):
-        measured(slices(RODS[:2]))
+        ctkit.quality("scan", inserts=listed(RODS))
     with pytest.raises(RefusalError, match="only its end"):
         measured(slices(shares=[0.6, 0, 0]))
     with pytest.raises(RefusalError, match="pixels of about 1 mm"):
         measured(slices(), pixel_mm=1.1)
-    np.save("without.npy", slices(shares=[0] * 6 + [1], seed=1))
-    with pytest.raises(RefusalError, match="1 images of --absent hold insert 1"):
+    np.save("without.npy", slices(shares=[0] * 6 + [0.3], seed=1))
+    with pytest.raises(RefusalError, match="insert 1, or its end, shows in 1 of the 7"):
         measured(slices(), absent="without.npy")
+
+
+def test_a_solver_that_erases_or_shrinks_a_rod_stays_on_the_board():
+    shown = {"keeps": RODS, "shrinks": [*RODS[:2], (-30, 0, 7, 120)], "erases": RODS[:2]}
+    for name, rods in shown.items():
+        rows = measured(slices(rods, [1] * 20), names=[name], output=f"{name}.h5")
+        assert rows[0]["warnings"] == ("" if name == "keeps" else "inserts")
+    board = ctkit.rank([f"{name}.h5" for name in shown], metric="d_npwe")
+    assert [(row["solver"], row["n"]) for row in board] == [(name, 3) for name in shown]
+
+
+@pytest.mark.parametrize("rods", [[(33, 0, 20, -95), (0, 33, 12, 120)], [(0, 0, 44, 100)]])
+def test_the_phantoms_edge_is_not_taken_for_a_rod(rods, caplog):
+    rows = measured(slices(rods, noise=3), moved(rods, 2j))
+    assert column(rows, "diameter_mm") == [rod[2] for rod in rods]
+    assert column(rows, "measured_hu") == pytest.approx([rod[3] for rod in rods], rel=0.01)
+    assert not caplog.text
+
+
+def test_a_tilted_phantom_is_no_blur():
+    images = [slices(moved(RODS, 0.3 * at - 1), [1], seed=at)[0] for at in range(8)]
+    assert column(measured(images), "ttf50") == pytest.approx([0.1874 / 0.5**0.5] * 3, rel=0.06)
+
+
+def test_noise_alone_is_not_raised_by_a_drift_or_by_a_rod_that_ends(caplog):
+    images = slices([(20, 20, 4, -1000)], [1] * 5 + [0] * 3) + 10 * np.arange(8)[:, None, None]
+    assert measured(images, [])[0]["noise_hu"] == pytest.approx(10, rel=0.03)
+    assert not caplog.text
+
+
+def test_two_slices_that_share_noise_are_doubted():
+    own = slices([], [1] * 3)
+    series("apart", own[:2], 1)
+    series("close", (own[:2] + own[2]) / 2, 1)
+    assert column(ctkit.quality(["apart", "close"]), "warnings") == ["", "repeats"]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +232,7 @@ def test_images_without_inserts_go_with_their_dose():
 
 
 def test_arrays_that_are_no_repeats_are_refused():
-    mixed = np.concatenate([slices(noise=10), slices(noise=16, seed=1)])
+    mixed = np.concatenate([slices(noise=10), slices(noise=14, seed=1)])
     for rods in (RODS, []):
         with pytest.raises(RefusalError, match="8 of 16 images are far noisier"):
             measured(mixed, rods)

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 
 import h5py
 import numpy as np
@@ -99,6 +100,26 @@ def test_rods_give_their_ct_numbers(tmp_path):
     assert [row["measured_hu"] for row in rows] == pytest.approx([-1000, -95, 120, 955], abs=0.1)
     assert [row["background_hu"] for row in rows] == pytest.approx([0] * 4, abs=0.1)
     assert {row["d_cho"] for row in rows} == {row["noise_hu"] for row in rows} == {None}
+
+
+@pytest.mark.parametrize("spikes", [0, 3])
+def test_a_solver_that_flattens_the_phantom_detects_nothing(sweep, tmp_path, spikes):
+    shutil.copy(sweep[1][0], flat := tmp_path / "flat.h5")
+    with h5py.File(flat, "r+") as file:
+        images = np.full(file["image"].shape, 0.02, np.float32)
+        images[-1 - np.arange(spikes), 16, 46 - np.arange(spikes)] = 0.021
+        file["image"][...] = images
+    ctkit.quality([sweep[1][0], flat], tmp_path / "a.h5", names=["fbp", "flat"])
+    for metric in ("d_cho", "d_npwe"):
+        last = ctkit.rank(tmp_path / "a.h5", metric=metric)[-1]
+        assert (last["solver"], last["n"], last[metric]) == ("flat", 4, pytest.approx(0, abs=0.1))
+
+
+def test_the_rods_of_ctkits_phantom_are_not_sought(sweep, tmp_path):
+    rod = "[[insert]]\nx_mm = 25\ny_mm = -30\ndiameter_mm = 12\ncontrast_hu = 3\n"
+    (tmp_path / "rod.toml").write_text(rod)
+    (row,) = ctkit.quality(sweep[1][0], inserts=tmp_path / "rod.toml")
+    assert (row["diameter_mm"], row["d_cho"]) == (10, pytest.approx(sweep[2][3]["d_cho"]))
 
 
 def test_lesions_in_anatomy(tmp_path):
@@ -316,3 +337,5 @@ def test_the_fdas_images(tmp_path, name, offset, noise):
     )
     assert row["noise_hu"] == pytest.approx(noise, rel=0.04)
     assert abs(row["background_hu"]) < 20 and row["d_cho"] is None
+    (both,) = ctkit.quality(folder, inserts=inserts, pixel_mm=0.86, units="hu", offset=offset)
+    assert both | {"solver": ""} == row | {"solver": ""}
