@@ -10,7 +10,7 @@ cd -- "$out"
 
 # With all 576 views, noise at this coarse grid would be less than the Hann filter's blur.
 ctkit import "$data" --size 128 --pixel-mm 3.2 |
-    ctkit project --geometry mayo --oversample 2 |
+    ctkit project --geometry mayo |
     ctkit degrade --views 144 |
     ctkit simulate-noise --i0 1e4 |
     ctkit split --train 0.6 --val 0.1 --test 0.3 -o data

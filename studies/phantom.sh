@@ -7,7 +7,7 @@ mkdir -p -- "$out"
 cd -- "$out"
 
 ctkit phantom breast -n 224 --size 128 |
-    ctkit project --geometry breast --oversample 2 |
+    ctkit project --geometry breast |
     ctkit simulate-noise --i0 1e5 |
     ctkit split --train 200 --val 8 --test 16 -o data
 

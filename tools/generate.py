@@ -1,5 +1,6 @@
 """Writes what is generated from declarations: the man pages, the solver catalogue, docs/solvers.md,
-the signatures that end docs/python.md, and the tables of docs/results.md.
+the signatures that end docs/python.md, the names that end docs/checks.md, and the tables of
+docs/results.md.
 
 With --check it writes nothing, and fails if a file is stale.
 """
@@ -15,6 +16,7 @@ from typing import Any
 from result_tables import with_tables
 
 import ctkit
+from ctkit.caveats import Check
 from ctkit.commands._manual import pages
 from ctkit.solving import catalogue
 
@@ -34,6 +36,13 @@ SIGNATURES_INTRODUCTION = """
 <!-- From here on, this page is generated from the code by `make docs`. -->
 
 Import these names from `ctkit`, unless a longer path is shown. `help()` describes each of them.
+"""
+CHECKS_HEADING = "## The names of the checks\n"
+CHECKS_INTRODUCTION = """
+<!-- From here on, this page is generated from the code by `make docs`. -->
+
+| name | what it found |
+|---|---|
 """
 PUBLIC_MEMBERS = {
     "Context": ["steps"],
@@ -104,6 +113,12 @@ def python_manual() -> str:
     return f"{written}{SIGNATURES_HEADING}{SIGNATURES_INTRODUCTION}\n```text\n{signatures()}\n```\n"
 
 
+def checks_manual() -> str:
+    written = (ROOT / "docs/checks.md").read_text("utf-8").partition(CHECKS_HEADING)[0]
+    rows = "".join(f"| `{check}` | {check.meaning} |\n" for check in sorted(Check))
+    return f"{written}{CHECKS_HEADING}{CHECKS_INTRODUCTION}{rows}"
+
+
 def generated() -> dict[Path, str]:
     text = json.dumps(catalogue.describe_built_in(), indent=1, ensure_ascii=False) + "\n"
     entries = json.loads(text)
@@ -112,6 +127,7 @@ def generated() -> dict[Path, str]:
         ROOT / "solvers/catalogue.json": text,
         ROOT / "docs/solvers.md": solver_manual(entries),
         ROOT / "docs/python.md": python_manual(),
+        ROOT / "docs/checks.md": checks_manual(),
         ROOT / "docs/results.md": with_tables((ROOT / "docs/results.md").read_text("utf-8")),
     }
 

@@ -13,7 +13,7 @@ from ctkit.commands._options import ImagesInput, Output, Seed, Shard
         "Three faint lesions in each slice": "ctkit insert-lesions slices.h5 -o diseased.h5",
         "Lesions that differ from case to case, scanned": (
             "ctkit insert-lesions slices.h5 --count 1:4 --contrast 20:80 --diameter 5:15"
-            " | ctkit project --geometry mayo --oversample 2 -o scans.h5"
+            " | ctkit project --geometry mayo -o scans.h5"
         ),
     },
 )

@@ -13,7 +13,7 @@ from ctkit.errors import UsageError
     {
         "Anatomy, motion and dose together": (
             "ctkit study design --factor anatomy=torso,breast --factor motion=0:5"
-            " --factor i0=1e4:1e6 | ctkit project --geometry mayo --oversample 2"
+            " --factor i0=1e4:1e6 | ctkit project --geometry mayo"
             " | ctkit degrade --motion @planned/motion"
             " | ctkit simulate-noise --i0 @planned/i0 -o sample.h5"
         ),

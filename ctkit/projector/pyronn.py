@@ -10,11 +10,9 @@ right and the bottom. That is left as it is, since this back end exists to repro
 results. It computes in float32, and waits for the card on every image.
 """
 
-import logging
 import math
 import sys
 from contextlib import nullcontext, redirect_stdout
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,8 +22,6 @@ from ctkit.errors import CtkitError
 from ctkit.geometry import Geometry
 from ctkit.projector.backend import Operation
 from ctkit.projector.convert import PYRONN_SOURCE, pyronn_settings
-
-log = logging.getLogger(__name__)
 
 _MOST_VIEWS = 65_535  # its projector lays the views along a CUDA grid's second axis
 
@@ -41,7 +37,6 @@ class PyronnBackend:
             )
         self._project, self._back_project = _layers()
         _require_card(device)
-        _warn_once()
         self.device = device
         self._settings = {
             name: torch.tensor(np.atleast_1d(value), dtype=torch.float32, device=device)
@@ -91,11 +86,3 @@ def _require_card(device: str) -> None:
             f"PYRO-NN runs on NVIDIA cards only, not on '{device}'. "
             "Use --device cuda, or --backend auto."
         )
-
-
-@cache
-def _warn_once() -> None:
-    log.warning(
-        "PYRO-NN's back-projector is not the adjoint of its projector. Gradients are approximate, "
-        "and iterative solvers may converge elsewhere or not at all."
-    )

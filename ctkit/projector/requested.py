@@ -3,6 +3,7 @@
 import logging
 import os
 
+from ctkit.caveats import Check, warn
 from ctkit.geometry import Geometry
 from ctkit.projector.devices import describe_device, resolve_device
 from ctkit.projector.operator import Projector
@@ -18,4 +19,11 @@ def requested_projector(
     A = Projector(geometry, device=chosen, backend=backend, threads=threads)
     if device == "auto" and not (chosen == "cpu" and "CTKIT_HELD_CORES" in os.environ):
         log.info(f"device {describe_device(chosen)}, projector back end {A.backend}.")
+    if A.backend == "pyronn":
+        warn(
+            Check.PROJECTOR,
+            "--backend pyronn",
+            "PYRO-NN's back-projector is not the adjoint of its projector. Gradients are "
+            "approximate, and iterative solvers may converge elsewhere or not at all.",
+        )
     return A

@@ -12,7 +12,9 @@ import pytest
 import torch
 from closed_forms import exact_sinogram, raster, ray_points, relative_error, scan
 from scipy.ndimage import gaussian_filter, map_coordinates
+from support import save_scans
 
+import ctkit
 from ctkit.errors import CtkitError
 from ctkit.projector import Projector, pyronn
 from ctkit.projector.convert import from_pyronn, to_pyronn
@@ -133,14 +135,21 @@ def test_what_ctkit_lacks_is_refused(package, name, value, words):
         from_pyronn(theirs)
 
 
-def test_the_layers_give_true_line_integrals_and_attenuation(card, caplog):
-    pyronn._warn_once.cache_clear()
+def test_the_layers_give_true_line_integrals_and_attenuation(card):
     geometry = scan(size=96, views=20, bin_offset=2.5)
     A, exact = Projector(geometry, backend="pyronn"), exact_sinogram(geometry)
     assert relative_error(A(raster(96).astype(float)), exact) < 0.012
     assert relative_error(A.fbp(exact), Projector(geometry).fbp(exact)) < 1e-3
     assert A.with_views(slice(2)).backend == "pyronn"
-    assert caplog.text.count("not the adjoint") == 1
+
+
+def test_its_unmatched_pair_is_shown_with_the_scores(card, tmp_path):
+    geometry = scan(size=32, views=20)
+    scans = save_scans(
+        tmp_path / "s.h5", geometry, exact_sinogram(geometry)[None], raster(32)[None]
+    )
+    ctkit.reconstruct(scans, tmp_path / "r.h5", solver="fbp", backend="pyronn")
+    assert "projector" in ctkit.score(tmp_path / "r.h5", scans=scans)[0]["warnings"]
 
 
 def test_its_transposes_are_right_near_the_axis(card):
