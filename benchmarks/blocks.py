@@ -2,7 +2,7 @@
 
     python benchmarks/blocks.py
 
-Each figure is for a forward and a backward pass. Time is the median CPU time. Memory is the peak
+Each number is for a forward and a backward pass. Time is the median CPU time. Memory is the peak
 of what torch allocates plus the peak of what NumPy and numba do, which errs against ctkit.
 """
 

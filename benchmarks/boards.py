@@ -1,6 +1,6 @@
 """CPU time and peak memory of `rank` and `stattest` as the cases grow, for 100 solvers.
 
-Each figure is a whole command, start included. The peer reads the same long CSV table with the
+Each number is a whole command, start included. The peer reads the same long CSV table with the
 csv module, and calls SciPy's t-test and Wilcoxon test for the leader against each other solver.
 """
 

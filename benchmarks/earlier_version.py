@@ -56,8 +56,8 @@ def measure(name, label, source, seconds):
         cpu, peak = run(source, words, output)
         with h5py.File(output) as model:
             headroom = np.nanmax(model["curve/val_hr"][1:])
-    figures = {"CPU s": round(cpu), "GB": f"{peak:.1f}", "headroom": f"{headroom:.4f}"}
-    return {f"{key}, {label}": value for key, value in figures.items()}
+    numbers = {"CPU s": round(cpu), "GB": f"{peak:.1f}", "headroom": f"{headroom:.4f}"}
+    return {f"{key}, {label}": value for key, value in numbers.items()}
 
 
 if __name__ == "__main__":

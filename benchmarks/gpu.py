@@ -1,9 +1,9 @@
-"""Images a second on a card, beside ASTRA's CUDA projector where that is installed.
+"""Images a second on a GPU, beside ASTRA's CUDA projector where that is installed.
 
-    python benchmarks/gpu.py               on a card; fails if there is none
+    python benchmarks/gpu.py               on a GPU; fails if there is none
     python benchmarks/gpu.py --interpret   a rehearsal on the CPU, at toy size
 
-ctkit is timed through its public calls, on tensors that are on the card, with packing included.
+ctkit is timed through its public calls, on tensors that are on the GPU, with packing included.
 """
 
 import argparse
@@ -67,32 +67,32 @@ def error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def load_astra(on_card: bool) -> ModuleType | None:
+def load_astra(on_gpu: bool) -> ModuleType | None:
     try:
         import astra
     except (ImportError, OSError):
         print("ASTRA is not installed, so its columns are empty: pip install astra-toolbox")
         return None
-    if on_card and not astra.use_cuda():
-        print("ASTRA cannot use this card, so its columns are empty.")
+    if on_gpu and not astra.use_cuda():
+        print("ASTRA cannot use this GPU, so its columns are empty.")
         return None
     print(f"ASTRA {astra.__version__}: one image a call, from and to host memory.")
     return astra
 
 
 def time_astra(
-    astra: ModuleType, geometry: Geometry, image: np.ndarray, on_card: bool, duration: float
+    astra: ModuleType, geometry: Geometry, image: np.ndarray, on_gpu: bool, duration: float
 ) -> dict[str, float]:
     """Its 2-D algorithms take no batch, and return when the result is on the host."""
     beam, volume = to_astra(geometry)
-    projector = astra.create_projector("cuda" if on_card else "line_fanflat", beam, volume)
+    projector = astra.create_projector("cuda" if on_gpu else "line_fanflat", beam, volume)
     pixels, rays = astra.data2d.create("-vol", volume, image), astra.data2d.create("-sino", beam)
     times = {}
     for name, kind, data in (
         ("forward", "FP", {"VolumeDataId": pixels}),
         ("adjoint", "BP", {"ReconstructionDataId": pixels}),
     ):
-        settings = {"type": kind + "_CUDA" * on_card, "ProjectorId": projector}
+        settings = {"type": kind + "_CUDA" * on_gpu, "ProjectorId": projector}
         algorithm = astra.algorithm.create(settings | data | {"ProjectionDataId": rays})
         times[name] = seconds(partial(astra.algorithm.run, algorithm), lambda: None, duration)
         astra.algorithm.delete(algorithm)
@@ -110,15 +110,15 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--interpret", action="store_true")
     options = parser.parse_args()
-    on_card = not options.interpret
+    on_gpu = not options.interpret
     os.environ["TRITON_INTERPRET"] = str(int(options.interpret))  # Triton reads it on import
-    sizes, batches, duration = (SIZES, BATCHES, 1.0) if on_card else ([(8, 3, 8)], [1, 2], 0.0)
-    device = options.device if on_card else "cpu"
+    sizes, batches, duration = (SIZES, BATCHES, 1.0) if on_gpu else ([(8, 3, 8)], [1, 2], 0.0)
+    device = options.device if on_gpu else "cpu"
     projectors = [Projector(scan(*size), device=device, backend="triton") for size in sizes]
-    wait = partial(torch.cuda.synchronize, device) if on_card else lambda: None
-    where = describe_device(projectors[0].device) if on_card else "INTERPRETED: times mean nothing"
+    wait = partial(torch.cuda.synchronize, device) if on_gpu else lambda: None
+    where = describe_device(projectors[0].device) if on_gpu else "INTERPRETED: times mean nothing"
     print(f"{where}; torch {torch.__version__}, Triton {sys.modules['triton'].__version__}")
-    astra = load_astra(on_card)
+    astra = load_astra(on_gpu)
     print(
         f"The target on an H100 is {TARGET:,} forward and adjoint, for 128 images of 256 x 256.\n"
     )
@@ -128,7 +128,7 @@ def main() -> None:
         geometry, reference = A.geometry, Projector(A.geometry)
         images = np.random.default_rng(0).random((max(batches), *geometry.image_shape), np.float32)
         sinograms = reference(images)
-        theirs = time_astra(astra, geometry, images[0], on_card, duration) if astra else {}
+        theirs = time_astra(astra, geometry, images[0], on_gpu, duration) if astra else {}
         for batch in batches:
             for name, function, exact, given in (
                 ("forward", A, reference, images),

@@ -2,7 +2,7 @@
 
     python benchmarks/quality.py
 
-Each figure is a whole command, start included. The peer only reads the images with h5py, and takes
+Each number is a whole command, start included. The peer only reads the images with h5py, and takes
 their standard deviation with NumPy. It needs a POSIX system.
 """
 

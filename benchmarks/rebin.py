@@ -2,7 +2,7 @@
 
     python benchmarks/rebin.py [--views 38000] [--folder DIR] [--only dcmread rebin]
 
-The default is the size of a Mayo scan, and needs 12 GB in the folder. Each figure is of a process
+The default is the size of a Mayo scan, and needs 12 GB in the folder. Each number is of a process
 of its own, with the files in the page cache. `dcmread` does not even make arrays of the pixels.
 It runs on Linux and macOS.
 """

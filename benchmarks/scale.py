@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py [FEW MANY]
 
-Each figure is a whole command, start included, on one thread and the breast geometry. The peer
+Each number is a whole command, start included, on one thread and the breast geometry. The peer
 copies the scans with h5py, 16 cases at a time. It exits with 1 if a command takes more than 1.5 GB,
 or its time grows clearly faster than the cases. It needs a POSIX system and 12 GB in TMPDIR.
 """

@@ -1,4 +1,4 @@
-"""`score` at 512² beside a loop of NumPy and scikit-image that gives the same figures.
+"""`score` at 512² beside a loop of NumPy and scikit-image that gives the same numbers.
 
 Both run on one thread, in CPU time, and are checked to agree. `score` is timed whole: reading,
 hashing, diagnosis and writing included. Its time for each further image is the difference between

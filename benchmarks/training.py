@@ -1,4 +1,4 @@
-"""Training steps a second at 512 x 512, on a card beside the CPU, and the memory that they need.
+"""Training steps a second at 512 x 512, on a GPU beside the CPU, and the memory that they need.
 
     python benchmarks/training.py [--device cuda] [SOLVER...]
 
@@ -86,8 +86,8 @@ def main() -> None:
                 for place in {device, "cpu"}
             }
             (rate, batch, peak), peer = found[device], found["cpu"][0]
-            figures = f"{rate:.2f} | {peak:.1f} | {peer:.2f} | {rate / peer:.1f}"
-            print(f"| {name} | {batch} | {figures} |", flush=True)
+            numbers = f"{rate:.2f} | {peak:.1f} | {peer:.2f} | {rate / peer:.1f}"
+            print(f"| {name} | {batch} | {numbers} |", flush=True)
 
 
 if __name__ == "__main__":

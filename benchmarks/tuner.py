@@ -93,8 +93,8 @@ def rows(clone):
                 value = max(round(value), 1) if declared[setting].type is int else round(value, 3)
                 start, now = search(name, setting, value, "now", None)
                 earlier = clone and search(name, setting, value, "earlier", clone)[1]
-                figures = {"start": start, "earlier": earlier, "now": now, "grid": results[0][0]}
-                yield {"solver": name, "wrong": f"{setting}={value}"} | figures
+                numbers = {"start": start, "earlier": earlier, "now": now, "grid": results[0][0]}
+                yield {"solver": name, "wrong": f"{setting}={value}"} | numbers
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Cores and a card of one's own, so that jobs under a budget do not slow each other."""
+"""Cores and a GPU of one's own, so that jobs under a budget do not slow each other."""
 
 import contextlib
 import getpass
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from ctkit.errors import CtkitError
 
-_HELD, _HELD_CARD = "CTKIT_HELD_CORES", "CTKIT_HELD_CARD"
+_HELD, _HELD_GPU = "CTKIT_HELD_CORES", "CTKIT_HELD_GPU"
 _POLL_SECONDS = 0.05
 _CAN_PIN = hasattr(os, "sched_setaffinity")
 
@@ -30,7 +30,7 @@ def _lock_folder() -> Path:
     return folder
 
 
-class Cards(NamedTuple):
+class Gpus(NamedTuple):
     """A job needs one of these. They are named as in CUDA_VISIBLE_DEVICES."""
 
     names: Sequence[str] = ()
@@ -38,13 +38,13 @@ class Cards(NamedTuple):
 
 
 @contextlib.contextmanager
-def reserved_cores(count: int, cards: Cards | None = None) -> Iterator[list[int]]:
-    """Wait for cores, and a card, that no other job of this user holds, and keep to them.
+def reserved_cores(count: int, gpus: Gpus | None = None) -> Iterator[list[int]]:
+    """Wait for cores, and a GPU, that no other job of this user holds, and keep to them.
 
     Children inherit them. The system drops the locks of a killed job. Where a process cannot be
     pinned, as on macOS, no more jobs run than there are cores for.
     """
-    usable, cards = _usable_cores(), cards or Cards()
+    usable, gpus = _usable_cores(), gpus or Gpus()
     if count > len(usable):
         raise CtkitError(
             f"the job needs {count} cores to itself, but only {len(usable)} can be used here. "
@@ -52,21 +52,21 @@ def reserved_cores(count: int, cards: Cards | None = None) -> Iterator[list[int]
         )
     # What a parent has reserved would be waited for forever.
     cores = [] if _HELD in os.environ else list(map(str, usable))
-    names = [] if _HELD_CARD in os.environ else cards.names
-    # Slurm shows each allocation its own cards, numbered from 0.
+    names = [] if _HELD_GPU in os.environ else gpus.names
+    # Slurm shows each allocation its own GPUs, numbered from 0.
     allocation = "-".join(os.environ.get(f"SLURM_{part}_ID", "") for part in ("JOB", "STEP"))
-    locks = {f"card-{allocation}-{name.replace('/', '-')}": name for name in names}
+    locks = {f"gpu-{allocation}-{name.replace('/', '-')}": name for name in names}
     with contextlib.ExitStack() as stack:
-        own, card = _wait_for([(cores, count), (list(locks), 1)], stack)
+        own, gpu = _wait_for([(cores, count), (list(locks), 1)], stack)
         if own:
             _set_variable(_HELD, ",".join(own), stack)
             if _CAN_PIN:
                 os.sched_setaffinity(0, map(int, own))
                 stack.callback(os.sched_setaffinity, 0, usable)
-        if card:
-            _set_variable(_HELD_CARD, locks[card[0]], stack)
-            if cards.hides_others:
-                _set_variable("CUDA_VISIBLE_DEVICES", locks[card[0]], stack)
+        if gpu:
+            _set_variable(_HELD_GPU, locks[gpu[0]], stack)
+            if gpus.hides_others:
+                _set_variable("CUDA_VISIBLE_DEVICES", locks[gpu[0]], stack)
         yield list(map(int, own)) or usable[:count]
 
 

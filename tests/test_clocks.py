@@ -155,7 +155,7 @@ def test_a_thread_that_does_the_jobs_of_another_is_charged_for_its_own_part(monk
     assert time.thread_time() - (threads.extra_seconds[caller] - before) == pytest.approx(4)
 
 
-def test_a_budget_for_each_core_and_the_clock_of_a_card():
+def test_a_budget_for_each_core_and_the_clock_of_a_gpu():
     assert (parse_budget("4x1m30s", "cpu"), parse_budget("4x1m30s", "wall")) == (360, 90)
     assert (clock_on("cpu", "cpu"), clock_on("cuda:0", "cpu")) == ("cpu", "wall")
     with pytest.raises(UsageError, match="Did you mean 'cpu'"):

@@ -11,7 +11,7 @@ from ctkit.calibration.sinogram_fit import fit_to_sinograms
 from ctkit.geometry import Geometry
 
 _NEAR_DEG = 8
-_WORTH_DOUBTING = 0.02
+_WORTH_A_WARNING = 0.02
 _FAR_BETTER = 0.3
 
 
@@ -29,7 +29,7 @@ def better_arc(sinograms: NDArray, old: Geometry, own: Fit) -> Geometry | None:
     moments = [moment_residual(sinograms, fit.geometry) for fit in (rival, own)]
     if own.findings[OFFSET].verdict is not Verdict.UNKNOWN and moments[0] > 1.5 * moments[1]:
         return None
-    is_better = own.mismatch > _WORTH_DOUBTING and rival.mismatch < _FAR_BETTER * own.mismatch
+    is_better = own.mismatch > _WORTH_A_WARNING and rival.mismatch < _FAR_BETTER * own.mismatch
     # A whole turn that is called half ends where it began, and a round shadow then fits anywhere.
     moved = abs(rival.geometry.bin_offset - own.geometry.bin_offset) > 1
     is_truer = factor == 2 and moved and bool(np.less(moments[0], _FAR_BETTER * moments[1]))

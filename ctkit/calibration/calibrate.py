@@ -83,16 +83,16 @@ def calibrate(
 
 
 def _mended(source: Scans, geometry: Geometry) -> list[str]:
-    """The checks that doubted the old geometry, and that every case passes with the new one."""
-    doubted = {caveat.check for caveat in caveats_in(source.history)} & _OF_THE_FIT
-    if not (doubted and source.has_truth) or geometry == source.geometry:
+    """The checks that warned of the old geometry, and that every case passes with the new one."""
+    warned = {caveat.check for caveat in caveats_in(source.history)} & _OF_THE_FIT
+    if not (warned and source.has_truth) or geometry == source.geometry:
         return []
     fitted = copy.copy(source)
-    fitted.geometry, fitted.history = geometry, _without(source.history, doubted)
+    fitted.geometry, fitted.history = geometry, _without(source.history, warned)
     with accepting(), settled():
         fitted.check(as_reference=True)
         is_mended = _OF_THE_FIT.isdisjoint(caveat.check for caveat in found())
-    return sorted(doubted) if is_mended else []
+    return sorted(warned) if is_mended else []
 
 
 def _without(history: Sequence[dict[str, Any]], checks: Collection[str]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check
-from ctkit.checks.doubts import Doubt
+from ctkit.checks.problems import Problem
 
 _MOST_TURNS = 2.5
 _LEAST_ARC_DEG = 7  # a little over 2π
@@ -15,7 +15,7 @@ _GOLDEN = (1 + math.sqrt(5)) / 2
 _GOLDEN_STEPS = np.outer([np.pi, 2 * np.pi], 1 / (_GOLDEN + np.arange(16))).ravel()
 
 
-def angle_doubt(angles: NDArray) -> Doubt | None:
+def angle_problem(angles: NDArray) -> Problem | None:
     if len(angles) < 3 or not (span := float(np.ptp(angles))):
         return None
     step = float(np.median(np.abs(np.diff(angles))))
@@ -23,7 +23,7 @@ def angle_doubt(angles: NDArray) -> Doubt | None:
         # A tiny arc that was meant is a round number of degrees, with or without the last step.
         if _is_whole(math.degrees(span)) or _is_whole(math.degrees(span + step)):
             return None
-        return Doubt(
+        return Problem(
             Check.ANGLES,
             f"its views span only {math.degrees(span):.3g} degrees. If the angles were meant as "
             "radians, convert them, or correct the units that the file gives them. A geometry file "
@@ -32,7 +32,7 @@ def angle_doubt(angles: NDArray) -> Doubt | None:
         )
     if span <= _MOST_TURNS * 2 * np.pi or _is_meant_to_turn_on(step):
         return None
-    return Doubt(
+    return Problem(
         Check.ANGLES,
         f"its views span {span:.4g} radians, which is {span / (2 * np.pi):.0f} turns. If the "
         "angles were meant as degrees, convert them, or correct the units that the file gives "

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ctkit.binning import shrunk, spread_over
 from ctkit.caveats import Check
-from ctkit.checks.angles import angle_doubt
-from ctkit.checks.doubts import CaseDoubts, Doubt, tell
-from ctkit.checks.values import image_doubt, sinogram_doubt
+from ctkit.checks.angles import angle_problem
+from ctkit.checks.problems import CaseProblems, Problem, refuse_or_warn
+from ctkit.checks.values import image_problem, sinogram_problem
 from ctkit.checks.window import DEFAULT_WINDOW, Window, usual_attenuation, window_for
 from ctkit.geometry import Geometry
 
@@ -27,26 +27,26 @@ Steps = Sequence[Mapping[str, Any]]
 class ImageChecks:
     def __init__(self, name: str, pixel_mm: float | None, history: Steps = ()) -> None:
         self._name, self._pixel_mm, self._history = name, pixel_mm, history
-        self._doubts = CaseDoubts()
+        self._problems = CaseProblems()
         self._levels: list[float] = []
-        self._odd: list[tuple[str, Doubt, float]] = []
+        self._odd: list[tuple[str, Problem, float]] = []
 
     @np.errstate(all="ignore")  # the values may be absurd
     def add(self, case: str, image: NDArray) -> None:
         stride = max(1, min(image.shape) // 32)
         level = usual_attenuation(image[::stride, ::stride])
-        if doubt := image_doubt(image, "1/mm", self._pixel_mm):
-            self._odd.append((case, doubt, level))
+        if problem := image_problem(image, "1/mm", self._pixel_mm):
+            self._odd.append((case, problem, level))
         else:
             self._levels.append(level)
 
     def finish(self) -> None:
         usual = np.median(self._levels) if len(self._levels) >= len(self._odd) > 0 else np.inf
-        for case, doubt, level in self._odd:
+        for case, problem, level in self._odd:
             # Dense matter is sure to be a mistake if it is tissue in most of the cases.
             is_apart = bool(_OTHER_UNITS * usual < level < np.inf and usual > 0.005)
-            self._doubts.add(case, replace(doubt, is_sure=doubt.is_sure or is_apart))
-        self._doubts.tell(self._name, len(self._levels) + len(self._odd), self._history)
+            self._problems.add(case, replace(problem, is_sure=problem.is_sure or is_apart))
+        self._problems.refuse_or_warn(self._name, len(self._levels) + len(self._odd), self._history)
 
 
 @dataclass
@@ -99,19 +99,19 @@ class ScanChecks:
         threads: int | None = None,
     ) -> None:
         # The projector is slow to load.
-        from ctkit.checks.detector import FineDetector, Shadows, gap_doubt
+        from ctkit.checks.detector import FineDetector, Shadows, gap_problem
         from ctkit.checks.truth import TruthCheck
 
         self._name, self._geometry, self._history = name, geometry, history
         self._as_reference = as_reference
         self._shadows, self._truth = Shadows(geometry), TruthCheck(geometry, _padding(history))
         self._detector = FineDetector(geometry, threads) if as_reference else None
-        self._values: dict[str, Doubt] = {}
-        self._of_the_shadow: dict[str, Doubt | None] = {}
+        self._values: dict[str, Problem] = {}
+        self._of_the_shadow: dict[str, Problem | None] = {}
         self._is_partial = any(each.get("crop") or each.get("pad") for each in _settings(history))
         # Any views that `degrade` kept were asked for.
         if all(step.get("operation") != "degrade" for step in history):
-            tell(name, [angle_doubt(geometry.angles) or gap_doubt(geometry)], history)
+            refuse_or_warn(name, [angle_problem(geometry.angles) or gap_problem(geometry)], history)
 
     @np.errstate(all="ignore")  # the values may be absurd
     def add(
@@ -122,46 +122,48 @@ class ScanChecks:
         faults: Mapping[str, float] = {},
     ) -> None:
         """`faults` are the strengths that `degrade` recorded for the case."""
-        doubt = sinogram_doubt(sinogram)
+        problem = sinogram_problem(sinogram)
         # Scatter, blur and wrong gains all put a shadow where there is no matter.
-        shadow = None if faults else self._shadows.truncation_doubt(sinogram)
+        shadow = None if faults else self._shadows.truncation_problem(sinogram)
         if truth is None:
-            shadow = shadow or self._shadows.crop_doubt(sinogram)
+            shadow = shadow or self._shadows.crop_problem(sinogram)
         else:
             is_partial, pixel_mm = self._is_partial, self._geometry.pixel_mm
-            if image_doubt(truth, "1/mm", pixel_mm):  # perhaps only for padding that is not scored
+            if image_problem(
+                truth, "1/mm", pixel_mm
+            ):  # perhaps only for padding that is not scored
                 truth, is_partial = truth * self._geometry.field_of_view_mask(), True
-                doubt = doubt or image_doubt(truth, "1/mm", pixel_mm)
+                problem = problem or image_problem(truth, "1/mm", pixel_mm)
             if not (is_partial or faults):
                 is_partial = self._shadows.shows_matter_outside(sinogram)
             self._truth.add(case, sinogram, truth, faults, is_partial)
             if self._detector:
                 self._detector.add(sinogram[None], truth[None])
-        self._of_the_shadow[case] = None if doubt and doubt.is_sure else shadow
-        if doubt:
-            self._values[case] = doubt
+        self._of_the_shadow[case] = None if problem and problem.is_sure else shadow
+        if problem:
+            self._values[case] = problem
 
     @np.errstate(all="ignore")
     def finish(self) -> None:
-        doubts = CaseDoubts()
-        misfits = dict(self._truth.doubts())
-        for case, doubt in self._values.items():
+        problems = CaseProblems()
+        misfits = dict(self._truth.problems())
+        for case, problem in self._values.items():
             if case in misfits:  # which the values explain best
-                doubt = replace(doubt, is_sure=misfits.pop(case).is_sure or doubt.is_sure)
+                problem = replace(problem, is_sure=misfits.pop(case).is_sure or problem.is_sure)
             elif case in self._truth.confirmed:  # unusual, but in step with the other side
-                if not doubt.is_sure:
+                if not problem.is_sure:
                     continue
-                doubt = replace(doubt, is_sure=False)
-            doubts.add(case, doubt)
+                problem = replace(problem, is_sure=False)
+            problems.add(case, problem)
         for case, shadow in self._of_the_shadow.items():
-            doubts.add(case, shadow)
+            problems.add(case, shadow)
         for case, misfit in misfits.items():
             # `calibrate` comes after `import`, and what it mends must leave no caveat.
             if self._as_reference or misfit.check != Check.AXIS:
-                doubts.add(case, misfit)
-        doubts.tell(self._name, len(self._of_the_shadow), self._history)
+                problems.add(case, misfit)
+        problems.refuse_or_warn(self._name, len(self._of_the_shadow), self._history)
         if self._detector and not misfits:
-            tell(self._name, [self._detector.doubt()], self._history)
+            refuse_or_warn(self._name, [self._detector.problem()], self._history)
 
 
 def _settings(history: Steps) -> list[Mapping[str, Any]]:

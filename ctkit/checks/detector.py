@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ctkit.binning import Binning
 from ctkit.caveats import Check
-from ctkit.checks.doubts import Doubt
+from ctkit.checks.problems import Problem
 from ctkit.geometry import Geometry
 from ctkit.projector import Projector
 from ctkit.projector.coverage import heaviest_view, is_displaced, widens_the_field
@@ -21,10 +21,10 @@ _FAR_FINER = 2.5
 _NOTABLE_HEADROOM, _GRAVE_HEADROOM = 0.02, 0.05
 
 
-def gap_doubt(geometry: Geometry) -> Doubt | None:
+def gap_problem(geometry: Geometry) -> Problem | None:
     if (width := heaviest_view(geometry)) is None:
         return None
-    return Doubt(
+    return Problem(
         Check.COVERAGE,
         f"its angles have several wide gaps, and one view stands for {math.degrees(width):.0f} "
         "degrees. The FBP, which is the baseline, streaks more than it need.",
@@ -42,7 +42,7 @@ class Shadows:
         self._passing = np.abs(distance) > half_mm * (np.abs(np.cos(angle)) + np.abs(np.sin(angle)))
         self._is_widened = widens_the_field(geometry)
 
-    def truncation_doubt(self, sinogram: NDArray) -> Doubt | None:
+    def truncation_problem(self, sinogram: NDArray) -> Problem | None:
         geometry, values = self._geometry, sinogram[self._views]
         if geometry.bins < _LEAST_BINS or (peak := float(values.max())) < _EMPTY:
             return None
@@ -62,14 +62,14 @@ class Shadows:
             return None
         is_sure = share_cut(_GRAVE[0]) > _GRAVE[1]
         if is_displaced(geometry) and ends[1 - near].max() <= _NOTABLE[0] * peak:
-            return Doubt(
+            return Problem(
                 Check.COVERAGE,
                 "the detector is displaced and the scan is no full turn, so some lines through the "
                 "object are never measured. The FBP, which is the baseline, has wrong values. Use "
                 "a full turn, or a detector that covers the object.",
                 is_sure or cut > _GRAVE[1],
             )
-        return Doubt(
+        return Problem(
             Check.TRUNCATION,
             f"in {cut:.0%} of its views the object reaches beyond the detector. That gives the "
             "FBP, which is the baseline, a bright rim and wrong values. Use a wider detector, or "
@@ -78,7 +78,7 @@ class Shadows:
             is_sure,
         )
 
-    def crop_doubt(self, sinogram: NDArray) -> Doubt | None:
+    def crop_problem(self, sinogram: NDArray) -> Problem | None:
         """For scans without a truth, whose grid is anyone's choice."""
         geometry, values = self._geometry, sinogram[self._views]
         if not self._passing.any() or (peak := np.percentile(values, 99)) < _EMPTY:
@@ -88,7 +88,7 @@ class Shadows:
         if values[self._passing & dense].sum() <= 0.01 * np.abs(values).sum():
             return None
         size = math.ceil(2 * geometry.reach_mm / geometry.pixel_mm)
-        return Doubt(
+        return Problem(
             Check.GRID,
             f"the grid of {geometry.image_size * geometry.pixel_mm:.4g} mm leaves out some of what "
             f"was measured. To see it all, use --size {size} with --pixel-mm "
@@ -133,13 +133,13 @@ class FineDetector:
             errors = (np.maximum(images, 0) - np.maximum(truths, 0))[:, self._mask]
             self._errors[factor] += float(errors.std(axis=1, dtype=np.float64).sum())
 
-    def doubt(self) -> Doubt | None:
+    def problem(self) -> Problem | None:
         if not self._errors.get(1):
             return None
         best = min(self._errors, key=self._errors.__getitem__)
         if (headroom := 1 - self._errors[best] / self._errors[1]) < _NOTABLE_HEADROOM:
             return None
-        return Doubt(
+        return Problem(
             Check.COARSE_GRID,
             f"the detector is {self._ratio:.2g} times finer than the grid, so the baseline is "
             f"needlessly poor: an FBP of binned views would have a headroom of {headroom:.2f}. Bin "

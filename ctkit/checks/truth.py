@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ctkit.caveats import Check
 from ctkit.checks.coarse import CoarseScan
 from ctkit.checks.comparison import FbpMatch, Measurement, compare
-from ctkit.checks.doubts import Doubt
 from ctkit.checks.leeway import Leeway, leeway_for
+from ctkit.checks.problems import Problem
 from ctkit.checks.remedies import Remedies, Remedy
 from ctkit.geometry import Geometry
 
@@ -61,7 +61,7 @@ class TruthCheck:
         # Swapped truths both fit badly, so the second finds its own among the worst so far.
         self._worst: list[tuple[float, NDArray]] = []
         self._last: list[NDArray] = []
-        self._doubts: list[tuple[str, Doubt]] = []
+        self._problems: list[tuple[str, Problem]] = []
         self.confirmed: set[str] = set()
         """The cases that were seen to fit. Others may only be too dark or small to tell."""
 
@@ -85,11 +85,11 @@ class TruthCheck:
         if len(self._waiting) == _BATCH:
             self._judge_waiting()
 
-    def doubts(self) -> list[tuple[str, Doubt]]:
+    def problems(self) -> list[tuple[str, Problem]]:
         """With the id of each case."""
         if self._waiting:
             self._judge_waiting()
-        return self._doubts
+        return self._problems
 
     def _judge_waiting(self) -> None:
         cases, self._waiting = self._waiting, []
@@ -109,8 +109,8 @@ class TruthCheck:
             if not math.isfinite(fit.left + fit.measured + fit.expected):
                 continue  # the check on values speaks of such
             verdict = _Verdict(self._geometry, self._scan, case, fit, views)
-            if doubt := verdict.doubt(rivals):
-                self._doubts.append((case.id, doubt))
+            if problem := verdict.problem(rivals):
+                self._problems.append((case.id, problem))
             elif 0.5 < fit.gain < 2 and fit.left < fit.measured / 2:
                 self.confirmed.add(case.id)
             self._worst.append((verdict.misfit, case.truth))
@@ -135,11 +135,11 @@ class _Verdict:
         self.misfit = (fit.left - fit.noise - chance) / (fit.measured + 1e-300)
         self._is_poor = self.misfit > _NOTABLE and not (self._is_rough or self._is_empty)
 
-    def doubt(self, rivals: NDArray) -> Doubt | None:
-        doubts = list(self._doubts(rivals))
-        return max(doubts, key=lambda doubt: doubt.is_sure, default=None)
+    def problem(self, rivals: NDArray) -> Problem | None:
+        problems = list(self._problems(rivals))
+        return max(problems, key=lambda problem: problem.is_sure, default=None)
 
-    def _doubts(self, rivals: NDArray) -> Iterator[Doubt]:
+    def _problems(self, rivals: NDArray) -> Iterator[Problem]:
         """The most telling come first."""
         fit, case = self._fit, self._case
         if fit.left > _NEGLIGIBLE * fit.measured:
@@ -147,7 +147,7 @@ class _Verdict:
             helpful = [each for each in remedies.all(rivals) if self._helps(each)]
             if helpful or self.misfit > _NOTABLE:
                 helpful += filter(self._helps, remedies.of_the_scan())
-            axis = self._axis_doubt()
+            axis = self._axis_problem()
             if axis:
                 yield axis
                 return
@@ -156,19 +156,19 @@ class _Verdict:
                 least = min(each.left for each in helpful)
                 close = 1.2 * least + _NEGLIGIBLE * fit.measured
                 best = next(each for each in helpful if each.left <= close)
-                yield _doubt(best.words, any(map(self._is_sure, helpful)))
+                yield _problem(best.words, any(map(self._is_sure, helpful)))
             if self._is_poor:
-                yield _doubt(
+                yield _problem(
                     f"it leaves {self.misfit:.0%} of the FBP unexplained. Check the pairing, the "
                     "units and the angles; 'ctkit calibrate' fits the geometry.",
                     self.misfit > _GROSS,
                 )
-        if doubt := self._gain_doubt():
-            yield doubt
+        if problem := self._gain_problem():
+            yield problem
         if self._is_empty or case.leeway.is_degraded:
             return
         if (lack := case.measurement.lack(self._views)) > _GROSS_LACK:
-            yield _doubt(
+            yield _problem(
                 f"{lack:.0%} or more of its shadow is missing from them. Check that its air is 0 "
                 "(--units, --scale and --offset), and that the angles and all views are right.",
                 is_sure=True,
@@ -213,7 +213,7 @@ class _Verdict:
         """The finest detail that both the grid and the detector hold."""
         return max(self._geometry.pixel_mm, self._geometry.ray_spacing_mm)
 
-    def _gain_doubt(self) -> Doubt | None:
+    def _gain_problem(self) -> Problem | None:
         fit, leeway = self._fit, self._case.leeway
         if self._is_empty or not fit.expected or not self._case.measurement.weights.any():
             return None
@@ -230,13 +230,13 @@ class _Verdict:
         is_notable = low > _NOTABLE_GAIN or high < 1 / _NOTABLE_GAIN
         if not is_sure and (self._is_rough or not is_notable):
             return None
-        return _doubt(
+        return _problem(
             f"its contrast is {1 / max(fit.gain, 1e-9):.3g} times that of the FBP. Check its "
             "units and the geometry's lengths.",
             is_sure,
         )
 
-    def _axis_doubt(self) -> Doubt | None:
+    def _axis_problem(self) -> Problem | None:
         """A full turn's FBP only blurs with a wrong axis, so this looks at the views."""
         measurement, coarse = self._case.measurement, self._scan.geometry
         if coarse.bins < 8:
@@ -259,7 +259,7 @@ class _Verdict:
         is_chance = (before - left) * self._scan.freedom < _BEYOND_CHANCE * left
         if self._is_empty or is_chance or left > (1 - _MOST) * before or beyond < _NOTABLE_PIXELS:
             return None
-        return Doubt(
+        return Problem(
             Check.AXIS,
             f"the rotation axis is {shift_mm / self._geometry.ray_spacing_mm:.2g} bins or more "
             "from where the geometry puts it, which spoils the baseline. 'ctkit calibrate' fits "
@@ -268,7 +268,7 @@ class _Verdict:
         )
 
 
-def _doubt(cause: str, is_sure: bool) -> Doubt:
+def _problem(cause: str, is_sure: bool) -> Problem:
     if is_sure:
-        return Doubt(Check.TRUTH, f"the truth does not fit the sinograms: {cause}", is_sure)
-    return Doubt(Check.TRUTH, f"the truth may not quite fit the sinograms: {cause}")
+        return Problem(Check.TRUTH, f"the truth does not fit the sinograms: {cause}", is_sure)
+    return Problem(Check.TRUTH, f"the truth may not quite fit the sinograms: {cause}")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check
-from ctkit.checks.doubts import Doubt
+from ctkit.checks.problems import Problem
 from ctkit.errors import UsageError
 
 Window = tuple[float, float]
@@ -44,14 +44,14 @@ def window_for(attenuation: float) -> Window:
     return 0.0, float(f"{step}e{power}")
 
 
-def window_doubt(window: Window, threshold: float, images: NDArray) -> Doubt | None:
+def window_problem(window: Window, threshold: float, images: NDArray) -> Problem | None:
     """The metric takes the pixels above `threshold` for matter."""
     if (attenuation := usual_attenuation(images)) <= _MOST_ABOVE * window[1]:
         return None
     foreground = images[images > threshold]
     air = np.count_nonzero(foreground < _AIR * attenuation) / foreground.size
     harm = ", so noise in the air counts as foreground" if air > _MOST_AIR else ""
-    return Doubt(
+    return Problem(
         Check.WINDOW,
         f"the window ends at {window[1]:g} /mm, but the matter has about {attenuation:.2g} /mm"
         f"{harm}. Give --window 0 {window_for(attenuation)[1]:g}.",

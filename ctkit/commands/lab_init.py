@@ -116,8 +116,8 @@ def lab_init(
     The workspace holds a solver.py and the modules that it imports, which you may edit, and
     instructions for a coding agent. The data, metric, projector, budget and seed are now fixed.
 
-    --require knows the same figures as in 'ctkit score', and applies to each validation file that
-    has the figure. If the start fails it, the first change that passes is kept.
+    --require knows the same metrics as in 'ctkit score', and applies to each validation file that
+    has the metric. If the start fails it, the first change that passes is kept.
 
     Iteration 0 is then run again with other seeds, so by default the command can take three times
     the budget. If it is killed before iteration 0 is recorded, give the same command again to go

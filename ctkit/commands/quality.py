@@ -89,7 +89,7 @@ def quality(
             "-o",
             "--output",
             metavar="FILE",
-            help="Also write the figures and curves as HDF5, for report, rank and stattest.",
+            help="Also write the metrics and curves as HDF5, for report, rank and stattest.",
         ),
     ] = None,
 ) -> None:
@@ -104,7 +104,7 @@ def quality(
     insert-lesions', by way of 'ctkit simulate-noise --repeats', say where their inserts are. Others
     need --inserts, or give their noise alone. Each series and dose in a folder has its own rows.
 
-    A figure that the images cannot support is left empty, and --verbose says what it would take.
+    A metric that the images cannot support is left empty, and --verbose says what it would take.
     """
     from ctkit.evaluate.quality.quality import quality
 

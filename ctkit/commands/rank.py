@@ -92,7 +92,7 @@ def rank(
     """
     from ctkit.evaluate.boards.paper import PAPER, paper_table
     from ctkit.evaluate.boards.rank import rank_tables
-    from ctkit.evaluate.measures import MetricChoice
+    from ctkit.evaluate.known_metrics import MetricChoice
     from ctkit.report.paper_table import paper_latex
 
     printing, choice = prints_table(style, output), MetricChoice(metric, higher_is_better)

@@ -147,7 +147,7 @@ def score(
     read, or that a check refuses, is listed as invalid, and the others are still scored. Flips,
     shifts, wrong units and shuffled cases that no header states are reported together with the
     score that they cost, and are never repaired. The columns accepted and warnings name the checks
-    that each entry went past, or that doubt it.
+    that each entry went past, or that warn of it.
 
     On a terminal, the command prints a summary of each entry. With --format or --columns, it prints
     a row for each case. With -o, or into a pipe, it writes a scores file, which rank, stattest and
@@ -164,7 +164,7 @@ def score(
     offset and rmse_uncalibrated it takes the median over cases. bias_hu keeps its sign, so bound it
     from both sides. An invalid or unfinished entry meets no requirement.
     """
-    from ctkit.evaluate.measures import calibration_in_words
+    from ctkit.evaluate.known_metrics import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries
     from ctkit.evaluate.scoring.score import score
     from ctkit.evaluate.scoring.summary import summary, without_empty

@@ -33,7 +33,7 @@ FAILURES = {
 }
 GROUP_FAILED = "group_failed"
 
-# The worst that each figure can be. With anything better, such as the baseline's RMSE or an SSIM
+# The worst that each metric can be. With anything better, such as the baseline's RMSE or an SSIM
 # of 0, some bad image would gain by being left out.
 WORST = {"hr": 0.0, "hr_raw": -math.inf, "rmse": math.inf, "ssim": -1.0, "psnr": -math.inf}
 WORST_OTHERS = {

@@ -13,7 +13,7 @@ from ctkit.files.tables import Columns, Row, fill_table, read_table
 
 NO_INSERT = 0
 """The `insert` of a row that tells of noise alone."""
-FIGURES: Columns = {
+METRICS: Columns = {
     "solver": str,
     "insert": int,
     **dict.fromkeys(["diameter_mm", "contrast_hu"], float | None),
@@ -28,7 +28,7 @@ OBSERVER: Columns = {
     "d_cho_apparent": float | None,
     **dict.fromkeys(["present", "absent", "channels"], int | None),
 }
-"""What the Hotelling observer's figures are computed from."""
+"""What the Hotelling observer's metrics are computed from."""
 CONTEXT: Columns = {
     **dict.fromkeys(["x_mm", "y_mm"], float | None),
     "images": int | None,
@@ -38,7 +38,7 @@ CONTEXT: Columns = {
 OPTIONAL_COLUMNS: Columns = {**CONTEXT, "stated_diameter_mm": float | None}
 """A file may lack them."""
 QUALITY_COLUMNS: Columns = {
-    **FIGURES,
+    **METRICS,
     **OBSERVER,
     "i0": float | None,
     "object": str,

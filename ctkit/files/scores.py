@@ -34,7 +34,7 @@ SCORE_COLUMNS: Columns = {
     "params": int | None,
     "seconds": float | None,
 }
-FIGURE_COLUMNS: Columns = dict.fromkeys(
+METRIC_COLUMNS: Columns = dict.fromkeys(
     ["nrmse", "ncc", "worst_rmse", "residual", "lesion_contrast"], float | None
 )
 ENTRY_COLUMNS: Columns = {
@@ -50,7 +50,7 @@ IMAGE_COLUMNS: Columns = {"image_file": str, "image_index": int | None}
 """Where a row's image came from: the SHA-256 of its file, and its place in that file."""
 UNCALIBRATED_COLUMNS: Columns = dict.fromkeys(UNCALIBRATED, float | None)
 OPTIONAL_COLUMNS: Columns = {
-    **FIGURE_COLUMNS,
+    **METRIC_COLUMNS,
     **ENTRY_COLUMNS,
     "entry_hash": str,
     **IMAGE_COLUMNS,

@@ -67,7 +67,7 @@ def air_at_ends(relative: NDArray, alive: NDArray, bins: int) -> Air | None:
 
 
 def check_exposure(name: str, integrals: NDArray) -> None:
-    """Doubt line integrals that are not 0 in air, as when the flat field had another exposure.
+    """Warn of line integrals that are not 0 in air, as when the flat field had another exposure.
 
     No matter makes a ray brighter than the open beam. But darker ends count only if they are air.
     """

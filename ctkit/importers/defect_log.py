@@ -83,8 +83,8 @@ class Defects:
             self._judge(name, defect, count / where.size)
 
     def _judge(self, name: str, defect: Defect, share: float) -> None:
-        check, doubtful, wrong, cause = _CAVEATS[defect]
-        if share > doubtful and (defect, share > wrong) not in self._told:
+        check, warning, wrong, cause = _CAVEATS[defect]
+        if share > warning and (defect, share > wrong) not in self._told:
             (refuse if share > wrong else warn)(check, name, cause.format(share=f"{share:.1%}"))
             self._told.add((defect, share > wrong))
 

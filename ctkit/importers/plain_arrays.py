@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check, found, warn, warned_names
-from ctkit.checks.doubts import tell
-from ctkit.checks.values import image_doubt
+from ctkit.checks.problems import refuse_or_warn
+from ctkit.checks.values import image_problem
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.importers.bare_units import BareUnits
@@ -66,8 +66,8 @@ def _holds_sinograms(stack: Stack, reading: Reading) -> bool:
 
 def _cases(stack: Stack, reading: Reading, usual_units: str) -> list[ImportedCase]:
     source, notes = stack.source, stack.metadata
-    if stack.doubt:
-        warn(Check.ORIENTATION, source.name, stack.doubt)
+    if stack.orientation_warning:
+        warn(Check.ORIENTATION, source.name, stack.orientation_warning)
     if notes.is_exported and (notes.water or reading.water != WATER_PER_MM):
         reading.note_water(source, notes.water if reading.water == WATER_PER_MM else reading.water)
     if not _holds_sinograms(stack, reading):
@@ -120,7 +120,7 @@ def image_cases(
 def _check_air(source: SourceFile, hounsfield: NDArray) -> None:
     """Every other check sees the values in 1/mm. One warning serves for a whole folder."""
     if np.isfinite(hounsfield).all() and Check.VALUES not in warned_names(found()):
-        tell(source.name, [image_doubt(hounsfield, "hu")])
+        refuse_or_warn(source.name, [image_problem(hounsfield, "hu")])
 
 
 def sinogram_cases(

@@ -258,7 +258,7 @@ class Reading:
         """The attenuation of 0 HU with which a file's values are meant."""
         if water is not None and (first := self.settings.setdefault("water", water)) != water:
             cause = (
-                f"Some inputs have water at {first:g} /mm, and others at {water:g}. Figures in HU "
+                f"Some inputs have water at {first:g} /mm, and others at {water:g}. Metrics in HU "
                 "take the first for all. Import them apart, or with one --water."
             )
             warn(Check.VALUES, source.argument, cause)

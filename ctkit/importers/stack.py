@@ -73,7 +73,7 @@ class Stack:
     """A value of `/per_case` by its name, or None."""
     is_no_slice: bool = False
     """Whether the `fault` is only that it is DICOM of another kind, such as a localiser."""
-    doubt: str | None = None
+    orientation_warning: str | None = None
     fault: str = ""
     """Why it cannot be read at all."""
 
@@ -208,7 +208,7 @@ def array_stack(
     check_stack_size(name, *shape)
     check_expansion(name, math.prod(shape) * array.dtype.itemsize, source.size)
     metadata.check_count(name, count)
-    doubt = f"{array.doubt}, and is read as 'ctkit import --axes {words}' would."
+    warning = f"{array.orientation_warning}, and is read as 'ctkit import --axes {words}' would."
     return Stack(
         source=source,
         shape=shape,
@@ -224,7 +224,7 @@ def array_stack(
         is_volume=bool(
             order.case is not None and array.spacing_mm and array.spacing_mm[order.case]
         ),
-        doubt=doubt if array.doubt and not axes else None,
+        orientation_warning=warning if array.orientation_warning and not axes else None,
     )
 
 

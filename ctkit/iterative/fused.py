@@ -1,6 +1,6 @@
 """The primal-dual step's arithmetic on NumPy batches, each part in one pass over memory.
 
-The callers hold the same formulas as array expressions, which serve tensors on a card.
+The callers hold the same formulas as array expressions, which serve tensors on a GPU.
 """
 
 from typing import Any

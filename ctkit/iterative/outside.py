@@ -60,12 +60,12 @@ class Surroundings:
         if not pairs.any():
             return False
         sigma = _SIGMA_PER_MEDIAN_STEP * np.median(np.abs(np.diff(sinogram)[pairs]))
-        doubt = _SIGMAS * sigma * np.sqrt(self.passing.sum(1))
+        margin = _SIGMAS * sigma * np.sqrt(self.passing.sum(1))
         least_ray = _LEAST_RAY * np.abs(sinogram).max()
         least_sum = _LEAST_SHARE * np.abs(sinogram).sum(1).mean()
 
         def exceed_noise(rays: NDArray) -> bool:
-            seen = (rays * self.passing).sum(1) - doubt
+            seen = (rays * self.passing).sum(1) - margin
             # A patient who is barely wider than the grid shows in only one or two rays of a view.
             sliver = rays[self.passing].max() - _SIGMAS * sigma
             return bool(seen.max() > least_sum or sliver > least_ray)

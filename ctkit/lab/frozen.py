@@ -102,5 +102,5 @@ def _metric_probe() -> list[float]:
             out.append(ScanBatch(sinogram=sinogram, truth=truth, **labels))
         with write_images(images, Step("lab"), pixel_mm=1) as result:
             result.append(ImageBatch(image=image, per_case=hashes, **labels))
-        figures, _ = scored(images, scans)
-    return [metric.METRIC_VERSION, figures["hr_raw"], figures["ssim"], *figures["groups"].values()]
+        metrics, _ = scored(images, scans)
+    return [metric.METRIC_VERSION, metrics["hr_raw"], metrics["ssim"], *metrics["groups"].values()]

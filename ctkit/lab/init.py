@@ -124,7 +124,7 @@ def lab_init(
             held_out=data.held_out_groups(train_files, holdout),
             budget=seconds,
             clock=clock,
-            require=[f"{each.figure}{each.sign}{each.bound}" for each in wanted],
+            require=[f"{each.metric}{each.sign}{each.bound}" for each in wanted],
             steps=steps,
             batch_size=start.get("batch_size"),
             max_params=max_params,
@@ -198,7 +198,7 @@ def _check_weights(named: str, source: Source) -> None:
 
 
 def _check_lesions(wanted: list[Requirement], val: list[Scans]) -> None:
-    is_needed = any(each.figure == "lesion_contrast" for each in wanted)
+    is_needed = any(each.metric == "lesion_contrast" for each in wanted)
     if is_needed and not any(LESION_MASK in file.per_case_names for file in val):
         raise CtkitError(
             f"{val[0].name} has no lesions, so no change could meet --require. Add them to its "

@@ -17,14 +17,14 @@ from ctkit.lab import frozen
 from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.result import result_text
 from ctkit.lab.job.launch import OK, Request, recon_name, run_job
-from ctkit.lab.job.score import figures_of, non_finite_cases, scored
+from ctkit.lab.job.score import metrics_of, non_finite_cases, scored
 from ctkit.lab.verdict import judge, seed_noise
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.records import KEEP, NON_FINITE, Manifest, Record
 from ctkit.lab.workspace.workspace import RECORD, SOLVER, Workspace, replacements
 from ctkit.progress import announce
-from ctkit.projector.devices import cards_to_reserve
+from ctkit.projector.devices import gpus_to_reserve
 from ctkit.solving.source import Source
 from ctkit.threads import available_threads
 from ctkit.version import __version__
@@ -97,11 +97,11 @@ def steps_allowed(manifest: Manifest, record: Record) -> int | None:
 def cores_for_steps(workspace: Workspace) -> contextlib.AbstractContextManager[list[int]]:
     """Work that is bounded by steps gives the same numbers on a machine with fewer cores."""
     threads = min(workspace.manifest.threads, available_threads())
-    return reserved_cores(threads, cards_to_reserve(workspace.manifest.device))
+    return reserved_cores(threads, gpus_to_reserve(workspace.manifest.device))
 
 
 def _cores_for_a_budget(workspace: Workspace) -> contextlib.AbstractContextManager[list[int]]:
-    return reserved_cores(workspace.manifest.threads, cards_to_reserve(workspace.manifest.device))
+    return reserved_cores(workspace.manifest.threads, gpus_to_reserve(workspace.manifest.device))
 
 
 def new_stage(workspace: Workspace) -> Path:
@@ -180,16 +180,16 @@ def _measure(
     shown = []
     for number, (file, recon) in enumerate(zip(workspace.manifest.val, recons, strict=True), 1):
         scans = data.located(file, workspace.folder)  # again, as the job may have taken long
-        figures, rows = scored(recon, scans, stage / f"scores-{number}.h5")
-        if figures["hr_raw"] is None:
+        metrics, rows = scored(recon, scans, stage / f"scores-{number}.h5")
+        if metrics["hr_raw"] is None:
             record.status = NON_FINITE
             record.cause = f"the headroom on {file['name']} is not finite"
             return
         diagnosis = diagnose(recon, scans, rows) if in_full else {}
-        results.append({"name": file["name"], **figures, "diagnosis": diagnosis})
+        results.append({"name": file["name"], **metrics, "diagnosis": diagnosis})
         if require := workspace.manifest.require:
-            names = [parse_requirement(text).figure for text in require]
-            results[-1]["required"] = figures_of(rows, names)
+            names = [parse_requirement(text).metric for text in require]
+            results[-1]["required"] = metrics_of(rows, names)
         shown.append((file["name"], scans, recon, rows))
     record.val = results
     record.headroom = record.worst["hr_raw"]

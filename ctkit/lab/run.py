@@ -111,8 +111,8 @@ class _Resumable:
         return DelayedSubmission(self, *arguments)
 
 
-def _needs_a_card(workspace: Workspace, sbatch: Mapping[str, str]) -> bool:
-    """A login node has no card, so what "auto" means shows only in the jobs that have run."""
+def _needs_a_gpu(workspace: Workspace, sbatch: Mapping[str, str]) -> bool:
+    """A login node has no GPU, so what "auto" means shows only in the jobs that have run."""
     if any(key.startswith(("gres", "gpus")) for key in sbatch):
         return False
     device = workspace.manifest.device
@@ -145,7 +145,7 @@ def _submit(workspace: Workspace, plan: Plan, cluster: str, sbatch: Mapping[str,
             slurm_additional_parameters={
                 key.replace("-", "_"): value for key, value in sbatch.items()
             },
-            **({"slurm_gres": "gpu:1"} if _needs_a_card(workspace, sbatch) else {}),
+            **({"slurm_gres": "gpu:1"} if _needs_a_gpu(workspace, sbatch) else {}),
         )
         job = executor.submit(_Resumable(), str(workspace.folder), plan)
     except RuntimeError as error:

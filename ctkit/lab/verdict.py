@@ -38,12 +38,12 @@ def judge(
 
 
 def unmet_requirements(record: Record, require: Sequence[str]) -> tuple[list[str], float]:
-    """Each must hold on every validation file that has its figure, such as those with lesions."""
+    """Each must hold on every validation file that has its metric, such as those with lesions."""
     unmet, shortfall = [], 0.0
     for wanted in map(parse_requirement, require):
-        values = {result["name"]: result["required"][wanted.figure] for result in record.val}
+        values = {result["name"]: result["required"][wanted.metric] for result in record.val}
         if not (known := {name: value for name, value in values.items() if value is not None}):
-            unmet.append(f"it fails {wanted}, as it has no {wanted.figure}")
+            unmet.append(f"it fails {wanted}, as it has no {wanted.metric}")
             shortfall += 1
         for name, value in known.items():
             if not wanted.is_met_by(value):
@@ -120,12 +120,12 @@ def pace(record: Record, parent: Record | None) -> str:
     )
     if max(ours / theirs, theirs / ours) < (_PACE if costs_alike else _PACE_OF_ANOTHER_COST):
         return ""
-    doubt = (
+    lead_in = (
         "This change should not alter a step's cost, so"
         if costs_alike
         else ("Unless the change explains that,")
     )
     return (
-        f"It trained {ours} steps, and its parent {theirs}. {doubt} the machine's pace may have "
+        f"It trained {ours} steps, and its parent {theirs}. {lead_in} the machine's pace may have "
         "decided the result. A workspace made with 'ctkit lab init --steps N' is free of that."
     )

@@ -12,7 +12,7 @@ from ctkit.lab import frozen
 from ctkit.lab.finalize import FINAL
 from ctkit.lab.iteration import SAME_SCORE, geometries
 from ctkit.lab.job.launch import recon_name
-from ctkit.lab.job.score import figures_of, scored
+from ctkit.lab.job.score import metrics_of, scored
 from ctkit.lab.verdict import unmet_requirements
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import LedgerEntry, file_hash, files_under
@@ -123,11 +123,11 @@ def _rescored(
     for folder, claim in claims.items():
         required = claim.get("required", {})
         again, rows = scored(workspace.folder / folder / recon_name(number), scans)
-        again, claim = again | figures_of(rows, required), claim | required
-        for figure in ("hr_raw", "hr", "ssim", *required):
-            stated, found = claim[figure], again[figure]
+        again, claim = again | metrics_of(rows, required), claim | required
+        for metric in ("hr_raw", "hr", "ssim", *required):
+            stated, found = claim[metric], again[metric]
             if stated != found and (
                 None in (stated, found) or abs(stated - found) > SAME_SCORE * max(1, abs(found))
             ):
-                yield f"{folder} states {figure} {stated} on {file['name']}, but scores {found}"
+                yield f"{folder} states {metric} {stated} on {file['name']}, but scores {found}"
                 break

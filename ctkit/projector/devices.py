@@ -1,4 +1,4 @@
-"""Choosing the device to compute on. torch is imported only when there is a card to use."""
+"""Choosing the device to compute on. torch is imported only when there is a GPU to use."""
 
 import ctypes
 import logging
@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from ctkit.cores import Cards
+from ctkit.cores import Gpus
 from ctkit.errors import CtkitError
 
 log = logging.getLogger(__name__)
@@ -20,19 +20,19 @@ _OUT_OF_MEMORY = re.compile(
 _in_use: list[str] = []
 
 
-def resolve_device(name: str = "auto", *, uses_torch: bool = False, card: int = 0) -> str:
+def resolve_device(name: str = "auto", *, uses_torch: bool = False, gpu: int = 0) -> str:
     """torch's full name for a device that works: "cpu", "cuda:0", "mps", ...
 
-    "auto" takes a card if there is one. Apple's GPU runs networks but no projector, so "auto" takes
-    it only for work that `uses_torch` anyway. `card` is the one that is meant by a name without a
+    "auto" takes a GPU if there is one. Apple's GPU runs networks but no projector, so "auto" takes
+    it only for work that `uses_torch` anyway. `gpu` is the one that is meant by a name without a
     number.
     """
     name = str(name)
     if name == "auto":
-        return _best_device(uses_torch, card)
+        return _best_device(uses_torch, gpu)
     if not (match := _NAME.fullmatch(name)):
         raise CtkitError(f"there is no device '{name}'. Choose auto, cpu, cuda, cuda:N or mps.")
-    device = f"{match[1]}:{int(match[2] or card)}" if match[1] else name
+    device = f"{match[1]}:{int(match[2] or gpu)}" if match[1] else name
     if problem := _problem(device):
         raise CtkitError(f"cannot use the device '{name}': {problem}. --device cpu always works.")
     return device
@@ -44,12 +44,12 @@ def describe_device(device: str) -> str:
         return "mps (Apple GPU)" if device == "mps" else device
     import torch
 
-    card = torch.cuda.get_device_properties(device)
-    return f"{device} ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
+    gpu = torch.cuda.get_device_properties(device)
+    return f"{device} ({gpu.name}, {gpu.total_memory / 2**30:.0f} GiB)"
 
 
 def processor_name(device: str) -> str:
-    """A card's name, or the CPU's design, such as "znver3": a virtual machine hides its model."""
+    """A GPU's name, or the CPU's design, such as "znver3": a virtual machine hides its model."""
     if device.startswith("cuda"):
         import torch
 
@@ -69,56 +69,56 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def cards_to_reserve(device: str) -> Cards:
+def gpus_to_reserve(device: str) -> Gpus:
     """Those among which a job on `device` must have one to itself. It imports no torch."""
     if device == "auto":
         from importlib.metadata import version  # slow to load
 
-        is_used = (_has_nvidia_card() or _has_amd_card()) and "+cpu" not in version("torch")
+        is_used = (_has_nvidia_gpu() or _has_amd_gpu()) and "+cpu" not in version("torch")
     else:
         is_used = device.startswith("cuda") and not _is_hidden("CUDA_VISIBLE_DEVICES")
     if not is_used:
-        return Cards()
+        return Gpus()
     count = len(list(Path("/dev").glob("nvidia[0-9]*"))) or 1
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
     names, number = [name.strip() for name in visible.split(",")], device.partition(":")[2]
     if number.isdigit():
-        return Cards(names[int(number) :][:1] or [number], hides_others=False)
-    return Cards(names)
+        return Gpus(names[int(number) :][:1] or [number], hides_others=False)
+    return Gpus(names)
 
 
 def use_device(device: str) -> None:
-    """Name the resolved device that this process computes on, for `wait_for_card`."""
+    """Name the resolved device that this process computes on, for `wait_for_gpu`."""
     _in_use[:] = [] if device == "cpu" else [device]
 
 
-def wait_for_card() -> None:
-    """A card works through a queue. A clock that did not wait would time only the queueing."""
+def wait_for_gpu() -> None:
+    """A GPU works through a queue. A clock that did not wait would time only the queueing."""
     for device in _in_use:
         import torch
 
         torch.accelerator.synchronize(device)
 
 
-def _best_device(uses_torch: bool, card: int) -> str:
-    if _has_nvidia_card() or _has_amd_card():
-        if not (problem := _problem(f"cuda:{card}")):
-            return f"cuda:{card}"
-        log.warning("there is a graphics card, but %s. Using the CPU.", problem)
+def _best_device(uses_torch: bool, gpu: int) -> str:
+    if _has_nvidia_gpu() or _has_amd_gpu():
+        if not (problem := _problem(f"cuda:{gpu}")):
+            return f"cuda:{gpu}"
+        log.warning("there is a GPU, but %s. Using the CPU.", problem)
     is_apple = sys.platform == "darwin" and platform.machine() == "arm64"
     return "mps" if uses_torch and is_apple and not _problem("mps") else "cpu"
 
 
 def _is_hidden(variable: str) -> bool:
-    """Drivers read the list up to its first bad entry, so "" and "-1" hide every card."""
+    """Drivers read the list up to its first bad entry, so "" and "-1" hide every GPU."""
     first = os.environ.get(variable, "0").split(",")[0].strip()
     return not (first.isdigit() or first.startswith(("GPU-", "MIG-")))
 
 
-def _has_nvidia_card() -> bool:
+def _has_nvidia_gpu() -> bool:
     if _is_hidden("CUDA_VISIBLE_DEVICES"):
         return False
-    # Clusters install the driver on nodes without a card too, so the library alone proves nothing.
+    # Clusters install the driver on nodes without a GPU too, so the library alone proves nothing.
     if sys.platform == "linux" and not (
         any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()  # dxg: under WSL
     ):
@@ -130,7 +130,7 @@ def _has_nvidia_card() -> bool:
     return True
 
 
-def _has_amd_card() -> bool:
+def _has_amd_gpu() -> bool:
     hidden = any(_is_hidden(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "HIP", "ROCR"))
     return not hidden and os.access("/dev/kfd", os.R_OK | os.W_OK)
 
@@ -145,7 +145,7 @@ def _problem(device: str) -> str | None:
     if kind == "cuda" and not torch.backends.cuda.is_built():
         return (
             f"torch {torch.__version__} is built without CUDA or ROCm "
-            "(install the build for your card)"
+            "(install the build for your GPU)"
         )
     count = getattr(torch, kind).device_count()
     if count == 0:

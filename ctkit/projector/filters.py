@@ -16,7 +16,7 @@ from ctkit.threads import share
 
 _WIDEST_FAN = math.radians(75)
 _VALUES_AT_ONCE = 30_000  # larger temporaries would be fresh pages from the system, each time
-_SAMPLES_AT_ONCE = 2**26  # bounds the spectra's memory on a card
+_SAMPLES_AT_ONCE = 2**26  # bounds the spectra's memory on a GPU
 
 
 @cache

@@ -32,7 +32,7 @@ class Projector:
     differentiable to any order, and stay on their device.
 
     `device` is "auto" or a name of torch's. `backend` is auto, cpu, triton or pyronn; with auto,
-    tensors that are on a card are projected there, whatever `device` says. See docs/projector.md.
+    tensors that are on a GPU are projected there, whatever `device` says. See docs/projector.md.
     """
 
     def __init__(

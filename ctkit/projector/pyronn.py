@@ -7,7 +7,7 @@ axis; elsewhere each view is off by about R/ρ.
 By its source (version 1.1.0, commit 6102bb6), its projector places the image's edge with 0.5 mm
 where half a pixel is meant. With pixels of p < 1 mm, it thus misses a strip of (1 mm - p)/2 at the
 right and the bottom. That is left as it is, since this back end exists to reproduce PYRO-NN's
-results. It computes in float32, and waits for the card on every image.
+results. It computes in float32, and waits for the GPU on every image.
 """
 
 import math
@@ -36,7 +36,7 @@ class PyronnBackend:
                 f"{_MOST_VIEWS} views. This scan is: {geometry}. Use --backend auto."
             )
         self._project, self._back_project = _layers()
-        _require_card(device)
+        _require_gpu(device)
         self.device = device
         self._settings = {
             name: torch.tensor(np.atleast_1d(value), dtype=torch.float32, device=device)
@@ -80,9 +80,9 @@ def _layers() -> tuple[Any, Any]:
     return FanProjection2D(), FanBackProjection2D()
 
 
-def _require_card(device: str) -> None:
+def _require_gpu(device: str) -> None:
     if not device.startswith("cuda"):
         raise CtkitError(
-            f"PYRO-NN runs on NVIDIA cards only, not on '{device}'. "
+            f"PYRO-NN runs on NVIDIA GPUs only, not on '{device}'. "
             "Use --device cuda, or --backend auto."
         )

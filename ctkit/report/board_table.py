@@ -118,33 +118,33 @@ def without_hu(row: Row) -> dict[str, Any]:
 
 
 def _board(rows: Sequence[Row]) -> str:
-    from ctkit.evaluate.measures import calibration_in_words
+    from ctkit.evaluate.known_metrics import calibration_in_words
 
-    figures = _figures(rows)
-    shown = [_board_row(row, figures) for row in rows]
+    metrics = _metrics(rows)
+    shown = [_board_row(row, metrics) for row in rows]
     legend = [text for name, text in _LEGEND.items() if says_something(shown, name)]
     if any(row["status"] == "below_floor" for row in rows):
         legend.append("floor: below_floor.")
-    figures = [name for name in figures if says_something(shown, name)]
-    legend.append(calibration_in_words(figures, rows[0]["calibration"]))
+    metrics = [name for name in metrics if says_something(shown, name)]
+    legend.append(calibration_in_words(metrics, rows[0]["calibration"]))
     noted = [{**row, "note": "; ".join(filter(None, _remarks(row)))} for row in rows]
     return _with_notes(shown, noted, " ".join(dict.fromkeys(filter(None, legend))))
 
 
-def _board_row(row: Row, figures: Sequence[str]) -> Row:
+def _board_row(row: Row, metrics: Sequence[str]) -> Row:
     return {
         "board": row.get("board"),
         "rank": row["rank"] or Numeral(row["status"].removeprefix("below_")),
         "range": _pair(*dict.fromkeys([row["rank_low"], row["rank_high"]]), between="-"),
         "tier": _pair(row["tier"], row["tier_1pct"], between="/"),
         "solver": row["solver"],
-        **{name: _numeral(row[name], _FORMATS.get(name, "#.4g")) for name in figures},
+        **{name: _numeral(row[name], _FORMATS.get(name, "#.4g")) for name in metrics},
         "params": _numeral(row["params"], "d", "*" if row["pareto"] else " "),
         "seconds": _numeral(row["seconds"], "#.3g", "*" if row["pareto_seconds"] else " "),
     }
 
 
-def _figures(rows: Sequence[Row]) -> list[str]:
+def _metrics(rows: Sequence[Row]) -> list[str]:
     """The error in HU shows what calibration hides, and there is room for only one error."""
     main, errors = rows[0]["ranked_by"], ["rmse_hu", "bias_hu"]
     names = [main, f"{main}_distance", f"{main}_sd", "ssim"]
@@ -200,7 +200,7 @@ def _quality(rows: Sequence[Row]) -> str:
     ]
     legend = (
         "Uncalibrated. Frequencies are in 1/mm, and the interval of d_cho is at 95 %. --verbose "
-        "says what the missing figures need."
+        "says what the missing metrics need."
     )
     return _with_notes(tables[0], []) + "\n" + _with_notes(tables[1], rows, legend)
 

@@ -48,7 +48,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Facts:
-    """A few headline figures, by their labels."""
+    """A few headline numbers, by their labels."""
 
     facts: Mapping[str, str]
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from ctkit.caveats import RefusalError
 from ctkit.errors import UsageError, suggest
-from ctkit.evaluate.measures import METRICS, column_name
-from ctkit.evaluate.scoring.case_set import CaseSet
-from ctkit.evaluate.scoring.cases import Case, ImageOf
+from ctkit.evaluate.known_metrics import METRICS, column_name
+from ctkit.evaluate.scoring.case import Case, ImageOf
+from ctkit.evaluate.scoring.case_metrics import case_metrics
+from ctkit.evaluate.scoring.columns import image_columns
 from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry
-from ctkit.evaluate.scoring.figures import case_figures
-from ctkit.evaluate.scoring.labels import image_labels
+from ctkit.evaluate.scoring.entry_images import EntryImages
+from ctkit.evaluate.scoring.open_cases import CaseSet
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import EntryImages
 from ctkit.files.pseudonyms import public_groups
 from ctkit.files.spool import Spool
 from ctkit.files.tables import Row
@@ -21,7 +21,7 @@ from ctkit.files.tables import Row
 log = logging.getLogger(__name__)
 
 BASELINE = None
-# The panels show the images as they are, so it is the calibrated figures that need a mark.
+# The panels show the images as they are, so it is the calibrated metrics that need a mark.
 _WORDS = {
     "hr": "hr {:.2f}",
     "rmse_hu": "RMSE {:.1f} HU",
@@ -68,19 +68,19 @@ def panel_scores(
         def add(name: str | None, cases: Sequence[Case], image_of: ImageOf) -> None:
             fits = reference.calibrations(cases, image_of)
             for case in set(chosen).intersection(cases):
-                figures = case_figures(image_of(case), case, fits[case.group], reference)
-                found[name, case] = _words(figures, [x for x in names if name or x != "hr"])
+                scores = case_metrics(image_of(case), case, fits[case.group], reference)
+                found[name, case] = _words(scores, [x for x in names if name or x != "hr"])
 
         add(BASELINE, own if reference.has_baseline else [], reference.baseline)
         for entry in entries:
             images = EntryImages(entry, own, spool)
             add(entry.name, images.sound, images.image)
             for case in set(chosen).intersection(images.sound):
-                if image_labels(images, case, reference, labels)["seen"]:
+                if image_columns(images, case, reference, labels)["seen"]:
                     found[entry.name, case].append("seen in training")
     return found
 
 
-def _words(figures: Row, names: Sequence[str]) -> list[str]:
-    known = [name for name in names if figures[name] is not None]
-    return [_WORDS.get(name, f"{name} {{:.3g}}").format(figures[name]) for name in known]
+def _words(scores: Row, names: Sequence[str]) -> list[str]:
+    known = [name for name in names if scores[name] is not None]
+    return [_WORDS.get(name, f"{name} {{:.3g}}").format(scores[name]) for name in known]

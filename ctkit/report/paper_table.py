@@ -1,7 +1,7 @@
 """The table of a paper, in LaTeX that needs no package."""
 
 from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
-from ctkit.evaluate.measures import METRICS, QUALITY, Measure
+from ctkit.evaluate.known_metrics import METRICS, QUALITY, Measure
 from ctkit.report.terminal import printable
 from ctkit.report.text import latex_number, latex_text
 

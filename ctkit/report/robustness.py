@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ctkit.caveats import Accept, checked
 from ctkit.errors import UsageError, suggest
-from ctkit.evaluate.measures import MetricChoice
+from ctkit.evaluate.known_metrics import MetricChoice
 from ctkit.evaluate.notes import tell
 from ctkit.evaluate.robustness.tables import TABLES, analyse
 from ctkit.files.streams import Location, Locations, as_list, check_output

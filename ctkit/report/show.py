@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from ctkit.caveats import Accept, caveats_in, checked, found
 from ctkit.checks.data import ImageSample
 from ctkit.errors import CtkitError, UsageError, some, suggest
-from ctkit.evaluate.scoring.case_set import CaseSet, CaseSource, cases_of_scans, open_cases
-from ctkit.evaluate.scoring.cases import Case, baselines, common_window, open_scans, scanned
-from ctkit.evaluate.scoring.entries import make_entry
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.entry import Entry
-from ctkit.evaluate.scoring.entry_files import open_stacks, stem_of
+from ctkit.evaluate.scoring.hide_patients import entry_name
+from ctkit.evaluate.scoring.image_files import open_stacks, stem_of
 from ctkit.evaluate.scoring.names import named_entries
-from ctkit.evaluate.scoring.private_names import entry_name
+from ctkit.evaluate.scoring.open_cases import CaseSet, CaseSource, cases_of_scans, open_cases
+from ctkit.evaluate.scoring.open_entries import make_entry
+from ctkit.evaluate.scoring.scan_cases import baselines, common_window, open_scans, scanned
 from ctkit.files.cases import Scans
 from ctkit.files.hdf5 import File, NotCtkitError
 from ctkit.files.shards import note_shard

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, Caveat, Check, checked
-from ctkit.checks.angles import angle_doubt
-from ctkit.checks.detector import Shadows, gap_doubt
-from ctkit.checks.doubts import CaseDoubts, tell
+from ctkit.checks.angles import angle_problem
+from ctkit.checks.detector import Shadows, gap_problem
+from ctkit.checks.problems import CaseProblems, refuse_or_warn
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop
@@ -76,10 +76,10 @@ def project(
             scan = load_geometry(geometry, source.size, pixel_mm, step.inputs)
         except CtkitError as error:
             raise CtkitError(f"cannot project {source.name}: {error}") from None
-        tell(str(geometry), [angle_doubt(scan.angles) or gap_doubt(scan)])
+        refuse_or_warn(str(geometry), [angle_problem(scan.angles) or gap_problem(scan)])
         A = requested_projector(scan, device, backend, threads)
         step.settings["backend"] = A.backend
-        measure, shadows, doubts = oversampled(A, oversample), Shadows(scan), CaseDoubts()
+        measure, shadows, problems = oversampled(A, oversample), Shadows(scan), CaseProblems()
         carried = still_true(source.per_case_names, same_sinogram=False)
         enlargement = scan.pixel_mm / source.pixel_mm if source.free_scale else 1
 
@@ -93,8 +93,8 @@ def project(
                 padded = np.pad(batch.image, [(0, length - len(batch)), (0, 0), (0, 0)])
                 sinogram = measure(padded)[: len(batch)]
                 for case, views in zip(batch.case_id, sinogram, strict=True):
-                    doubts.add(case, shadows.truncation_doubt(views))
+                    problems.add(case, shadows.truncation_problem(views))
                 yield ScanBatch(sinogram=sinogram, truth=batch.image, **batch.labels())
-            doubts.tell(source.name, len(source), ())
+            problems.refuse_or_warn(source.name, len(source), ())
 
         loop.write(step, batches(), geometry=scan, window=window or source.window)

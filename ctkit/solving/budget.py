@@ -18,7 +18,7 @@ from ctkit import watchdog
 from ctkit.clocks import CPU, TICK, WALL, IdleWatch, catch_up, now
 from ctkit.errors import UsageError
 from ctkit.projector import Projector
-from ctkit.projector.devices import wait_for_card
+from ctkit.projector.devices import wait_for_gpu
 
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
 _PART = r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(ms|sec|s|min|m|h|$)\s*"
@@ -35,7 +35,7 @@ class Deadline:
     """`seconds` from now on a clock, less those that are `spent` already."""
 
     def __init__(self, seconds: float = math.inf, spent: float = 0.0, clock: str = WALL) -> None:
-        wait_for_card()
+        wait_for_gpu()
         if clock != WALL:
             catch_up()
         self.seconds, self.clock, self._began = seconds, clock, now(clock) - spent
@@ -46,7 +46,7 @@ class Deadline:
 
     @property
     def elapsed(self) -> float:
-        wait_for_card()
+        wait_for_gpu()
         return now(self.clock) - self._began
 
     def total(self) -> float:

@@ -15,7 +15,7 @@ from ctkit.solving.blocks.soap import Soap, can_fuse
 from ctkit.solving.scaled_projector import ScaledProjector, SolverProjector
 from ctkit.solving.solver import Context, Parameter, Solver, param
 
-_VALUES_AT_ONCE = {"cpu": 1 << 17, "card": 1 << 22}
+_VALUES_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 _STEPS_BETWEEN_BASES = 10
 
 
@@ -156,7 +156,7 @@ class LearnedSolver(Solver):
 
     def cases_at_once(self, A: Projector) -> int:
         values = max(A.geometry.image_size**2, A.geometry.views * A.geometry.bins)
-        return min(max(_VALUES_AT_ONCE["cpu" if A.device == "cpu" else "card"] // values, 1), 16)
+        return min(max(_VALUES_AT_ONCE["cpu" if A.device == "cpu" else "gpu"] // values, 1), 16)
 
     def parameter_count(self, geometry: Geometry | None = None) -> int:
         network = self.network if hasattr(self, "network") else self.build()

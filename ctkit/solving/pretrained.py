@@ -17,7 +17,7 @@ from ctkit.solving.outside_weights import read_tensors, state_of
 from ctkit.solving.solver import Context, Solver, param
 from ctkit.solving.source import weights_path
 
-_PIXELS_AT_ONCE = {"cpu": 1 << 17, "card": 1 << 22}
+_PIXELS_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 
 
 class PretrainedSolver(Solver):
@@ -73,7 +73,7 @@ class PretrainedSolver(Solver):
             return self.predict(sinogram[:, None], context.A).squeeze(1)
 
     def cases_at_once(self, A: Projector) -> int:
-        pixels = _PIXELS_AT_ONCE["cpu" if A.device == "cpu" else "card"]
+        pixels = _PIXELS_AT_ONCE["cpu" if A.device == "cpu" else "gpu"]
         return min(max(pixels // A.geometry.image_size**2, 1), 16)
 
     def parameter_count(self, geometry: Geometry | None = None) -> int:

@@ -279,7 +279,7 @@ def _summed_up(
 
 
 def prepare_torch(A: Projector, seed: int) -> None:
-    """Set torch's threads, seed and memory, and on a card its repeatable kernels, if in use."""
+    """Set torch's threads, seed and memory, and on a GPU its repeatable kernels, if in use."""
     if seed >= 1 << 64:
         raise UsageError("a solver's --seed must fit in 64 bits. Choose a smaller one.")
     use_device(A.device)

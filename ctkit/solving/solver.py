@@ -190,7 +190,7 @@ class Solver:
     def reconstruct(self, sinogram: Array, context: Context) -> Array:
         """Images (case, row, column) in 1/mm, from line integrals (case, view, bin).
 
-        On the CPU the sinogram is a NumPy array, and on a card a tensor; with `uses_torch` it is
+        On the CPU the sinogram is a NumPy array, and on a GPU a tensor; with `uses_torch` it is
         always a tensor. No case may influence another.
         """
         raise NotImplementedError(f"{type(self).__name__} must define reconstruct")

@@ -15,7 +15,7 @@ from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import failure_reason, write_failure
 from ctkit.files.searches import SETTINGS, SUMMARY, searches_below
-from ctkit.projector.devices import cards_to_reserve
+from ctkit.projector.devices import gpus_to_reserve
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def run_job(
     command: Sequence[str], *, threads: int = 1, record: str | None = None, device: str = "cpu"
 ) -> int:
     """The command's exit status; or 0 after a failure, if that was written to `record`."""
-    with reserved_cores(threads, cards_to_reserve(device)):
+    with reserved_cores(threads, gpus_to_reserve(device)):
         status, reason = run_command(command, dict.fromkeys(_THREAD_LIMITS, str(threads)))
     if not reason or record is None or is_refusal(reason):  # which is no fault of the solver's
         return status

@@ -1,4 +1,4 @@
-"""The same doubts, whichever way the data came in; and none about sound data."""
+"""The same warnings and refusals, whichever way the data came in; and none about sound data."""
 
 import logging
 from pathlib import Path
@@ -13,7 +13,7 @@ from support import SHARED, needs_shared, save_images, save_scans
 
 import ctkit
 from ctkit.caveats import accepted_names, accepting, caveats_in, found
-from ctkit.checks.angles import angle_doubt
+from ctkit.checks.angles import angle_problem
 from ctkit.checks.data import ScanChecks
 from ctkit.checks.window import window_for
 from ctkit.errors import CtkitError
@@ -296,13 +296,13 @@ def test_few_views_noise_and_a_cropped_grid_are_no_misfit(kind, views, arc, nois
 
 @pytest.mark.parametrize("arc", [5, 30, 360])
 def test_a_limited_arc_is_meant(arc):
-    assert angle_doubt(even_angles(20, arc)) is None
-    assert angle_doubt(np.deg2rad(even_angles(20, arc))).is_sure
+    assert angle_problem(even_angles(20, arc)) is None
+    assert angle_problem(np.deg2rad(even_angles(20, arc))).is_sure
 
 
 @pytest.mark.parametrize("step", [np.pi * (3 - 5**0.5), np.pi / 1.618034, 2 * np.pi / 90])
 def test_golden_angles_and_repeated_turns_are_meant(step):
-    assert angle_doubt(step * np.arange(400)) is None
+    assert angle_problem(step * np.arange(400)) is None
 
 
 def test_geometry_keys_count_in_any_case_and_must_agree():
@@ -357,13 +357,13 @@ def test_a_window_holds_the_matter_and_not_the_air(attenuation):
 
 @pytest.mark.parametrize("way", [by_hand, imported])
 def test_micro_ct_gets_the_window_and_headroom_of_its_large_twin(way, caplog):
-    noisy, figures = TRUTH + np.random.default_rng(0).normal(0, 3e-4, TRUTH.shape), []
+    noisy, metrics = TRUTH + np.random.default_rng(0).normal(0, 3e-4, TRUTH.shape), []
     for zoom in (1, 100):
         lengths = {key: value / zoom for key, value in GEOMETRY.settings().items() if "_mm" in key}
         window = way(truth=noisy * zoom, geometry=GEOMETRY.replace(**lengths)).window
         np.save("entry", TRUTH * zoom)
-        figures.append(ctkit.score("entry.npy", scans="s.h5", residual=False)[0]["hr"])
-    assert window == (0, 5) and figures[1] == pytest.approx(figures[0], abs=1e-4)
+        metrics.append(ctkit.score("entry.npy", scans="s.h5", residual=False)[0]["hr"])
+    assert window == (0, 5) and metrics[1] == pytest.approx(metrics[0], abs=1e-4)
     assert not warnings(caplog)
     save_scans("old.h5", GEOMETRY.replace(**lengths), SINOGRAMS, noisy * zoom)
     with pytest.raises(ctkit.RefusalError, match="--window 0 5"):

@@ -90,8 +90,8 @@ def test_a_tutorial_does_what_it_says(name, tmp_path, tmp_path_factory):
     printed = [parsed(line) for line in output.splitlines()]
     shown = "".join(blocks(page, "text")).splitlines()
     assert shown
-    for words, figures in (parsed(line) for line in shown if not line.startswith("─")):
-        # Other hardware and versions may move a figure a little.
-        assert (words, pytest.approx(figures, abs=0.015)) in printed, output
+    for words, numbers in (parsed(line) for line in shown if not line.startswith("─")):
+        # Other hardware and versions may move a number a little.
+        assert (words, pytest.approx(numbers, abs=0.015)) in printed, output
     for file in MADE[name]:
         assert (tmp_path / file).stat().st_size

@@ -17,7 +17,7 @@ from support import SHARED, needs_shared, opened_stack, run, save_images, save_s
 import ctkit
 from ctkit.caveats import Check, accepting, caveats_in, warn
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.scoring.entry_files import open_stacks
+from ctkit.evaluate.scoring.image_files import open_stacks
 from ctkit.exporters import matlab
 from ctkit.exporters.export import export
 from ctkit.files.cases import ImageBatch, Images, Scans
@@ -121,15 +121,15 @@ def test_scans_come_back_with_their_geometry(format):
 def test_water_and_caveats_come_back(format):
     np.save("hu.npy", np.where(np.eye(4), 40.0, -1000))
     with accepting():
-        warn(Check.ANGLES, "hu.npy", "A doubt.")
+        warn(Check.ANGLES, "hu.npy", "A warning.")
         step = Step("import", settings={"water": 0.0192})
-        with write_images("doubted.h5", step, pixel_mm=1, window=(0, 0.09)) as out:
+        with write_images("warned.h5", step, pixel_mm=1, window=(0, 0.09)) as out:
             out.append(ImageBatch(case_id=["a"], group_id=["a"], image=np.eye(4)[None] * 0.0192))
-    export("doubted.h5", "moved", format=format)
+    export("warned.h5", "moved", format=format)
     import_data("moved", "back.h5")
     with Images("back.h5") as file:
         assert water_in(file.history) == 0.0192
-        assert [each.cause for each in caveats_in(file.history)] == ["A doubt."]
+        assert [each.cause for each in caveats_in(file.history)] == ["A warning."]
     (row,) = ctkit.score("hu.npy", truth="moved", calibration="none")
     assert row["rmse_hu"] == pytest.approx(20, abs=0.01)  # 40 HU in a quarter of the pixels
 

@@ -12,7 +12,7 @@ from outside_files import dicom
 from pydicom import uid
 
 import ctkit
-from ctkit.evaluate.scoring.private_names import entry_name
+from ctkit.evaluate.scoring.hide_patients import entry_name
 from ctkit.files.cases import Scans
 from ctkit.files.hashes import group_hash
 from ctkit.files.hdf5 import write_texts

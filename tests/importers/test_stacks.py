@@ -74,7 +74,7 @@ def test_unclear_axes_name_the_flag_that_settles_them(path):
     nifti(path, STACK, np.eye(4))
     assert np.array_equal(everything(path), STACK)
     with opened_stack(path) as stack:
-        assert "no orientation" in stack.doubt
+        assert "no orientation" in stack.orientation_warning
 
 
 def test_scaled_integers_in_nifti(path):

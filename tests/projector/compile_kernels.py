@@ -1,8 +1,8 @@
-"""Compile the Triton kernels without a card, and report what the compiler made of them.
+"""Compile the Triton kernels without a GPU, and report what the compiler made of them.
 
     python tests/projector/compile_kernels.py [--all] [--json] [--dump FOLDER]
 
-The real back end asks for them through Triton's own JIT, so they are specialised as on a card.
+The real back end asks for them through Triton's own JIT, so they are specialised as on a GPU.
 """
 
 # ruff: noqa: E402

@@ -1,6 +1,6 @@
 """One battery for every back end. It needs neither pytest nor an installed ctkit.
 
-    python tests/projector/test_backends.py               on a card; fails if there is none
+    python tests/projector/test_backends.py               on a GPU; fails if there is none
     python tests/projector/test_backends.py --interpret   Triton's kernels on the CPU, at toy size
 
 The reference is the CPU back end in float64, which the other tests hold to closed forms and ASTRA.
@@ -32,7 +32,7 @@ from ctkit.geometry import even_angles
 from ctkit.projector import Projector
 from ctkit.projector.devices import describe_device, resolve_device
 
-HAS_CARD = torch.cuda.is_available()
+HAS_GPU = torch.cuda.is_available()
 ANGLES = [0.1, 2.4, -1.9]  # steep rays, both kinds in one view, flat rays
 
 
@@ -202,7 +202,7 @@ class Battery:
                 if tracemalloc.is_tracing()
                 else 0,
                 sum(type(value) is torch.Tensor for value in gc.get_objects()),
-                torch.cuda.memory_allocated() if HAS_CARD else 0,
+                torch.cuda.memory_allocated() if HAS_GPU else 0,
             )
 
         held_after(1)
@@ -226,13 +226,13 @@ class TestCpuFromApple(Battery, unittest.TestCase):
     device, has_float64 = "mps", False
 
 
-@unittest.skipUnless(HAS_CARD, "no card")
-class TestCpuFromCard(Battery, unittest.TestCase):
+@unittest.skipUnless(HAS_GPU, "no GPU")
+class TestCpuFromGpu(Battery, unittest.TestCase):
     device = "cuda"
 
 
-@unittest.skipUnless(HAS_CARD, "no card")
-class TestTritonOnCard(Battery, unittest.TestCase):
+@unittest.skipUnless(HAS_GPU, "no GPU")
+class TestTritonOnGpu(Battery, unittest.TestCase):
     device, backend, compiler = "cuda", "triton", "inductor"
 
     def cases(self):
@@ -245,7 +245,7 @@ class TestTritonOnCard(Battery, unittest.TestCase):
         yield scan(size=256, views=256, bins=256), 128
         yield scan("arc", size=512, views=2304, bins=736, bin_offset=1.125), 2
 
-    def test_a_plain_projector_stays_on_the_card_without_waiting_for_it(self):
+    def test_a_plain_projector_stays_on_the_gpu_without_waiting_for_it(self):
         for function, shape in maps(Projector(scan())).values():
             given = noise(4, *shape).cuda()
             function(given)
@@ -275,15 +275,15 @@ class TestTritonOnCard(Battery, unittest.TestCase):
         self.assert_close(images[-2:], A.T(y[-2:]), 1e-6)
         self.assert_close(A(images)[-2:], A(images[-2:]), 1e-6)
 
-    @unittest.skipUnless(torch.cuda.device_count() > 1, "one card")
-    def test_a_second_card(self):
+    @unittest.skipUnless(torch.cuda.device_count() > 1, "one GPU")
+    def test_a_second_gpu(self):
         A, x = self.projector(), noise(2, 3, 3)
         self.assertEqual(str((found := A(x.to("cuda:1"))).device), "cuda:1")
         self.assert_close(found, A(x))
 
 
-@unittest.skipUnless(HAS_CARD and importlib.util.find_spec("pyronn"), "no card with PYRO-NN")
-class TestPyronnOnCard(unittest.TestCase):
+@unittest.skipUnless(HAS_GPU and importlib.util.find_spec("pyronn"), "no GPU with PYRO-NN")
+class TestPyronnOnGpu(unittest.TestCase):
     """It has another ray model and no adjoint, so closed forms are all that it can be held to."""
 
     def test_closed_forms(self):
@@ -300,5 +300,5 @@ if __name__ == "__main__":
         try:
             print("Testing on", describe_device(resolve_device("cuda")), file=sys.stderr)
         except CtkitError as error:
-            sys.exit(f"These tests need a card, or else --interpret: {error}")
+            sys.exit(f"These tests need a GPU, or else --interpret: {error}")
     unittest.main(defaultTest="TestTritonInterpreted" if INTERPRET else None, verbosity=2)

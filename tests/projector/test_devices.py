@@ -19,20 +19,20 @@ from ctkit.projector.devices import (
 
 @pytest.fixture
 def driver(monkeypatch):
-    """A machine with an NVIDIA card and its driver."""
+    """A machine with an NVIDIA GPU and its driver."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=lambda name: None))
     monkeypatch.setattr(devices, "Path", lambda path: SimpleNamespace(glob=lambda _: ["nvidia0"]))
 
 
 @pytest.fixture
-def two_cards(driver, monkeypatch):
+def two_gpus(driver, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch, "ones", lambda *_, device: torch.zeros(1))
 
 
-def test_without_a_card_nothing_imports_torch(monkeypatch):
+def test_without_a_gpu_nothing_imports_torch(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     code = """
 import sys
@@ -51,13 +51,13 @@ print(describe_device(A.device), A.backend, is_out_of_memory(OSError()), "torch"
     ("visible", "expected"),
     [("1,0", "cuda:0"), ("GPU-8932f937", "cuda:0"), ("", "cpu"), ("-1", "cpu"), ("-1,0", "cpu")],
 )
-def test_auto_takes_a_card_unless_it_is_hidden(two_cards, monkeypatch, caplog, visible, expected):
+def test_auto_takes_a_gpu_unless_it_is_hidden(two_gpus, monkeypatch, caplog, visible, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert resolve_device() == expected
     assert not caplog.text
 
 
-def test_a_card_with_a_cpu_torch_falls_back_and_says_why(driver, monkeypatch, caplog):
+def test_a_gpu_with_a_cpu_torch_falls_back_and_says_why(driver, monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     assert resolve_device() == "cpu"
     assert "built without CUDA" in caplog.text
@@ -65,14 +65,14 @@ def test_a_card_with_a_cpu_torch_falls_back_and_says_why(driver, monkeypatch, ca
         resolve_device("cuda")
 
 
-def test_explicit_devices(two_cards, monkeypatch):
+def test_explicit_devices(two_gpus, monkeypatch):
     assert [resolve_device(n) for n in ("cpu", "cuda", "cuda:1")] == ["cpu", "cuda:0", "cuda:1"]
     with pytest.raises(CtkitError, match="only cuda:0, cuda:1"):
         resolve_device("cuda:2")
     with pytest.raises(CtkitError, match="no device 'gpu'"):
         resolve_device("gpu")
-    card = SimpleNamespace(name="H100", total_memory=80 * 2**30)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    gpu = SimpleNamespace(name="H100", total_memory=80 * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
     assert describe_device("cuda:1") == "cuda:1 (H100, 80 GiB)"
     assert processor_name("cuda:1") == "H100"
 
@@ -96,7 +96,7 @@ def test_out_of_memory_is_told_from_other_failures():
     assert not is_out_of_memory(ValueError("out of memory"))
 
 
-def test_a_card_without_triton_projects_on_the_cpu_and_says_so(monkeypatch, caplog):
+def test_a_gpu_without_triton_projects_on_the_cpu_and_says_so(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "triton", None)
     for name in ("backend", "kernels"):
         monkeypatch.delitem(sys.modules, f"ctkit.projector.gpu.{name}", raising=False)
@@ -125,20 +125,20 @@ def test_tensors_on_a_device_without_a_back_end_are_copied_there_and_back():
     assert relative_error(*gradients) < 1e-6
 
 
-def test_a_process_tries_only_its_own_card(two_cards, monkeypatch):
+def test_a_process_tries_only_its_own_gpu(two_gpus, monkeypatch):
     tried = []
     monkeypatch.setattr(torch, "ones", lambda *_, device: tried.append(device) or torch.zeros(1))
-    assert [resolve_device(name, card=1) for name in ("auto", "cuda")] == tried == ["cuda:1"] * 2
+    assert [resolve_device(name, gpu=1) for name in ("auto", "cuda")] == tried == ["cuda:1"] * 2
 
 
 @pytest.mark.parametrize(("build", "names"), [("2.13.0", ["0"]), ("2.13.0+cpu", [])])
-def test_auto_reserves_a_card_only_if_torch_can_use_it(driver, monkeypatch, build, names):
+def test_auto_reserves_a_gpu_only_if_torch_can_use_it(driver, monkeypatch, build, names):
     monkeypatch.setattr("importlib.metadata.version", lambda _: build)
-    assert list(devices.cards_to_reserve("auto").names) == names
-    assert not devices.cards_to_reserve("cpu").names
+    assert list(devices.gpus_to_reserve("auto").names) == names
+    assert not devices.gpus_to_reserve("cpu").names
 
 
 @pytest.mark.parametrize("visible", ["", "-1"])
-def test_a_hidden_card_is_never_reserved(driver, monkeypatch, visible):
+def test_a_hidden_gpu_is_never_reserved(driver, monkeypatch, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert not devices.cards_to_reserve("cuda").names
+    assert not devices.gpus_to_reserve("cuda").names

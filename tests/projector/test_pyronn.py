@@ -1,4 +1,4 @@
-"""PYRO-NN needs a card and a CUDA build, so a stand-in keeps its conventions here.
+"""PYRO-NN needs a GPU and a CUDA build, so a stand-in keeps its conventions here.
 
 These are the conventions of version 1.1.0. Its axes are (column, row). A view is the central ray's
 unit vector c; the source is at -R c, and bins count along c turned from column towards row.
@@ -88,8 +88,8 @@ def package(monkeypatch):
 
 
 @pytest.fixture
-def card(package, monkeypatch):
-    monkeypatch.setattr(pyronn, "_require_card", lambda device: None)
+def gpu(package, monkeypatch):
+    monkeypatch.setattr(pyronn, "_require_gpu", lambda device: None)
 
 
 def test_its_rays_are_ours(package):
@@ -135,7 +135,7 @@ def test_what_ctkit_lacks_is_refused(package, name, value, words):
         from_pyronn(theirs)
 
 
-def test_the_layers_give_true_line_integrals_and_attenuation(card):
+def test_the_layers_give_true_line_integrals_and_attenuation(gpu):
     geometry = scan(size=96, views=20, bin_offset=2.5)
     A, exact = Projector(geometry, backend="pyronn"), exact_sinogram(geometry)
     assert relative_error(A(raster(96).astype(float)), exact) < 0.012
@@ -143,7 +143,7 @@ def test_the_layers_give_true_line_integrals_and_attenuation(card):
     assert A.with_views(slice(2)).backend == "pyronn"
 
 
-def test_its_unmatched_pair_is_shown_with_the_scores(card, tmp_path):
+def test_its_unmatched_pair_is_shown_with_the_scores(gpu, tmp_path):
     geometry = scan(size=32, views=20)
     scans = save_scans(
         tmp_path / "s.h5", geometry, exact_sinogram(geometry)[None], raster(32)[None]
@@ -152,7 +152,7 @@ def test_its_unmatched_pair_is_shown_with_the_scores(card, tmp_path):
     assert "projector" in ctkit.score(tmp_path / "r.h5", scans=scans)[0]["warnings"]
 
 
-def test_its_transposes_are_right_near_the_axis(card):
+def test_its_transposes_are_right_near_the_axis(gpu):
     geometry = scan(size=48, views=24)
     blob = torch.tensor(gaussian_filter(raster(48, [(1, 0.03, 0, 0.1, 0.1, 0)]), 1))
     found = []
@@ -167,12 +167,12 @@ def test_its_transposes_are_right_near_the_axis(card):
 
 
 @pytest.mark.parametrize("kind", ["arc", "parallel"])
-def test_scans_that_its_fan_beam_layers_lack_are_refused(card, kind):
+def test_scans_that_its_fan_beam_layers_lack_are_refused(gpu, kind):
     with pytest.raises(CtkitError, match="fan beam on a flat detector"):
         Projector(scan(kind), backend="pyronn")
 
 
-def test_it_needs_a_card(package):
+def test_it_needs_a_gpu(package):
     with pytest.raises(CtkitError, match="--device cuda"):
         Projector(scan(size=9), backend="pyronn")
 

@@ -1,4 +1,4 @@
-"""The Triton back end, as far as it can be tested without a card."""
+"""The Triton back end, as far as it can be tested without a GPU."""
 
 import importlib.util
 import json
@@ -28,7 +28,7 @@ needs_triton = pytest.mark.skipif(
 
 
 def run(*arguments, absent=ABSENT, first=()):
-    """As on a bare machine without a card. With -S, an editable ctkit is not found either."""
+    """As on a bare machine without a GPU. With -S, an editable ctkit is not found either."""
     code = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); del sys.argv[0]; "
         "runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -65,7 +65,7 @@ def test_the_benchmark_runs_in_the_interpreter(has_astra):
 
 @pytest.mark.parametrize("script", [BATTERY, BENCHMARK, COMPARISON])
 @pytest.mark.slow
-def test_without_a_card_they_fail(script):
+def test_without_a_gpu_they_fail(script):
     result = run(script)
     assert result.returncode == 1
     assert "cannot use the device 'cuda'" in result.stderr
@@ -96,7 +96,7 @@ def test_the_kernels_compile_with_the_oldest_triton():
 
 
 @pytest.mark.slow
-def test_the_solvers_comparison_and_benchmark_run_without_a_card():
+def test_the_solvers_comparison_and_benchmark_run_without_a_gpu():
     result = run(COMPARISON, "--device", "cpu", "tv-iterative", "red-cnn", absent=["pytest"])
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("images differ by 0.0e+00, and validation headroom by +0.000") == 2

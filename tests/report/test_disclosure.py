@@ -158,21 +158,21 @@ def test_caveats_stand_on_pages_pictures_and_in_info(monkeypatch):
     ctkit.reconstruct("test.h5", "sirt.h5", solver="sirt")
     with h5py.File("sirt.h5") as file:
         ids = list(file["case_id"].asstr())
-        save_images("doubted.h5", 1.01 * file["image"][()], file.attrs["pixel_mm"], ids)
+        save_images("warned.h5", 1.01 * file["image"][()], file.attrs["pixel_mm"], ids)
     replace(
-        "doubted.h5", "history", lambda text: json.dumps(json.loads(text) | {"caveats": caveats})
+        "warned.h5", "history", lambda text: json.dumps(json.loads(text) | {"caveats": caveats})
     )
-    ctkit.score(["sirt.h5", "doubted.h5"], "scores.h5", scans="test.h5")
+    ctkit.score(["sirt.h5", "warned.h5"], "scores.h5", scans="test.h5")
     ctkit.write_report("scores.h5", "a.html")
     top = Path("a.html").read_text("utf-8").partition("<main>")[2].partition('id="board"')[0]
-    assert "Accepted &#39;defects&#39;, for doubted" in top and "a third of the rays are" in top
+    assert "Accepted &#39;defects&#39;, for warned" in top and "a third of the rays are" in top
     assert "the axis seems &lt;b&gt;3&lt;/b&gt; bins off." in top
 
     rows = as_rows(ctkit.info("scores.h5"))
     assert {"property": "accepted defects", "value": caveats[1]["cause"]} in rows
     drawn = []
     monkeypatch.setattr("ctkit.report.show.draw", lambda *given: drawn.extend(given[-1]))
-    ctkit.show("doubted.h5", "a.png", scans="test.h5")
+    ctkit.show("warned.h5", "a.png", scans="test.h5")
     assert drawn == [
         f"Accepted 'defects': {caveats[1]['cause']}",
         f"Warning 'axis': {caveats[0]['cause']}",

@@ -9,7 +9,7 @@ import pytest
 import ctkit
 from ctkit.evaluate.boards.board import make_boards
 from ctkit.evaluate.boards.load import read_parts
-from ctkit.evaluate.measures import BY_DEFAULT
+from ctkit.evaluate.known_metrics import BY_DEFAULT
 from ctkit.files.hdf5 import write_texts
 from ctkit.importers.source import OpenFiles
 from ctkit.report.page.scans import describe_scans

@@ -10,7 +10,7 @@ from support import SHARED, needs_shared, save_images
 
 import ctkit
 from ctkit import CtkitError, Images
-from ctkit.evaluate.figures_of_merit import contrast_kept
+from ctkit.evaluate.image_metrics import contrast_kept
 from ctkit.files.per_case import still_true
 from ctkit.simulate.lesions import insert_lesions
 

@@ -1,4 +1,4 @@
-"""Train and run every solver on a card and on the CPU, and compare them.
+"""Train and run every solver on a GPU and on the CPU, and compare them.
 
     python tests/solvers/compare_devices.py [--device cuda] [SOLVER...]
 
@@ -25,7 +25,7 @@ from ctkit.solving.registry import built_in, find_solver
 
 TRAINING_STEPS, STEPS = 20, 8
 IMAGE_TOLERANCE, AMPLIFIED_TOLERANCE = 1e-3, 3e-2
-HEADROOM_TOLERANCE = 0.1  # a card draws other random numbers, and may train in bfloat16
+HEADROOM_TOLERANCE = 0.1  # a GPU draws other random numbers, and may train in bfloat16
 
 
 def make_scans():
@@ -40,18 +40,18 @@ def read(path, dataset):
         return file[dataset][()]
 
 
-def compare(name, card):
+def compare(name, gpu):
     """How far the images differ under the same weights, and the two trainings' headroom."""
     cls, method, gap = find_solver(name).cls, {"solver": name}, 0.0
     if cls.trainable:
         headrooms = []
-        for device in ("cpu", card):
+        for device in ("cpu", gpu):
             options = {"solver": name, "steps": TRAINING_STEPS, "device": device}
             ctkit.train("train.h5", "model.h5", val="val.h5", **options)
             headrooms.append(read("model.h5", "curve/val_hr")[-1])
         method, gap = {"model": "model.h5"}, headrooms[1] - headrooms[0]
     images = []
-    for device in ("cpu", card):
+    for device in ("cpu", gpu):
         ctkit.reconstruct("test.h5", "out.h5", **method, steps=STEPS, device=device)
         images.append(read("out.h5", "image"))
     error = np.linalg.norm(images[1] - images[0]) / np.linalg.norm(images[0])
@@ -66,15 +66,15 @@ def main():
     parser.add_argument("solvers", nargs="*", default=sorted(set(built_in()) - {"ram-zeroshot"}))
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
-    card, failed = resolve_device(options.device), []
-    print("Comparing the CPU with", describe_device(card))
+    gpu, failed = resolve_device(options.device), []
+    print("Comparing the CPU with", describe_device(gpu))
     logging.disable(logging.INFO)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         make_scans()
         for name in options.solvers:
             began = time.monotonic()
             try:
-                agrees, finding = compare(name, card)
+                agrees, finding = compare(name, gpu)
             except Exception:
                 agrees, finding = False, traceback.format_exc()
             failed += [] if agrees else [name]

@@ -1,6 +1,6 @@
 """Every solver at full size on torch's meta device, which has shapes and devices but no values.
 
-It stands in for a card: a tensor that was left on the CPU is refused, as it would be there.
+It stands in for a GPU: a tensor that was left on the CPU is refused, as it would be there.
 """
 
 import numpy as np
@@ -44,7 +44,7 @@ def _all_true(index):
     return torch.ones(index.shape, dtype=torch.bool) if is_mask else index
 
 
-class LikeACard(TorchDispatchMode):
+class LikeAGpu(TorchDispatchMode):
     """Whatever is read back is 1."""
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -79,9 +79,9 @@ def A(monkeypatch):
     monkeypatch.setattr(operator, "resolve_device", str)
     monkeypatch.setattr(engine, "make_backend", backend)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
-    # A card has a fused Adam, and the meta device has none.
+    # A GPU has a fused Adam, and the meta device has none.
     monkeypatch.setattr(torch.optim, "Adam", lambda *a, fused=None, **k: adam(*a, **k))
-    with LikeACard(), np.errstate(all="ignore"):
+    with LikeAGpu(), np.errstate(all="ignore"):
         yield Projector(GEOMETRY, device="meta", threads=1)
 
 
@@ -102,7 +102,7 @@ def test_a_tensor_left_on_the_cpu_is_refused(A):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_a_training_step_and_inference_stay_on_the_card(A, scans, name):
+def test_a_training_step_and_inference_stay_on_the_gpu(A, scans, name):
     solver = find_solver(name).cls()
     if solver.trainable:
         data = Dataset([scans], A, KEEP)

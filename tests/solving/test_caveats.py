@@ -1,4 +1,4 @@
-"""What `train` and `reconstruct` refuse, and which doubts travel with their results."""
+"""What `train` and `reconstruct` refuse, and which warnings travel with their results."""
 
 import shutil
 from pathlib import Path

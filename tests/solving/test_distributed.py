@@ -19,7 +19,7 @@ def test_two_processes_give_the_weights_of_one():
     torchrun_check.check_same_weights()
 
 
-def test_processes_cannot_all_take_one_card(monkeypatch):
+def test_processes_cannot_all_take_one_gpu(monkeypatch):
     place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     for name, value in (place | {"MASTER_ADDR": "127.0.0.1"}).items():
         monkeypatch.setenv(name, value)

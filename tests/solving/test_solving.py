@@ -374,7 +374,7 @@ def test_a_model_refuses_what_does_not_fit(tmp_path, caplog):
     assert "has changed since" in caplog.text
 
 
-def test_the_kept_checkpoint_is_the_best_by_the_scorers_own_figure():
+def test_the_kept_checkpoint_is_the_best_by_the_scorers_own_metric():
     model = train(steps=90, settings={"learning_rate": 1.0, "symmetries": "train"})
     curve = dict(zip(model["curve/step"][1:], model["curve/val_hr"][1:], strict=True))
     assert len(curve) > 3

@@ -1,4 +1,4 @@
-"""What validation may cost in time and memory, and a clock that waits for the card."""
+"""What validation may cost in time and memory, and a clock that waits for the GPU."""
 
 import h5py
 import numpy as np
@@ -107,7 +107,7 @@ def test_a_batch_that_does_not_fit_is_halved(train):
         train(7, hungry(0), steps=2)
 
 
-def test_a_budget_waits_for_the_card(tmp_path, monkeypatch):
+def test_a_budget_waits_for_the_gpu(tmp_path, monkeypatch):
     """Steps are queued at once, and the time passes only when something waits for them."""
     clock = {"now": 0.0, "queued": 0.0}
 

@@ -8,7 +8,7 @@ from support import run
 from ctkit import CtkitError, Images
 from ctkit.cores import reserved_cores
 from ctkit.files.hdf5 import failure_reason
-from ctkit.projector.devices import cards_to_reserve
+from ctkit.projector.devices import gpus_to_reserve
 from ctkit.study.jobs import failures, run_job
 from ctkit.study.templates import init_study
 from ctkit.threads import available_threads
@@ -85,33 +85,33 @@ def test_init_never_overwrites_an_edit(tmp_path):
 
 
 @pytest.mark.parametrize("visible", ["5", "5,GPU-8932f937"])
-def test_jobs_that_overlap_in_time_never_share_a_card(visible, monkeypatch):
+def test_jobs_that_overlap_in_time_never_share_a_gpu(visible, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setenv("CTKIT_HELD_CORES", "0")  # so that only the cards hold the jobs back
+    monkeypatch.setenv("CTKIT_HELD_CORES", "0")  # so that only the GPUs hold the jobs back
     code = "import os, time; a = time.time(); time.sleep(0.4); "
     code += "print(a, time.time(), os.environ['CUDA_VISIBLE_DEVICES'])"
     command = [sys.executable, "-m", "ctkit", "study", "job", "--device=cuda", "--", *python(code)]
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     spans = sorted(
-        (float(a), float(b), card) for a, b, card in (j.communicate()[0].split() for j in jobs)
+        (float(a), float(b), gpu) for a, b, gpu in (j.communicate()[0].split() for j in jobs)
     )
-    for index, (_, end, card) in enumerate(spans):
-        assert card in visible.split(",")
-        assert all(other != card or start >= end for start, _, other in spans[index + 1 :])
+    for index, (_, end, gpu) in enumerate(spans):
+        assert gpu in visible.split(",")
+        assert all(other != gpu or start >= end for start, _, other in spans[index + 1 :])
 
 
-def test_a_second_job_gets_the_other_card_and_a_nested_one_keeps_its_parents(monkeypatch):
+def test_a_second_job_gets_the_other_gpu_and_a_nested_one_keeps_its_parents(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,7")
-    with reserved_cores(1, cards_to_reserve("cuda:0")):
+    with reserved_cores(1, gpus_to_reserve("cuda:0")):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "2,7"  # or its number would change
-        with reserved_cores(1, cards_to_reserve("cuda")):
-            assert os.environ["CTKIT_HELD_CARD"] == "2"
+        with reserved_cores(1, gpus_to_reserve("cuda")):
+            assert os.environ["CTKIT_HELD_GPU"] == "2"
         with monkeypatch.context() as other_job:
-            other_job.delenv("CTKIT_HELD_CARD")
-            with reserved_cores(1, cards_to_reserve("cuda")):
+            other_job.delenv("CTKIT_HELD_GPU")
+            with reserved_cores(1, gpus_to_reserve("cuda")):
                 assert os.environ["CUDA_VISIBLE_DEVICES"] == "7"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "2,7"
-    assert "CTKIT_HELD_CARD" not in os.environ
+    assert "CTKIT_HELD_GPU" not in os.environ
 
 
 def test_a_refusal_stops_the_study_and_its_variable_goes_past(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from ctkit.evaluate.boards.standings import (
 )
 from ctkit.evaluate.boards.variance import split_variance, variance_notes
 from ctkit.evaluate.boards.verdicts import Verdicts
-from ctkit.evaluate.measures import HEADROOM, Measure, MetricChoice
+from ctkit.evaluate.known_metrics import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import ONE_RUN, Note, joined
 from ctkit.evaluate.statistics.tiers import LEVELS, power_notes
 from ctkit.files.history import Input, are_private

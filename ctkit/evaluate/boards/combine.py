@@ -8,11 +8,11 @@ import pandas as pd
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards.board_caveats import Doubts
 from ctkit.evaluate.boards.copies import copies_in_words, originals
-from ctkit.evaluate.boards.doubts import Doubts
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
-from ctkit.evaluate.measures import METRICS, OTHER
+from ctkit.evaluate.known_metrics import METRICS, OTHER
 from ctkit.evaluate.notes import Note
 
 _SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."

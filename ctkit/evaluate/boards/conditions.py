@@ -7,7 +7,7 @@ import pandas as pd
 from ctkit.errors import CtkitError, suggest
 from ctkit.evaluate.boards.cells import decimal_mark, read_number
 from ctkit.evaluate.boards.headers import Sheet
-from ctkit.evaluate.measures import column_name
+from ctkit.evaluate.known_metrics import column_name
 from ctkit.files.per_case import RECORDED_FACTORS
 
 FACTOR = "factor "

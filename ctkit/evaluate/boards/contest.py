@@ -11,13 +11,13 @@ import pandas as pd
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
-from ctkit.evaluate.boards.doubts import Doubts
-from ctkit.evaluate.boards.inserts import paired_by_insert, usual_choice
+from ctkit.evaluate.boards.board_caveats import Doubts
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
 from ctkit.evaluate.boards.processors import doubt_unlike_processors
+from ctkit.evaluate.boards.quality_scores import paired_by_insert, usual_choice
 from ctkit.evaluate.boards.runs import run_labels, solver_names
-from ctkit.evaluate.measures import (
+from ctkit.evaluate.known_metrics import (
     BY_DEFAULT,
     HEADROOM,
     METRICS,

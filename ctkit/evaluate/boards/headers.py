@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ctkit.evaluate.measures import METRICS, column_name
+from ctkit.evaluate.known_metrics import METRICS, column_name
 from ctkit.evaluate.notes import Note
 
 MOST_TITLE_LINES = 100
@@ -86,24 +86,24 @@ def _with_one_header(top: list[tuple[int, list[str]]]) -> list[tuple[int, list[s
         spans: list[str] = []
         for title, _ in pairs:
             spans.append(title or "".join(spans[-1:]))
-        figures = {
+        metrics = {
             index: f"{a} {b}" if column_name(b) in METRICS else f"{b} {a}"
             for index, (a, (_, b)) in enumerate(zip(spans, pairs, strict=True))
             if index and a and b and (column_name(a) in METRICS) != (column_name(b) in METRICS)
         }
-        tops = {pairs[index][0] for index in figures} - {""}
+        tops = {pairs[index][0] for index in metrics} - {""}
         is_data = any(re.fullmatch(r"[\d\W]+(e.?\d+)?|n/?a|nan", b, re.I) for _, b in pairs[1:])
         # In a long table, such a line only groups the columns.
         is_long = any(
             len({"solver", "case", "patient", "group"} & set(_names(x))) > 1 for x in (upper, lower)
         )
-        repeats = len({pairs[index][1] for index in figures}) < len(figures)
+        repeats = len({pairs[index][1] for index in metrics}) < len(metrics)
         if len(tops) < 2 or not repeats or is_data or is_long:
             continue
-        titles, rest = [figures.get(i, b or a) for i, (a, b) in enumerate(pairs)], top[at + 2 :]
-        if rest and not any(rest[0][1][min(figures) :]):  # where pandas names the index
-            titles[: min(figures)], rest = (
-                (rest[0][1] + [""] * len(titles))[: min(figures)],
+        titles, rest = [metrics.get(i, b or a) for i, (a, b) in enumerate(pairs)], top[at + 2 :]
+        if rest and not any(rest[0][1][min(metrics) :]):  # where pandas names the index
+            titles[: min(metrics)], rest = (
+                (rest[0][1] + [""] * len(titles))[: min(metrics)],
                 rest[1:],
             )
         if not {"solver", "case", "patient", "group"} & set(_names(titles)):

@@ -11,14 +11,14 @@ import pandas as pd
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some, suggest
-from ctkit.evaluate.boards.blocks import Block, blocks, check_header, summary_columns
 from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
 from ctkit.evaluate.boards.conditions import FACTOR, factor_columns, with_conditions
 from ctkit.evaluate.boards.headers import Sheet
 from ctkit.evaluate.boards.spreadsheets import EXPECTED
 from ctkit.evaluate.boards.summaries import refuse_unlabelled
 from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, score_table
-from ctkit.evaluate.measures import METRICS, OTHER, column_name
+from ctkit.evaluate.boards.table_rows import Block, blocks, check_header, summary_columns
+from ctkit.evaluate.known_metrics import METRICS, OTHER, column_name
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS, CAVEAT_COLUMNS, Row, board_row
@@ -192,9 +192,9 @@ def _pivoted(cells: pd.DataFrame, identity: list[str], name: str, asked: str) ->
             )
     if asked not in METRICS:
         known = pd.concat([known, cells[cells["metric"] == asked].assign(metric=OTHER)])
-    figures = known.pivot(index=identity, columns="metric", values="value")
-    labels = cells.drop_duplicates(identity).drop(columns=figures.columns, errors="ignore")
-    return labels.join(figures, on=identity)
+    metrics = known.pivot(index=identity, columns="metric", values="value")
+    labels = cells.drop_duplicates(identity).drop(columns=metrics.columns, errors="ignore")
+    return labels.join(metrics, on=identity)
 
 
 def _run_label(cell: str) -> str:

@@ -18,7 +18,7 @@ from ctkit.evaluate.boards.same_patients import with_one_label_each
 from ctkit.evaluate.boards.spreadsheets import read_sheet
 from ctkit.evaluate.boards.standings import STATUSES
 from ctkit.evaluate.boards.table import COLUMNS, RUN_LABELS, score_table
-from ctkit.evaluate.measures import METRICS, OTHER, MetricChoice
+from ctkit.evaluate.known_metrics import METRICS, OTHER, MetricChoice
 from ctkit.evaluate.notes import Note
 from ctkit.files.checksums import CheckedStream
 from ctkit.files.closed import ClosedFile

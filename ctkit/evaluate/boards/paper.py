@@ -11,7 +11,7 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.standings import hidden_by_the_floor, standings
 from ctkit.evaluate.boards.stattest import about_runs, make_tests
-from ctkit.evaluate.measures import (
+from ctkit.evaluate.known_metrics import (
     Measure,
     MetricChoice,
     UnknownDirectionError,
@@ -196,7 +196,7 @@ def _caption(
         )
     sentences.append(about_runs(contest))
     if contest.unit == "insert" and len(contest.cases) > len(contest.units):
-        sentences.append("Each insert's figure is its mean over several doses.")
+        sentences.append("Each insert's metric is its mean over several doses.")
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]
     if contest.invalid:
         sentences.append(f"Not shown, as they could not be scored: {', '.join(contest.invalid)}.")

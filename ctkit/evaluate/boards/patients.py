@@ -1,4 +1,4 @@
-"""From rows of cases to the figures of each patient, the unit of boards and tests.
+"""From rows of cases to the metrics of each patient, the unit of boards and tests.
 
 `score` imports this module, and must start without pandas, which is loaded only on use.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.measures import HEADROOM, METRICS, OTHER, Measure
+from ctkit.evaluate.known_metrics import HEADROOM, METRICS, OTHER, Measure
 from ctkit.evaluate.metric import headroom
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import CAVEAT_COLUMNS, Row, caveat_cells
@@ -21,18 +21,18 @@ from ctkit.limits import MOST_ROWS
 if TYPE_CHECKING:
     import pandas as pd
 
-_Figures = dict[str, NDArray]
+_Values = dict[str, NDArray]
 
 
 @dataclass
 class SolverResult:
-    """One solver's figures. Patients and cases have the same order for every solver."""
+    """One solver's metrics. Patients and cases have the same order for every solver."""
 
     solver: str
     runs: list[str]
     by_run: dict[str, NDArray]
     """For each metric, an array (run, patient); NaN where it is unknown."""
-    figures: dict[str, NDArray]
+    by_patient: dict[str, NDArray]
     """A value for each patient: the mean over runs."""
     by_case: dict[str, NDArray]
     failed: list[str]
@@ -50,10 +50,10 @@ class SolverResult:
     caveats: Row
     """The cells `accepted` and `warnings`."""
 
-    def mean(self, figure: str) -> float | None:
-        """None unless every patient has the figure: a mean over the others could flatter."""
-        values = self.figures[figure]
-        if self.measures[figure].partial:
+    def mean(self, metric: str) -> float | None:
+        """None unless every patient has the metric: a mean over the others could flatter."""
+        values = self.by_patient[metric]
+        if self.measures[metric].partial:
             values = values[~np.isnan(values)]
         if not len(values) or np.isnan(values).any():
             return None
@@ -61,8 +61,8 @@ class SolverResult:
         return -math.inf if -math.inf in values else math.fsum(values.tolist()) / len(values)
 
     def defined(self, measure: Measure) -> NDArray:
-        """The patients' values, without those on which the figure is undefined."""
-        values = self.figures[measure.name]
+        """The patients' values, without those on which the metric is undefined."""
+        values = self.by_patient[measure.name]
         return values[~np.isnan(values)] if measure.partial else values
 
     def runs_of(self, measure: Measure) -> NDArray:
@@ -84,7 +84,7 @@ class Patients:
         self.ids: list[str] = self._groups.tolist()
         held = [name for name, each in self.measures.items() if table[each.column].notna().any()]
         self.metrics = held or [main.name]
-        # Where a figure is undefined for every solver, failing costs nothing in it.
+        # Where a metric is undefined for every solver, failing costs nothing in it.
         self._defined = {
             name: cases[self.measures[name].column].count().to_numpy() > 0
             for name in self.metrics
@@ -127,7 +127,7 @@ class Patients:
             return [self._result(s, table.take(rows_of[s])) for s in table["solver"].unique()]
 
     def _result(self, solver: str, rows: "pd.DataFrame") -> SolverResult:
-        """The arithmetic is NumPy's, since pandas would skip the NaN of an unknown figure."""
+        """The arithmetic is NumPy's, since pandas would skip the NaN of an unknown metric."""
         run, runs = rows["run"].factorize(sort=True)
         place = rows["place"].to_numpy()
 
@@ -153,7 +153,7 @@ class Patients:
             solver,
             runs.tolist(),
             self._or_unknown(by_run, whole.shape),
-            figures=self._or_unknown(
+            by_patient=self._or_unknown(
                 {k: v.mean(axis=0) for k, v in by_run.items()}, whole.shape[1:]
             ),
             by_case=self._or_unknown(
@@ -175,7 +175,7 @@ class Patients:
             ),
         )
 
-    def _pooled(self, cases: _Figures, baseline: NDArray, whole: NDArray) -> _Figures:
+    def _pooled(self, cases: _Values, baseline: NDArray, whole: NDArray) -> _Values:
         """`whole` says which patients of which runs have all their cases."""
         starts, sizes, pooled = self._starts, self._sizes, {}
         for name, values in cases.items():
@@ -193,7 +193,7 @@ class Patients:
             pooled.setdefault("hr_raw", np.full(whole.shape, np.nan))[shared] = pooled["hr"][shared]
         return pooled
 
-    def _or_unknown(self, values: _Figures, shape: tuple[int, ...]) -> _Figures:
+    def _or_unknown(self, values: _Values, shape: tuple[int, ...]) -> _Values:
         """With every metric. Those that are unknown take no memory."""
         return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in self.measures}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctkit.caveats import Check
 from ctkit.errors import some
-from ctkit.evaluate.boards.doubts import Doubts
+from ctkit.evaluate.boards.board_caveats import Doubts
 from ctkit.evaluate.boards.load import ScoreInput
 
 _VERBS = {"train": "trained", "reconstruct": "reconstructed"}

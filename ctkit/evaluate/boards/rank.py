@@ -12,7 +12,7 @@ from ctkit.evaluate.boards.contest import Exclusion
 from ctkit.evaluate.boards.load import inputs_of, read_parts
 from ctkit.evaluate.boards.paper import PAPER, paper_table
 from ctkit.evaluate.boards.standings import board_columns
-from ctkit.evaluate.measures import HEADROOM, Measure, MetricChoice
+from ctkit.evaluate.known_metrics import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import Note, tell
 from ctkit.files.history import Step
 from ctkit.files.streams import Location, Locations, as_list, check_output

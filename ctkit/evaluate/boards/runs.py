@@ -7,7 +7,7 @@ import pandas as pd
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.boards.doubts import Doubts
+from ctkit.evaluate.boards.board_caveats import Doubts
 from ctkit.evaluate.notes import Note
 
 _RUN_MARK = re.compile(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.evaluate.boards.patients import SolverResult
-from ctkit.evaluate.measures import HEADROOM, Measure
+from ctkit.evaluate.known_metrics import HEADROOM, Measure
 from ctkit.evaluate.notes import BELOW_BASELINE
 from ctkit.files.tables import BOARD_COLUMNS, Columns, Row, board_row
 
@@ -36,8 +36,8 @@ def merit(row: Row, measure: Measure = HEADROOM) -> tuple[float, ...]:
     """Smaller is better. SSIM breaks ties in headroom."""
     sign = -1 if measure.higher_is_better else 1
     names = ("hr", "ssim") if measure is HEADROOM else (score_column(measure),)
-    figures = (math.inf if row[name] is None else sign * row[name] for name in names)
-    return STATUSES.index(row["status"]), *figures
+    metrics = (math.inf if row[name] is None else sign * row[name] for name in names)
+    return STATUSES.index(row["status"]), *metrics
 
 
 def in_order(rows: Sequence[Row], key: Callable[[Row], Any]) -> list[Row]:
@@ -61,14 +61,14 @@ def _row(result: SolverResult, measure: Measure) -> Row:
         dict.fromkeys(columns)
         | board_row({})
         | {
-            **{name: result.mean(name) for name in result.figures if name in columns},
+            **{name: result.mean(name) for name in result.by_patient if name in columns},
             **(
                 {}
                 if measure.ideal is None
                 else {score_column(measure): _mean(measure.compared(values))}
             ),
             "solver": result.solver,
-            "hr_sd": _sd(result.figures["hr"]),
+            "hr_sd": _sd(result.by_patient["hr"]),
             f"{measure.name}_sd": _sd(values),
             "params": result.params,
             "status": status_of(result, measure),

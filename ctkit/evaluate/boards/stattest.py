@@ -10,7 +10,7 @@ from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.boards.standings import standings
 from ctkit.evaluate.boards.verdicts import Verdicts
-from ctkit.evaluate.measures import HEADROOM, METRICS, MetricChoice, calibration_in_words
+from ctkit.evaluate.known_metrics import HEADROOM, METRICS, MetricChoice, calibration_in_words
 from ctkit.evaluate.notes import ONE_RUN, Note, counted, joined, tell
 from ctkit.evaluate.statistics.all_pairs import LEVEL
 from ctkit.evaluate.statistics.paired import EXACT_UP_TO, holm, unequal_differences, wilcoxon

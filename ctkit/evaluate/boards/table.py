@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ctkit.evaluate.measures import METRICS, OTHER
+from ctkit.evaluate.known_metrics import METRICS, OTHER
 from ctkit.files.scores import STORED_COLUMNS
 from ctkit.files.tables import CAVEAT_COLUMNS, Row
 

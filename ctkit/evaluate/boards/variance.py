@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.evaluate.measures import Measure
+from ctkit.evaluate.known_metrics import Measure
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import Row
 

@@ -9,17 +9,17 @@ import scipy
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.quality.finding import MATTER_HU, found_inserts, without_air
-from ctkit.evaluate.quality.inserts import Insert, as_recorded
-from ctkit.evaluate.quality.likeness import (
+from ctkit.evaluate.quality.check_inserts import check_placement
+from ctkit.evaluate.quality.check_repeats import (
     check_few_slices,
     check_independent,
     check_one_dose,
     check_one_object,
     independent_stride,
 )
+from ctkit.evaluate.quality.inserts import Insert, as_recorded
+from ctkit.evaluate.quality.locate_inserts import MATTER_HU, found_inserts, without_air
 from ctkit.evaluate.quality.noise import detrended, noise_sd, robust_sd
-from ctkit.evaluate.quality.placement import check_placement
 from ctkit.evaluate.quality.repeats import OTHER_MATTER_HU, Box, Patches, Repeats
 from ctkit.evaluate.quality.slices import (
     check_faint_rods,

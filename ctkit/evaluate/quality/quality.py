@@ -25,16 +25,16 @@ from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.quality.cutting import named_patches, noise_squares, recorded_patches
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.figures import Figures, InsertFigures, NoiseFigures
+from ctkit.evaluate.quality.insert_metrics import InsertMetrics, Metrics, NoiseMetrics
 from ctkit.evaluate.quality.inserts import Insert, read_inserts, recorded_inserts
 from ctkit.evaluate.quality.repeats import Repeats, UnfinishedError, pixel_of, sorted_images
 from ctkit.evaluate.quality.series import Series, series_in
-from ctkit.evaluate.scoring.entry_files import open_stacks, private_inputs, stem_of
-from ctkit.evaluate.scoring.private_names import without_patients
+from ctkit.evaluate.scoring.hide_patients import without_patients
+from ctkit.evaluate.scoring.image_files import open_stacks, private_inputs, stem_of
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Step
 from ctkit.files.per_case import LESION_MASK
-from ctkit.files.quality import CONTEXT, FIGURES, write_quality
+from ctkit.files.quality import CONTEXT, METRICS, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import checked_number
@@ -57,7 +57,7 @@ class _ImageSet:
     path: str
     stacks: list[Stack]
     absent: list[Stack] = field(default_factory=list)
-    figures: list[Figures] = field(default_factory=list)
+    metrics: list[Metrics] = field(default_factory=list)
     dose: float | None = None
     """If the user gave it."""
     label: str = ""
@@ -99,7 +99,7 @@ def quality(
     against: str = "fbp",
     accept: Accept = (),
 ) -> list[Row]:
-    """A row for each entry and insert. A figure that the images cannot support is None.
+    """A row for each entry and insert. A metric that the images cannot support is None.
 
     Images that are not of ctkit's phantoms need the TOML file `inserts`, or else give their noise
     alone. `absent` are those without the inserts. Each DICOM series has rows of its own, unless
@@ -143,9 +143,9 @@ def quality(
         raise CtkitError("no entry could be measured. Reconstruct the phantom again.")
     _name_distinctly(measured)
     _check_one_solver_each(measured)
-    figures = [each for entry in measured for each in entry.figures]
+    metrics = [each for entry in measured for each in entry.metrics]
     (rows,) = renumbered([[row for entry in measured for row in _with_caveats(entry)]])
-    _tell_of_needs(figures, rows)
+    _tell_of_needs(metrics, rows)
     matched = matching_doses(rows, against) if table == "dose" else None
     if output is not None:
         write_quality(output, step, rows)
@@ -154,15 +154,15 @@ def quality(
         return matched
     if "i0" in varied:
         log.info("--table dose gives the dose at which each solver matches the FBP.")
-    of_inserts = [each for each in figures if isinstance(each, InsertFigures)]
+    of_inserts = [each for each in metrics if isinstance(each, InsertMetrics)]
     if errors := [each.chance_error for each in of_inserts if each.row["d_npwe"] is not None]:
         log.info(f"at 95 %, d_npwe is uncertain by at least ±{1.96 * max(errors):.2g}.")
-    return [{name: row[name] for name in (*FIGURES, *varied, *CONTEXT)} for row in rows]
+    return [{name: row[name] for name in (*METRICS, *varied, *CONTEXT)} for row in rows]
 
 
 @contextlib.contextmanager
 def _left_out_if_failed(may_fail: bool) -> Iterator[None]:
-    """One solver's failure must not cost a study the figures of the others."""
+    """One solver's failure must not cost a study the metrics of the others."""
     try:
         yield
     except (FailedJobError, UnfinishedError) as error:
@@ -224,13 +224,13 @@ def _measured(
         )
     measured = [replace(entry, label=storable(each.label)) for each in parts]
     for own, series in zip(measured, parts, strict=True):
-        own.figures = _figures(own, series, named, pixel_mm)
+        own.metrics = _metrics(own, series, named, pixel_mm)
     return measured
 
 
-def _figures(
+def _metrics(
     entry: _ImageSet, series: Series, named: Sequence[Insert], pixel_mm: float | None
-) -> list[Figures]:
+) -> list[Metrics]:
     objects = sorted_images(
         entry.subject, series.present, series.absent, entry.history, bool(named)
     )
@@ -244,17 +244,17 @@ def _figures(
             "'ctkit phantom low-contrast' or 'ctkit insert-lesions'. For the noise alone, give two "
             "images or more, and no --absent."
         )
-    figures: list[Figures] = []
+    metrics: list[Metrics] = []
     for repeats, listed in zip(objects, inserts, strict=True):
         repeats.check_values(pixel_mm)
-        own: list[Figures] = []
+        own: list[Metrics] = []
         if listed:
             cut = named_patches if named else recorded_patches
-            own += map(InsertFigures, cut(repeats, listed, pixel_mm))
+            own += map(InsertMetrics, cut(repeats, listed, pixel_mm))
             for each, insert in zip(own, listed, strict=True):
                 each.row["stated_diameter_mm"] = insert.diameter_mm
         elif not any(inserts):
-            own.append(NoiseFigures(noise_squares(repeats, pixel_mm), pixel_mm))
+            own.append(NoiseMetrics(noise_squares(repeats, pixel_mm), pixel_mm))
         repeats.forget()
         for each in own:
             each.row |= {
@@ -262,8 +262,8 @@ def _figures(
                 "object": repeats.name,
                 "group": repeats.group,
             }
-        figures += own
-    return figures
+        metrics += own
+    return metrics
 
 
 def _own_inserts(repeats: Repeats, pixel_mm: float) -> list[Insert]:
@@ -282,7 +282,7 @@ def _name_distinctly(entries: Sequence[_ImageSet]) -> None:
 
     def keys(entry: _ImageSet) -> set[tuple]:
         columns = ("i0", "object", "diameter_mm", "contrast_hu")
-        return {(entry.label, *(each.row[name] for name in columns)) for each in entry.figures}
+        return {(entry.label, *(each.row[name] for name in columns)) for each in entry.metrics}
 
     uses = Counter((entry.name, key) for entry in entries for key in keys(entry))
     shared = {name for (name, _), count in uses.items() if count > 1}
@@ -329,13 +329,13 @@ def _with_caveats(entry: _ImageSet) -> list[Row]:
         "accepted": " ".join(accepted_names(caveats)),
         "warnings": " ".join(warned_names(caveats)),
     }
-    return [each.row | labels for each in entry.figures]
+    return [each.row | labels for each in entry.metrics]
 
 
-def _tell_of_needs(figures: Sequence[Figures], rows: Sequence[Row]) -> None:
+def _tell_of_needs(metrics: Sequence[Metrics], rows: Sequence[Row]) -> None:
     """One note for each reason, with the most images that any of its rows needs."""
     reasons = defaultdict(list)
-    for each, row in zip(figures, rows, strict=True):
+    for each, row in zip(metrics, rows, strict=True):
         for names, (reason, images) in each.needs.items():
             reasons[names, reason].append((row, images))
     for (names, reason), lacking in reasons.items():

@@ -11,8 +11,8 @@ import scipy
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check, refuse, warn
-from ctkit.checks.doubts import tell
-from ctkit.checks.values import image_doubt
+from ctkit.checks.problems import refuse_or_warn
+from ctkit.checks.values import image_problem
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.quality.inserts import Insert
 from ctkit.evaluate.quality.noise import robust_sd
@@ -118,8 +118,10 @@ class Repeats:
                 continue
             # A small field of view may well show no air.
             if stack.units != "hu" or np.median(image) > _ABOVE_WATER_HU:
-                tell(
-                    self.entry, [image_doubt(image, stack.units or "1/mm", pixel_mm)], self.history
+                refuse_or_warn(
+                    self.entry,
+                    [image_problem(image, stack.units or "1/mm", pixel_mm)],
+                    self.history,
                 )
 
 

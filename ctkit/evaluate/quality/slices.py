@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.caveats import Check
+from ctkit.evaluate.quality.check_inserts import NEVER_ERASED_HU
 from ctkit.evaluate.quality.noise import robust_sd
-from ctkit.evaluate.quality.placement import NEVER_ERASED_HU
 from ctkit.evaluate.quality.repeats import Patches, Repeats
 
 _PLAIN_SDS = 10  # by which a rod must stand out in a single image

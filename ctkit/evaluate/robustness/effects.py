@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.evaluate.measures import HEADROOM, Measure
+from ctkit.evaluate.known_metrics import HEADROOM, Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.statistics.paired import holm

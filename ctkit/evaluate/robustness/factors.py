@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, suggest
-from ctkit.evaluate.boards.doubts import Doubts
-from ctkit.evaluate.measures import column_name
+from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.known_metrics import column_name
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.statistics.regression import independent
 from ctkit.files.per_case import DEGRADATIONS, PLANNED, RECORDED_FACTORS

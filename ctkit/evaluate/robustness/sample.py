@@ -12,12 +12,12 @@ from scipy.sparse import coo_array, csgraph
 
 from ctkit.caveats import Caveat, caveats_in
 from ctkit.errors import CtkitError
+from ctkit.evaluate.boards.board_caveats import Doubts
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
-from ctkit.evaluate.boards.doubts import Doubts
-from ctkit.evaluate.boards.inserts import paired_by_insert
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
-from ctkit.evaluate.measures import Measure, MetricChoice
+from ctkit.evaluate.boards.quality_scores import paired_by_insert
+from ctkit.evaluate.known_metrics import Measure, MetricChoice
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.robustness.factors import Factor, choose_factors
 from ctkit.files.streams import Locations

@@ -11,7 +11,7 @@ from ctkit.caveats import Check
 from ctkit.errors import some
 from ctkit.evaluate.boards.contest import Exclusion
 from ctkit.evaluate.boards.patients import SolverResult
-from ctkit.evaluate.measures import BY_DEFAULT, HEADROOM, Measure, MetricChoice
+from ctkit.evaluate.known_metrics import BY_DEFAULT, HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import ONE_RUN, Note, joined
 from ctkit.evaluate.robustness.effects import LEVEL, Effects, cell, interval_cells
 from ctkit.evaluate.robustness.sample import AXES, Sample, read_sample

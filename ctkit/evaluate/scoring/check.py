@@ -4,11 +4,11 @@ import logging
 
 from ctkit.caveats import Accept, RefusalError, checked
 from ctkit.errors import UnmetError, some
-from ctkit.evaluate.scoring.case_set import CaseSource
-from ctkit.evaluate.scoring.caveat_labels import caveat_labels
+from ctkit.evaluate.scoring.columns import caveat_columns
 from ctkit.evaluate.scoring.diagnosis import diagnose
+from ctkit.evaluate.scoring.inputs import open_inputs
+from ctkit.evaluate.scoring.open_cases import CaseSource
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import open_submissions
 from ctkit.files.scores import INVALID
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations
@@ -40,7 +40,7 @@ def check_entries(
     lines: list[tuple] = []
     bare = BareUnits(units, scale, offset)
     with (
-        open_submissions(
+        open_inputs(
             reconstructions, CaseSource(scans), None, order, need_truth=False, bare=bare
         ) as submitted,
         Spool() as kept,
@@ -63,7 +63,7 @@ def check_entries(
         for each in submitted.invalid:
             log.warning(f"{each.name} is invalid: {each.reason}")
             lines.append((each.name, INVALID, count, count, "", "", each.reason))
-        caveats = caveat_labels(submitted)
+        caveats = caveat_columns(submitted)
     rows = [dict(zip(_COLUMNS, line, strict=True)) | caveats[line[0]] for line in lines]
     if bad := [r["solver"] for r in rows if r["status"] != "ok" or (strict and r["diagnosis"])]:
         raise UnmetError(f"not ready to submit: {some(bad)}. The warnings say why.", rows)

@@ -15,8 +15,13 @@ import numpy as np
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse, warn
 from ctkit.evaluate.metric import headroom, pixels, rmse
-from ctkit.evaluate.scoring.cases import Case, ImageOf, scanned
-from ctkit.evaluate.scoring.conventions import (
+from ctkit.evaluate.scoring.case import Case, ImageOf
+from ctkit.evaluate.scoring.entry import Entry
+from ctkit.evaluate.scoring.entry_images import EntryImages
+from ctkit.evaluate.scoring.image_cases import ImageCase
+from ctkit.evaluate.scoring.other_field import other_field
+from ctkit.evaluate.scoring.reference import Reference
+from ctkit.evaluate.scoring.repairs import (
     Repair,
     edge_meeting,
     guess_order,
@@ -27,11 +32,7 @@ from ctkit.evaluate.scoring.conventions import (
     misfit,
     peak_of,
 )
-from ctkit.evaluate.scoring.entry import Entry
-from ctkit.evaluate.scoring.image_cases import ImageCase
-from ctkit.evaluate.scoring.other_field import other_field
-from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import EntryImages
+from ctkit.evaluate.scoring.scan_cases import scanned
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.evaluate.scoring.value_scale import NEGATIVE
 from ctkit.files.reconstructions import Run
@@ -91,7 +92,7 @@ def _refuse_wrong_guesses(entry: Entry, repair: Repair, cases: Sequence[Case]) -
             f"it could be joined only by order, and {len(repair.order)} of its images then show "
             "other cases. Name each file after its case, or keep the truth's headers.",
         )
-    if repair.orientation and any(stack.doubt for stack in stacks):
+    if repair.orientation and any(stack.orientation_warning for stack in stacks):
         refuse(
             Check.ORIENTATION,
             entry.name,

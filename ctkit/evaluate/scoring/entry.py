@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ctkit.caveats import RefusalError
-from ctkit.evaluate.scoring.entry_files import reason_of
+from ctkit.evaluate.scoring.image_files import reason_of
 from ctkit.evaluate.scoring.places import Place
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run

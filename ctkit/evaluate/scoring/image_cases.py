@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ctkit.caveats import settled
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.matching import match_cases
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.join import join_cases
 from ctkit.evaluate.scoring.places import Place
 from ctkit.files.hashes import image_hash
 from ctkit.files.per_case import LESION_MASK
@@ -122,7 +122,7 @@ def _mask(shape: tuple[int, int]) -> NDArray:
 def attach_baseline(
     source: SourceFile, stacks: Sequence[Stack], cases: Sequence[ImageCase]
 ) -> None:
-    places, how = match_cases(source, stacks, cases, "auto", is_baseline=True)
+    places, how = join_cases(source, stacks, cases, "auto", is_baseline=True)
     if lacking := [case.label for case in cases if case.id not in places]:
         raise CtkitError(
             f"the baseline {source.name} has no image for {some(lacking, 3)}. Give one for each "

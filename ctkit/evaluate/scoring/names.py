@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
-from ctkit.evaluate.scoring.entry_files import stem_of
+from ctkit.evaluate.scoring.image_files import stem_of
 from ctkit.files.hdf5 import storable
 
 log = logging.getLogger(__name__)

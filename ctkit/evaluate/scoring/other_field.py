@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.binning import shrunk, spread_over
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import EntryImages
 
 _SAMPLES = 3
 _SIDE = 128

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.grids import PixelMap, pixel_map
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.pixel_maps import PixelMap, pixel_map
 from ctkit.files.reconstructions import CaseRecord
 from ctkit.importers.name_pairs import without_ending
 from ctkit.importers.planes import Plane

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse, warn
-from ctkit.checks.doubts import tell
-from ctkit.checks.window import Window, window_doubt
+from ctkit.checks.problems import refuse_or_warn
+from ctkit.checks.window import Window, window_problem
 from ctkit.errors import some
 from ctkit.evaluate.boards.copies import originals
 from ctkit.evaluate.metric import (
@@ -23,8 +23,9 @@ from ctkit.evaluate.metric import (
     rmse,
     scored_pixels,
 )
-from ctkit.evaluate.scoring.cases import Case, ImageOf, baselines, outside_integrals, scanned
-from ctkit.evaluate.scoring.conventions import edges_of
+from ctkit.evaluate.scoring.case import Case, ImageOf
+from ctkit.evaluate.scoring.repairs import edges_of
+from ctkit.evaluate.scoring.scan_cases import baselines, outside_integrals, scanned
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.files.cases import Scans
 from ctkit.files.hashes import image_hash
@@ -109,15 +110,15 @@ class Reference:
                 self._exact.append(case.id)
 
     def warn_of_scans(self, is_window_chosen: bool) -> None:
-        """Refuse what in the scans would make the scores wrong, and warn of lesser doubts."""
+        """Refuse what in the scans would make the scores wrong, and warn of lesser problems."""
         for scans, run in groupby(scanned(self.own), lambda case: case.scans):
             cases = list(run)
             scans.check([case.index for case in cases], as_reference=True, threads=self.threads)
             _warn_of_own_matrix(scans)
             if not is_window_chosen:
                 truths = np.array([self.truth(x) for x in spread_over(cases, _FOR_THE_WINDOW)])
-                doubt = window_doubt(self.window, self._baseline_fits.threshold, truths)
-                tell(scans.name, [doubt], scans.history)
+                problem = window_problem(self.window, self._baseline_fits.threshold, truths)
+                refuse_or_warn(scans.name, [problem], scans.history)
         if self.originals:
             warn(
                 Check.COPIES,

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ctkit.errors import UsageError, some, suggest
-from ctkit.evaluate.measures import METRICS
+from ctkit.evaluate.known_metrics import METRICS
 from ctkit.evaluate.scoring.summary import entry_lines
 from ctkit.files.scores import INVALID
 from ctkit.files.tables import Row
 
-_FIGURES = (*METRICS, "gain", "offset", "failed", "seen", "params", "seconds")
+_NAMES = (*METRICS, "gain", "offset", "failed", "seen", "params", "seconds")
 _SIGNS = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -25,37 +25,37 @@ _FAULTS = ("missing", "misshapen", "non_finite")
 
 
 class Requirement(NamedTuple):
-    figure: str
+    metric: str
     sign: str
     bound: float
 
     def __str__(self) -> str:
-        return f"{self.figure}{self.sign}{self.bound:g}"
+        return f"{self.metric}{self.sign}{self.bound:g}"
 
     def is_met_by(self, value: float) -> bool:
         return _SIGNS[self.sign](value, self.bound)
 
     def shortfall(self, line: Row) -> str | None:
-        value, asked = line[self.figure], str(self)
+        value, asked = line[self.metric], str(self)
         if line["status"] in (INVALID, "dnf"):
             return f"{line['solver']} fails {asked}, as its status is {line['status']}"
         if value is None:
-            return f"{line['solver']} fails {asked}, as it has no {self.figure}"
+            return f"{line['solver']} fails {asked}, as it has no {self.metric}"
         return None if self.is_met_by(value) else f"{line['solver']} fails {asked} with {value:.6g}"
 
 
 def parse_requirement(text: str) -> Requirement:
     try:
-        figure, sign, number = match.groups() if (match := _FORM.fullmatch(text)) else ("",) * 3
+        metric, sign, number = match.groups() if (match := _FORM.fullmatch(text)) else ("",) * 3
         if not math.isfinite(bound := float(number)):
             raise ValueError(number)
     except ValueError:
         raise UsageError(
-            f"--require cannot be '{text}'. Give a figure, one of {' '.join(_SIGNS)}, and a "
+            f"--require cannot be '{text}'. Give a metric, one of {' '.join(_SIGNS)}, and a "
             "number, in quotes for the shell: --require 'hr>=0.5'."
         ) from None
-    if (name := figure.lower().replace("-", "_")) not in _FIGURES:
-        raise UsageError(f"--require knows no figure '{figure}'. {suggest(figure, _FIGURES)}")
+    if (name := metric.lower().replace("-", "_")) not in _NAMES:
+        raise UsageError(f"--require knows no metric '{metric}'. {suggest(metric, _NAMES)}")
     return Requirement(name, sign, bound)
 
 

@@ -1,6 +1,6 @@
 """`score`: every entry against the truth and the baseline, a few cases in memory at a time.
 
-It opens the `submissions`, makes the `reference`, and takes each entry through the `figures`.
+It opens the `inputs`, makes the `reference`, and takes each entry through `case_metrics`.
 """
 
 import logging
@@ -13,24 +13,30 @@ from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
 from ctkit.evaluate.metric import (
     METRIC_VERSION,
 )
-from ctkit.evaluate.scoring.case_set import CaseSource
-from ctkit.evaluate.scoring.cases import Case, scalar_values
-from ctkit.evaluate.scoring.caveat_labels import caveat_labels
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.case_metrics import entry_metrics, failed_metrics
+from ctkit.evaluate.scoring.columns import (
+    case_columns,
+    caveat_columns,
+    entry_columns,
+    image_columns,
+    warn_if_seen,
+)
 from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
-from ctkit.evaluate.scoring.figures import entry_figures, failed_figures
-from ctkit.evaluate.scoring.labels import case_labels, entry_labels, image_labels, warn_if_seen
-from ctkit.evaluate.scoring.private_names import public_reason
+from ctkit.evaluate.scoring.hide_patients import public_reason
+from ctkit.evaluate.scoring.inputs import ScoringInputs, open_inputs
+from ctkit.evaluate.scoring.open_cases import CaseSource
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
-from ctkit.evaluate.scoring.submissions import Submissions, open_submissions
+from ctkit.evaluate.scoring.scan_cases import scalar_values
 from ctkit.files.history import Step, are_private
 from ctkit.files.lineage import lineage
 from ctkit.files.pseudonyms import public_groups
 from ctkit.files.scores import (
     ENTRY_COLUMNS,
-    FIGURE_COLUMNS,
     INVALID,
+    METRIC_COLUMNS,
     SCORE_COLUMNS,
     UNCALIBRATED_COLUMNS,
     write_scores,
@@ -46,7 +52,7 @@ from ctkit.progress import progress
 log = logging.getLogger(__name__)
 
 CALIBRATIONS = ("group", "none")
-_PRINTED = [*SCORE_COLUMNS, *FIGURE_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS, *CAVEAT_COLUMNS]
+_PRINTED = [*SCORE_COLUMNS, *METRIC_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS, *CAVEAT_COLUMNS]
 
 
 @checked
@@ -92,7 +98,7 @@ def score(
         check_output(output, [*source.locations, *as_list(reconstructions)], "scores")
 
     with (
-        open_submissions(reconstructions, source, window, order, True, methods, bare) as submitted,
+        open_inputs(reconstructions, source, window, order, True, methods, bare) as submitted,
         Spool() as kept,
     ):
         if not submitted.entries:
@@ -123,7 +129,7 @@ def score(
 
 
 def _with_caveats(
-    rows: list[Row], submitted: Submissions, part: Shard | None = None, is_written: bool = True
+    rows: list[Row], submitted: ScoringInputs, part: Shard | None = None, is_written: bool = True
 ) -> list[Row]:
     """A file knows that it is a shard, and `merge` makes it whole. A table needs the caveat."""
     further = []
@@ -131,12 +137,12 @@ def _with_caveats(
         further = [Caveat(Check.INCOMPLETE, False, only_a_shard(part))]
         if not is_written:
             warn(Check.INCOMPLETE, "the table", only_a_shard(part))
-    of_each_entry = caveat_labels(submitted, further)
+    of_each_entry = caveat_columns(submitted, further)
     return [row | of_each_entry[row["solver"]] for row in rows]
 
 
 def _score_entries(
-    submitted: Submissions, reference: Reference, residual: bool, judged: Sequence[Location]
+    submitted: ScoringInputs, reference: Reference, residual: bool, judged: Sequence[Location]
 ) -> list[Row]:
     rows: list[Row] = []
     first_with: dict[str, str] = {}
@@ -149,20 +155,20 @@ def _score_entries(
     with progress("score", len(submitted.entries) * len(reference.own)) as bar:
         for images in submitted.read():
             try:
-                of_the_entry = without(secrets, entry_labels(images, reference, first_with))
+                of_the_entry = without(secrets, entry_columns(images, reference, first_with))
             except RefusalError as error:
                 submitted.reject(images.entry, error)
                 continue
-            figures = {}
-            for case, own in entry_figures(images, reference, residual):
-                figures[case] = own
+            metrics = {}
+            for case, own in entry_metrics(images, reference, residual):
+                metrics[case] = own
                 bar.update()
-            bar.update(len(reference.own) - len(figures))
+            bar.update(len(reference.own) - len(metrics))
             own_rows = [
-                case_labels(case, reference, groups)
+                case_columns(case, reference, groups)
                 | of_the_entry
-                | image_labels(images, case, reference, groups)
-                | (figures.get(case) or failed_figures(case, reference, residual))
+                | image_columns(images, case, reference, groups)
+                | (metrics.get(case) or failed_metrics(case, reference, residual))
                 for case in reference.own
             ]
             warn_if_seen(images.entry.name, own_rows)
@@ -170,7 +176,7 @@ def _score_entries(
     if not rows:
         _refuse_nothing_scored(submitted.invalid)
     failed = [
-        case_labels(case, reference, groups) | failed_figures(case, reference, residual)
+        case_columns(case, reference, groups) | failed_metrics(case, reference, residual)
         for case in (reference.own if submitted.invalid else ())
     ]
     for each in submitted.invalid:
@@ -198,7 +204,7 @@ def _refuse_nothing_scored(invalid: Sequence[InvalidEntry]) -> None:
 def _write(
     output: Location,
     rows: list[Row],
-    submitted: Submissions,
+    submitted: ScoringInputs,
     reference: Reference,
     part: Shard | None,
     flags: Row,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.measures import HEADROOM, METRICS
+from ctkit.evaluate.known_metrics import HEADROOM, METRICS
 from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 _MEDIANS = ("rmse_uncalibrated", "gain", "offset")
@@ -28,7 +28,7 @@ _IF_ANY = ("rmse_hu", "bias_hu", *CAVEAT_COLUMNS)
 
 
 def entry_lines(rows: Sequence[Row]) -> list[Row]:
-    """The board's figures, and the medians of what calibration hides, unless a case failed."""
+    """The board's metrics, and the medians of what calibration hides, unless a case failed."""
     entries = _by_entry(rows)
     results = by_patient([row | {"solver": name} for name, own in entries.items() for row in own])
     means = {each.solver: {name: each.mean(name) for name in METRICS} for each in results}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ctkit.binning import shrunk, spread_over
 from ctkit.caveats import Check, History, refuse
 from ctkit.checks.window import DEFAULT_WINDOW, usual_attenuation, window_for
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.case import Case
 from ctkit.files.history import Input, recorded_settings
 
 _SAMPLES = 4
@@ -17,7 +17,7 @@ _SMALL = 64
 _MOST_NEGATIVE = 0.5  # of all that is positive
 
 NEGATIVE = (
-    "the metric counts every negative value as air, so its figures would be wrong. If the images "
+    "the metric counts every negative value as air, so its metrics would be wrong. If the images "
     "were scaled, as to [-1, 1], undo that with --units, --scale and --offset: for -1024 to 3072 "
     "HU, give --units hu --scale 2048 --offset 1024."
 )

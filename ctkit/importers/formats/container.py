@@ -17,7 +17,7 @@ class StoredArray:
 
     `read(axis, start, stop)` gives a range along one axis. `runs` says for each axis how many
     entries cost no more to read than one. `axes` is what the file says of them, as `--axes` would,
-    and `doubt` why that may be wrong.
+    and `orientation_warning` why that may be wrong.
     """
 
     shape: tuple[int, ...]
@@ -25,7 +25,7 @@ class StoredArray:
     read: Callable[[int, int, int], NDArray]
     runs: tuple[int, ...]
     axes: str | None = None
-    doubt: str | None = None
+    orientation_warning: str | None = None
     spacing_mm: tuple[float | None, ...] | None = None
     affine: NDArray | None = None
     """From the first three axes and 1 to DICOM's x, y and z in mm: 3 rows of 4."""

@@ -60,7 +60,7 @@ def _orient(array: StoredArray, header: Any) -> None:
     if is_placeholder or not (header["sform_code"] or header["qform_code"]):
         is_numpy_order = shape[0] != shape[1] == shape[2]
         words = ["case", "row", "column"] if is_numpy_order else ["column", "row", "case"]
-        array.doubt = "it states no orientation"
+        array.orientation_warning = "it states no orientation"
     else:
         words = [_AXES[code] for code in aff2axcodes(affine)]
         array.affine = np.diag([-1, -1, 1]) @ affine[:3] * MM_IN.get(unit, 1)

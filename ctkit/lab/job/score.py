@@ -17,13 +17,13 @@ from ctkit.files.cases import Images
 from ctkit.files.tables import Row
 from ctkit.solving.reconstruct import reconstruct
 
-FIGURES = ("hr_raw", "hr", "ssim", "psnr", "rmse")
+METRICS = ("hr_raw", "hr", "ssim", "psnr", "rmse")
 
 
 def scored(
     recon: Path, scans: Path, output: Path | None = None
 ) -> tuple[dict[str, Any], list[Row]]:
-    """The board's figures with each patient's unfloored headroom, and the rows of `score`.
+    """The board's metrics with each patient's unfloored headroom, and the rows of `score`.
 
     Scans are checked once, by `scored_fbp`, before a workspace freezes their hash. So a check of
     a later release cannot stop a search that has begun.
@@ -31,9 +31,9 @@ def scored(
     with settled():
         rows = score(recon, output, scans=scans, threads=1)
     (result,) = by_patient(rows)
-    groups = zip(sorted({row["group"] for row in rows}), result.figures["hr_raw"], strict=True)
-    figures: dict[str, Any] = {name: _finite(result.mean(name)) for name in FIGURES}
-    return figures | {"groups": {group: _finite(value) for group, value in groups}}, rows
+    groups = zip(sorted({row["group"] for row in rows}), result.by_patient["hr_raw"], strict=True)
+    metrics: dict[str, Any] = {name: _finite(result.mean(name)) for name in METRICS}
+    return metrics | {"groups": {group: _finite(value) for group, value in groups}}, rows
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def scored_fbp(scans: Path) -> Iterator[tuple[Path, list[Row]]]:
         yield recon, score(recon, scans=scans, threads=1)
 
 
-def figures_of(rows: list[Row], names: Collection[str]) -> dict[str, float | None]:
+def metrics_of(rows: list[Row], names: Collection[str]) -> dict[str, float | None]:
     """Any that `--require` knows."""
     return {name: _finite(entry_lines(rows)[0][name]) for name in names}
 

@@ -38,7 +38,7 @@ PAUSES = (1.0, 4.0, 15.0)
 _OPENAI = ("https", "api.openai.com", 443)
 _LONGEST_PAUSE = 120.0
 _LARGEST_REPLY = 1 << 20
-_MOST_CHARACTERS_IN_A_TOKEN = 5  # code and figures have 3 to 4
+_MOST_CHARACTERS_IN_A_TOKEN = 5  # code and numbers have 3 to 4
 _PASSING = (408, 409, 425, 429)
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large|many tokens)", re.I)
 # A small model rambles, and without sampling it repeats the answer that was just sent back.

@@ -104,7 +104,7 @@ def _launch(
 
 
 def check(device: str) -> None:
-    """Run each kernel once. Triton may lack a C compiler, or support for the card or a kernel."""
+    """Run each kernel once. Triton may lack a C compiler, or support for the GPU or a kernel."""
     sizes: dict[str, Any] = {"angles": [0], "bins": 2, "bin_mm": 1, "image_size": 2, "pixel_mm": 1}
     # From so far away, an arc sees what a parallel beam does.
     geometry = Geometry(

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from ctkit.evaluate.boards.standings import score_column
-from ctkit.evaluate.measures import HEADROOM, Measure
+from ctkit.evaluate.known_metrics import HEADROOM, Measure
 from ctkit.report.figures.style import (
     BLUE,
     COLORS,

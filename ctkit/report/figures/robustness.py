@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
-from ctkit.evaluate.measures import Measure
+from ctkit.evaluate.known_metrics import Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.tables import is_clear, level_text, step_of
 from ctkit.files.tables import Row

@@ -10,7 +10,7 @@ from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.boards.stattest import about_runs, make_tests
-from ctkit.evaluate.measures import HEADROOM, METRICS, Measure, calibration_in_words
+from ctkit.evaluate.known_metrics import HEADROOM, METRICS, Measure, calibration_in_words
 from ctkit.evaluate.notes import Note, caveats_in_words, counted
 from ctkit.report.figures.boards import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.figures.significance import forest, significance_matrix
@@ -30,7 +30,7 @@ _BOARD_COLUMNS = [
     Column("tier", hint="by the corrected t-test at 5 %"),
     Column("tier_1pct", "at 1 %", hint="the tier at 1 %"),
 ]
-_FIGURE_COLUMNS = [
+_METRIC_COLUMNS = [
     Column("ssim", "SSIM", ".4f"),
     Column("rmse", "RMSE", ".2e"),
     Column("rmse_hu", "RMSE, HU", ".1f", "without calibration"),
@@ -100,7 +100,7 @@ def _columns(board: Board, in_hu: bool) -> list[Column]:
         own.append(Column(board.score_column, f"distance from {measure.ideal:g}", spec))
     has_hu = in_hu and any(row["rmse_hu"] is not None for row in board.rows)
     hidden = [measure.name, *(["rmse"] if has_hu else ["rmse_hu", "bias_hu"])]
-    others = [x for x in (*_FIGURE_COLUMNS, *_COST_COLUMNS) if x.key not in hidden]
+    others = [x for x in (*_METRIC_COLUMNS, *_COST_COLUMNS) if x.key not in hidden]
     return [*_BOARD_COLUMNS, *own, *others]
 
 

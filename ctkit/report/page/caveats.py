@@ -1,4 +1,4 @@
-"""What opens the page if anything was accepted or doubted on the way to its numbers."""
+"""What opens the page if anything was accepted or warned of on the way to its numbers."""
 
 from collections.abc import Iterator, Sequence
 

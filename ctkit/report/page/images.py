@@ -15,11 +15,12 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.metric import pixels, rmse
-from ctkit.evaluate.scoring.case_set import CaseSource, open_cases
-from ctkit.evaluate.scoring.cases import Case, list_cases, open_scans
-from ctkit.evaluate.scoring.entries import make_entry
-from ctkit.evaluate.scoring.entry_files import open_images, open_stacks, sha256_if_readable
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.image_files import open_images, open_stacks, sha256_if_readable
+from ctkit.evaluate.scoring.open_cases import CaseSource, open_cases
+from ctkit.evaluate.scoring.open_entries import make_entry
 from ctkit.evaluate.scoring.places import Place
+from ctkit.evaluate.scoring.scan_cases import list_cases, open_scans
 from ctkit.files.hashes import image_hash
 from ctkit.files.streams import Location, display_name, is_standard_stream
 from ctkit.files.tables import Row

@@ -10,7 +10,7 @@ from ctkit.errors import some
 from ctkit.evaluate.boards import rank, stattest
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
-from ctkit.evaluate.measures import HEADROOM, QUALITY
+from ctkit.evaluate.known_metrics import HEADROOM, QUALITY
 from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.notes import counted
 from ctkit.files.tables import caveat_cells

@@ -90,9 +90,9 @@ def image_quality(
             figure,
             f"The task transfer function of each insert that has enough contrast{where}.",
         )
-    caption = "Uncalibrated. A figure that the images cannot support is left empty."
+    caption = "Uncalibrated. A metric that the images cannot support is left empty."
     table = Table(rows, _COLUMNS, caption, band="solver")
-    yield Details("Every insert's figures", [table]) if len(rows) > 24 else table
+    yield Details("Every insert's metrics", [table]) if len(rows) > 24 else table
 
 
 def _caveats(rows: Sequence[Row]) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ctkit.evaluate.measures import HEADROOM
+from ctkit.evaluate.known_metrics import HEADROOM
 from ctkit.evaluate.notes import counted
 from ctkit.evaluate.robustness.sample import Sample
 from ctkit.evaluate.robustness.tables import Robustness, level_text, step_of
@@ -47,7 +47,7 @@ def sections(found: Robustness) -> list[Section]:
         ]
 
 
-def _figures(found: Robustness) -> list[Column]:
+def _metric_columns(found: Robustness) -> list[Column]:
     is_headroom = found.summarised is HEADROOM
     spec = ".3f" if is_headroom else ".3g"
     return [
@@ -74,7 +74,7 @@ def _summary(found: Robustness) -> list[Block]:
         charts.append(Chart("worst-case", figure, caption))
     columns = [
         Column("solver"),
-        *_figures(found),
+        *_metric_columns(found),
         Column("hr_raw_worst", "worst, no floor", ".3f"),
         Column("lesion_median", "lesions", ".2f"),
         *map(Column, ["note", "accepted", "warnings"]),
@@ -166,13 +166,13 @@ def _groups(found: Robustness) -> list[Block]:
         return []
     columns = [
         *map(Column, ("axis", "value")),
-        *_figures(found),
+        *_metric_columns(found),
         Column("members", "solvers"),
     ]
     caption = _MAP_CAPTION.format(f"each group's mean {found.sample.measure.compared_title}")
     return [
         Text(
-            "Each figure is the mean over a group's solvers, without the baseline. Intervals cover "
+            "Each number is the mean over a group's solvers, without the baseline. Intervals cover "
             "the cases, not the choice of solvers: a small group says little about its kind."
         ),
         Table(rows, columns, "How a solver uses the scanner's model, and its prior.", "axis"),

@@ -9,9 +9,9 @@ from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.contest import Exclusion
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
-from ctkit.evaluate.measures import QUALITY, MetricChoice
+from ctkit.evaluate.known_metrics import QUALITY, MetricChoice
 from ctkit.evaluate.notes import Note, counted, tell
-from ctkit.evaluate.scoring.case_set import CaseSource
+from ctkit.evaluate.scoring.open_cases import CaseSource
 from ctkit.files.atomic import together
 from ctkit.files.streams import (
     Location,
@@ -93,8 +93,8 @@ def write_report(
             tell(Note(start + note.text, True) for note in board.notes if note.warning)
         read = inputs_of([*parts, *measured])
         inherited = caveats_in(step for file in read for step in file.history)
-        doubts = caveat_blocks([row for board in boards for row in board.rows], inherited)
-        sections = [Section("Caveats", list(doubts))]
+        caveats = caveat_blocks([row for board in boards for row in board.rows], inherited)
+        sections = [Section("Caveats", list(caveats))]
         with settled():  # these files were checked when they were scored
             supply = SuppliedImages(source, recon, parts, stack)
             scored = list(map(supply.match, boards))

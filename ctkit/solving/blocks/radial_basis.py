@@ -49,7 +49,7 @@ class RadialBasis(nn.Module):
 
 
 class _Take(torch.autograd.Function):
-    """`table.take(index)`, whose own gradient would sort the indices on a card."""
+    """`table.take(index)`, whose own gradient would sort the indices on a GPU."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, index: Tensor) -> Tensor:

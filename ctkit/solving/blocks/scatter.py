@@ -1,6 +1,6 @@
 """Adding many values into few places, repeatably and without sorting them.
 
-On a card, float additions come in any order, so torch's repeatable version sorts all indices first.
+On a GPU, float additions come in any order, so torch's repeatable version sorts all indices first.
 Integer additions give the same sum in any order.
 """
 

@@ -75,12 +75,12 @@ class _TorchrunProcesses(Processes):
         local, here = int(os.environ["LOCAL_RANK"]), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if device.startswith("cuda:") and here > 1:
             raise UsageError(
-                f"under torchrun each process needs its own card, not all {device}. Give --device "
-                "cuda, and choose the cards with CUDA_VISIBLE_DEVICES."
+                f"under torchrun each process needs its own GPU, not all {device}. Give --device "
+                "cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
             )
         if device == "auto" and torch.cuda.device_count():
-            device = "cuda"  # so that a process without a card of its own is an error
-        device = resolve_device(device, card=local)
+            device = "cuda"  # so that a process without a GPU of its own is an error
+        device = resolve_device(device, gpu=local)
         if device != "cpu" and not device.startswith("cuda"):
             raise UsageError(f"torchrun cannot join processes on {device}. Give --device cpu.")
         super().__init__(device, threads or max(1, available_threads() // here))

@@ -14,7 +14,7 @@ from support import run
 import ctkit
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.paper import paper_table
-from ctkit.evaluate.measures import MetricChoice, UnknownDirectionError
+from ctkit.evaluate.known_metrics import MetricChoice, UnknownDirectionError
 from ctkit.files.csv_text import unescaped_cell
 from ctkit.report.board_table import chosen_table
 from ctkit.report.paper_table import paper_latex

@@ -109,7 +109,7 @@ def test_each_metric_pools_over_slices_in_its_own_way(saved):
     with open_contest(saved(text)) as contest:
         result = contest.results["a"]
     expected = {"hr": 0.5, "rmse": 5, "psnr": -10 * np.log10(0.055), "worst_rmse": 9, "ncc": 0.8}
-    assert {name: result.figures[name][0] for name in expected} == pytest.approx(expected)
+    assert {name: result.by_patient[name][0] for name in expected} == pytest.approx(expected)
     assert (result.mean("lesion_contrast"), result.seconds) == (0.8, 3)
 
 

@@ -129,7 +129,7 @@ def test_tables_as_people_save_them(ranked, text):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither HDF5, .xlsx nor text"),
     ],
 )
-def test_doubtful_tables_are_refused(ranked, text, message):
+def test_ambiguous_tables_are_refused(ranked, text, message):
     with pytest.raises(CtkitError, match=message):
         ranked(text)
 
@@ -143,8 +143,8 @@ def test_doubtful_tables_are_refused(ranked, text, message):
     ],
 )
 def test_wide_tables_of_several_metrics(ranked, text):
-    figures = [(row["solver"], round(row["hr"], 9), round(row["ssim"], 9)) for row in ranked(text)]
-    assert figures == [("a", 0.6, 0.85), ("b", 0.15, 0.65)]
+    metrics = [(row["solver"], round(row["hr"], 9), round(row["ssim"], 9)) for row in ranked(text)]
+    assert metrics == [("a", 0.6, 0.85), ("b", 0.15, 0.65)]
 
 
 @pytest.mark.parametrize("cell", ["466000", "466,000", "4.660E+05", "466 000", "4.66e5", "0.466 M"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import SHARED, needs_shared
 
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.figures import InsertFigures, hotelling_of
+from ctkit.evaluate.quality.insert_metrics import InsertMetrics, hotelling_of
 from ctkit.evaluate.quality.inserts import Insert
 from ctkit.evaluate.quality.noise import noise_sd, power_spectrum, radial_spectrum
 from ctkit.evaluate.quality.observers import (
@@ -47,7 +47,7 @@ def patches(present, absent, diameter, contrast, pixel=1.0):
 def test_a_shrunken_or_smeared_rod_has_no_transfer_function(diameter, blur):
     images = 100 * rod(64, diameter, blur) + white(5, 64, sd=0.1)
     assert (
-        InsertFigures(patches(images, white(5, 64, sd=0.1, seed=1), 24, 100)).row["ttf50"] is None
+        InsertMetrics(patches(images, white(5, 64, sd=0.1, seed=1), 24, 100)).row["ttf50"] is None
     )
 
 
@@ -105,7 +105,7 @@ def test_the_noise_of_an_fbp_rises_with_frequency_and_takes_the_window_squared()
 @pytest.mark.parametrize("shift", [(0, 0), (0.8, -0.6)])
 def test_the_transfer_of_a_gaussian_blur(blur, shift):
     present = 900 * rod(64, 30, blur, shift) + white(20, 64, sd=5)
-    row = InsertFigures(patches(present, white(20, 64, 5, seed=1), 30, 900, pixel=0.5)).row
+    row = InsertMetrics(patches(present, white(20, 64, 5, seed=1), 30, 900, pixel=0.5)).row
     assert row["ttf50"] == pytest.approx(0.1874 / (0.5 * blur), rel=0.02)
     assert row["ttf10"] == pytest.approx(0.3415 / (0.5 * blur), rel=0.02)
     assert row["measured_hu"] == pytest.approx(900, rel=0.005)
@@ -130,7 +130,7 @@ def test_the_observer_with_an_eye_agrees_with_its_template(contrast):
     spectrum = np.abs(np.fft.fft2(signal, (256, 256)))
     exact = np.sum((spectrum * eye) ** 2) / np.linalg.norm(spectrum * eye**2) / 256 / 10
     draws = [(signal + white(60, 49, 10, k), white(60, 49, 10, k + 50)) for k in range(12)]
-    found = [InsertFigures(patches(*draw, 9, contrast)).row["d_npwe"] for draw in draws]
+    found = [InsertMetrics(patches(*draw, 9, contrast)).row["d_npwe"] for draw in draws]
     assert np.mean(found) == pytest.approx(exact, rel=0.06)
 
 
@@ -179,7 +179,7 @@ def test_a_solver_with_twice_the_detectability_needs_a_quarter_of_the_dose():
 
 
 @needs_shared
-def test_the_figures_of_the_fdas_toolbox():
+def test_the_metrics_of_the_fdas_toolbox():
     folder = SHARED / "data/fda_lcd"
     expected = list(csv.DictReader((folder / "expected.csv").read_text().splitlines()))
     assert len(expected) == 12

@@ -13,8 +13,8 @@ from support import SHARED, needs_shared
 import ctkit
 from ctkit.caveats import RefusalError
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.quality.finding import found_inserts
 from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.locate_inserts import found_inserts
 
 RODS = [(30, 0, 10, 900), (0, 30, 10, -950), (-30, 0, 10, 120)]
 FAINT = (0, -30, 6, 4)
@@ -175,7 +175,7 @@ def test_noise_alone_is_not_raised_by_a_drift_or_by_a_rod_that_ends(caplog):
     assert not caplog.text
 
 
-def test_two_slices_that_share_noise_are_doubted():
+def test_two_slices_that_share_noise_get_a_warning():
     own = slices([], [1] * 3)
     series("apart", own[:2], 1)
     series("close", (own[:2] + own[2]) / 2, 1)

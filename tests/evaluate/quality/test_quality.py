@@ -216,7 +216,7 @@ def test_outside_images_in_ctkits_frame(outside, caplog):
     assert row["d_cho_low"] < row["d_cho"] < row["d_cho_high"] and 10 < row["d_cho"] < 16
 
 
-def test_too_few_images_and_too_little_contrast_give_no_figure(outside, caplog):
+def test_too_few_images_and_too_little_contrast_give_no_metric(outside, caplog):
     caplog.set_level(logging.INFO, "ctkit")
     row = outside(count=10)
     assert row["noise_hu"] and [row[name] for name in ("d_cho", "auc", "ttf50")] == [None] * 3
@@ -230,7 +230,7 @@ def test_too_few_images_and_too_little_contrast_give_no_figure(outside, caplog):
     assert "the interval of d′ reaches 0. That takes about" in caplog.text
 
 
-def test_doubtful_input_is_refused(outside, tmp_path):
+def test_ambiguous_input_is_refused(outside, tmp_path):
     with pytest.raises(CtkitError, match="same noise"):
         outside(seeds=(0, 0))
     with pytest.raises(UsageError, match="--pixel-mm"):
@@ -259,7 +259,7 @@ def test_a_failed_solver_costs_the_others_nothing(sweep, tmp_path, caplog):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_boards_tests_and_the_report_take_the_figures(sweep, tmp_path):
+def test_boards_tests_and_the_report_take_the_metrics(sweep, tmp_path):
     file, rows = sweep[0] / "quality.h5", sweep[2]
     noise = {
         name: np.mean([row["noise_hu"] for row in rows if row["solver"] == name])

@@ -1,4 +1,4 @@
-"""Each doubt reaches the rows of the entries that it concerns, and no others."""
+"""Each warning reaches the rows of the entries that it concerns, and no others."""
 
 import h5py
 import numpy as np
@@ -35,7 +35,7 @@ def by_solver(rows, name="warnings"):
     return {row["solver"]: row[name] for row in rows}
 
 
-def test_each_entry_carries_its_own_doubts_everywhere(study, tmp_path):
+def test_each_entry_carries_its_own_warnings_everywhere(study, tmp_path):
     np.save("clean.npy", study.noisy(0.002))
     np.save("copy.npy", study.noisy(0.002))
     np.save("flipped.npy", study.noisy(0.001, 2)[:, ::-1])
@@ -59,7 +59,7 @@ def test_each_entry_carries_its_own_doubts_everywhere(study, tmp_path):
     assert by_solver(ctkit.rank("all.h5")) == wanted | {"clean": "copies"}
 
 
-def test_a_doubt_about_one_seed_is_not_lost_behind_another(study):
+def test_a_warning_about_one_seed_is_not_lost_behind_another(study):
     np.save("net-seed1.npy", study.noisy(0.001)[:, ::-1])
     np.save("net-seed2.npy", study.noisy(0.001, 2))
     rows = ctkit.score(["net-seed1.npy", "net-seed2.npy"], scans=study.scans, seeds_of="net")
@@ -123,7 +123,7 @@ def test_merge_is_quiet_where_the_clock_ended_nothing(study, caplog, monkeypatch
     assert ctkit.score("all.h5", scans=study.scans)[0]["warnings"] == "" == caplog.text
 
 
-def test_matter_unlike_tissue_gets_no_figures_in_hounsfield_units(study):
+def test_matter_unlike_tissue_gets_no_metrics_in_hounsfield_units(study):
     for factor, has_hu in ((1, True), (0.05, False)):
         values = {"truth": factor * study.truth, "sinograms": factor * study.sinograms}
         scans = study.save_scans("other", window=(0, 0.05 * factor), **values)

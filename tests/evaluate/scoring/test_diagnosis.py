@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from support import save_scans
 
-from ctkit.evaluate.scoring import conventions
+from ctkit.evaluate.scoring import repairs
 from ctkit.evaluate.scoring.check import check_entries
 from ctkit.evaluate.scoring.score import score
 from ctkit.files.blind import write_blind
@@ -139,5 +139,5 @@ def test_a_shuffle_is_found_among_more_cases_than_are_probed(moved):
     true = np.random.default_rng(0).normal(size=(2000, 16, 16)).astype(np.float32)
     true /= np.linalg.norm(true, axis=(1, 2), keepdims=True)
     order = np.r_[np.roll(np.arange(moved), 1), moved:2000]
-    found = conventions.guess_order(range(2000), true[order], true)
+    found = repairs.guess_order(range(2000), true[order], true)
     assert found == {int(case): place for place, case in enumerate(order[:moved])}

@@ -254,7 +254,7 @@ def test_the_scans_own_numbers_reach_the_scores(study):
         assert scores.per_case() == {"i0": dict(zip(study.ids, extra["i0"], strict=True))}
 
 
-def test_requirements_are_held_against_the_boards_figures(study):
+def test_requirements_are_held_against_the_boards_metrics(study):
     file, out = study.save("x", study.noisy([0.001, 0.002] * 3)), study.folder / "scores.h5"
     score(file, out, scans=study.scans)
     hr = rank(out)[0]["hr"]

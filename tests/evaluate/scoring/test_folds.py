@@ -71,9 +71,9 @@ def test_together_and_apart_give_one_board_without_a_warning(study, tmp_path, ca
         0,
         0,
     ]
-    for figure in ("hr", "psnr", "ssim"):
-        assert apart[figure] == pytest.approx(together[figure], rel=1e-9)
-        assert together[figure] == pytest.approx(np.mean([row[figure] for row in rows]))
+    for metric in ("hr", "psnr", "ssim"):
+        assert apart[metric] == pytest.approx(together[metric], rel=1e-9)
+        assert together[metric] == pytest.approx(np.mean([row[metric] for row in rows]))
     assert warnings(caplog) == []
 
     whole = ctkit.score(entries[0], scans=study / "scans.h5")

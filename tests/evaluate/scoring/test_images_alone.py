@@ -1,4 +1,4 @@
-"""Scores against true images, with no sinogram; and the figures in HU."""
+"""Scores against true images, with no sinogram; and the metrics in HU."""
 
 from pathlib import Path
 

@@ -12,7 +12,7 @@ from support import save_images, save_scans
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.boards.rank import rank
 from ctkit.evaluate.boards.stattest import stattest
-from ctkit.evaluate.figures_of_merit import ncc, ssim, worst_rmse
+from ctkit.evaluate.image_metrics import ncc, ssim, worst_rmse
 from ctkit.evaluate.metric import Calibrator, as_image, mean_headroom, pixels
 from ctkit.evaluate.scoring.score import score
 from ctkit.files.hashes import image_hash
@@ -209,7 +209,7 @@ def test_pixels_outside_the_mask_change_nothing(study, outside):
     calibration=st.sampled_from(["group", "none"]),
 )
 @pytest.mark.slow
-def test_dropping_or_breaking_cases_improves_no_figure(
+def test_dropping_or_breaking_cases_improves_no_metric(
     shared_study, levels, sign, hit, how, calibration
 ):
     study = shared_study

@@ -1,4 +1,4 @@
-"""The figures beside headroom. Each takes square images that are 0 outside the mask."""
+"""The metrics beside headroom. Each takes square images that are 0 outside the mask."""
 
 import math
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from ctkit.checks.data import ImageSample
 from ctkit.checks.window import CLINICAL_WINDOW, Window, checked_window
 from ctkit.errors import UsageError
-from ctkit.evaluate.scoring.cases import Case, common_window, list_cases, open_scans
-from ctkit.evaluate.scoring.entry_files import open_stacks, private_inputs
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.image_cases import attach_baseline, truth_cases
+from ctkit.evaluate.scoring.image_files import open_stacks, private_inputs
+from ctkit.evaluate.scoring.scan_cases import common_window, list_cases, open_scans
 from ctkit.files.cases import Scans
 from ctkit.files.history import Input
 from ctkit.files.scores import NO_BASELINE

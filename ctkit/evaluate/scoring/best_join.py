@@ -8,7 +8,7 @@ import numpy as np
 
 from ctkit.binning import spread_over
 from ctkit.errors import CtkitError
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.places import Place, Places
 from ctkit.evaluate.scoring.thumbnails import pattern_of
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.scoring.cases import Case, scanned
-from ctkit.evaluate.scoring.entry_files import inner_stem, stem_of
-from ctkit.evaluate.scoring.joins import Join, likeliest
-from ctkit.evaluate.scoring.orders import blind_cases, by_order
-from ctkit.evaluate.scoring.placement import check_pixel_size, moved_as_stated, on_the_truths_grid
+from ctkit.evaluate.scoring.best_join import Join, likeliest
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.image_files import inner_stem, stem_of
+from ctkit.evaluate.scoring.join_by_order import blind_cases, by_order
+from ctkit.evaluate.scoring.join_by_position import by_position, lies_at_the_origin
 from ctkit.evaluate.scoring.places import Place, Places, file_name, places_in
-from ctkit.evaluate.scoring.positions import by_position, lies_at_the_origin
+from ctkit.evaluate.scoring.scan_cases import scanned
+from ctkit.evaluate.scoring.truth_grid import check_pixel_size, moved_as_stated, on_the_truths_grid
 from ctkit.files.pseudonyms import public_id
 from ctkit.importers.name_pairs import paired_names
 from ctkit.importers.source import SourceFile
@@ -26,7 +27,7 @@ _BY_POSITION = "by position"
 _SHORTEST_ID_IN_A_NAME = 4
 
 
-def match_cases(
+def join_cases(
     source: SourceFile,
     stacks: Sequence[Stack],
     cases: Sequence[Case],
@@ -153,8 +154,10 @@ def _id_in_name(name: str, ids: set[str]) -> str:
 
 
 def _tell_of_headers(subject: str, stacks: Sequence[Stack], cases: Sequence[Case]) -> None:
-    if doubt := next((stack.doubt for stack in stacks if stack.doubt), None):
-        log.info(f"{subject}: {doubt}")  # the diagnosis tells if that reading is wrong
+    if warning := next(
+        (stack.orientation_warning for stack in stacks if stack.orientation_warning), None
+    ):
+        log.info(f"{subject}: {warning}")  # the diagnosis tells if that reading is wrong
     for units in sorted({stack.units or "1/mm" for stack in stacks} - {"1/mm"}):
         water = f", with water at {cases[0].water:g} /mm" if units == "hu" else ""
         log.info(f"{subject} has the units {units}, and is converted to 1/mm{water}.")

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from ctkit.caveats import Check, RefusalError, warn
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.scoring.cases import Case, scanned
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry, invalid_for
-from ctkit.evaluate.scoring.entry_files import history_inputs, open_stacks
-from ctkit.evaluate.scoring.matching import match_cases
+from ctkit.evaluate.scoring.hide_patients import entry_name, without_patients
+from ctkit.evaluate.scoring.image_files import history_inputs, open_stacks
+from ctkit.evaluate.scoring.join import join_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
 from ctkit.evaluate.scoring.pooling import check_pooled
-from ctkit.evaluate.scoring.private_names import entry_name, without_patients
+from ctkit.evaluate.scoring.scan_cases import scanned
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
@@ -99,7 +100,7 @@ def make_entry(
 def _matched(
     name: str, source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str
 ) -> Entry:
-    places, how = match_cases(source, stacks, cases, order)
+    places, how = join_cases(source, stacks, cases, order)
     if not scanned(cases[:1]):
         log.info(f"{source.name} is joined to the truth {how}.")
     elif all(place.record.measurement_hash is None for place in places.values()):
@@ -113,7 +114,7 @@ def _matched(
             Check.VALUES,
             source.name,
             f"it was imported with --water {water:g}, and the truth with {cases[0].water:g}. Its "
-            "figures in HU are off by that; import both alike.",
+            "metrics in HU are off by that; import both alike.",
         )
     run = stacks[0].run or Run()
     return Entry(run.name or name, source.name, run, places, how)

@@ -6,10 +6,10 @@ import numpy as np
 
 from ctkit.caveats import Check, refuse, warn
 from ctkit.checks.window import usual_attenuation
-from ctkit.evaluate.scoring.cases import Case
-from ctkit.evaluate.scoring.grids import STEP_TOLERANCE, PixelMap, other_pixels
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.join_by_position import lies_at_the_origin
+from ctkit.evaluate.scoring.pixel_maps import STEP_TOLERANCE, PixelMap, other_pixels
 from ctkit.evaluate.scoring.places import Place, Places
-from ctkit.evaluate.scoring.positions import lies_at_the_origin
 from ctkit.importers.stack import Stack
 
 _LEAST_MATTER = 0.5  # of the truth's usual attenuation; less is air, noise or a foam pad

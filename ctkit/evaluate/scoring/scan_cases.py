@@ -1,9 +1,8 @@
-"""The cases that entries are judged on. Those of scans come with their baselines and residuals."""
+"""Cases that come as scans, with their FBP baselines and the residuals of entries."""
 
 import contextlib
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -13,65 +12,14 @@ from numpy.typing import NDArray
 
 from ctkit.checks.window import Window, checked_window
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.scoring.case import Case, ImageOf
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
 from ctkit.files.streams import Location
-from ctkit.importers.planes import Plane
-from ctkit.importers.stack import SlicePosition, Stack
 from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
 from ctkit.units import water_in
-
-
-@dataclass(eq=False, kw_only=True)
-class Case(ABC):
-    """`shape` is that of an entry's image, and `origin` names the file of the truth."""
-
-    id: str
-    group: str
-    mask: NDArray
-    shape: tuple[int, int]
-    origin: str
-    pixel_mm: float | None
-    water: float
-    has_water_scale: bool = True
-    has_truth: bool = True
-    has_own_id: bool = True
-    position: SlicePosition | None = None
-    stack: Stack | None = None
-    at: int = 0
-    """With `stack`, where a truth that came as an image is stored."""
-
-    @abstractmethod
-    def truth(self) -> NDArray: ...
-
-    @abstractmethod
-    def lesions(self) -> NDArray | None: ...
-
-    @cached_property
-    @abstractmethod
-    def measurement_hash(self) -> str: ...
-
-    def baseline(self) -> NDArray | None:
-        """The one that was given, if any. That of scans is made by `baselines`."""
-        return None
-
-    @property
-    def plane(self) -> Plane | None:
-        return self.stack.planes[self.at] if self.stack and self.stack.planes else None
-
-    @property
-    def label(self) -> str:
-        """For messages: the id of a DICOM slice does not say which one it is."""
-        return f"{self.id} (at {self.position.position_mm:g} mm)" if self.position else self.id
-
-    def on_the_mask(self, image: NDArray) -> NDArray:
-        if image.shape == self.mask.shape:
-            return image
-        padded = np.zeros(self.mask.shape, image.dtype)
-        padded[self.mask] = image.ravel()
-        return padded
 
 
 @dataclass(eq=False, kw_only=True)
@@ -157,9 +105,6 @@ def scalar_values(files: Sequence[Scans]) -> dict[str, dict[str, float]]:
                 values = scans.per_case(name).astype(float).tolist()
                 found.setdefault(name, {}).update(zip(scans.case_ids, values, strict=True))
     return found
-
-
-ImageOf = Callable[[Case], NDArray]
 
 
 def scanned(cases: Sequence[Case]) -> list[ScanCase]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctkit.checks.ids import real_id
-from ctkit.evaluate.scoring.entry_files import stem_of
+from ctkit.evaluate.scoring.image_files import stem_of
 from ctkit.files.hdf5 import storable
 from ctkit.files.pseudonyms import patients_named
 from ctkit.files.streams import Location, is_standard_stream

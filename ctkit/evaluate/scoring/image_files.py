@@ -1,4 +1,4 @@
-"""From the path of an entry to its stacks of images: one file, or those of a folder."""
+"""From a file or a folder, of an entry or of the truth, to its stacks of images."""
 
 import contextlib
 import hashlib

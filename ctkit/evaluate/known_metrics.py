@@ -1,4 +1,4 @@
-"""The figures that boards and tests know: which way is better, and how a patient's cases pool."""
+"""The metrics that boards and tests know: which way is better, and how a patient's cases pool."""
 
 import math
 import re
@@ -102,7 +102,7 @@ _AS_SUBMITTED = [
     Measure("ssim_uncalibrated", "uncalibrated SSIM", True, low=-1, high=1),
 ]
 METRICS = {measure.name: measure for measure in (*_CALIBRATED, *_AS_SUBMITTED)}
-"""The figures of `score`."""
+"""The metrics of `score`."""
 HEADROOM = METRICS["hr"]
 QUALITY = {
     measure.name: measure
@@ -123,7 +123,7 @@ QUALITY = {
         Measure("ttf10", "TTF10", True, _mean_of_known, low=0, partial=True),
     )
 }
-# Figures from elsewhere. Only the whole name counts: any other word may turn it round, as in
+# Metrics from elsewhere. Only the whole name counts: any other word may turn it round, as in
 # psnr_drop. A unit may follow it.
 _IS_HIGHER_BETTER = {
     **dict.fromkeys(["mcc", "dice", "iou", "jaccard", "f1", "accuracy", "correlation"], True),
@@ -141,7 +141,7 @@ def column_name(title: str) -> str:
 def calibration_in_words(
     names: Iterable[str], calibration: str | None, titled: bool = False
 ) -> str:
-    """Which of these figures were taken after calibration. It is empty if that is not known."""
+    """Which of these metrics were taken after calibration. It is empty if that is not known."""
     names = list(names)
     after = [name for name in names if METRICS.get(name) in _CALIBRATED and calibration == "group"]
     before = [name for name in names if name in METRICS and name not in after]

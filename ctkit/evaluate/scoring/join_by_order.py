@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.errors import CtkitError
-from ctkit.evaluate.scoring.cases import Case, ScanCase, scanned
-from ctkit.evaluate.scoring.joins import Join
+from ctkit.evaluate.scoring.best_join import Join
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.places import Place, places_in, series_name
+from ctkit.evaluate.scoring.scan_cases import ScanCase, scanned
 from ctkit.evaluate.scoring.thumbnails import best_orientation, correlations, pattern_of
 from ctkit.files.blind import blind_ids
 from ctkit.importers.name_pairs import paired_names

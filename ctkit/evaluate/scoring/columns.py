@@ -1,16 +1,22 @@
-"""The columns of a score that are not figures: what is known of the case, entry and image."""
+"""The columns beside the metrics: what is known of the case, entry and image, and caveats."""
 
 import logging
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
-from ctkit.caveats import Check, warn
+from ctkit.caveats import Caveat, Check, accepted_names, caveats_in, found, warn, warned_names
 from ctkit.errors import some
-from ctkit.evaluate.scoring.cases import Case, ScanCase
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.diagnosis import diagnose
-from ctkit.evaluate.scoring.entry_files import sha256_if_readable
+from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
+from ctkit.evaluate.scoring.entry_images import EntryImages
+from ctkit.evaluate.scoring.image_files import sha256_if_readable
+from ctkit.evaluate.scoring.inputs import ScoringInputs
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import EntryImages
+from ctkit.evaluate.scoring.scan_cases import ScanCase
 from ctkit.files.hashes import group_hash
+from ctkit.files.history import Input
 from ctkit.files.patient_marks import patient_mark
 from ctkit.files.reconstructions import CaseRecord
 from ctkit.files.scores import (
@@ -24,7 +30,7 @@ log = logging.getLogger(__name__)
 _OF_THE_RUN = ("method", "family", "physics", "prior", "seed", "train_seed")
 
 
-def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str, str]) -> Row:
+def entry_columns(images: EntryImages, reference: Reference, first_with: dict[str, str]) -> Row:
     """What holds for the whole entry. `first_with` gathers the first name of each content."""
     name, run, content = images.entry.name, images.entry.run, images.content_hash
     words, hr_if_fixed = diagnose(images, reference)
@@ -43,7 +49,7 @@ def entry_labels(images: EntryImages, reference: Reference, first_with: dict[str
     }
 
 
-def case_labels(case: Case, reference: Reference, groups: dict[str, str]) -> Row:
+def case_columns(case: Case, reference: Reference, groups: dict[str, str]) -> Row:
     patient = reference.originals.get(case.group, case.group)
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
@@ -55,7 +61,7 @@ def case_labels(case: Case, reference: Reference, groups: dict[str, str]) -> Row
     }
 
 
-def image_labels(
+def image_columns(
     images: EntryImages, case: Case, reference: Reference, groups: dict[str, str]
 ) -> Row:
     """`groups` has each patient's public label, under which an export may have trained a model."""
@@ -84,3 +90,29 @@ def warn_if_seen(name: str, rows: list[Row]) -> None:
             f"{name} saw {len(seen)} of these cases, or their patients, in training or validation: "
             f"{some(seen)}. Its status is seen, and it gets no rank; use scans that were held out."
         )
+
+
+def caveat_columns(submitted: ScoringInputs, further: Iterable[Caveat] = ()) -> dict[str, Row]:
+    """By the entry's name, which the runs of one solver share.
+
+    A caveat whose subject is an entry or one of its files is that entry's. All others are
+    everyone's, and so are those of a truth or a baseline that is also given as an entry.
+    """
+    entries: list[Entry | InvalidEntry] = [*submitted.entries, *submitted.invalid]
+    subjects, caveats = defaultdict[str, set[str]](set), defaultdict[str, list[Caveat]](list)
+    for entry in entries:
+        subjects[entry.name] |= entry.subjects
+        caveats[entry.name] += _inherited(entry.inputs)
+    of_entries = set().union(*subjects.values()) - {case.origin for case in submitted.cases}
+    shared = [*_inherited(submitted.case_set.inputs), *submitted.caveats_of_cases, *further]
+    shared += [caveat for caveat in found() if caveat.subject not in of_entries]
+    for name, own in caveats.items():
+        own += shared + [caveat for caveat in found() if caveat.subject in subjects[name]]
+    return {
+        name: {"accepted": " ".join(accepted_names(own)), "warnings": " ".join(warned_names(own))}
+        for name, own in caveats.items()
+    }
+
+
+def _inherited(files: Iterable[Input]) -> list[Caveat]:
+    return [caveat for file in files for caveat in caveats_in(file.history)]

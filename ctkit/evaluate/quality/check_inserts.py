@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Check
-from ctkit.evaluate.quality.finding import Found
 from ctkit.evaluate.quality.inserts import Insert
+from ctkit.evaluate.quality.locate_inserts import Found
 from ctkit.evaluate.quality.repeats import Patches, Repeats
 
 NEVER_ERASED_HU = 100
@@ -40,18 +40,18 @@ def check_placement(
     shares = np.array([rod.contrast / (rod.insert.contrast_hu or np.inf) for rod in rods])
     sizes = np.array([a.diameter_mm / b.diameter_mm for a, b in zip(inserts, stated, strict=True)])
     is_resized = np.maximum(sizes, 1 / sizes) > _OTHER_SIZE
-    if doubt := _scale_doubt(stated, found, pixel_mm):
-        return repeats.refuse(Check.INSERTS, f"the inserts {doubt}.")
+    if problem := _scale_problem(stated, found, pixel_mm):
+        return repeats.refuse(Check.INSERTS, f"the inserts {problem}.")
     are_seen = all(each.is_sure for each in found) and shares.min() > 0.5
     if is_resized.any() or not are_seen:
         # Where every rod was seen, only the direction of the axes is still in question.
         scales = np.ones(1) if are_seen else _SCALES
-        doubt, gain = _placement_doubt(signal, stated, inserts, pixel_mm, scales)
+        problem, gain = _placement_problem(signal, stated, inserts, pixel_mm, scales)
         # One rod alone is soon matched by a patch of noise.
         if gain > (_LEAST_ERRORS if len(rods) > 1 else _LEAST_SDS) * _error_of_the_share(rods):
-            return repeats.refuse(Check.INSERTS, f"the inserts {doubt}.")
-        if doubt:
-            repeats.warn(Check.INSERTS, f"the inserts may {doubt}.")
+            return repeats.refuse(Check.INSERTS, f"the inserts {problem}.")
+        if problem:
+            repeats.warn(Check.INSERTS, f"the inserts may {problem}.")
     _check_missing(repeats, found, rods, shares)
     if is_resized.any():
         at = int(is_resized.argmax())
@@ -71,7 +71,7 @@ def check_placement(
 def _check_missing(
     repeats: Repeats, found: Sequence[Found], rods: Sequence[Patches], shares: NDArray
 ) -> None:
-    """A solver may have erased a rod, and must then get its figures. A scanner does not."""
+    """A solver may have erased a rod, and must then get its metrics. A scanner does not."""
     may_be_erased = any(each.is_sure for each in found) and not repeats.are_from_a_scanner
     are_all_lost = shares.max() < _FOUND[0] and _LEAST_SDS * _error_of_the_share(rods) < 1
     for number, (rod, share) in enumerate(zip(rods, shares, strict=True), 1):
@@ -96,7 +96,7 @@ def _error_of_the_share(rods: Sequence[Patches]) -> float:
     return float(error / (weights @ [rod.insert.contrast_hu for rod in rods] or 1))
 
 
-def _scale_doubt(stated: Sequence[Insert], found: Sequence[Found], pixel_mm: float) -> str:
+def _scale_problem(stated: Sequence[Insert], found: Sequence[Found], pixel_mm: float) -> str:
     """A shift or a turn keeps the distances between rods, and a wrong pixel size does not.
 
     With few rods, their diameters and their distances from the centre must tell it together.
@@ -119,7 +119,7 @@ def _scale_doubt(stated: Sequence[Insert], found: Sequence[Found], pixel_mm: flo
     return f"fit better with pixels of about {size:.2g} mm. Check --inserts and --pixel-mm"
 
 
-def _placement_doubt(
+def _placement_problem(
     signal: NDArray,
     stated: Sequence[Insert],
     found: Sequence[Insert],

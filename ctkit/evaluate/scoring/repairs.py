@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.errors import some
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, best_orientation, correlations
 from ctkit.orientations import ORIENTATIONS, UPRIGHT
 from ctkit.units import AIR_HU, WATER_PER_MM, to_per_mm

@@ -15,7 +15,7 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, plain_text, read_count, read_number
 from ctkit.evaluate.boards.headers import MOST_TITLE_LINES, Lines, Sheet
 from ctkit.evaluate.boards.summaries import Sample, confirm_summary, is_a_name, statistic_named
-from ctkit.evaluate.measures import METRICS, column_name
+from ctkit.evaluate.known_metrics import METRICS, column_name
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS
 
@@ -67,24 +67,24 @@ class Block:
 
         return self.converted(column, meaning, dtype)
 
-    def numbers(self, column: str | int, figure: str | None = None) -> NDArray:
-        """NaN where a cell is empty. `figure` is what the column holds, if not its name."""
-        cells, figure, values = self.cells(column), figure or str(column), None
+    def numbers(self, column: str | int, metric: str | None = None) -> NDArray:
+        """NaN where a cell is empty. `metric` is what the column holds, if not its name."""
+        cells, metric, values = self.cells(column), metric or str(column), None
         title = column if isinstance(column, str) else self.sheet.titles[column]
-        if figure not in _COUNTS and self.mark == ".":
+        if metric not in _COUNTS and self.mark == ".":
             with contextlib.suppress(ValueError):
                 values = np.array(cells, dtype=float)
         if values is None:
-            read = read_count if figure in _COUNTS else read_number
+            read = read_count if metric in _COUNTS else read_number
             values = self.converted(column, lambda cell: read(cell, title, self.mark), float)
-        low, high = _RANGES.get(figure, (-math.inf if figure == "value" else 0, math.inf))
+        low, high = _RANGES.get(metric, (-math.inf if metric == "value" else 0, math.inf))
         slack = 1e-6 if high == 1 else 0  # single precision can put a perfect SSIM just above 1
         if (outside := (values < low) | (values > high + slack)).any():
             row = int(outside.argmax())
             advice = ", and give fractions rather than percentages" if high == 1 else ""
             raise self.error(
                 row,
-                f"{title} is {cells[row].strip()}, and {figure} must lie between {low:g} and "
+                f"{title} is {cells[row].strip()}, and {metric} must lie between {low:g} and "
                 f"{high:g}. Check the column{advice}.",
             )
         return values

@@ -1,4 +1,4 @@
-"""The figures of one insert, or of noise alone. Each is given only if the images support it."""
+"""The metrics of one insert, or of noise alone. Each is given only if the images support it."""
 
 import math
 from collections.abc import Callable
@@ -39,7 +39,7 @@ _OF_THE_CHO = ("d_cho", "d_cho_low", "d_cho_high", "auc")
 _EDGE = ("ttf50", "ttf10")
 
 
-class Figures:
+class Metrics:
     """`row` has None for what cannot be given, and `needs` says what that would take."""
 
     def __init__(self, pixel_mm: float) -> None:
@@ -55,7 +55,7 @@ class Figures:
         self.needs[names] = reason, math.ceil(images)
 
     def _noise(self, squares: NDArray, dependent: tuple[str, ...] = ()) -> Spectrum | None:
-        """`dependent` are the other figures that need the spectrum."""
+        """`dependent` are the other metrics that need the spectrum."""
         count, spectral = len(squares), ("nps_mean", "nps_peak", *dependent)
         if count < 2 or (noise := noise_sd(squares)) <= _NO_NOISE_HU:
             reason = "the images do not differ" if count > 1 else "there are no repeats"
@@ -74,7 +74,7 @@ class Figures:
         return spectrum
 
 
-class NoiseFigures(Figures):
+class NoiseMetrics(Metrics):
     """Of an object without inserts."""
 
     def __init__(self, squares: NDArray, pixel_mm: float) -> None:
@@ -84,7 +84,7 @@ class NoiseFigures(Figures):
         self._noise(squares)
 
 
-class InsertFigures(Figures):
+class InsertMetrics(Metrics):
     def __init__(self, patches: Patches) -> None:
         super().__init__(patches.pixel_mm)
         self._patches, self._counts = patches, (len(patches.present), len(patches.absent))

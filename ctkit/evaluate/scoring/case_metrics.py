@@ -1,11 +1,11 @@
-"""The figures of one entry on each case: the metric's two passes, and all that stands beside it."""
+"""The metrics of one entry on each case: the metric's two passes, and all that stands beside it."""
 
 import math
 from collections.abc import Iterator
 
 from numpy.typing import NDArray
 
-from ctkit.evaluate.figures_of_merit import contrast_kept, ncc, psnr, ssim, worst_rmse
+from ctkit.evaluate.image_metrics import contrast_kept, ncc, psnr, ssim, worst_rmse
 from ctkit.evaluate.metric import (
     WORST,
     WORST_OTHERS,
@@ -16,13 +16,14 @@ from ctkit.evaluate.metric import (
     pixels,
     rmse,
 )
-from ctkit.evaluate.scoring.cases import Case, ScanCase, residuals
+from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.evaluate.scoring.submissions import EntryImages
+from ctkit.evaluate.scoring.scan_cases import ScanCase, residuals
 from ctkit.files.tables import Row
 
 
-def entry_figures(
+def entry_metrics(
     images: EntryImages, reference: Reference, residual: bool
 ) -> Iterator[tuple[Case, Row]]:
     """Fit each patient's calibration, and then measure each case."""
@@ -32,11 +33,11 @@ def entry_figures(
     scanned = [case for case in cases if residual and isinstance(case, ScanCase)]
     gaps = residuals(scanned, images.image, reference.outside, reference.threads)
     for case in cases:
-        figures = case_figures(images.image(case), case, fits[case.group], reference)
-        yield case, figures | {"residual": next(gaps, None)}
+        metrics = case_metrics(images.image(case), case, fits[case.group], reference)
+        yield case, metrics | {"residual": next(gaps, None)}
 
 
-def case_figures(submitted: NDArray, case: Case, fit: Calibration, reference: Reference) -> Row:
+def case_metrics(submitted: NDArray, case: Case, fit: Calibration, reference: Reference) -> Row:
     raw, true = pixels(submitted, case.mask), reference.truth(case)
     values = reference.scored_pixels(raw, fit, case)
     error, size = rmse(values, true), reference.truth_rms[case.id]
@@ -79,8 +80,8 @@ def _lesion_contrast(case: Case, values: NDArray, true: NDArray) -> float | None
     return None if math.isnan(kept) else kept
 
 
-def failed_figures(case: Case, reference: Reference, residual: bool) -> Row:
-    """The worst of each figure that a sound image would have had."""
+def failed_metrics(case: Case, reference: Reference, residual: bool) -> Row:
+    """The worst of each metric that a sound image would have had."""
     row = {**WORST, **WORST_OTHERS, "gain": None, "offset": None}
     true = reference.truth_image(case)
     defined = {

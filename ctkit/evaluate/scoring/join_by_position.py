@@ -10,7 +10,7 @@ import numpy as np
 
 from ctkit.caveats import Check, refuse
 from ctkit.errors import CtkitError
-from ctkit.evaluate.scoring.cases import Case
+from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.places import Place, Places, file_name, places_in, series_name
 from ctkit.importers.name_pairs import paired_names
 from ctkit.importers.stack import Stack
