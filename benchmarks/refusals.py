@@ -1,4 +1,4 @@
-"""How often the checks on data refuse or warn of healthy scans, and how many faults they catch.
+"""How often the checks on data refuse or warn about healthy scans, and how many faults they catch.
 
 Usage: python benchmarks/refusals.py [SIMULATIONS [FIRST_SEED]]
 

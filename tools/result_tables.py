@@ -88,8 +88,8 @@ def repeats() -> str:
     rows = []
     for again in sorted(BREAST.glob("repeats/*/*.csv")):
         runs = BREAST / "scores" / again.parent.name / again.name, again
-        figures = (f"{board(run)[again.stem]['hr']:.3f}" for run in runs)
-        rows.append([f"`{again.stem}`", again.parent.name, *figures])
+        cells = (f"{board(run)[again.stem]['hr']:.3f}" for run in runs)
+        rows.append([f"`{again.stem}`", again.parent.name, *cells])
     return markdown(["solver", "board", "headroom above", "repeated"], rows)
 
 
@@ -124,8 +124,8 @@ def tuning_gains() -> str:
         before, after = validated(found, "start"), validated(found, "best")
         gains = {search["solver"]: search["best"] - search["start"] for search in found}
         most = max(gains, key=gains.__getitem__)
-        figures = f"{statistics.median(gains.values()):.3f}", f"{gains[most]:.3f} (`{most}`)"
-        rows.append([kind, str(len(found)), *figures, correlation(after, before)[1]])
+        cells = f"{statistics.median(gains.values()):.3f}", f"{gains[most]:.3f} (`{most}`)"
+        rows.append([kind, str(len(found)), *cells, correlation(after, before)[1]])
     return markdown(["search", "solvers", "median gain", "largest gain", "Spearman"], rows)
 
 
@@ -137,7 +137,7 @@ def low_dose() -> str:
     on_rods = [on_the_rods("noise_hu"), rod_contrast(), on_the_rods("d_npwe"), on_the_rods("d_cho")]
     rows = [
         [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
-        + [f"{row[figure]:.1f}".replace("-", "−") for figure in ("rmse_hu", "bias_hu")]
+        + [f"{row[metric]:.1f}".replace("-", "−") for metric in ("rmse_hu", "bias_hu")]
         + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2, 2), strict=True)]
         for name, row in on_the_patients().items()
     ]
@@ -147,9 +147,9 @@ def low_dose() -> str:
 
 def low_dose_correlations() -> str:
     rows = []
-    for figure in ("d_npwe", "d_cho"):
-        rods = [{"solver": name, "hr": value} for name, value in on_the_rods(figure).items()]
-        rows.append([f"`{figure}`", *correlation(list(on_the_patients().values()), rods)])
+    for metric in ("d_npwe", "d_cho"):
+        rods = [{"solver": name, "hr": value} for name, value in on_the_rods(metric).items()]
+        rows.append([f"`{metric}`", *correlation(list(on_the_patients().values()), rods)])
     return markdown(["headroom and", "solvers", "Spearman", "p"], rows)
 
 
@@ -157,9 +157,9 @@ def on_the_patients() -> dict[str, Row]:
     return board(*sorted(LOW_DOSE.glob("scores/*.csv")))
 
 
-def on_the_rods(figure: str) -> dict[str, float]:
-    rows = board(*sorted(LOW_DOSE.glob("quality/*.csv")), metric=figure)
-    return {name: row[figure] for name, row in rows.items()}
+def on_the_rods(metric: str) -> dict[str, float]:
+    rows = board(*sorted(LOW_DOSE.glob("quality/*.csv")), metric=metric)
+    return {name: row[metric] for name, row in rows.items()}
 
 
 def rod_contrast() -> dict[str, float]:
@@ -172,18 +172,18 @@ def rod_contrast() -> dict[str, float]:
 
 
 def under_many_factors(files: list[Path]) -> dict[str, list[str]]:
-    figures, everyone = {}, rows_in(files)
+    cells, everyone = {}, rows_in(files)
     for name, row in board(*files).items():
         cases = [case for case in everyone if case["solver"] == name]
         worse = statistics.mean(float(case["hr_raw"]) < 0 for case in cases)
         kept = [float(case["lesion_contrast"]) for case in cases if case["lesion_contrast"]]
-        figures[name] = [f"{row['hr']:.3f}", f"{worse:.0%}", f"{statistics.median(kept):.2f}"]
-    return figures
+        cells[name] = [f"{row['hr']:.3f}", f"{worse:.0%}", f"{statistics.median(kept):.2f}"]
+    return cells
 
 
 def factors() -> str:
-    figures = under_many_factors(sorted(RESULTS.glob("factors/scores/*.csv")))
-    rows = [[f"`{name}`", *row] for name, row in figures.items()]
+    cells = under_many_factors(sorted(RESULTS.glob("factors/scores/*.csv")))
+    rows = [[f"`{name}`", *row] for name, row in cells.items()]
     return markdown(["solver", *FACTORS_TITLES], rows)
 
 

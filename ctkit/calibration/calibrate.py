@@ -83,7 +83,7 @@ def calibrate(
 
 
 def _mended(source: Scans, geometry: Geometry) -> list[str]:
-    """The checks that warned of the old geometry, and that every case passes with the new one."""
+    """The checks that warned with the old geometry, and that every case passes with the new one."""
     warned = {caveat.check for caveat in caveats_in(source.history)} & _OF_THE_FIT
     if not (warned and source.has_truth) or geometry == source.geometry:
         return []

@@ -129,9 +129,8 @@ class ScanChecks:
             shadow = shadow or self._shadows.crop_problem(sinogram)
         else:
             is_partial, pixel_mm = self._is_partial, self._geometry.pixel_mm
-            if image_problem(
-                truth, "1/mm", pixel_mm
-            ):  # perhaps only for padding that is not scored
+            # The problem may lie only in padding, which is not scored.
+            if image_problem(truth, "1/mm", pixel_mm):
                 truth, is_partial = truth * self._geometry.field_of_view_mask(), True
                 problem = problem or image_problem(truth, "1/mm", pixel_mm)
             if not (is_partial or faults):

@@ -147,7 +147,7 @@ def score(
     read, or that a check refuses, is listed as invalid, and the others are still scored. Flips,
     shifts, wrong units and shuffled cases that no header states are reported together with the
     score that they cost, and are never repaired. The columns accepted and warnings name the checks
-    that each entry went past, or that warn of it.
+    that were accepted for each entry, and those that warned.
 
     On a terminal, the command prints a summary of each entry. With --format or --columns, it prints
     a row for each case. With -o, or into a pipe, it writes a scores file, which rank, stattest and

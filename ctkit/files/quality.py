@@ -13,7 +13,7 @@ from ctkit.files.tables import Columns, Row, fill_table, read_table
 
 NO_INSERT = 0
 """The `insert` of a row that tells of noise alone."""
-METRICS: Columns = {
+INSERT_COLUMNS: Columns = {
     "solver": str,
     "insert": int,
     **dict.fromkeys(["diameter_mm", "contrast_hu"], float | None),
@@ -38,7 +38,7 @@ CONTEXT: Columns = {
 OPTIONAL_COLUMNS: Columns = {**CONTEXT, "stated_diameter_mm": float | None}
 """A file may lack them."""
 QUALITY_COLUMNS: Columns = {
-    **METRICS,
+    **INSERT_COLUMNS,
     **OBSERVER,
     "i0": float | None,
     "object": str,

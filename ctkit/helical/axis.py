@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _SLICE_MM = 3.0
 # In channels, beyond the fit's own uncertainty.
-_WARNING_OFF, _SURELY_OFF = 0.25, 0.5
+_PERHAPS_OFF, _SURELY_OFF = 0.25, 0.5
 
 
 def settle_central_channel(series: Series, helix: Helix, given: float | None) -> None:
@@ -41,7 +41,7 @@ def settle_central_channel(series: Series, helix: Helix, given: float | None) ->
         central = other = given
     if fit := _fitted(series, helix):
         shown, uncertainty = fit
-        if abs(shown - other) < uncertainty + _WARNING_OFF < abs(shown - central):
+        if abs(shown - other) < uncertainty + _PERHAPS_OFF < abs(shown - central):
             log.info(f"the views show that the central channel is {other:g}, not {central:g}.")
             central = other
         cause = (
@@ -51,7 +51,7 @@ def settle_central_channel(series: Series, helix: Helix, given: float | None) ->
         )
         if abs(shown - central) > uncertainty + _SURELY_OFF:
             refuse(Check.AXIS, series.name, cause)
-        elif abs(shown - central) > uncertainty + _WARNING_OFF:
+        elif abs(shown - central) > uncertainty + _PERHAPS_OFF:
             warn(Check.AXIS, series.name, cause)
     series.detector = replace(series.detector, central_channel=central - 1)
 

@@ -83,10 +83,12 @@ class Defects:
             self._judge(name, defect, count / where.size)
 
     def _judge(self, name: str, defect: Defect, share: float) -> None:
-        check, warning, wrong, cause = _CAVEATS[defect]
-        if share > warning and (defect, share > wrong) not in self._told:
-            (refuse if share > wrong else warn)(check, name, cause.format(share=f"{share:.1%}"))
-            self._told.add((defect, share > wrong))
+        check, warn_above, refuse_above, cause = _CAVEATS[defect]
+        if share > warn_above and (defect, share > refuse_above) not in self._told:
+            (refuse if share > refuse_above else warn)(
+                check, name, cause.format(share=f"{share:.1%}")
+            )
+            self._told.add((defect, share > refuse_above))
 
     def note(self) -> None:
         for defect, counts in self._counts.items():

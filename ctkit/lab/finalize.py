@@ -16,7 +16,7 @@ from ctkit.files.streams import Locations, as_list
 from ctkit.files.tables import Row
 from ctkit.lab.iteration import check_frozen, cores_for_steps, geometries, new_stage, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, MODEL, OK, recon_name, run_job
-from ctkit.lab.job.score import METRICS, scored, scored_fbp
+from ctkit.lab.job.score import RECORDED_METRICS, scored, scored_fbp
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.records import Record
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace, working_in
@@ -168,7 +168,7 @@ def final_rows(workspace: Workspace) -> list[Row]:
     best = workspace.record(final["iteration"])
     return [
         {"test": result["name"], "iteration": best.iteration, "n": len(result["groups"])}
-        | {name: result[name] for name in METRICS}
+        | {name: result[name] for name in RECORDED_METRICS}
         | {"params": best.params, "val_hr_raw": best.headroom}
         for result in final["test"]
     ]

@@ -1,4 +1,4 @@
-"""The same warnings and refusals, whichever way the data came in; and none about sound data."""
+"""The same warnings and refusals, whichever way the data came in; and none for sound data."""
 
 import logging
 from pathlib import Path

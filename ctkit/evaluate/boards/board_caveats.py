@@ -8,20 +8,20 @@ from ctkit.caveats import Caveat, Check, accepted_names, refuse, warn, warned_na
 from ctkit.files.tables import Row, check_names
 
 
-class Doubts:
-    """Causes are published, so they name no file and no patient."""
+class BoardCaveats:
+    """The caveats of one board. Their causes are published, so they name no file or patient."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
         self._found: list[tuple[Caveat, Collection[str]]] = []
 
     def warn(self, check: Check, cause: str, solvers: Collection[str] = ()) -> None:
-        """Without `solvers`, it concerns them all."""
+        """Without `solvers`, the warning concerns every solver."""
         warn(check, self._subject, cause)
         self._found.append((Caveat(check, False, cause), solvers))
 
     def refuse(self, check: Check, cause: str, rows: pd.DataFrame) -> None:
-        """The scores of one solver, unless they have gone past this check already."""
+        """Refuse one solver's rows, unless this check was accepted for them earlier."""
         if not all(check in check_names(cell) for cell in rows["accepted"].unique()):
             refuse(check, " and ".join(rows["file"].unique()[:2]), cause)
             self._found.append((Caveat(check, True, cause), list(rows["solver"].unique())))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked
@@ -122,14 +122,16 @@ def check_whole_groups(parts: Sequence[ScoreInput]) -> None:
                 )
 
 
-def on_one_data_range(table: pd.DataFrame, notes: list[Note], doubts: Doubts) -> pd.DataFrame:
+def on_one_data_range(
+    table: pd.DataFrame, notes: list[Note], caveats: BoardCaveats
+) -> pd.DataFrame:
     """Without SSIM and PSNR, if their data range differs between the solvers of one case."""
     if table["data_range"].isna().any() and _psnr_implies_several_ranges(table):
-        doubts.warn(Check.MIXED_SCORES, _OWN_RANGES)
+        caveats.warn(Check.MIXED_SCORES, _OWN_RANGES)
     if table["data_range"].nunique() < 2:
         return table
     if table.groupby("case")["data_range"].nunique().max() < 2:
-        doubts.warn(Check.MIXED_SCORES, _OWN_RANGES)
+        caveats.warn(Check.MIXED_SCORES, _OWN_RANGES)
         return table
     text = (
         "SSIM and PSNR are left out, because the same case was scored with two different data "

@@ -11,10 +11,10 @@ import pandas as pd
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards import combine
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of, read_parts
 from ctkit.evaluate.boards.patients import Patients, SolverResult
-from ctkit.evaluate.boards.processors import doubt_unlike_processors
+from ctkit.evaluate.boards.processors import warn_of_unlike_processors
 from ctkit.evaluate.boards.quality_scores import paired_by_insert, usual_choice
 from ctkit.evaluate.boards.runs import run_labels, solver_names
 from ctkit.evaluate.known_metrics import (
@@ -54,7 +54,7 @@ class Contest:
     """What the solvers are compared by."""
     calibration: str
     """As `score` records it, or empty if that is not known."""
-    doubts: Doubts
+    caveats: BoardCaveats
     is_in_hu: bool
 
 
@@ -107,29 +107,29 @@ def make_contest(
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)
-    doubts = Doubts(parts[0].file_name if len(parts) == 1 else "the board")
+    caveats = BoardCaveats(parts[0].file_name if len(parts) == 1 else "the board")
     table = _without(combine.all_rows(parts), exclusion, parts)
     solvers = solver_names(table, notes)
     names = dict(zip(table["solver"].tolist(), solvers.tolist(), strict=True))
     table = _without(table.assign(solver=solvers), exclusion, parts)
     kept = set(table["solver"].unique())
-    doubt_unlike_processors(parts, {entry for entry in names if names[entry] in kept}, doubts)
+    warn_of_unlike_processors(parts, {entry for entry in names if names[entry] in kept}, caveats)
     table = combine.with_copies_merged(table, notes) if merge_copies else table
     combine.check_cases(table)
     combine.check_whole_groups(parts)
     table, invalid = _without_invalid(
-        combine.on_one_data_range(table, notes, doubts), notes, doubts
+        combine.on_one_data_range(table, notes, caveats), notes, caveats
     )
     if table["solver"].nunique() > MOST_SOLVERS:
         raise CtkitError(
             f"{parts[0].source.name} has over {MOST_SOLVERS} solvers, the limit of a board. Check "
             "the column solver, or rank fewer at once."
         )
-    table = table.assign(run=run_labels(table, notes, doubts))
+    table = table.assign(run=run_labels(table, notes, caveats))
     # A result that stands in two files has the caveats of both.
     stated = table[["solver", *CAVEAT_COLUMNS]].drop_duplicates().to_dict("records")
     table = combine.without_doubles(table, notes)
-    _doubt_copies(table, doubts)
+    _warn_of_copies(table, caveats)
     measure = _measure(choice, table, parts, notes)
     patients = Patients(table, notes, measure)
     results = {
@@ -137,7 +137,7 @@ def make_contest(
     }
     for row in stated:
         if result := results.get(row["solver"]):
-            result.caveats = caveat_cells([result.caveats, row, doubts.cells(result.solver)])
+            result.caveats = caveat_cells([result.caveats, row, caveats.cells(result.solver)])
     by_case = all(group == case for group, case in patients.cases)
     unit = "case" if by_case else "patient"
     if any(part.of_patients for part in parts):
@@ -158,7 +158,7 @@ def make_contest(
         names,
         measure,
         str(settings.get("calibration") or _calibration_by_gains(table)),
-        doubts,
+        caveats,
         all(part.is_in_hu for part in parts),
     )
 
@@ -217,7 +217,7 @@ def _without(
 
 
 def _without_invalid(
-    table: pd.DataFrame, notes: list[Note], doubts: Doubts
+    table: pd.DataFrame, notes: list[Note], caveats: BoardCaveats
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     broken = table["status"] == "invalid"
     if not broken.any():
@@ -227,7 +227,7 @@ def _without_invalid(
         reason = row.reason.rstrip(".") or "no reason is given"
         if row.solver in valid:
             cause = f"{row.solver} is ranked without its invalid entry, which may flatter it."
-            doubts.warn(Check.INCOMPLETE, cause, [row.solver])
+            caveats.warn(Check.INCOMPLETE, cause, [row.solver])
             text = f"the entry of {row.solver} in {row.file} is invalid: {reason}."
         else:
             text = f"{row.solver} is invalid, and is not ranked: {reason}."
@@ -258,10 +258,12 @@ def _flaws(
             )
 
 
-def _doubt_copies(table: pd.DataFrame, doubts: Doubts) -> None:
+def _warn_of_copies(table: pd.DataFrame, caveats: BoardCaveats) -> None:
     entries = table[["entry_hash", "solver"]].drop_duplicates()
     entries = entries.sort_values("solver", key=lambda names: names.factorize()[0], kind="stable")
     for digest, solvers in entries.groupby("entry_hash", sort=False)["solver"]:
         if digest and len(solvers) > 1:
             names = list(solvers)
-            doubts.warn(Check.COPIES, f"these entries have identical images: {some(names)}.", names)
+            caveats.warn(
+                Check.COPIES, f"these entries have identical images: {some(names)}.", names
+            )

@@ -196,7 +196,7 @@ def _caption(
         )
     sentences.append(about_runs(contest))
     if contest.unit == "insert" and len(contest.cases) > len(contest.units):
-        sentences.append("Each insert's metric is its mean over several doses.")
+        sentences.append("Each insert's value is its mean over several doses.")
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]
     if contest.invalid:
         sentences.append(f"Not shown, as they could not be scored: {', '.join(contest.invalid)}.")

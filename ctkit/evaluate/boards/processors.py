@@ -6,14 +6,14 @@ from typing import Any
 
 from ctkit.caveats import Check
 from ctkit.errors import some
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.load import ScoreInput
 
 _VERBS = {"train": "trained", "reconstruct": "reconstructed"}
 
 
-def doubt_unlike_processors(
-    parts: Sequence[ScoreInput], entries: Collection[str], doubts: Doubts
+def warn_of_unlike_processors(
+    parts: Sequence[ScoreInput], entries: Collection[str], caveats: BoardCaveats
 ) -> None:
     """`entries` are the names of those that stay on the board."""
     found = {operation: defaultdict[str, set[str]](set) for operation in _VERBS}
@@ -27,7 +27,7 @@ def doubt_unlike_processors(
     for operation, solvers in found.items():
         if len(solvers) > 1:
             where = "; ".join(f"{some(sorted(own))} on {kind}" for kind, own in solvers.items())
-            doubts.warn(
+            caveats.warn(
                 Check.BUDGET,
                 f"solvers {_VERBS[operation]} against the clock on different processors, where "
                 f"equal time may not be equal work: {where}. Run them on one kind, or limit them "

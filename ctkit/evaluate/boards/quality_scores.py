@@ -11,11 +11,13 @@ from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.boards.table import score_table
 from ctkit.evaluate.known_metrics import OTHER, MetricChoice
 from ctkit.evaluate.notes import Note
-from ctkit.files.quality import METRICS, NO_INSERT
+from ctkit.files.quality import INSERT_COLUMNS, NO_INSERT
 from ctkit.files.scores import CAVEAT_COLUMNS
 
 _STATED = ("diameter_mm", "contrast_hu")
-_MEASURED = [name for name, kind in METRICS.items() if kind == float | None and name not in _STATED]
+_MEASURED = [
+    name for name, kind in INSERT_COLUMNS.items() if kind == float | None and name not in _STATED
+]
 _ERROR = "contrast_error_hu"
 _USUAL = {"d_cho": "d_cho_high", _ERROR: "measured_hu", "noise_hu": "noise_hu"}
 # To leave out the inserts that a solver erases would flatter it.
@@ -64,7 +66,7 @@ def paired_by_insert(parts: Sequence[ScoreInput], choice: MetricChoice) -> list[
             "phantom at one dose, choose another --metric, or see what 'ctkit quality --verbose' "
             "says that it needs."
         )
-    notes = [Note("solvers are paired by insert, and each insert's metric is itself an estimate.")]
+    notes = [Note("solvers are paired by insert, and each insert's value is itself an estimate.")]
     if (count := rows["i0"][is_paired].nunique()) > 1:
         text = f"there are {count} doses, and an insert's {metric} is its mean over them."
         notes.append(Note(text, warning=True))

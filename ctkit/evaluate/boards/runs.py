@@ -7,7 +7,7 @@ import pandas as pd
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.notes import Note
 
 _RUN_MARK = re.compile(
@@ -76,7 +76,7 @@ def _seeds(table: pd.DataFrame) -> pd.Series:
     return table[_SEEDS].join(labels, on=_SEEDS)["seeds"]
 
 
-def run_labels(table: pd.DataFrame, notes: list[Note], doubts: Doubts) -> pd.Series:
+def run_labels(table: pd.DataFrame, notes: list[Note], caveats: BoardCaveats) -> pd.Series:
     """The run of each row; "" for a solver with one run."""
     rows = table[
         [
@@ -104,13 +104,13 @@ def run_labels(table: pd.DataFrame, notes: list[Note], doubts: Doubts) -> pd.Ser
                 f"the runs of '{solver}' are not pooled fairly: they differ in {_RECIPE}, or in "
                 f"their parameter count. {_OWN_NAMES}"
             )
-            doubts.refuse(Check.MIXED_RUNS, cause, own)
+            caveats.refuse(Check.MIXED_RUNS, cause, own)
         elif len(recipes) > 1:
             if own["protocol_hash"].nunique() == 1 and own["protocol_hash"].iloc[0]:
                 in_folds.append(solver)
             else:
                 cause = f"the cases of '{solver}' were solved with different settings. {_OWN_NAMES}"
-                doubts.refuse(Check.MIXED_RUNS, cause, own)
+                caveats.refuse(Check.MIXED_RUNS, cause, own)
         if is_one_run:
             continue
         if 2 * held <= len(runs) * cases:

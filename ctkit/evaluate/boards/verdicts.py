@@ -15,10 +15,10 @@ class Verdicts:
 
     def __init__(self, contest: Contest) -> None:
         self.contest, measure, results = contest, contest.measure, contest.results
-        metrics = {solver: result.by_patient[measure.name] for solver, result in results.items()}
-        defined = np.atleast_1d(~np.isnan(list(metrics.values())).all(axis=0))
+        scores = {solver: result.by_patient[measure.name] for solver, result in results.items()}
+        defined = np.atleast_1d(~np.isnan(list(scores.values())).all(axis=0))
         self.n = int(defined.sum())
-        self.values = {solver: measure.compared(own[defined]) for solver, own in metrics.items()}
+        self.values = {solver: measure.compared(own[defined]) for solver, own in scores.items()}
         self.untested = {solver: why for solver in results if (why := self._why_untested(solver))}
         """The reason, for each solver that takes no test."""
         tested = {name: own for name, own in self.values.items() if name not in self.untested}

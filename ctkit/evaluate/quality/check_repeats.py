@@ -15,7 +15,7 @@ _MOST_SHARED_NOISE = 0.5
 _LEAST_GAP, _LEAST_ROUGHNESS_HU = 1.25, 2
 _LEAST_PAIRS, _BANDS, _CHANCE = 100, 8, 1e-6
 _BLOCK_MM, _LEAST_BLOCK = 8, 8
-_WARNING_HU, _SURELY_HU, _MOST_DRIFT_HU = 10, 25, 200
+_WARN_ABOVE_HU, _REFUSE_ABOVE_HU, _MOST_DRIFT_HU = 10, 25, 200
 _INDEPENDENT, _MOST_LAG, _LEAST_FOR_A_STRIDE = 0.15, 12, 4
 _MOST_LOST_ROUGHNESS = 0.1
 
@@ -88,9 +88,9 @@ def check_one_object(repeats: Repeats, squares: NDArray, pixel_mm: float) -> Non
         "in what they show, which would pass for noise. Give repeated scans, or the slices through "
         "a uniform part of a phantom, or name its rods with --inserts."
     )
-    if is_other_matter or change > _SURELY_HU:
+    if is_other_matter or change > _REFUSE_ABOVE_HU:
         repeats.refuse(Check.REPEATS, f"the images differ {advice}")
-    elif change > _WARNING_HU:
+    elif change > _WARN_ABOVE_HU:
         repeats.warn(Check.REPEATS, f"the images may differ {advice}")
 
 

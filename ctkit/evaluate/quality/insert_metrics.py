@@ -39,7 +39,7 @@ _OF_THE_CHO = ("d_cho", "d_cho_low", "d_cho_high", "auc")
 _EDGE = ("ttf50", "ttf10")
 
 
-class Metrics:
+class QualityMetrics:
     """`row` has None for what cannot be given, and `needs` says what that would take."""
 
     def __init__(self, pixel_mm: float) -> None:
@@ -74,7 +74,7 @@ class Metrics:
         return spectrum
 
 
-class NoiseMetrics(Metrics):
+class NoiseMetrics(QualityMetrics):
     """Of an object without inserts."""
 
     def __init__(self, squares: NDArray, pixel_mm: float) -> None:
@@ -84,7 +84,7 @@ class NoiseMetrics(Metrics):
         self._noise(squares)
 
 
-class InsertMetrics(Metrics):
+class InsertMetrics(QualityMetrics):
     def __init__(self, patches: Patches) -> None:
         super().__init__(patches.pixel_mm)
         self._patches, self._counts = patches, (len(patches.present), len(patches.absent))

@@ -25,7 +25,7 @@ from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.boards.same_inserts import renumbered
 from ctkit.evaluate.quality.cutting import named_patches, noise_squares, recorded_patches
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.insert_metrics import InsertMetrics, Metrics, NoiseMetrics
+from ctkit.evaluate.quality.insert_metrics import InsertMetrics, NoiseMetrics, QualityMetrics
 from ctkit.evaluate.quality.inserts import Insert, read_inserts, recorded_inserts
 from ctkit.evaluate.quality.repeats import Repeats, UnfinishedError, pixel_of, sorted_images
 from ctkit.evaluate.quality.series import Series, series_in
@@ -34,7 +34,7 @@ from ctkit.evaluate.scoring.image_files import open_stacks, private_inputs, stem
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Step
 from ctkit.files.per_case import LESION_MASK
-from ctkit.files.quality import CONTEXT, METRICS, write_quality
+from ctkit.files.quality import CONTEXT, INSERT_COLUMNS, write_quality
 from ctkit.files.streams import Location, Locations, as_list, check_one_pipe, check_output
 from ctkit.files.tables import Row
 from ctkit.geometry import checked_number
@@ -57,7 +57,7 @@ class _ImageSet:
     path: str
     stacks: list[Stack]
     absent: list[Stack] = field(default_factory=list)
-    metrics: list[Metrics] = field(default_factory=list)
+    metrics: list[QualityMetrics] = field(default_factory=list)
     dose: float | None = None
     """If the user gave it."""
     label: str = ""
@@ -157,7 +157,7 @@ def quality(
     of_inserts = [each for each in metrics if isinstance(each, InsertMetrics)]
     if errors := [each.chance_error for each in of_inserts if each.row["d_npwe"] is not None]:
         log.info(f"at 95 %, d_npwe is uncertain by at least ±{1.96 * max(errors):.2g}.")
-    return [{name: row[name] for name in (*METRICS, *varied, *CONTEXT)} for row in rows]
+    return [{name: row[name] for name in (*INSERT_COLUMNS, *varied, *CONTEXT)} for row in rows]
 
 
 @contextlib.contextmanager
@@ -230,7 +230,7 @@ def _measured(
 
 def _metrics(
     entry: _ImageSet, series: Series, named: Sequence[Insert], pixel_mm: float | None
-) -> list[Metrics]:
+) -> list[QualityMetrics]:
     objects = sorted_images(
         entry.subject, series.present, series.absent, entry.history, bool(named)
     )
@@ -244,10 +244,10 @@ def _metrics(
             "'ctkit phantom low-contrast' or 'ctkit insert-lesions'. For the noise alone, give two "
             "images or more, and no --absent."
         )
-    metrics: list[Metrics] = []
+    metrics: list[QualityMetrics] = []
     for repeats, listed in zip(objects, inserts, strict=True):
         repeats.check_values(pixel_mm)
-        own: list[Metrics] = []
+        own: list[QualityMetrics] = []
         if listed:
             cut = named_patches if named else recorded_patches
             own += map(InsertMetrics, cut(repeats, listed, pixel_mm))
@@ -332,7 +332,7 @@ def _with_caveats(entry: _ImageSet) -> list[Row]:
     return [each.row | labels for each in entry.metrics]
 
 
-def _tell_of_needs(metrics: Sequence[Metrics], rows: Sequence[Row]) -> None:
+def _tell_of_needs(metrics: Sequence[QualityMetrics], rows: Sequence[Row]) -> None:
     """One note for each reason, with the most images that any of its rows needs."""
     reasons = defaultdict(list)
     for each, row in zip(metrics, rows, strict=True):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ctkit.caveats import Check
 from ctkit.errors import CtkitError, suggest
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.known_metrics import column_name
 from ctkit.evaluate.notes import Note
 from ctkit.evaluate.statistics.regression import independent
@@ -74,7 +74,7 @@ def choose_factors(
     wanted: Sequence[str],
     files: NDArray,
     notes: list[Note],
-    doubts: Doubts,
+    caveats: BoardCaveats,
 ) -> list[Factor]:
     """Those that vary, of the wanted ones, or else of those planned or recorded by ctkit.
 
@@ -101,7 +101,7 @@ def choose_factors(
                 f"{name} is left out, because in these cases it follows from other factors. The "
                 "effects shown for those factors therefore include its effect."
             )
-            doubts.warn(Check.INCOMPLETE, text)
+            caveats.warn(Check.INCOMPLETE, text)
     if not factors:
         raise CtkitError(
             f"no factor varies among the cases of {files[0]}. Score scans whose strengths differ, "

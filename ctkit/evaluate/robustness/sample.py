@@ -12,7 +12,7 @@ from scipy.sparse import coo_array, csgraph
 
 from ctkit.caveats import Caveat, caveats_in
 from ctkit.errors import CtkitError
-from ctkit.evaluate.boards.board_caveats import Doubts
+from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.contest import Exclusion, make_contest
 from ctkit.evaluate.boards.load import ScoreInput, read_parts
 from ctkit.evaluate.boards.patients import SolverResult
@@ -42,7 +42,7 @@ class Sample:
     on_one_data_range: bool
     measure: Measure
     metrics: list[str]
-    doubts: Doubts
+    caveats: BoardCaveats
     caveats: list[Caveat]
     """Those in the histories of the files."""
 
@@ -84,7 +84,7 @@ def read_sample(
     )
     notes = list(contest.notes)
     columns = {name: column.to_numpy() for name, column in known.items()}
-    chosen = choose_factors(columns, factors, origin["file"].to_numpy(), notes, contest.doubts)
+    chosen = choose_factors(columns, factors, origin["file"].to_numpy(), notes, contest.caveats)
     patient = _related(
         origin["group"], origin["truth_hash"].mask(origin["truth_hash"] == "", origin["group"])
     )
@@ -100,7 +100,7 @@ def read_sample(
         len(ranges) == 1,
         contest.measure,
         contest.metrics,
-        contest.doubts,
+        contest.caveats,
         caveats,
     )
 

@@ -1,4 +1,4 @@
-"""The metrics of one entry on each case: the metric's two passes, and all that stands beside it."""
+"""The metrics of one entry on each case: headroom, in its two passes, and all the others."""
 
 import math
 from collections.abc import Iterator

@@ -42,28 +42,28 @@ def check_entries(
     with (
         open_inputs(
             reconstructions, CaseSource(scans), None, order, need_truth=False, bare=bare
-        ) as submitted,
+        ) as inputs,
         Spool() as kept,
     ):
-        count = len(submitted.cases)
-        if submitted.entries:
+        count = len(inputs.cases)
+        if inputs.entries:
             reference = Reference(
-                submitted.cases, submitted.case_set.window, True, kept, threads, blind=True
+                inputs.cases, inputs.case_set.window, True, kept, threads, blind=True
             )
-        for images in submitted.read():
+        for images in inputs.read():
             entry, failed = images.entry, count - len(images.sound)
             try:
                 words = diagnose(images, reference).words
             except RefusalError as error:
-                submitted.reject(entry, error)
+                inputs.reject(entry, error)
                 continue
             status = "incomplete" if failed else "ok" if entry.run.finished else "dnf"
             reason = " ".join(images.failures())
             lines.append((entry.name, status, count, failed, entry.joined, words, reason))
-        for each in submitted.invalid:
+        for each in inputs.invalid:
             log.warning(f"{each.name} is invalid: {each.reason}")
             lines.append((each.name, INVALID, count, count, "", "", each.reason))
-        caveats = caveat_columns(submitted)
+        caveats = caveat_columns(inputs)
     rows = [dict(zip(_COLUMNS, line, strict=True)) | caveats[line[0]] for line in lines]
     if bad := [r["solver"] for r in rows if r["status"] != "ok" or (strict and r["diagnosis"])]:
         raise UnmetError(f"not ready to submit: {some(bad)}. The warnings say why.", rows)

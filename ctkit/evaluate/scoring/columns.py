@@ -92,19 +92,19 @@ def warn_if_seen(name: str, rows: list[Row]) -> None:
         )
 
 
-def caveat_columns(submitted: ScoringInputs, further: Iterable[Caveat] = ()) -> dict[str, Row]:
+def caveat_columns(inputs: ScoringInputs, further: Iterable[Caveat] = ()) -> dict[str, Row]:
     """By the entry's name, which the runs of one solver share.
 
     A caveat whose subject is an entry or one of its files is that entry's. All others are
     everyone's, and so are those of a truth or a baseline that is also given as an entry.
     """
-    entries: list[Entry | InvalidEntry] = [*submitted.entries, *submitted.invalid]
+    entries: list[Entry | InvalidEntry] = [*inputs.entries, *inputs.invalid]
     subjects, caveats = defaultdict[str, set[str]](set), defaultdict[str, list[Caveat]](list)
     for entry in entries:
         subjects[entry.name] |= entry.subjects
         caveats[entry.name] += _inherited(entry.inputs)
-    of_entries = set().union(*subjects.values()) - {case.origin for case in submitted.cases}
-    shared = [*_inherited(submitted.case_set.inputs), *submitted.caveats_of_cases, *further]
+    of_entries = set().union(*subjects.values()) - {case.origin for case in inputs.cases}
+    shared = [*_inherited(inputs.case_set.inputs), *inputs.caveats_of_cases, *further]
     shared += [caveat for caveat in found() if caveat.subject not in of_entries]
     for name, own in caveats.items():
         own += shared + [caveat for caveat in found() if caveat.subject in subjects[name]]

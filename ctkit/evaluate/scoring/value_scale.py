@@ -17,7 +17,7 @@ _SMALL = 64
 _MOST_NEGATIVE = 0.5  # of all that is positive
 
 NEGATIVE = (
-    "the metric counts every negative value as air, so its metrics would be wrong. If the images "
+    "the metric counts every negative value as air, so the scores would be wrong. If the images "
     "were scaled, as to [-1, 1], undo that with --units, --scale and --offset: for -1024 to 3072 "
     "HU, give --units hu --scale 2048 --offset 1024."
 )

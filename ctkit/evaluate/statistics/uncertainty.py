@@ -1,4 +1,4 @@
-"""Intervals and p-values for a metric whose error has several parts, such as patients and runs.
+"""Intervals and p-values for an estimate whose error has several parts, such as patients and runs.
 
 Each part enters with its own t quantile, which holds the level whatever the parts' true sizes
 (Banerjee, Sankhyā 22, 1960). Satterthwaite's single number of degrees of freedom does not: among
@@ -53,7 +53,7 @@ def p_value(value: NDArray, parts: Sequence[ErrorPart]) -> NDArray:
 
 
 def run_spreads(runs: Sequence[NDArray], negligible: float) -> ErrorPart:
-    """The variance from run to run, from each solver's array of its runs' metrics."""
+    """The variance from run to run, from each solver's array of its runs' scores."""
     variance = np.array([own.var(ddof=1) if np.ptp(own) > negligible else 0.0 for own in runs])
     return ErrorPart(variance, np.array([max(1, len(own) - 1) for own in runs], float))
 

@@ -12,7 +12,7 @@ from ctkit.importers.datasets.beamline import number
 from ctkit.importers.formats.nexus import NexusFile
 from ctkit.importers.source import SourceFile
 
-_WARNING_DEG, _SURELY_TURNED_DEG = 0.2, 5
+_PERHAPS_TURNED_DEG, _SURELY_TURNED_DEG = 0.2, 5
 _OPPOSITE_WITHIN = math.radians(10)
 _LEAST_OVERLAP = 8  # bins
 
@@ -30,7 +30,7 @@ def is_flipped(source: SourceFile, file: NexusFile, entry: str, detector: str) -
     earlier = "ESRF" if str(stated.get("version")).startswith("1.") else None
     along = np.eye(3)[int(stated.get("NeXus_Coordinate_System", earlier) == "ESRF")]
     cosine = float(turn.apply(along) @ along)
-    if (tilt := math.degrees(math.acos(min(abs(cosine), 1)))) > _WARNING_DEG:
+    if (tilt := math.degrees(math.acos(min(abs(cosine), 1)))) > _PERHAPS_TURNED_DEG:
         (refuse if tilt > _SURELY_TURNED_DEG else warn)(
             Check.AXIS,
             source.name,

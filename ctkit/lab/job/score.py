@@ -17,7 +17,7 @@ from ctkit.files.cases import Images
 from ctkit.files.tables import Row
 from ctkit.solving.reconstruct import reconstruct
 
-METRICS = ("hr_raw", "hr", "ssim", "psnr", "rmse")
+RECORDED_METRICS = ("hr_raw", "hr", "ssim", "psnr", "rmse")
 
 
 def scored(
@@ -32,7 +32,7 @@ def scored(
         rows = score(recon, output, scans=scans, threads=1)
     (result,) = by_patient(rows)
     groups = zip(sorted({row["group"] for row in rows}), result.by_patient["hr_raw"], strict=True)
-    metrics: dict[str, Any] = {name: _finite(result.mean(name)) for name in METRICS}
+    metrics: dict[str, Any] = {name: _finite(result.mean(name)) for name in RECORDED_METRICS}
     return metrics | {"groups": {group: _finite(value) for group, value in groups}}, rows
 
 

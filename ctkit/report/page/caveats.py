@@ -1,4 +1,4 @@
-"""What opens the page if anything was accepted or warned of on the way to its numbers."""
+"""The accepted refusals and the warnings behind a page's numbers, which stand at its top."""
 
 from collections.abc import Iterator, Sequence
 
