@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from closed_forms import raster, scan
 
 from ctkit.checks.window import DEFAULT_WINDOW
 from ctkit.files.cases import ImageBatch, ScanBatch
@@ -14,6 +15,7 @@ from ctkit.files.history import Step
 from ctkit.files.writers import write_images, write_scans
 from ctkit.importers.source import OpenFiles
 from ctkit.importers.stack import open_stack
+from ctkit.projector import Projector
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -62,3 +64,13 @@ def save_scans(
     with write_scans(path, Step("test"), geometry=geometry, window=window) as out:
         out.append(ScanBatch(sinogram=np.asarray(sinograms), truth=truth, **labels))
     return path
+
+
+def save_noisy_scans(path, count=5, seed=0, truth=True, **changes):
+    """Tiny scans of one phantom at several densities. `changes` go to `closed_forms.scan`."""
+    geometry, random = scan(**{"size": 16, "views": 12} | changes), np.random.default_rng(seed)
+    images = raster(geometry.image_size) * random.uniform(0.8, 1.2, (count, 1, 1)).astype("f4")
+    noise = random.normal(0, 0.1, (count, *geometry.sinogram_shape))
+    sinograms = Projector(geometry)(images) + noise
+    ids = [f"{path.stem}-{index}" for index in range(count)]
+    return save_scans(path, geometry, sinograms, images if truth else None, ids)

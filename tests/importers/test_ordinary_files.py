@@ -40,7 +40,7 @@ def images(paths, **flags):
         return file.images(range(len(file))), None if file.free_scale else file.pixel_mm
 
 
-def scans(paths, **flags):
+def imported_sinograms(paths, **flags):
     ctkit.import_data(paths, "out.h5", **flags)
     with ctkit.Scans("out.h5") as file:
         return file.sinograms(range(len(file))), file
@@ -271,11 +271,11 @@ def test_a_folder_with_a_tiff_for_each_view(axes):
         )
     flags = {"geometry": GEOMETRY, "axes": axes, "flat": "views/flats"}
     for paths in ("views", sorted(Path("views").glob("*.tif"))):
-        found, file = scans(paths, rows="1:3", **flags)
+        found, file = imported_sinograms(paths, rows="1:3", **flags)
         assert np.allclose(found, CHORDS[1:], atol=1e-5) and len(set(file.group_ids)) == 1
     Path("views/v7.tif").unlink()
     with pytest.raises(CtkitError, match=r"19 files, from v0.tif to v19.tif.*20 views"):
-        scans("views", **flags)
+        imported_sinograms("views", **flags)
 
 
 def test_nxtomo_with_links_invalid_frames_and_flats_on_both_sides():
@@ -292,7 +292,7 @@ def test_nxtomo_with_links_invalid_frames_and_flats_on_both_sides():
         h5["entry0/sample/rotation_angle"] = 9.0 * np.cumsum(np.equal(kinds, 0))
         for key in ("data", "image_key"):
             h5[f"entry0/data/{key}"] = detector[key]
-    found, file = scans("a.nxs")
+    found, file = imported_sinograms("a.nxs")
     assert np.allclose(found, CHORDS, atol=1e-5)
     assert file.geometry.bin_mm == pytest.approx(0.2)
     assert np.allclose(np.rad2deg(file.geometry.angles), 9 * np.arange(1, 21))
@@ -305,7 +305,7 @@ def test_tomoscan_states_its_angles_and_fields_elsewhere():
         h5["process/acquisition/rotation/rotation_step"] = [-18.0]
         h5["process/acquisition/dark_fields/dark_field_value"] = [100.0]
         h5["process/acquisition/flat_fields/flat_field_value"] = [10100.0]
-    found, file = scans("a.h5", pixel_mm=1)
+    found, file = imported_sinograms("a.h5", pixel_mm=1)
     assert np.allclose(found, CHORDS, atol=1e-5)
     assert np.allclose(np.rad2deg(file.geometry.angles), 10 - 18 * np.arange(20))
 

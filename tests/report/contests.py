@@ -36,7 +36,7 @@ def noisy(strength, seed=0):
     return (TRUTH + _HARDSHIP * noise).astype(np.float32)
 
 
-def make_scans(path, seed=0, groups=None):
+def save_contest_scans(path, seed=0, groups=None):
     """Their FBP is noise, which leaves every entry headroom."""
     sinograms = np.random.default_rng(seed).normal(size=(CASES, 12, 48))
     return save_scans(path, GEOMETRY, sinograms, TRUTH, groups=groups)

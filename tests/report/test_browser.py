@@ -11,9 +11,9 @@ from report.contests import (
     TRUTH,
     WORST,
     make_board,
-    make_scans,
     make_table,
     noisy,
+    save_contest_scans,
 )
 from skimage.color import deltaE_cie76, rgb2lab
 
@@ -63,7 +63,7 @@ def test_thirty_solvers_with_hostile_names(browser, tmp_path):
 
 
 def test_three_solvers_with_zoom_and_window(browser, tmp_path):
-    scans, out = make_scans(tmp_path / "scans.h5"), tmp_path / "a.html"
+    scans, out = save_contest_scans(tmp_path / "scans.h5"), tmp_path / "a.html"
     entries = {"$x$": noisy(1e-3, 1), "_a": noisy(2e-3, 2), "<script>": noisy(3e-3, 3)}
     board = make_board(tmp_path / "b", scans, entries, calibration="none")
     write_report(board, out, scans=scans, recon=tmp_path / "b")

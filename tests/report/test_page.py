@@ -22,9 +22,9 @@ from report.contests import (
     TRUTH,
     WORST,
     make_board,
-    make_scans,
     make_table,
     noisy,
+    save_contest_scans,
 )
 from support import SHARED, needs_shared, run, save_images
 
@@ -68,7 +68,7 @@ def quick(monkeypatch):
 
 @pytest.fixture
 def scans(tmp_path):
-    return make_scans(tmp_path / "scans.h5")
+    return save_contest_scans(tmp_path / "scans.h5")
 
 
 @given(arrays(np.float32, (5, 7), elements=st.floats(-1e6, 1e6, width=32)), st.floats(0, 1))
@@ -99,7 +99,7 @@ def test_boards_that_share_scans_and_names_keep_their_own_pictures(tmp_path, sca
         "retrained": {"a": noisy(2e-3, 3), "b": noisy(1e-3, 4)},
     }
     boards = [make_board(tmp_path / n, scans, e, calibration="none") for n, e in entries.items()]
-    other, out = make_scans(tmp_path / "other.h5", seed=1), tmp_path / "a.html"
+    other, out = save_contest_scans(tmp_path / "other.h5", seed=1), tmp_path / "a.html"
     folders = [tmp_path / "retrained", tmp_path / "noisy"]
     write_report(boards, out, compare=True, scans=[other, scans], recon=folders)
     for shown, own in zip(viewers(out), entries.values(), strict=True):
@@ -115,7 +115,7 @@ def test_boards_that_share_scans_and_names_keep_their_own_pictures(tmp_path, sca
 
 
 def test_pictures_have_the_errors_that_were_scored(tmp_path, quick):
-    scans = make_scans(tmp_path / "scans.h5", groups="pqppr")
+    scans = save_contest_scans(tmp_path / "scans.h5", groups="pqppr")
     broken = 10 * noisy(1e-3) + 1
     broken[WORST] = np.nan
     board = make_board(tmp_path / "b", scans, {"scaled": broken})
@@ -190,7 +190,9 @@ def test_files_are_known_by_their_content(tmp_path, scans, quick, caplog, record
     write_report(tmp_path / "s.h5", out, scans=edited, recon=folder)
     assert {case for case, _ in viewers(out)[0]} == {IDS[MEDIAN], IDS[WORST]}
 
-    write_report(tmp_path / "s.h5", out, scans=make_scans(tmp_path / "o.h5", 1), recon=folder)
+    write_report(
+        tmp_path / "s.h5", out, scans=save_contest_scans(tmp_path / "o.h5", 1), recon=folder
+    )
     assert not viewers(out)
     assert f"no board was scored on {tmp_path / 'o.h5'}" in caplog.text
 

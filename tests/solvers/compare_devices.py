@@ -28,7 +28,7 @@ IMAGE_TOLERANCE, AMPLIFIED_TOLERANCE = 1e-3, 3e-2
 HEADROOM_TOLERANCE = 0.1  # a GPU draws other random numbers, and may train in bfloat16
 
 
-def make_scans():
+def simulate_splits():
     for seed, (name, count) in enumerate({"train": 16, "val": 3, "test": 3}.items()):
         ctkit.phantom("breast", "images.h5", count=count, size=64, seed=seed)
         ctkit.project("images.h5", "clean.h5", geometry="breast", device="cpu")
@@ -70,7 +70,7 @@ def main():
     print("Comparing the CPU with", describe_device(gpu))
     logging.disable(logging.INFO)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        make_scans()
+        simulate_splits()
         for name in options.solvers:
             began = time.monotonic()
             try:

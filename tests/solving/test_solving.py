@@ -10,8 +10,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from closed_forms import raster, scan
-from support import run, save_scans
+from support import run, save_noisy_scans
 
 import ctkit
 from ctkit import CtkitError, Projector, Solver, param
@@ -55,22 +54,12 @@ class Blind(Tiny):
 """
 
 
-def make_scans(path, count=5, seed=0, truth=True, **changes):
-    geometry, random = scan(**{"size": 16, "views": 12} | changes), np.random.default_rng(seed)
-    images = raster(geometry.image_size) * random.uniform(0.8, 1.2, (count, 1, 1)).astype("f4")
-    sinograms = Projector(geometry)(images) + random.normal(
-        0, 0.1, (count, *geometry.sinogram_shape)
-    )
-    ids = [f"{path.stem}-{index}" for index in range(count)]
-    return save_scans(path, geometry, sinograms, images if truth else None, ids)
-
-
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.py").write_text(TINY)
     for seed, name in enumerate(("train", "val", "test")):
-        make_scans(tmp_path / f"{name}.h5", seed=seed)
+        save_noisy_scans(tmp_path / f"{name}.h5", seed=seed)
 
 
 def train(output="model.h5", scans="train.h5", **options):
@@ -365,7 +354,7 @@ def test_a_model_refuses_what_does_not_fit(tmp_path, caplog):
         reconstruct(settings={"width": 4}, **options)
     with pytest.raises(CtkitError, match="is a model of tiny, not of blind"):
         reconstruct(model="model.h5", solver="tiny.py:blind")
-    larger = make_scans(tmp_path / "larger.h5", size=20)
+    larger = save_noisy_scans(tmp_path / "larger.h5", size=20)
     with pytest.raises(CtkitError, match="--any-geometry"):
         reconstruct(larger, **options)
     assert reconstruct(larger, any_geometry=True, **options)["image"].shape == (5, 20, 20)
@@ -447,10 +436,10 @@ def test_a_non_finite_loss_is_reported_and_never_saved(tmp_path, caplog):
 
 def test_training_without_truth_on_several_geometries(tmp_path):
     files = [
-        make_scans(tmp_path / "a.h5", truth=False, seed=5),
-        make_scans(tmp_path / "b.h5", truth=False, size=20, views=7),
+        save_noisy_scans(tmp_path / "a.h5", truth=False, seed=5),
+        save_noisy_scans(tmp_path / "b.h5", truth=False, size=20, views=7),
     ]
-    val = make_scans(tmp_path / "c.h5", truth=False, seed=6)
+    val = save_noisy_scans(tmp_path / "c.h5", truth=False, seed=6)
     with pytest.raises(CtkitError, match=r"a\.h5 holds no truth"):
         train(scans=files)
     model = train(scans=[*files, "train.h5"], val=val, solver="tiny.py:blind", steps=40)

@@ -4,12 +4,11 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from closed_forms import raster, scan
-from support import save_scans
+from support import save_noisy_scans
 from torch import nn
 
 import ctkit
-from ctkit import CtkitError, LearnedSolver, Projector, Solver
+from ctkit import CtkitError, LearnedSolver, Solver
 from ctkit.projector import devices
 from ctkit.solving import reconstruct
 
@@ -40,21 +39,14 @@ class Timed(LearnedSolver):
         return 1
 
 
-def make_scans(path, count):
-    geometry, random = scan(size=16, views=12), np.random.default_rng(count)
-    images = raster(16) * random.uniform(0.8, 1.2, (count, 1, 1)).astype("f4")
-    noise = random.normal(0, 0.1, (count, *geometry.sinogram_shape))
-    ids = [f"{path.stem}-{index}" for index in range(count)]
-    return save_scans(path, geometry, Projector(geometry)(images) + noise, images, ids)
-
-
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     SPENT.update(now=0.0, validating=0.0)
     monkeypatch.setattr("ctkit.solving.budget.now", lambda _: SPENT["now"])
 
     def run(cases, solver=Timed, **options):
-        scans, val = make_scans(tmp_path / "train.h5", 5), make_scans(tmp_path / "val.h5", cases)
+        scans = save_noisy_scans(tmp_path / "train.h5", 5, seed=5)
+        val = save_noisy_scans(tmp_path / "val.h5", cases, seed=cases)
         options |= {"val": val, "solver": solver, "device": "cpu"}
         summary = ctkit.train(scans, tmp_path / "model.h5", **options)
         with h5py.File(tmp_path / "model.h5") as file:
@@ -127,7 +119,7 @@ def test_a_budget_waits_for_the_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "synchronize", synchronize)
     monkeypatch.setattr(devices, "_in_use", [])
     monkeypatch.setattr(reconstruct, "use_device", lambda _: devices.use_device("cuda:0"))
-    scans, output = make_scans(tmp_path / "test.h5", 8), tmp_path / "out.h5"
+    scans, output = save_noisy_scans(tmp_path / "test.h5", 8, seed=8), tmp_path / "out.h5"
     ctkit.reconstruct(scans, output, solver=Queueing, budget=800, batch_size=1, device="cpu")
     with h5py.File(output) as file:
         assert file.attrs["status"] == "ok"

@@ -26,7 +26,7 @@ SCENES = {
 }
 
 
-def scans(path, scene, outside, sigma=0.05):
+def save_scene(path, scene, outside, sigma=0.05):
     geometry, matter = SCENES[scene]
     truth = np.stack([raster(SIZE)] * 2)
     clean = exact_sinogram(geometry, ASYMMETRIC + matter * outside)
@@ -149,7 +149,7 @@ def test_noise_is_not_taken_for_matter(sigma):
 @pytest.mark.parametrize("scene", SCENES)
 @pytest.mark.parametrize("solver", ["manhart-pwls-tv", "os-sart"])
 def test_a_solver_does_as_well_as_with_nothing_outside(tmp_path, scene, solver):
-    without, full = (scans(tmp_path / f"{flag}.h5", scene, flag) for flag in (False, True))
+    without, full = (save_scene(tmp_path / f"{flag}.h5", scene, flag) for flag in (False, True))
     method = {"solver": solver, "settings": {"iterations": 20}}
     best = error(without, **method)
     assert error(full, **method) < best + 0.01
@@ -157,7 +157,9 @@ def test_a_solver_does_as_well_as_with_nothing_outside(tmp_path, scene, solver):
 
 
 def test_fbp_stays_the_baseline_and_the_truth_has_the_residual_of_the_noise(tmp_path):
-    without, full = (scans(tmp_path / f"{flag}.h5", "table", flag, 0.1) for flag in (False, True))
+    without, full = (
+        save_scene(tmp_path / f"{flag}.h5", "table", flag, 0.1) for flag in (False, True)
+    )
     ctkit.reconstruct(full, tmp_path / "fbp.h5", solver="fbp")
     assert [row["hr_raw"] for row in ctkit.score(tmp_path / "fbp.h5", scans=full)] == [0, 0]
     np.save(tmp_path / "truth.npy", np.stack([raster(SIZE)] * 2))
@@ -168,7 +170,7 @@ def test_fbp_stays_the_baseline_and_the_truth_has_the_residual_of_the_noise(tmp_
 
 
 def test_a_model_meets_its_test_scans_as_it_met_its_training_scans(tmp_path):
-    path, model = scans(tmp_path / "s.h5", "table", True), tmp_path / "model.h5"
+    path, model = save_scene(tmp_path / "s.h5", "table", True), tmp_path / "model.h5"
     method = {"solver": "tv-iterative-sup", "settings": {"symmetries": "none"}, "steps": 1}
     errors = {}
     for mode, other in (("subtract", "keep"), ("keep", "subtract")):
@@ -196,7 +198,7 @@ DAMAGE = {
 def test_a_cache_gives_the_same_images_and_fits_again_only_if_damaged(
     tmp_path, monkeypatch, damage
 ):
-    path, cache = scans(tmp_path / "s.h5", "table", True), tmp_path / "new" / "cache"
+    path, cache = save_scene(tmp_path / "s.h5", "table", True), tmp_path / "new" / "cache"
     method = {"solver": "sirt", "settings": {"iterations": 5}}
     expected, fitted, fit = error(path, **method), [], Surroundings.line_integrals
     monkeypatch.setattr(
@@ -212,7 +214,7 @@ def test_a_cache_gives_the_same_images_and_fits_again_only_if_damaged(
 
 @pytest.mark.parametrize(("name", "cause"), [("cache", "whole path"), ("{}/s.h5", "be written")])
 def test_a_cache_that_cannot_be_used_is_named(tmp_path, monkeypatch, name, cause):
-    path = scans(tmp_path / "s.h5", "table", True)
+    path = save_scene(tmp_path / "s.h5", "table", True)
     monkeypatch.setenv("CTKIT_CACHE", name.format(tmp_path))
     with pytest.raises(ctkit.CtkitError, match=f"CTKIT_CACHE.*{cause}"):
         error(path, solver="sirt")
