@@ -42,7 +42,7 @@ class Sample:
     on_one_data_range: bool
     measure: Measure
     metrics: list[str]
-    caveats: BoardCaveats
+    board_caveats: BoardCaveats
     caveats: list[Caveat]
     """Those in the histories of the files."""
 

@@ -99,7 +99,9 @@ def _caveats(sample: Sample, row: Row) -> Row:
         solvers = [row[key] for key in ("solver", "a", "b") if key in row]
     scored = [solver for solver in solvers if solver in sample.results]
     return caveat_cells(
-        cells for x in scored for cells in (sample.results[x].caveats, sample.caveats.cells(x))
+        cells
+        for x in scored
+        for cells in (sample.results[x].caveats, sample.board_caveats.cells(x))
     )
 
 
@@ -126,7 +128,7 @@ def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, ND
             "each file's SSIM uses its own data range, which can pass for an effect of whatever "
             "differs between the files. Use --metric psnr, or score in one run, repeating --scans."
         )
-        sample.caveats.warn(Check.MIXED_SCORES, text)
+        sample.board_caveats.warn(Check.MIXED_SCORES, text)
     if sample.measure.ideal is not None:
         notes.append(Note(f"{metric} stands for the {sample.measure.compared_title}."))
     if metric in ("hr", "hr_raw"):
