@@ -1,4 +1,3 @@
-import logging
 from typing import Annotated
 
 from typer import Option
@@ -15,11 +14,8 @@ from ctkit.commands._judging import (
     prints_table,
 )
 from ctkit.commands._options import Format, Seed, TableFormat
-from ctkit.errors import UsageError
-from ctkit.report.board_table import notes_below, without_hu
-from ctkit.report.text import format_table
-
-log = logging.getLogger(__name__)
+from ctkit.files.streams import standard_output
+from ctkit.report.board_table import without_hu
 
 
 @command(
@@ -90,44 +86,31 @@ def rank(
     run or seed, and several boards in a column board. A wide table may name the metric in each
     title, as in unet_hr. An empty hr is a failed case.
     """
-    from ctkit.evaluate.boards.paper import PAPER, paper_table
-    from ctkit.evaluate.boards.rank import rank_tables
-    from ctkit.evaluate.known_metrics import MetricChoice
-    from ctkit.report.paper_table import paper_latex
+    from ctkit.evaluate.boards.rank import rank
+    from ctkit.report.paper_table import paper_text
 
-    printing, choice = prints_table(style, output), MetricChoice(metric, higher_is_better)
-    if table == PAPER and not compare:
-        names = columns.split(",") if columns else ()
-        paper = paper_table(scores or "-", output, choice, names, against, exclude or ())
-        if style is TableFormat.LATEX:
-            print(paper_latex(paper), end="", flush=True)
-            return
-        caption = paper.caption.replace("; the best is in bold", "")
-        if style in (TableFormat.CSV, TableFormat.JSON):
-            print(format_table(paper.rows(), style), end="", flush=True)
-            log.info(caption)
-        else:
-            style = style or TableFormat.TABLE
-            text = format_table(paper.rows(with_remarks=False), style, whole=True)
-            print(text + notes_below([caption], style), end="", flush=True)
-        return
-    if against is not None:
-        raise UsageError("--against is for the marks of --table paper. Add that, or leave it out.")
-    rows, places, is_in_hu = rank_tables(
+    printing = prints_table(style, output)
+    rows = rank(
         scores or "-",
         output,
-        choice,
         exclude=exclude or (),
         seed=seed,
         compare=compare,
         table=table,
+        metric=metric,
+        higher_is_better=higher_is_better,
+        columns=columns.split(",") if columns and table == "paper" else (),
+        against=against,
     )
     if not printing:
         return
-    if not columns and style in (None, TableFormat.TABLE):
-        if places and not table:
-            print_rows(places, style, None)
+    if rows.paper:
+        text = paper_text(rows.paper, style or TableFormat.TABLE)
+        print(text, end="", file=standard_output(), flush=True)
+    elif columns or style not in (None, TableFormat.TABLE):
+        print_rows(rows, style, columns)
+    else:
+        if rows.places:
+            print_rows(rows.places, style, None)
             print()
-        if not is_in_hu:
-            rows = list(map(without_hu, rows))
-    print_rows(rows, style, columns)
+        print_rows(rows if rows.is_in_hu else list(map(without_hu, rows)), style, None)

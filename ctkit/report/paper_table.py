@@ -1,9 +1,24 @@
-"""The table of a paper, in LaTeX that needs no package."""
+"""The table of a paper as text, or as LaTeX that needs no package."""
+
+import logging
 
 from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
 from ctkit.evaluate.known_metrics import METRICS, QUALITY, Measure
+from ctkit.report.board_table import notes_below
 from ctkit.report.terminal import printable
-from ctkit.report.text import latex_number, latex_text
+from ctkit.report.text import format_table, latex_number, latex_text
+
+log = logging.getLogger(__name__)
+
+
+def paper_text(table: PaperTable, style: str) -> str:
+    if style == "latex":
+        return paper_latex(table)
+    if style in ("csv", "json"):
+        log.info(table.caption())
+        return format_table(table.rows(), style)
+    text = format_table(table.rows(with_remarks=False), style, whole=True)
+    return text + notes_below([table.caption()], style)
 
 
 def paper_latex(table: PaperTable) -> str:
@@ -13,7 +28,7 @@ def paper_latex(table: PaperTable) -> str:
         [
             r"\begin{table*}",
             r"\centering\small\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{_text(table.caption)}}}",
+            rf"\caption{{{_text(table.caption(is_best_bold=True))}}}",
             rf"\begin{{tabular}}{{l{'l' * len(table.measures)}}}",
             r"\hline",
             " & ".join(titles) + r" \\",
@@ -32,11 +47,12 @@ def _text(text: str) -> str:
 
 
 def _title(measure: Measure) -> str:
-    way = r" $\uparrow$" if measure.higher_is_better else r" $\downarrow$"
     title = measure.title
     if measure.name in METRICS | QUALITY:  # a user's own title stays as it was typed
         title = title[0].upper() + title[1:]
-    return _text(title) + way * (measure.ideal is None)
+    if measure.ideal is not None:
+        return _text(title)
+    return _text(title) + (r" $\uparrow$" if measure.higher_is_better else r" $\downarrow$")
 
 
 def _cell(cell: MeanAndSd) -> str:

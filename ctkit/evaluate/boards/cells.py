@@ -18,7 +18,7 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
-    """From numbers that start with 0, where it cannot part thousands."""
+    """The point or the comma, whichever follows a leading 0 more often: there it is decimal."""
     return max(".,", key=re.findall(r"\b0([.,])\d", " ".join(cells)).count)
 
 

@@ -21,7 +21,14 @@ _ALIASES = {
     "recipe": ["settings", "setting", "config"],
 }
 
-Lines = Iterator[tuple[int, list[str]]]
+UNITS = {"case", "patient", "group"}
+_KEYS = {"solver", *UNITS}
+_NUMBER = re.compile(r"[\d\W]+(e.?\d+)?|n/?a|nan", re.IGNORECASE)
+
+Line = tuple[int, list[str]]
+"""Its number in the file, and its cells."""
+ReadLines = Callable[[], Iterator[Line]]
+"""Each call starts again at the top, so that a large table need not be held in memory."""
 
 
 @dataclass
@@ -31,12 +38,19 @@ class Sheet:
     """The header as it was typed."""
     header: list[str]
     """The header in ctkit's spelling."""
-    lines: Lines
+    read_lines: ReadLines
+    header_ends_at: int
     ragged: bool = False
     """Whether a line may leave out its empty last cells, as a workbook's do."""
     notes: list[Note] = field(default_factory=list)
-    read_again: Callable[[], "Sheet"] = field(init=False)
-    """`lines` can be gone through only once."""
+
+    def lines_below_header(self) -> Iterator[Line]:
+        return (line for line in _not_blank(self.read_lines()) if line[0] > self.header_ends_at)
+
+
+def _not_blank(lines: Iterable[Line]) -> Iterator[Line]:
+    """The rule under a Markdown header counts as blank."""
+    return (line for line in lines if "".join(line[1]).strip().strip(" -:"))
 
 
 def _names(titles: Iterable[str]) -> list[str]:
@@ -50,63 +64,61 @@ def _names(titles: Iterable[str]) -> list[str]:
 def fit(header: list[str]) -> tuple[int, int]:
     """How much a line looks like the header. A title above it may name a key column too."""
     words = set(header) - {""}
-    keys = len({"solver", "case", "patient", "group"} & words) if len(words) > 1 else 0
-    return keys and keys + ("hr" in words), len(words)
+    if len(words) < 2 or not words & _KEYS:
+        return 0, len(words)
+    return len(words & {*_KEYS, "hr"}), len(words)
 
 
-def from_header(lines: Lines, name: str, strict: bool = False) -> Sheet | None:
-    """`strict` is for cells parted by spaces, where any sentence would pass for a header."""
-    top = _with_one_header(list(itertools.islice(lines, MOST_TITLE_LINES)))
-    headers = [_names(cells) for _, cells in top]
-    best = max(range(len(top)), key=lambda index: fit(headers[index]), default=None)
-    if best is None or not fit(header := headers[best])[0]:
-        return None
-    if strict and (header[0] != "solver" or "hr" not in header):
-        return None
-    titles = [cell.strip() for cell in top[best][1]]
-    return Sheet(name, titles, header, itertools.chain(top[best + 1 :], lines))
+def from_header(read_lines: ReadLines, name: str) -> Sheet | None:
+    """The table under the line that looks most like a header, if any names a solver or a case."""
+    top = list(itertools.islice(_not_blank(read_lines()), MOST_TITLE_LINES))
+    top = [(number, [cell.strip() for cell in cells]) for number, cells in top]
+    likeliest = max(top, key=lambda line: fit(_names(line[1])), default=(0, []))
+    number, titles = _header_of_two_lines(top) or likeliest
+    header = _names(titles)
+    return Sheet(name, titles, header, read_lines, number) if fit(header)[0] else None
 
 
-def from_index(lines: Lines, name: str) -> Sheet | None:
+def from_index(read_lines: ReadLines, name: str) -> Sheet | None:
     """As pandas and R write a table: the first column holds the rows' names, and has no title."""
-    titles = [cell.strip() for cell in next(lines, (0, []))[1]]
+    number, cells = next(read_lines(), (0, []))
+    titles = [cell.strip() for cell in cells]
     header = _names(titles)
     if len(header) < 2 or header[0] not in ("", "unnamed:_0"):
         return None
-    return Sheet(name, titles, ["solver" if "hr" in header else "case", *header[1:]], lines)
+    header[0] = "solver" if "hr" in header else "case"
+    return Sheet(name, titles, header, read_lines, number)
 
 
-def _with_one_header(top: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
-    """Solvers above their metrics, or the reverse, become titles such as `unet hr`."""
+def _header_of_two_lines(top: list[Line]) -> Line | None:
+    """Solvers above their metrics, or the reverse, as one line with titles such as `unet hr`."""
     for at, ((_, upper), (number, lower)) in enumerate(itertools.pairwise(top)):
-        pairs = [
-            (a.strip(), b.strip()) for a, b in itertools.zip_longest(upper, lower, fillvalue="")
-        ]
-        # A title that spans columns stands only in the first.
-        spans: list[str] = []
-        for title, _ in pairs:
-            spans.append(title or "".join(spans[-1:]))
-        metrics = {
-            index: f"{a} {b}" if column_name(b) in METRICS else f"{b} {a}"
-            for index, (a, (_, b)) in enumerate(zip(spans, pairs, strict=True))
-            if index and a and b and (column_name(a) in METRICS) != (column_name(b) in METRICS)
-        }
-        tops = {pairs[index][0] for index in metrics} - {""}
-        is_data = any(re.fullmatch(r"[\d\W]+(e.?\d+)?|n/?a|nan", b, re.I) for _, b in pairs[1:])
-        # In a long table, such a line only groups the columns.
-        is_long = any(
-            len({"solver", "case", "patient", "group"} & set(_names(x))) > 1 for x in (upper, lower)
-        )
-        repeats = len({pairs[index][1] for index in metrics}) < len(metrics)
-        if len(tops) < 2 or not repeats or is_data or is_long:
+        pairs = list(itertools.zip_longest(upper, lower, fillvalue=""))
+        joined = _joined_titles(pairs)
+        has_groups = len({pairs[index][0] for index in joined} - {""}) > 1
+        has_repeats = len({pairs[index][1] for index in joined}) < len(joined)
+        is_data = any(_NUMBER.fullmatch(cell) for cell in lower[1:])
+        # In a long table, the upper line only groups the columns.
+        is_long = any(len(_KEYS.intersection(_names(line))) > 1 for line in (upper, lower))
+        if not (has_groups and has_repeats) or is_data or is_long:
             continue
-        titles, rest = [metrics.get(i, b or a) for i, (a, b) in enumerate(pairs)], top[at + 2 :]
-        if rest and not any(rest[0][1][min(metrics) :]):  # where pandas names the index
-            titles[: min(metrics)], rest = (
-                (rest[0][1] + [""] * len(titles))[: min(metrics)],
-                rest[1:],
-            )
-        if not {"solver", "case", "patient", "group"} & set(_names(titles)):
+        titles = [joined.get(index, below or above) for index, (above, below) in enumerate(pairs)]
+        labels = min(joined)  # the columns before the scores
+        if at + 2 < len(top) and not any(top[at + 2][1][labels:]):
+            number, cells = top[at + 2]  # pandas names the index on a line of its own
+            titles[:labels] = (cells + [""] * labels)[:labels]
+        if _KEYS.isdisjoint(_names(titles)):
             titles[0] = "case"
-        return [(number, titles), *rest]
-    return top
+        return number, titles
+    return None
+
+
+def _joined_titles(pairs: list[tuple[str, str]]) -> dict[int, str]:
+    """The title of each column that has a metric in one line and a solver in the other."""
+    joined, above = {}, ""
+    for index, (title, below) in enumerate(pairs):
+        above = title or above  # a title that spans columns stands only in the first
+        is_metric_below = column_name(below) in METRICS
+        if index and above and below and is_metric_below != (column_name(above) in METRICS):
+            joined[index] = f"{above} {below}" if is_metric_below else f"{below} {above}"
+    return joined

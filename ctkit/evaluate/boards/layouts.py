@@ -13,17 +13,16 @@ from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.evaluate.boards.cells import NO_VALUE, TRUTH, plain_text
 from ctkit.evaluate.boards.conditions import FACTOR, factor_columns, with_conditions
-from ctkit.evaluate.boards.headers import Sheet
+from ctkit.evaluate.boards.headers import UNITS, Sheet
 from ctkit.evaluate.boards.spreadsheets import EXPECTED
-from ctkit.evaluate.boards.summaries import refuse_unlabelled
+from ctkit.evaluate.boards.summaries import refuse_unlabelled, summary_columns
 from ctkit.evaluate.boards.table import COLUMNS, DEFAULTS, HASHES, RUN_LABELS, score_table
-from ctkit.evaluate.boards.table_rows import Block, blocks, check_header, summary_columns
+from ctkit.evaluate.boards.table_rows import Block, blocks, check_header, filled_lines
 from ctkit.evaluate.known_metrics import METRICS, OTHER, column_name
 from ctkit.evaluate.metric import FAILURES, GROUP_FAILED
 from ctkit.evaluate.notes import Note
 from ctkit.files.tables import BOARD_COLUMNS, CAVEAT_COLUMNS, Row, board_row
 
-UNITS = {"case", "patient", "group"}
 _NOT_SCORES = {*COLUMNS, *UNITS, "board", "metric", "rank", "n", "", "index", "id", "unnamed:_0"}
 _NOT_SCORES |= {"note", "notes", "comment", "comments", "remark", "remarks"}
 _ANY_METRIC = "|".join(sorted(METRICS, key=len, reverse=True))
@@ -49,7 +48,8 @@ def _with_metric(asked: str) -> Iterator[re.Pattern]:
 
 
 def _lacks(sheet: Sheet, metric: str) -> CtkitError:
-    if read_as := dict(zip(map(column_name, sheet.titles), sheet.header, strict=True)).get(metric):
+    aliases = dict(zip(map(column_name, sheet.titles), sheet.header, strict=True))
+    if read_as := aliases.get(metric):
         return CtkitError(f"{sheet.name}: {metric} is read as {read_as}. Give --metric {read_as}.")
     columns = set(sheet.header) - UNITS - {"solver", ""}
     return CtkitError(f"{sheet.name} has no {metric}. {suggest(metric, columns)}")
@@ -68,7 +68,7 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
         return {sheet.header.index("value"): {}}
     across = "case" if "solver" in header else "solver"
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
-    left_out = summary_columns(sheet, own, across)
+    left_out = summary_columns(sheet, filled_lines(sheet), own, across)
     titles = {index: plain_text(sheet.titles[index]) for index in own if index not in left_out}
     if not titles or header & {*METRICS, metric, "value", "score"}:
         raise unclear
@@ -101,38 +101,53 @@ def read_score_sheet(
     `metric` is what an unlabelled wide table holds, and stands in for a missing column `hr`.
     """
     check_header(sheet, [*COLUMNS, "patient", "board", "metric", "value", metric])
-    header, column = set(sheet.header), metric if metric in METRICS else OTHER
+    header = set(sheet.header)
     varied = [] if factors is None else factor_columns(sheet, factors, metric)
-    if long := "solver" in header and header & UNITS and header & {"hr", "rmse", "d_cho", metric}:
-        own = "d_cho" if metric == "hr" and not header & {"hr", "rmse"} else metric
-        if own not in header | {"hr"}:
-            raise _lacks(sheet, metric)
-        read = [_known_columns(block, own, varied) for block in blocks(sheet)]
-        given = pd.concat(read, ignore_index=True)
+    is_long = "solver" in header and header & UNITS and header & {"hr", "rmse", "d_cho", metric}
+    if is_long:
+        given = _long_table(sheet, metric, varied)
     else:
         given = _melted(sheet, _value_columns(sheet, metric))
     given["group"] = next(given[key] for key in ("patient", "group", "case") if key in given)
     given["case"] = given.get("case", given["group"])
-    conditions = with_conditions(given, varied if long else [])
+    conditions = with_conditions(given, varied if is_long else [])
     identity = [name for name in _IDENTITY if name in given]
     given = given.astype(dict.fromkeys(identity, "category"))
-    _check_once(given, identity if long else [*identity, "metric"], sheet.name)
-    if not long:
+    if is_long:
+        _check_once(given, identity, sheet.name)
+    else:
+        _check_once(given, [*identity, "metric"], sheet.name)
         given = _pivoted(given, identity, sheet.name, metric)
-    usual = [name for name in dict.fromkeys(["hr", column, "rmse", OTHER]) if name in given]
-    if (main := next((name for name in usual if given[name].notna().any()), column)) not in given:
-        raise CtkitError(f"{sheet.name} has no scores of {metric}. {EXPECTED}")
+    main = _main_column(given, metric, sheet.name)
     refuse_unlabelled(given, main, sheet.name)
-    status = given.get("status", "ok")
-    given["status"] = pd.Series(status, given.index).mask(
-        given[main].isna() & (status == "ok"), "missing"
-    )
+    status = pd.Series(given.get("status", "ok"), given.index)
+    given["status"] = status.mask(given[main].isna() & (status == "ok"), "missing")
     table = score_table(given)
     for names, other in [("solver", "group"), ("group", "solver")]:
         _check_spelling(table[names], table[other], sheet.name)
     if "board" not in given:
         return {"": table}, conditions
     return dict(list(table.groupby(given["board"], sort=False))), conditions
+
+
+def _long_table(sheet: Sheet, metric: str, factors: Sequence[str]) -> pd.DataFrame:
+    if metric == "hr" and not {"hr", "rmse"} & set(sheet.header):
+        metric = "d_cho"  # as `quality` prints it
+    if metric not in ("hr", *sheet.header):
+        raise _lacks(sheet, metric)
+    tables = [_known_columns(block, metric, factors) for block in blocks(sheet)]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _main_column(given: pd.DataFrame, metric: str, name: str) -> str:
+    """The column in which an empty cell means that the case failed."""
+    asked = metric if metric in METRICS else OTHER
+    for column in ("hr", asked, "rmse", OTHER):
+        if column in given and given[column].notna().any():
+            return column
+    if asked not in given:
+        raise CtkitError(f"{name} has no scores of {metric}. {EXPECTED}")
+    return asked
 
 
 def _known_columns(block: Block, metric: str = "hr", factors: Sequence[str] = ()) -> pd.DataFrame:
@@ -244,8 +259,10 @@ def read_board_sheet(sheet: Sheet, metric: str) -> dict[str, list[Row]]:
     check_header(sheet, [*BOARD_COLUMNS, "board"])
     boards: dict[str, dict[str, Row]] = {}
     for block in blocks(sheet):
-        by = {metric, *(block.texts("ranked_by") if "ranked_by" in sheet.header else ())}
-        own = {name + ending for name in by for ending in ("", "_sd", "_distance")}
+        metrics = {metric}
+        if "ranked_by" in sheet.header:
+            metrics.update(block.texts("ranked_by"))
+        own = {name + ending for name in metrics for ending in ("", "_sd", "_distance")}
         known = [name for name in sheet.header if name in {*BOARD_COLUMNS, "board", *own}]
         for index, cells in enumerate(zip(*(_column(block, name) for name in known), strict=True)):
             row = board_row(dict(zip(known, cells, strict=True)))
@@ -258,17 +275,15 @@ def read_board_sheet(sheet: Sheet, metric: str) -> dict[str, list[Row]]:
                 )
             if "hr" not in sheet.header and "ranked_by" not in sheet.header:
                 row["ranked_by"] = metric
-            if row["ranked_by"] != "hr":
-                row["status"] = row["status"] or (
-                    "dnf" if row.get(row["ranked_by"]) is None else "ranked"
-                )
-            elif row["status"] == "ranked" and row["hr"] is None:
+            if row["ranked_by"] == "hr" and row["status"] == "ranked" and row["hr"] is None:
                 raise block.error(index, f"{row['solver']} is ranked without an hr. Fill it in.")
             row["status"] = row["status"] or _status(row, sheet)
-            row["hr"] = row["hr"] and max(0.0, row["hr"])
+            if row["hr"] is not None:
+                row["hr"] = max(0.0, row["hr"])
     for board in boards.values():
         ranked = [row for row in board.values() if row["status"] == "ranked"]
-        if 0 < len(lacking := [row for row in ranked if row["rank"] is None]) < len(ranked):
+        lacking = [row for row in ranked if row["rank"] is None]
+        if 0 < len(lacking) < len(ranked):
             raise CtkitError(
                 f"{sheet.name} gives {lacking[0]['solver']} a headroom and no rank. Give every "
                 "ranked solver one, or remove the column."
@@ -292,6 +307,9 @@ def _column(block: Block, name: str) -> list:
 
 
 def _status(row: Row, sheet: Sheet) -> str:
+    """For a line that states none."""
+    if row["ranked_by"] != "hr":
+        return "dnf" if row.get(row["ranked_by"]) is None else "ranked"
     if row["hr"] is None:
         sheet.notes.append(Note(f"{sheet.name}: {row['solver']} has no hr, and is listed as dnf."))
         return "dnf"

@@ -59,18 +59,18 @@ class ScoreInput:
     conditions: dict[str, dict[str, float]] = field(default_factory=dict)
     """A table's factors: by name, then by case."""
     quality: list[Row] = field(default_factory=list)
-    """The rows of a file from `quality`, which `as_scores` makes a table of."""
+    """The rows of a file from `quality`, which `paired_by_insert` makes a table of."""
     is_in_hu: bool = True
     """Whether HU mean anything here. A table that states no window is taken at its word."""
 
     @property
     def file_name(self) -> str:
-        """For messages. pandas cannot hold the bytes of a name that is not UTF-8."""
+        """The name with escapes for any bytes that are not UTF-8, which pandas cannot hold."""
         return self.source.name.encode(errors="backslashreplace").decode()
 
     @contextlib.contextmanager
     def scores(self) -> Iterator[Scores]:
-        """Of one with `settings`: the whole file, for the columns that a board does without."""
+        """The scores file again, with all its columns. Only an input with `settings` has one."""
         with cast(ClosedFile, self.source).opened() as file:
             yield Scores(file, may_be_shard=True)
 
@@ -110,9 +110,10 @@ def read_parts(
     choice: MetricChoice,
     factors: Sequence[str] | None = None,
 ) -> list[ScoreInput]:
-    """A pipe stays open in `stack`, for the history of the output.
+    """Read every file. A pipe stays open in `stack`, for the history of the output.
 
-    With `factors`, a table may hold one case under several values of them, or of the usual ones.
+    With `factors`, a table may hold a case once for each of their values. An empty list stands for
+    the factors that ctkit records itself.
     """
     if not (files := as_list(locations)):
         raise UsageError("there are no scores. Name at least one file.")
@@ -140,7 +141,8 @@ def _read(
         unread = closing.enter_context(_UnreadFile(location))
         if unread.is_spreadsheet():
             return _spreadsheet(unread, stem, metric, factors)
-        source = ClosedFile(file := unread.as_hdf5())
+        file = unread.as_hdf5()
+        source = ClosedFile(file)
         if source.is_pipe:
             stack.push(closing.pop_all())
         if file.kind == "quality":
@@ -157,8 +159,7 @@ def _read(
 def _spreadsheet(
     file: _UnreadFile, stem: str, metric: str, factors: Sequence[str] | None
 ) -> list[ScoreInput]:
-    with file:
-        content = file.as_bytes()
+    content = file.as_bytes()
     source = OutsideInput(file.location, file.name, hashlib.sha256(content).hexdigest())
     sheet = read_sheet(content, file.name)
     part = ScoreInput(source, stem, notes=sheet.notes, of_patients="patient" in sheet.header)
@@ -176,9 +177,9 @@ def _named(part: ScoreInput, board: str, **content: Any) -> ScoreInput:
 def _stored_boards(part: ScoreInput, file: File) -> list[ScoreInput]:
     numbers = dict.fromkeys(map(str, np.atleast_1d(file.attribute("columns", []))), float | None)
     known = numbers | {**BOARD_COLUMNS, "board": str}
-    later = {name: kind for name, kind in known.items() if name in file.h5}
+    present = {name: kind for name, kind in known.items() if name in file.h5}
     boards: dict[str, list[Row]] = {}
-    for row in read_table(file, {"solver": str, "hr": float | None, "status": str} | later):
+    for row in read_table(file, {"solver": str, "hr": float | None, "status": str} | present):
         lacks_hr = row["hr"] is None and row.get("ranked_by", "hr") == "hr"
         if row["status"] not in STATUSES or (row["status"] == "ranked" and lacks_hr):
             raise file.damaged(f"the status or the hr of {row['solver']} cannot be read")

@@ -1,14 +1,15 @@
 """The usual table of a paper: mean ± SD of some metrics, the best marked, and paired tests."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, UsageError
-from ctkit.evaluate.boards.contest import Contest, Exclusion, open_contest
+from ctkit.evaluate.boards.contest import Contest, open_contest
 from ctkit.evaluate.boards.standings import hidden_by_the_floor, standings
 from ctkit.evaluate.boards.stattest import about_runs, make_tests
 from ctkit.evaluate.known_metrics import (
@@ -42,9 +43,14 @@ class PaperTable:
     measures: list[Measure]
     lines: dict[str, list[MeanAndSd]]
     """By the solver's name, with a dagger if something is wrong with its entry."""
-    caption: str
+    heading: str
+    explanation: str
     remarks: list[Row]
     """For each line, the cells that say what is wrong, in the columns where anything is."""
+
+    def caption(self, is_best_bold: bool = False) -> str:
+        ending = "; the best is in bold." if is_best_bold else "."
+        return f"{self.heading}{ending} {self.explanation}".rstrip()
 
     def rows(self, with_remarks: bool = True) -> list[Row]:
         """The remarks stand in for the caption, where that cannot be printed."""
@@ -65,22 +71,24 @@ def paper_table(
     choice: MetricChoice,
     columns: Sequence[str],
     against: str | None,
-    exclude: Iterable[str],
+    exclude: Sequence[str],
 ) -> PaperTable:
-    """The solvers are in the order of `choice`, or of the first column where that is headroom and
-    not shown. Tests are against the leader unless told."""
+    """The solvers are ordered by `choice`, and tested against the leader or `against`.
+
+    If `choice` is headroom and `columns` leave that out, they are ordered by the first column.
+    """
     if output is not None:
         raise UsageError("the table 'paper' is text. Leave out -o, and save it with '>'.")
     titles = {column_name(title): title for title in columns if column_name(title) != "solver"}
     if titles and choice.name == "hr" and "hr" not in titles:
         choice = replace(choice, word=next(iter(titles.values())))
-    exclude = Exclusion(exclude).patterns
     with open_contest(scores, exclude, choice) as contest:
         tell(contest.notes)
-    usual = [*_USUAL, *(("rmse_hu", "bias_hu") if contest.is_in_hu else ())]
-    usual = [contest.measure.name, *(name for name in usual if name in contest.metrics)]
-    titles = titles or {name: name for name in usual}
-    contests = [_by(title, contest, scores, exclude) for title in titles.values()]
+    if not titles:
+        usual = (*_USUAL, "rmse_hu", "bias_hu") if contest.is_in_hu else _USUAL
+        names = [contest.measure.name, *(name for name in usual if name in contest.metrics)]
+        titles = {name: name for name in names}
+    contests = [_contest_by(title, contest, scores, exclude) for title in titles.values()]
     board = standings(list(contest.results.values()), contest.measure)
     order = [row["solver"] for row in board]
     measures = [each.measure for each in contests]
@@ -88,20 +96,20 @@ def paper_table(
     cells = [_column(each, order, reference) for each in contests]
     flaws = {solver: joined(dict.fromkeys(_flaws(solver, contests))) for solver in order}
     flaws = {solver: words for solver, words in flaws.items() if words}
-    labels = [solver + "†" * (solver in flaws) for solver in order]
-    caption = _caption(contest, measures, reference, against is None, flaws)
-    caption = " ".join([caption, *caveats_in_words(board)])
+    labels = [f"{solver}†" if solver in flaws else solver for solver in order]
+    sentences = _explanation(contest, measures, reference, against is None, flaws)
     shown = ["status"] if any(row["status"] == "seen" for row in board) else []
     shown += [column for column in CAVEAT_COLUMNS if any(row[column] for row in board)]
     return PaperTable(
         measures,
         dict(zip(labels, map(list, zip(*cells, strict=True)), strict=True)),
-        caption,
+        f"Mean ± SD over {counted(len(contest.units), contest.unit)}",
+        " ".join(filter(None, [*sentences, *caveats_in_words(board)])),
         [{column: row[column] for column in shown} for row in board],
     )
 
 
-def _by(title: str, contest: Contest, scores: Locations, exclude: Sequence[str]) -> Contest:
+def _contest_by(title: str, contest: Contest, scores: Locations, exclude: Sequence[str]) -> Contest:
     """A contest holds only one column that ctkit does not know, so each other is read anew."""
     name, source = column_name(title), contest.inputs[0].name
     if name in contest.metrics:
@@ -123,7 +131,7 @@ def _by(title: str, contest: Contest, scores: Locations, exclude: Sequence[str])
 
 def _column(contest: Contest, order: Sequence[str], reference: str) -> list[MeanAndSd]:
     measure = contest.measure
-    tests = make_tests(contest, reference).rows if order[1:] else []
+    tests = make_tests(contest, reference).rows if len(order) > 1 else []
     marks = {
         test["b"]: next((mark for level, mark in _MARKS if test["p_holm"] < level), "")
         for test in tests
@@ -136,9 +144,7 @@ def _column(contest: Contest, order: Sequence[str], reference: str) -> list[Mean
         for solver, own in finite.items()
         if contest.results[solver].finished and not contest.results[solver].seen
     }
-    spreads = [own.std(ddof=1) for own in finite.values() if len(own) > 1 and np.ptp(own)]
-    scale = np.median(spreads or [abs(own.mean()) / 10 for own in finite.values()] or 1) or 0.01
-    decimals = 1 - math.floor(math.log10(scale))  # two digits of the usual SD
+    decimals = _decimals(list(finite.values()))
 
     def text(number: float) -> str:
         if decimals > _MOST_DECIMALS:
@@ -156,6 +162,13 @@ def _column(contest: Contest, order: Sequence[str], reference: str) -> list[Mean
     ]
 
 
+def _decimals(values: Sequence[NDArray]) -> int:
+    """Enough for two digits of the solvers' median SD, or for three of a mean if none varies."""
+    scales = [own.std(ddof=1) for own in values if len(own) > 1 and np.ptp(own)]
+    scales = scales or [abs(own.mean()) / 10 for own in values] or [1]
+    return 1 - math.floor(math.log10(np.median(scales) or 0.01))
+
+
 def _flaws(solver: str, contests: Sequence[Contest]) -> Iterator[str]:
     for contest in contests:
         result = contest.results[solver]
@@ -170,18 +183,15 @@ def _flaws(solver: str, contests: Sequence[Contest]) -> Iterator[str]:
             yield f"is {hidden}"
 
 
-def _caption(
+def _explanation(
     contest: Contest,
     measures: Sequence[Measure],
     reference: str,
     is_leader: bool,
     flaws: dict[str, str],
-) -> str:
-    words = calibration_in_words([x.name for x in measures], contest.calibration, titled=True)
-    sentences = [
-        f"Mean ± SD over {counted(len(contest.units), contest.unit)}; the best is in bold.",
-        words,
-    ]
+) -> list[str]:
+    """The sentences of the caption after its first. Some may be empty."""
+    sentences = [calibration_in_words([x.name for x in measures], contest.calibration, titled=True)]
     sentences += [
         f"Comparisons go by each {contest.unit}'s {measure.compared_title}."
         for measure in measures
@@ -189,10 +199,10 @@ def _caption(
     ]
     tested = [solver for solver, result in contest.results.items() if not result.seen]
     if reference in tested and len(tested) > 1 and len(contest.units) > 1:
+        whom = f"{reference}, the leader," if is_leader else reference
         sentences.append(
-            f"Asterisks mark a difference from {reference}{', the leader,' * is_leader} in a "
-            "two-sided paired t-test, after Holm's correction for all pairs within the column: "
-            "* p < 0.05, ** p < 0.01, *** p < 0.001."
+            f"Asterisks mark a difference from {whom} in a two-sided paired t-test, after Holm's "
+            "correction for all pairs within the column: * p < 0.05, ** p < 0.01, *** p < 0.001."
         )
     sentences.append(about_runs(contest))
     if contest.unit == "insert" and len(contest.cases) > len(contest.units):
@@ -200,4 +210,4 @@ def _caption(
     sentences += [f"† {solver} {words}." for solver, words in flaws.items()]
     if contest.invalid:
         sentences.append(f"Not shown, as they could not be scored: {', '.join(contest.invalid)}.")
-    return " ".join(filter(None, sentences))
+    return sentences

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ctkit.caveats import Accept, checked
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -10,7 +10,7 @@ from ctkit.evaluate.boards.board import Board, make_boards
 from ctkit.evaluate.boards.compare import Comparison, make_comparison
 from ctkit.evaluate.boards.contest import Exclusion
 from ctkit.evaluate.boards.load import inputs_of, read_parts
-from ctkit.evaluate.boards.paper import PAPER, paper_table
+from ctkit.evaluate.boards.paper import PAPER, PaperTable, paper_table
 from ctkit.evaluate.boards.standings import board_columns
 from ctkit.evaluate.known_metrics import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import Note, tell
@@ -26,11 +26,13 @@ from ctkit.files.tables import (
 )
 
 
-class Tables(NamedTuple):
-    rows: list[Row]
-    places: list[Row]
-    """The boards side by side, if `rows` are their correlations."""
-    is_in_hu: bool
+class Ranking(list[Row]):
+    """The rows that `rank` returns, with what else a printed table shows."""
+
+    paper: PaperTable | None = None
+    places: Sequence[Row] = ()
+    """The boards side by side, if they were compared and no table was chosen."""
+    is_in_hu = True
 
 
 def methods(measure: Measure) -> str:
@@ -56,7 +58,7 @@ def rank(
     columns: Sequence[str] = (),
     against: str | None = None,
     accept: Accept = (),
-) -> list[Row]:
+) -> Ranking:
     """A row for each solver, best first; with `compare`, a row for each pair of boards.
 
     `metric` is any column of numbers. `table` picks another table: "variance", "paper" with its
@@ -64,71 +66,68 @@ def rank(
     if `output` is given.
     """
     choice = MetricChoice(metric, higher_is_better)
-    if table == PAPER and not compare:
-        return paper_table(scores, output, choice, columns, against, exclude).rows()
-    if columns or against is not None:
-        raise UsageError("only the table 'paper' takes --against, or columns from Python.")
-    return rank_tables(
-        scores, output, choice, exclude=exclude, seed=seed, compare=compare, table=table
-    ).rows
-
-
-def rank_tables(
-    scores: Locations,
-    output: Location,
-    choice: MetricChoice,
-    *,
-    exclude: Iterable[str],
-    seed: int,
-    compare: bool,
-    table: str | None,
-) -> Tables:
-    choices = ["correlations", "places"] if compare else ["board", "variance", PAPER]
-    if (kind := table or choices[0]) not in choices:
-        mode = "with" if compare else "without"
-        raise UsageError(f"there is no table '{table}' {mode} --compare. {suggest(kind, choices)}")
-    exclude = Exclusion(exclude).patterns
+    kind, exclude = _table_kind(table, compare), Exclusion(exclude).patterns
+    if kind == PAPER:
+        paper = paper_table(scores, output, choice, columns, against, exclude)
+        ranking = Ranking(paper.rows())
+        ranking.paper = paper
+        return ranking
+    if against is not None:
+        raise UsageError("--against is for the marks of --table paper. Add that, or leave it out.")
+    if columns:
+        raise UsageError("only the table 'paper' takes columns. Pick others from the rows.")
     if output is not None:
         check_output(output, as_list(scores), kind)
+
     with contextlib.ExitStack() as stack:
         parts = read_parts(scores, stack, choice)
         boards = make_boards(parts, compare, exclude, seed, choice)
+        ranking = Ranking()
+        ranking.is_in_hu = all(part.is_in_hu for part in parts)
         attributes: dict[str, Any] = {}
-        places: list[Row] = []
         if compare:
             comparison = make_comparison(boards)
             tell(comparison.notes)
-            columns, rows = _comparison_table(comparison, kind)
-            places = comparison.side_by_side() if kind == "correlations" else []
+            types, ranking[:] = _comparison_table(comparison, kind)
+            if not table:
+                ranking.places = comparison.side_by_side()
         else:
-            columns, rows = _board_table(boards, kind)
-            attributes = boards[0].contest.settings if boards[0].contest else {}
+            types, ranking[:] = _board_table(boards, kind)
+            if boards[0].contest:
+                attributes = boards[0].contest.settings
         if output is not None:
-            step = Step(
-                "rank",
-                inputs_of(parts),
-                {"exclude": exclude, "table": kind, "metric": boards[0].measure.name},
-                seed,
-            )
-            write_table(output, kind, step, columns, rows, attributes)
-    return Tables(rows, places, all(part.is_in_hu for part in parts))
+            settings = {"exclude": exclude, "table": kind, "metric": boards[0].measure.name}
+            step = Step("rank", inputs_of(parts), settings, seed)
+            write_table(output, kind, step, types, ranking, attributes)
+    return ranking
+
+
+def _table_kind(table: str | None, compare: bool) -> str:
+    kinds = ["correlations", "places"] if compare else ["board", "variance", PAPER]
+    if table and table not in kinds:
+        mode = "with" if compare else "without"
+        raise UsageError(f"there is no table '{table}' {mode} --compare. {suggest(table, kinds)}")
+    return table or kinds[0]
 
 
 def _board_table(boards: Sequence[Board], kind: str) -> tuple[Columns, list[Row]]:
-    several, rows = len(boards) > 1, list[Row]()
-    for each in boards:
-        tell(Note(f"{each.name}: " * several + note.text, note.warning) for note in each.notes)
-        own = each.rows if kind == "board" else each.variance or []
-        rows += [row | {"board": each.name} for row in own] if several else own
+    rows: list[Row] = []
+    for board in boards:
+        prefix = f"{board.name}: " if len(boards) > 1 else ""
+        tell(Note(prefix + note.text, note.warning) for note in board.notes)
+        own = board.rows if kind == "board" else board.variance or []
+        rows += [row | {"board": board.name} for row in own]
     if not rows:
         raise CtkitError(
             f"no ranked solver in {boards[0].inputs[0].name} has repeated runs, so there is no "
             "variance to split. Add runs with other seeds."
         )
-    columns = board_columns(boards[0].measure) if kind == "board" else VARIANCE_COLUMNS
+    usual = board_columns(boards[0].measure) if kind == "board" else VARIANCE_COLUMNS
     # The caveats come last, so that the other columns keep their places.
-    columns = {name: kind for name, kind in columns.items() if name not in CAVEAT_COLUMNS}
-    columns = {**columns, **({"board": str} if several else {}), **CAVEAT_COLUMNS}
+    columns = {name: of_type for name, of_type in usual.items() if name not in CAVEAT_COLUMNS}
+    if len(boards) > 1:
+        columns["board"] = str
+    columns |= CAVEAT_COLUMNS
     return columns, [{name: row.get(name) for name in columns} for row in rows]
 
 

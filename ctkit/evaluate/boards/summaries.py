@@ -4,9 +4,11 @@ A line or a column is left out only if its label and its numbers both say that i
 Where only one of them does, the user is asked.
 """
 
+import contextlib
+import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -14,6 +16,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, read_number
+from ctkit.evaluate.boards.headers import UNITS, Line, Sheet
+from ctkit.evaluate.known_metrics import column_name
+from ctkit.evaluate.notes import Note
 
 _STATISTICS: dict[str, Callable[[NDArray], list[float]]] = {
     "means?|averages?|avg|ø|mittelwert|durchschnitt|moyenne|media|média|promedio|gemiddelde"
@@ -47,38 +53,117 @@ _LONGEST = 60
 _MOST_LINES = 6
 _LEAST_CASES = 3
 _MOST_CHANCE = 1e-4
-_ALSO_NAMES = {"max": 1, "min": -1}
+_LABELS = {"solver", *UNITS, "run", "seed"}
+_NEVER_SUMMARISED = {"", "index", "id", "unnamed:_0", "n", "rank", "params", "note", "notes"}
 _WAY_OUT = "If it is a summary, delete it. If it is not, put a number at the end of its name."
 
-Sample = tuple[float, NDArray]
-"""A cell of a line or column in question, and the cells that it would summarise."""
 
-
-def statistic_named(label: str) -> str | None:
+def _statistic_named(label: str) -> str | None:
     """Such as "mean" for "Mean ± SD (n=3)". A name that merely holds it, as "max-2", has none."""
-    if len(label := label.strip().lower()) > _LONGEST:
+    label = label.strip().lower()
+    if len(label) > _LONGEST:
         return None
     words = re.findall(r"[^\W_]+", _SIZE_OR_LEVEL.sub(" ", label.replace(".", "")))
     found = _LABEL.fullmatch(" ".join(words))
     return found["first"] if found else None
 
 
-def is_a_name(label: str, samples: Sequence[Sample]) -> bool:
-    """Max and Min are people too. Theirs is no extreme if another's score lies beyond it."""
-    if not (sign := _ALSO_NAMES.get(label.lower())):
-        return False
-    return any((sign * (others - cell) > _last_digit(cell)).any() for cell, others in samples)
+def _names_a_summary(label: str, column: str) -> bool:
+    # A solver may well be a median filter.
+    return (column, column_name(label)) != ("solver", "median") and bool(_statistic_named(label))
 
 
-def confirm_summary(label: str, samples: Sequence[Sample], place: str, is_alone: bool) -> None:
-    """Of a label that names a statistic. `is_alone` if no other label in the table does."""
-    if is_alone and label.lower() in _ALSO_NAMES:  # the best patient may tie with the next
+def labelled_lines(sheet: Sheet, lines: Sequence[Line]) -> dict[int, str]:
+    """The labels that name a statistic, by their place in `lines`. No summary has a status."""
+    status = sheet.header.index("status") if "status" in sheet.header else None
+    found: dict[int, str] = {}
+    for index, name in enumerate(sheet.header):
+        if name not in _LABELS:
+            continue
+        labels = {x for x in {cells[index] for _, cells in lines} if _names_a_summary(x, name)}
+        for at, (_, cells) in enumerate(lines):
+            if cells[index] not in labels:
+                continue
+            if status is None or cells[status].strip().lower() in NO_VALUE:
+                found[at] = cells[index].strip()
+    return found
+
+
+def summary_lines(sheet: Sheet, lines: Sequence[Line]) -> set[int]:
+    """The numbers of the lines that summarise others, among all `lines` of the sheet."""
+    labelled, cells = labelled_lines(sheet, lines), _cells(lines)
+    keys = {i: name for i, name in enumerate(sheet.header) if name in {*_LABELS, "board", "metric"}}
+    is_score = [
+        index not in keys and name not in _NEVER_SUMMARISED and not _statistic_named(name)
+        for index, name in enumerate(sheet.header)
+    ]
+    values = _numbers(cells)[:, is_score]
+    is_ordinary = np.isin(range(len(lines)), list(labelled), invert=True)
+    for at, label in labelled.items():
+        peers = is_ordinary.copy()  # the lines that share this one's other labels
+        for index, name in keys.items():
+            cell = cells[at, index]
+            if cell.lower() not in {*NO_VALUE, "all"} and not _names_a_summary(cell, name):
+                peers &= cells[:, index] == cell
+        place = f"{sheet.name}, line {lines[at][0]}"
+        _confirm(label, values[at], values[peers], labelled.values(), place)
+    _note_left_out(sheet, labelled.values())
+    return {lines[at][0] for at in labelled}
+
+
+def summary_columns(
+    sheet: Sheet, lines: Iterable[Line], columns: Sequence[int], across: str
+) -> list[int]:
+    """Those of a wide table's `columns` that summarise the rest. Each holds one `across`."""
+    labelled = {i: sheet.titles[i] for i in columns if _names_a_summary(sheet.titles[i], across)}
+    if not labelled or not (lines := list(lines)):
+        return []
+    values = np.delete(_numbers(_cells(lines)), list(labelled_lines(sheet, lines)), axis=0).T
+    peers = [index for index in columns if index not in labelled]
+    for index, label in labelled.items():
+        place = f"{sheet.name}, in the header"
+        _confirm(label, values[index], values[peers], labelled.values(), place)
+    _note_left_out(sheet, labelled.values())
+    return list(labelled)
+
+
+def _cells(lines: Sequence[Line]) -> NDArray:
+    return np.array([[cell.strip() for cell in cells] for _, cells in lines], object)
+
+
+def _numbers(cells: NDArray) -> NDArray:
+    """NaN for any cell that is no number. What follows one, as in 0.5 (0.1), is ignored."""
+    mark = decimal_mark(cells.ravel())
+
+    @functools.cache
+    def number(cell: str) -> float:
+        with contextlib.suppress(CtkitError):
+            return read_number(re.split(r"[(\[]|\+/?-", cell)[0].strip(), "", mark)
+        return math.nan
+
+    return np.vectorize(number, [float])(cells)
+
+
+def _note_left_out(sheet: Sheet, labels: Iterable[str]) -> None:
+    text = f"these summarise the rest, and are left out: {some(list(dict.fromkeys(labels)))}."
+    sheet.notes.append(Note(f"{sheet.name}: {text}"))
+
+
+def _confirm(
+    label: str, cells: NDArray, peers: NDArray, all_labels: Collection[str], place: str
+) -> None:
+    """Refuse unless each of `cells` is the label's statistic of its column of `peers`."""
+    # Max and Min are people too, and the best patient may tie with the next.
+    if label.lower() in ("max", "min") and len(set(map(str.lower, all_labels))) == 1:
         raise CtkitError(f"{place}: '{label}' may be a name or a summary. {_WAY_OUT}")
-    word = str(statistic_named(label))
+    word = str(_statistic_named(label))
     compute = next(own for words, own in _STATISTICS.items() if re.fullmatch(words, word))
-    samples = [(cell, others[~np.isnan(others)]) for cell, others in samples if not np.isnan(cell)]
-    samples = [(cell, others) for cell, others in samples if len(others)]
-    if not samples or not all(_holds(cell, others, compute) for cell, others in samples):
+    verdicts = [
+        _holds(cell, others[~np.isnan(others)], compute)
+        for cell, others in zip(cells, peers.T, strict=True)
+        if not np.isnan(cell) and not np.isnan(others).all()
+    ]
+    if not verdicts or not all(verdicts):
         raise CtkitError(
             f"{place}: '{label}' is the label of a summary, but the other numbers do not confirm "
             f"that it is one. {_WAY_OUT}"
@@ -86,21 +171,20 @@ def confirm_summary(label: str, samples: Sequence[Sample], place: str, is_alone:
 
 
 def _holds(cell: float, others: NDArray, compute: Callable[[NDArray], list[float]]) -> bool:
-    """As far as the rounding of the cell, and that of the others, let one tell."""
+    """Whether `cell` is the statistic of `others`, within the rounding of both."""
     if len(others) == 1:
         return cell == others[0]
     rounding = min((_last_digit(value) for value in others[:100] if value), default=0)
     for value in compute(others):
         terms = len(others) if value == others.sum() else 1
-        if math.isclose(
-            cell, value, rel_tol=1e-6, abs_tol=_last_digit(cell) / 2 + terms * rounding
-        ):
+        slack = _last_digit(cell) / 2 + terms * rounding
+        if math.isclose(cell, value, rel_tol=1e-6, abs_tol=slack):
             return True
     return False
 
 
 def _last_digit(value: float) -> float:
-    """What one is worth there. 0 is taken as exact, since a spreadsheet writes 0.0000 so."""
+    """Such as 0.01 for 0.25. 0 counts as exact, since a workbook stores 0.0000 as 0."""
     exponent = Decimal(repr(float(value))).as_tuple().exponent
     return 10.0**exponent if value and isinstance(exponent, int) else 0
 
@@ -117,7 +201,9 @@ def refuse_unlabelled(table: pd.DataFrame, column: str, name: str) -> None:
         before = table[column].mask(table["case"].isin(cases[at:])).groupby(keys, observed=True)
         slack = min((_last_digit(value) for value in values if value), default=1)
         chance = (slack / before.transform("std")[own]).fillna(1).clip(upper=1).prod()
-        for centre in ("mean", "median") if chance < _MOST_CHANCE else ():
+        if chance >= _MOST_CHANCE:  # with so few digits, a patient may well match the mean
+            continue
+        for centre in ("mean", "median"):
             if (before.transform(centre)[own] - values).abs().le(slack).all():
                 raise CtkitError(
                     f"{name}: for every solver, '{cases[at]}' is exactly the {centre} of "

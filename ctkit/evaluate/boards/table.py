@@ -17,18 +17,8 @@ RUN_LABELS = ("run", "seed", "train_seed")
 """These only tell runs apart. They are held as text, since a table may label its runs freely."""
 HASHES = ("measurement_hash", "truth_hash", "entry_hash")
 _USED = (
-    *(
-        "solver",
-        "case",
-        "group",
-        "status",
-        "finished",
-        "seen",
-        *METRICS,
-        "rmse_fbp",
-        "gain",
-        "offset",
-    ),
+    *("solver", "case", "group", "status", "finished", "seen"),
+    *(*METRICS, "rmse_fbp", "gain", "offset"),
     *("params", "seconds", "recipe", "protocol_hash", "reason", "diagnosis", *HASHES),
     *CAVEAT_COLUMNS,
 )

@@ -43,6 +43,21 @@ def test_merged_cells_and_headers_of_two_lines(tmp_path, table, ending):
     assert means(path) == RIGHT
 
 
+@pytest.mark.parametrize("blank", ["", "  ", ",,,,"])
+@pytest.mark.parametrize("at", [1, 2])
+def test_a_blank_line_within_such_a_header_adds_no_case(tmp_path, blank, at):
+    lines = LONG.unstack(0).to_csv().splitlines()
+    (path := tmp_path / "a.csv").write_text("\n".join([*lines[:at], blank, *lines[at:]]))
+    assert means(path) == RIGHT
+
+
+def test_a_formatted_cell_in_the_far_corner_of_a_workbook_is_no_data(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx", engine="openpyxl") as writer:
+        LONG.to_excel(writer)
+        writer.book.active["XFD100000"].number_format = "0.0"
+    assert means(path) == RIGHT
+
+
 def saved(path, wide, layout):
     wide = wide.rename_axis(index="case", columns="solver")
     tables = {"wide": wide, "turned": wide.T, "long": wide.stack().rename("hr")}
@@ -80,6 +95,7 @@ def test_a_summary_is_left_out_if_label_and_numbers_agree(tmp_path, caplog, line
         ({"SD": "mean"}, "'SD' is the label of a summary, but"),
         ({"95 % CI": "sem"}, "CI' is the label of a summary, but"),
         ({"Max": "max"}, "'Max' may be a name or a summary"),
+        ({"Max": "median", "Mean": "mean"}, "'Max' is the label of a summary, but"),
         ({"snitt": "mean", "spridning": "std"}, "'snitt' is exactly the mean"),
         ({"cohort": "median"}, "'cohort' is exactly the median"),
     ],
@@ -93,10 +109,9 @@ def test_the_user_is_asked_if_they_do_not(tmp_path, lines, message, layout):
 
 
 @layouts
-@pytest.mark.parametrize("name", ["phantom", "Max", "Min"])
-def test_a_case_near_the_mean_stays_whatever_its_name(tmp_path, name, layout):
+def test_a_case_near_the_mean_stays(tmp_path, layout):
     table = WIDE.round(2)
-    table.loc[name] = table.mean().round(2)
+    table.loc["phantom"] = table.mean().round(2)
     assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
     table.loc["Mean"] = table.mean()
     assert [n for n, _ in means(saved(tmp_path, table, layout)).values()] == [7, 7]
