@@ -85,7 +85,10 @@ def prints_table(style: str | None, output: str | None) -> bool:
     return output != "-"
 
 
-def print_rows(rows: Sequence[Row], style: TableFormat | None, columns: str | None) -> None:
+def print_rows(
+    rows: Sequence[Row], style: TableFormat | None, columns: str | None, details: Sequence[str] = ()
+) -> None:
+    """`columns` is what the user asked for, and `details` what the plain table otherwise omits."""
     if not rows:
         print_table(rows, style)
         return
@@ -96,5 +99,5 @@ def print_rows(rows: Sequence[Row], style: TableFormat | None, columns: str | No
     if names or style is not TableFormat.TABLE:
         text = chosen_table(rows, style, names)
     else:
-        text = plain_table(rows)
+        text = plain_table(rows, details)
     print(text, end="", file=standard_output(), flush=True)

@@ -1,6 +1,6 @@
 """The arguments and flags that mean the same in every command."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, TextIO
 
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ctkit.files.streams import standard_output
 from ctkit.report.terminal import Row
-from ctkit.report.text import format_table
+from ctkit.report.text import brief_table, format_table
 
 
 class TableFormat(StrEnum):
@@ -40,7 +40,7 @@ Format = Annotated[
     TableFormat | None,
     Option(
         "--format",
-        help="How to print the table. Only the plain table leaves out columns to fit the terminal.",
+        help="How to print the table. The plain table has the main columns; csv and json have all.",
     ),
 ]
 Seed = Annotated[int, Option(metavar="K", min=0, help="The seed of all random numbers.")]
@@ -147,10 +147,18 @@ ShownWindow = Annotated[
 ]
 
 
-def print_table(rows: Sequence[Row], style: TableFormat | None, to: TextIO | None = None) -> None:
-    print(
-        format_table(rows, style or TableFormat.TABLE),
-        end="",
-        file=to or standard_output(),
-        flush=True,
-    )
+def print_table(
+    rows: Sequence[Row],
+    style: TableFormat | None,
+    to: TextIO | None = None,
+    *,
+    columns: Sequence[str] = (),
+    remarks: Mapping[str, str] | None = None,
+) -> None:
+    """`columns` and `remarks` shape the plain table alone, as in `brief_table`."""
+    style = style or TableFormat.TABLE
+    if style is TableFormat.TABLE and columns:
+        text = brief_table(rows, columns, remarks)
+    else:
+        text = format_table(rows, style)
+    print(text, end="", file=to or standard_output(), flush=True)

@@ -68,6 +68,7 @@ def calibrate(
     rows = calibrate(
         scans, output, keep=keep or (), ignore_truth=ignore_truth, cases=cases, threads=threads
     )
-    print_table(rows, style, sys.stderr if is_standard_stream(output) else sys.stdout)
+    stream = sys.stderr if is_standard_stream(output) else sys.stdout
+    print_table(rows, style, stream, columns=list(rows[0]), remarks={"note": ""})
     if only_looking:
         log.info("nothing was written. -o FILE saves the scans with this geometry.")

@@ -24,4 +24,5 @@ def lab_log(folders: Folders, style: Format = None) -> None:
     rows = lab_log(folders)
     if style not in (TableFormat.CSV, TableFormat.JSON):
         rows = [{key: row[key] for key in row if key not in _ONLY_IN_FULL} for row in rows]
-    print_table(rows, style)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    print_table(rows, style, columns=columns, remarks={"cause": ""})

@@ -133,4 +133,4 @@ def lab_run(
         cluster="slurm" if slurm else None,
         sbatch=dict(option.lstrip("-").split("=", 1) for option in sbatch or []),
     )
-    print_table(rows, style)
+    print_table(rows, style, columns=[name for name in rows[0] if name != "sealed"])

@@ -71,6 +71,8 @@ def lab_try(
         by=by,
     )
     if style:
-        print_table([lab_log(folder)[record.iteration]], style)
+        row = lab_log(folder)[record.iteration]
+        shown = ["iteration", "status", "hr_raw", "best", "gain", "exceeds_noise", "change"]
+        print_table([row], style, columns=shown, remarks={"cause": ""})
     else:
         print_result(folder, record.iteration)

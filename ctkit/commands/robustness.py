@@ -15,6 +15,12 @@ from ctkit.commands._judging import (
 )
 from ctkit.commands._options import Format
 
+# What the plain tables leave to --columns and the other formats.
+_DETAILS = {
+    "summary": ["physics", "prior", "n", "worst_case", "hr_raw_worst"],
+    "crossings": ["a_leads_at", "b_leads_at"],
+}
+
 
 @command(
     "robustness",
@@ -100,4 +106,4 @@ def robustness(
         tuned=tuned or (),
     )
     if printing:
-        print_rows(rows, style, columns)
+        print_rows(rows, style, columns, _DETAILS.get(table, ()))

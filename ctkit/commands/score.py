@@ -19,7 +19,11 @@ from ctkit.commands._options import (
     print_table,
 )
 from ctkit.errors import UnmetError, UsageError
-from ctkit.report.terminal import lines_below
+from ctkit.report.terminal import lines_below, says_something
+
+_FLAWS = ("failed", "status", "finished", "verified", "seen", "accepted", "warnings")
+_CHECK_COLUMNS = ("solver", "status", "cases", "failed", "joined", "accepted", "warnings")
+_REMARKS = {"reason": "", "diagnosis": "", "same_as": "same as "}
 
 
 class CalibrationMode(StrEnum):
@@ -167,7 +171,7 @@ def score(
     from ctkit.evaluate.known_metrics import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries
     from ctkit.evaluate.scoring.score import score
-    from ctkit.evaluate.scoring.summary import summary, without_empty
+    from ctkit.evaluate.scoring.summary import summary
 
     if check and (output is not None or require or shard):
         raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
@@ -212,12 +216,20 @@ def score(
             )
     except UnmetError as error:
         rows, unmet = error.rows, error
-    if printing and columns is not None:
-        print_rows(rows, style, columns)
-    elif printing and (style or check):
-        print_table(rows if style else without_empty(rows), style)
-    elif printing:
-        print_table(lines := summary(rows), style)
-        print(lines_below([calibration_in_words(lines[0], calibration.value)]), end="")
+    if printing:
+        errors = ["rmse_hu", "bias_hu"] if says_something(rows, "rmse_hu") else ["rmse"]
+        if columns is not None:
+            print_rows(rows, style, columns)
+        elif check:
+            print_table(rows, style, columns=_CHECK_COLUMNS, remarks=_REMARKS)
+        elif style:
+            shown = ["solver", "case", "hr", "ssim", errors[0], *_FLAWS]
+            print_table(rows, style, columns=shown, remarks=_REMARKS)
+        else:
+            lines = summary(rows)
+            wanted = ["solver", "hr", "ssim", "psnr", *errors, "gain", "n", *_FLAWS]
+            shown = [name for name in wanted if says_something(lines, name)]
+            print_table(lines, style, columns=shown)
+            print(lines_below([calibration_in_words(shown, calibration.value)]), end="")
     if unmet:
         raise unmet

@@ -43,9 +43,7 @@ def chosen_table(rows: Sequence[Row], style: str, columns: Sequence[str] = ()) -
     if any(row.get("seen") for row in rows):
         flaws.insert(0, "status" if "rank" in rows[0] else "seen")
     names = list(dict.fromkeys([*(columns or usual), *flaws]))
-    table = format_table(
-        [{name: row.get(name) for name in names} for row in rows], style, whole=True
-    )
+    table = format_table([{name: row.get(name) for name in names} for row in rows], style)
     if is_for_programs:
         return table
     return table + notes_below([*_caveat_lines(rows), *_limits_of_claims(rows, names)], style)
@@ -102,13 +100,19 @@ def _subject(row: Row) -> str:
     return f"{row['axis']} {row['value']}" if "axis" in row else subject_of(row)
 
 
-def plain_table(rows: Sequence[Row]) -> str:
+def plain_table(rows: Sequence[Row], details: Sequence[str] = ()) -> str:
     """`--columns` and the other formats have the columns that are merged or left out here."""
     if "pareto" in rows[0]:
         return _board(rows)
     if "d_npwe" in rows[0] and "insert" in rows[0]:
         return _quality(rows)
-    return _tests(rows) if "verdict" in rows[0] else _with_notes(rows, rows)
+    if "verdict" in rows[0]:
+        return _tests(rows)
+    return _with_notes(_without(rows, details), rows)
+
+
+def _without(rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
+    return [{name: row[name] for name in row if name not in names} for row in rows]
 
 
 def without_hu(row: Row) -> dict[str, Any]:
@@ -164,14 +168,17 @@ def _remarks(row: Row) -> list[Any]:
 
 def _tests(rows: Sequence[Row]) -> str:
     same = [name for name in ("a", "n") if len({row[name] for row in rows}) == 1]
-    merged = {*same, "p_wilcoxon_holm", "tier_1pct"}
-    shown = [
-        {name: value for name, value in row.items() if name not in merged}
-        | {name: _numeral(row[name], ".3g") for name in ("p_t", "p_wilcoxon", "p_holm")}
+    hidden = [*same, "p_wilcoxon", "p_wilcoxon_holm", "tier_1pct"]
+    if "a" not in same:  # two names in each row leave room for less
+        hidden += ["dz", "p_t", "tier"]
+    merged = [
+        dict(row)
+        | {name: _numeral(row[name], ".3g") for name in ("p_t", "p_holm")}
         | {"dz": _numeral(row["dz"], ".2f")}
         | {"tier": _pair(row["tier"], row["tier_1pct"], between="/")}
         for row in rows
     ]
+    shown = _without(merged, hidden)
     heading = ", ".join(f"{name} = {rows[0][name]}" for name in same)
     legend = _TIERS if says_something(shown, "tier") else ""
     if says_something(shown, "p_holm"):

@@ -17,7 +17,7 @@ def paper_text(table: PaperTable, style: str) -> str:
     if style in ("csv", "json"):
         log.info(table.caption())
         return format_table(table.rows(), style)
-    text = format_table(table.rows(with_remarks=False), style, whole=True)
+    text = format_table(table.rows(with_remarks=False), style)
     return text + notes_below([table.caption()], style)
 
 

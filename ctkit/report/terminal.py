@@ -4,31 +4,18 @@ import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from ctkit.errors import some
 from ctkit.files.streams import standard_output
 
 Row = Mapping[str, Any]
-_KEPT_SPACE = "\ue000"  # of private use
-# With Unicode's line breaks, and the marks that would turn the rest of a line around.
+_KEPT_SPACE = "\ue000"  # a private-use character, which stands for a space that rich must keep
+# Control characters, Unicode's line breaks, and the marks that reverse the rest of a line.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-# A column is not worth a terminal's width if it holds nothing but this.
+# These values tell of no flaw, so a column that holds nothing else says nothing.
 _USUAL = {"failed": 0, "seen": 0, "runs": 1, "finished": True, "verified": True, "no_proposal": 0}
 _WIDTH = 100  # where no terminal gives one
-_SENTENCE_WIDTH = 24  # sooner than wrap a sentence more tightly, a column is left out
-
-# A table that is too wide loses columns from the right, but never one that says what a row is,
-# what is wrong with it, or its main result and how sure that is.
-_NAMES = {"solver", "a", "b", "case", "board", "workspace", "name", "test", "file", "parameter"}
-_LABELS = {"rank", "iteration", "change", "design", "factor", "axis", "value", "meaning"}
-_FLAWS = {*_USUAL, "status", "verdict", "reproduced", "exceeds_noise", "accepted", "warnings"}
-_KEPT = _NAMES | _LABELS | _FLAWS | {"hr", "mean_diff", "effect", "ci_low", "ci_high", "p_holm"}
-_KEPT |= {"insert", "d_cho", "d_cho_low", "d_cho_high"}
-_LAST_TO_GO = ["gain", "rmse", "psnr", "bias_hu", "rmse_hu", "ssim", "p", "p_t", "strongest_factor"]
-_LAST_TO_GO += ["d_npwe", "noise_hu", "measured_hu"]
-_REMARKS = ("note", "reason", "diagnosis", "same_as", "cause")  # these move below the table
 
 
 class Numeral(str):
@@ -59,106 +46,57 @@ def numeric_columns(columns: list[str], cells: list[list[Any]]) -> list[bool]:
     return [all(is_number(row[i]) for row in cells) for i in range(len(columns))]
 
 
-class _Column(NamedTuple):
-    """The texts of a column, heading first, and its width unwrapped, wrapped, and at the least."""
-
-    texts: list[str]
-    is_numeric: bool
-    full: int
-    wrapped: int
-    least: int
-
-
-def _column(name: str, values: list[Any], is_numeric: bool) -> _Column:
+def terminal_table(names: list[str], cells: list[list[Any]]) -> str:
+    """Text wraps at its spaces. No word or number is cut, so a table can still be too wide."""
+    from rich import box
     from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    texts = [rounded(value) for value in (name, *values)]
-    cells = set(texts[1:])
-    words = cells if is_numeric or name in _NAMES else " ".join(cells).split()
-    least = max(map(cell_len, [*texts[0].split(), *words]), default=0)
-    longest = max(map(cell_len, cells), default=0)
-    wrapped = max(least, min(longest, _SENTENCE_WIDTH))
-    return _Column(texts, is_numeric, max(longest, cell_len(texts[0])), wrapped, least)
-
-
-def terminal_table(names: list[str], cells: list[list[Any]], whole: bool) -> str:
-    """A number or a name is never cut, so a table of long names can still be too wide."""
-    columns = {
-        name: _column(name, [row[index] for row in cells], is_numeric)
-        for index, (name, is_numeric) in enumerate(
-            zip(names, numeric_columns(names, cells), strict=True)
+    # A Numeral may end in a space, which keeps its digits in line with those of a marked one.
+    texts = [[re.sub(" $", _KEPT_SPACE, rounded(value)) for value in row] for row in cells]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    words_width = 0
+    for index, is_numeric in enumerate(numeric_columns(names, cells)):
+        heading = printable(names[index]).split(" ")
+        column = {row[index] for row in texts}
+        longest_word = max(map(cell_len, [*heading, *" ".join(column).split(" ")]))
+        words_width += longest_word
+        table.add_column(
+            Text("\n".join(heading)),
+            justify="right" if is_numeric else "left",
+            min_width=longest_word,
+            no_wrap=not any(" " in text for text in column),
         )
-    }
-    if whole or _excess(column.full for column in columns.values()) <= 0:
-        return _drawn(columns)
-    rows = [dict(zip(names, row, strict=True)) for row in cells]
-    remarks = [
-        f"{subject_of(row)}: {'same as ' * (name == 'same_as')}{row[name]}"
-        for row in rows
-        for name in _REMARKS
-        if row.get(name)
-    ]
-    shown = {n: c for n, c in columns.items() if n not in _REMARKS and says_something(rows, n)}
-    spare = [name for name in reversed(shown) if name not in {*_KEPT, *_LAST_TO_GO, names[0]}]
-    spare += [name for name in _LAST_TO_GO if name in shown]
-    gone = set()
-    while spare and _excess(column.wrapped for column in shown.values()) > 0:
-        gone.add(name := spare.pop(0))
-        del shown[name]
-    left_out = some([name for name in names if name in gone], 4)
-    hint = left_out and f"Left out: {left_out}. --format json has all columns."
-    return _drawn(shown) + lines_below([*dict.fromkeys(remarks), hint])
+    for row in texts:
+        table.add_row(*map(Text, row))
+    gaps = len(names) - 1
+    if words_width + 2 * gaps > _width():
+        table.padding = 0  # which leaves one space between the columns, not two
+    width = max(_width(), words_width + gaps)  # with less, rich would cut words
+    console = Console(width=width, force_terminal=standard_output().isatty())
+    with console.capture() as captured:
+        console.print(table, crop=False)
+    lines = captured.get().replace(_KEPT_SPACE, " ").splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 def _width() -> int:
     return shutil.get_terminal_size().columns if standard_output().isatty() else _WIDTH
 
 
-def _excess(widths: Iterable[int]) -> int:
-    return sum(width + 2 for width in widths) - 2 - _width()
-
-
-def _drawn(columns: dict[str, _Column]) -> str:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    widths = {name: column.full for name, column in columns.items()}
-    for floor in ("wrapped", "least"):
-        for name in sorted(widths, key=widths.__getitem__, reverse=True):
-            narrower = widths[name] - max(0, _excess(widths.values()))
-            widths[name] = max(narrower, getattr(columns[name], floor))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    body = []
-    for column, width in zip(columns.values(), widths.values(), strict=True):
-        texts = (text if len(text) <= width else _fill(text, width) for text in column.texts)
-        # rich would drop a Numeral's last space, which keeps it in line with a marked one.
-        heading, *cells = (Text(re.sub(" $", _KEPT_SPACE, text)) for text in texts)
-        table.add_column(heading, justify="right" if column.is_numeric else "left")
-        body.append(cells)
-    for row in zip(*body, strict=True):
-        table.add_row(*row)
-    console = Console(width=100_000, force_terminal=standard_output().isatty())
-    with console.capture() as captured:
-        console.print(table)
-    lines = captured.get().replace(_KEPT_SPACE, " ").splitlines()
-    return "".join(f"{line.rstrip()}\n" for line in lines)
-
-
-def _fill(text: str, width: int, indent: str = "") -> str:
-    return textwrap.fill(
-        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
-
-
 def lines_below(remarks: Iterable[str]) -> str:
-    lines = [_fill(printable(remark), _width(), "  ") for remark in remarks if remark]
-    return "".join(f"\n{line}" for line in lines) + "\n" * bool(lines)
+    """The remarks under a table, after an empty line."""
+    wrapper = textwrap.TextWrapper(
+        _width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    text = "".join(f"{wrapper.fill(printable(remark))}\n" for remark in remarks if remark)
+    return f"\n{text}" if text else ""
 
 
 def says_something(rows: Sequence[Row], name: str) -> bool:
-    return any(row[name] not in (None, "", _USUAL.get(name)) for row in rows)
+    return any(row.get(name) not in (None, "", _USUAL.get(name)) for row in rows)
 
 
 def subject_of(row: Row) -> str:

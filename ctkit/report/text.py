@@ -5,15 +5,18 @@ import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ctkit.files.csv_text import escaped_cell
 from ctkit.report.terminal import (
     Numeral,
     Row,
+    lines_below,
     numeric_columns,
     rounded,
+    says_something,
+    subject_of,
     terminal_table,
 )
 
@@ -41,18 +44,30 @@ _LATEX |= {
 }
 
 
-def format_table(rows: Sequence[Row], style: str = "table", *, whole: bool = False) -> str:
-    """CSV and JSON keep every digit; the others round for the eye. None and NaN are left empty.
-
-    The style `table` leaves out columns to fit the terminal, unless it must be `whole`.
-    """
+def format_table(rows: Sequence[Row], style: str = "table") -> str:
+    """CSV and JSON keep every digit; the others round for the eye. None and NaN are left empty."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     cells = [[_plain(row.get(name)) for name in columns] for row in rows]
-    return (
-        terminal_table(columns, cells, whole)
-        if style == "table"
-        else _STYLES[style](columns, cells)
-    )
+    return _STYLES[style](columns, cells)
+
+
+def brief_table(
+    rows: Sequence[Row], columns: Iterable[str], remarks: Mapping[str, str] | None = None
+) -> str:
+    """A plain table of those `columns` that say something.
+
+    `remarks` are columns of sentences, which go below the table, each with the words that lead in.
+    """
+    remarks = remarks or {}
+    names = [name for name in columns if name not in remarks and says_something(rows, name)]
+    below = [
+        f"{subject_of(row)}: {lead_in}{row[name]}"
+        for row in rows
+        for name, lead_in in remarks.items()
+        if row.get(name)
+    ]
+    table = format_table([{name: row.get(name) for name in names} for row in rows])
+    return table + lines_below(dict.fromkeys(below))
 
 
 def _plain(value: Any) -> Any:
@@ -114,4 +129,10 @@ def _latex(columns: list[str], cells: list[list[Any]]) -> str:
     return "\n".join([*head, *map(line, cells), r"\hline", r"\end{tabular}", ""])
 
 
-_STYLES = {"csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}
+_STYLES = {
+    "table": terminal_table,
+    "csv": _csv,
+    "json": _json,
+    "markdown": _markdown,
+    "latex": _latex,
+}

@@ -2,19 +2,21 @@
 
 import contextlib
 import json
+import re
 import shlex
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import save_images, save_scans
 from typer.testing import CliRunner
 
 from ctkit.commands._app import build_app
-from ctkit.evaluate.scoring.summary import summary
 from ctkit.files.cases import Scans
 from ctkit.presets import preset
 from ctkit.report.info import info
-from ctkit.report.text import format_table
+from ctkit.report.text import brief_table, format_table
 from ctkit.solving import catalogue
 
 FIRST, SECOND = "learned-primal-dual", "tv-iterative-short"
@@ -95,13 +97,21 @@ def test_the_tables_of_a_search_fit():
         assert widest(text := printed(f"lab {line}")) <= 100, text
 
 
-def test_the_summary_and_every_solvers_parameters_fit():
-    assert widest(format_table(summary(json.loads(printed(f"{SCORE} --format json"))))) <= 100
+def test_the_summary_fits_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    build_app("score")(shlex.split(SCORE), standalone_mode=False)
+    text = re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
+    assert widest(text) <= 100, text
+    assert {"hr", "psnr", "gain", "failed", "status", "warnings"} <= set(text.split("─")[0].split())
+
+
+def test_every_solvers_parameters_fit():
     for entry in catalogue.entries():
         assert widest(text := printed(f"solvers {entry['name']}")) <= 100, text
 
 
-def test_narrowed_scores_hide_no_flaw_and_say_what_is_left_out():
+def test_the_plain_table_of_scores_hides_no_flaw():
     rows, text = json.loads(printed(f"{SCORE} --format json")), printed(f"{SCORE} --format table")
     table, _, below = text.partition("\n\n")
     heading, _, *lines = (line.split() for line in table.splitlines())
@@ -112,16 +122,30 @@ def test_narrowed_scores_hide_no_flaw_and_say_what_is_left_out():
     assert float(lines[0][heading.index("hr")]) == pytest.approx(rows[0]["hr"], abs=5e-5)
     assert {"missing", "invalid"} <= set(table.split())
     assert "flipped: flipped upside down" in below
-    assert "--format json has all columns" in below
 
 
-def test_a_flaw_stays_at_any_width_and_a_name_is_never_cut():
-    name = "a solver with spaces " + "x" * 100
-    flaws = {"failed": 2, "seen": True, "finished": False, "verified": False}
-    text = format_table([{"solver": name, "spare": 1.5, **flaws}])
-    assert text.splitlines()[0].split() == ["solver", *flaws]
-    assert name in text
-    assert "Left out: spare." in text
+def test_sentences_wrap_and_no_name_or_number_is_cut():
+    sentence = "a few short words " * 12
+    text = format_table([{"solver": "tv", "hr": 0.5, "meaning": sentence}])
+    assert widest(text) <= 100
+    assert text.split()[4:] == ["tv", "0.5000", *sentence.split()]
+    name = "x" * 120
+    text = format_table([{"solver": name, "hr": 0.5, "params": 123456789, "seen": True}])
+    assert text.splitlines()[2].split() == [name, "0.5000", "123456789", "yes"]
+
+
+@given(st.lists(st.lists(st.integers(1, 40), min_size=1, max_size=4), min_size=1, max_size=12))
+@settings(derandomize=True, deadline=None, max_examples=60)
+def test_no_word_is_lost_at_any_width(lengths):
+    row = {f"c{at}": " ".join("x" * n for n in words) for at, words in enumerate(lengths)}
+    body = format_table([row]).rpartition("─")[2]
+    assert sorted(body.split()) == sorted(" ".join(row.values()).split())
+
+
+def test_a_column_of_flaws_is_shown_only_if_there_are_any():
+    row = {"solver": "tv", "spare": 1.5, "failed": 0, "seen": True, "finished": True}
+    text = brief_table([row], ["solver", "failed", "seen", "finished"])
+    assert text.splitlines()[0].split() == ["solver", "seen"]
 
 
 def test_columns_that_were_asked_for_all_stay():
