@@ -152,18 +152,20 @@ def brief_text(manifest: Manifest, geometries: Sequence[Geometry]) -> str:
 
 def _blocks() -> Iterator[str]:
     """Read, not imported: most of them need torch."""
-    stub = Path(blocks.__file__).with_suffix(".pyi")
-    for imported in ast.parse(stub.read_bytes()).body:
-        if not isinstance(imported, ast.ImportFrom):
-            continue
-        module = stub.parents[3].joinpath(*str(imported.module).split(".")).with_suffix(".py")
-        for node in ast.parse(module.read_bytes()).body:
-            if (
-                isinstance(node, ast.ClassDef | ast.FunctionDef)
-                and node.name == imported.names[0].name
-            ):
-                summary = " ".join((ast.get_docstring(node) or "").split("\n\n")[0].split())
-                yield f"- `{node.name}{_calls(node)}` {summary}".rstrip()
+    folder = Path(blocks.__file__).parent
+    for listing in ("shared.py", "__init__.pyi"):
+        for imported in ast.parse((folder / listing).read_bytes()).body:
+            if isinstance(imported, ast.ImportFrom):
+                root = folder if imported.level else folder.parents[2]
+                module = root.joinpath(*str(imported.module).split(".")).with_suffix(".py")
+                yield from _described(imported.names[0].name, module)
+
+
+def _described(name: str, module: Path) -> Iterator[str]:
+    for node in ast.parse(module.read_bytes()).body:
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
+            summary = " ".join((ast.get_docstring(node) or "").split("\n\n")[0].split())
+            yield f"- `{node.name}{_calls(node)}` {summary}".rstrip()
 
 
 def _calls(node: ast.ClassDef | ast.FunctionDef) -> str:

@@ -3,6 +3,6 @@
 The public names are those of __init__.pyi. Each loads on first use, so only networks import torch.
 """
 
-from ctkit.lazy import attach
+from lazy_loader import attach_stub
 
-__getattr__, __dir__, __all__ = attach(__name__, __file__)
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)
