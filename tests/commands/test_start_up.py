@@ -41,6 +41,23 @@ def test_a_projection_loads_no_compiler_and_leaves_it_working():
     assert done.stdout == expected.tobytes()
 
 
+@pytest.mark.skipif(numba.version_info.short > jit._NEWEST_TRIED, reason="numba loads its own way")
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+@pytest.mark.parametrize("filler", [b"", b"\0"], ids=["cut short", "zeroed"])
+def test_a_damaged_kernel_is_compiled_and_kept_again(tmp_path, monkeypatch, ending, filler):
+    def doubled(value):
+        return 2 * value
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert jit.kernel(doubled)(3) == 6
+    (path,) = tmp_path.rglob(f"*.{ending}")
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2] + filler * (len(content) // 2))
+    for hits in (0, 1):
+        assert (kernel := jit.kernel(doubled))(4) == 8
+        assert len(kernel.stats.cache_hits) == hits
+
+
 def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeypatch):
     import torch
 

@@ -1,6 +1,7 @@
 """Compiling kernels once, wherever ctkit is installed."""
 
 import os
+import pickle
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -26,13 +27,17 @@ def _load_directly(cache: Any) -> None:
     """Before reading its cache, numba loads its whole compiler: a quarter of a short command.
 
     Finished code needs only the memory manager. On a miss, compiling loads the rest by itself.
+    numba has no public way to do this, nor to compile again where a cached file is damaged.
     """
     from numba.core.runtime import rtsys
 
     def load_overload(signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        with cache._guard_against_spurious_io_errors():
+        try:
             return cache._load_overload(signature, context)
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            cache.flush()  # empties the index, which numba reads again when it saves
+            return None
 
     if hasattr(cache, "_load_overload"):  # there is none where nothing can be cached
         cache.load_overload = load_overload
