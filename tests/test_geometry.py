@@ -62,10 +62,9 @@ def test_a_file_gives_the_same_as_its_preset(tmp_path, text):
         TOML.replace("\n", "\r\n").encode("utf-16"),
         f"# 200 µm, Müller\n{TOML}".encode("cp1252"),
         TOML.replace("\n", "\r").encode(),
-        f"```toml\n{TOML}detector = “Flat”\n```".replace("= ", "=\xa0").encode(),
         TOML.replace("= 500", '= "500"').replace("bin_mm", '"Bin mm"').encode(),
     ],
-    ids=["PowerShell", "Windows-1252", "old Mac", "pasted", "quoted"],
+    ids=["PowerShell", "Windows-1252", "old Mac", "quoted"],
 )
 def test_a_file_however_it_was_saved(tmp_path, content):
     (tmp_path / "scan.toml").write_bytes(content)
@@ -93,6 +92,10 @@ def test_a_file_is_never_scaled_but_may_leave_the_grid_out(tmp_path):
     [
         ("bin_mm", "bins_mm", "Did you mean 'bin_mm'"),
         ("0.3515625", "0,3515625", "'pixel_mm = 0,3515625'.*decimal point"),
+        ("bins = 1024", "bins = 1024\ndetector = “flat”", "line .*left double quotation mark"),
+        ("= 1000", "=\xa01000", "no-break space"),
+        ("bins = 1024", "bins = 1024\nbin_offset = −1", "minus sign"),
+        ("bins = 1024", "```toml\nbins = 1024", "'```toml'"),
         ("= 1000", '= "1,000"', "must be a number, not '1,000'"),
         ("bins = 1024", "bins = 10.5", "whole number"),
         ("bins = 1024", "bins = true", "must be a number"),

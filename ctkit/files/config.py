@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 
-_PLAIN_MARKS = str.maketrans("“”‘’−", "\"\"''-")
-
 GeometrySource = Geometry | str | os.PathLike[str]
 
 _MADE_UP_SCANNERS = ("breast", "parallel")
@@ -38,7 +36,7 @@ def decoded(content: bytes) -> tuple[str, str] | None:
     """The text and its encoding, or None if it is no text."""
     from charset_normalizer import from_bytes
 
-    # Left to choose freely, it takes short UTF-8 tables for Big5 or Johab.
+    # Left to choose freely, charset-normalizer takes short UTF-8 tables for Big5 or Johab.
     readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100, enable_fallback=False)
     reading = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     return None if reading is None or "\0" in (text := str(reading)) else (text, reading.encoding)
@@ -61,19 +59,25 @@ def read_toml(
 
 
 def _parsed(text: str, name: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        return tomllib.loads(text)
-    # What is copied from a paper or a chat has fences, curly quotes and spaces that do not break.
-    text = re.sub(r"(?m)^```.*", "", unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS))
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()[:60]
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
         raise CtkitError(
-            f"{name} is not valid TOML: {error}, in {line!r}. Write one 'key = value' a line, with "
-            'a decimal point in numbers, "quotes" around words, and # before remarks.'
+            f"{name} is not valid TOML: {error}, in {line.strip()[:60]!r}. {_toml_advice(line)}"
         ) from None
+
+
+def _toml_advice(line: str) -> str:
+    # Text from a paper or a chat has curly quotes, long dashes and spaces that do not break.
+    if mark := re.search(r"[^\w\x00-\x7f]", line.partition("#")[0]):
+        called = unicodedata.name(mark[0], ascii(mark[0])).lower()
+        return f"It holds a {called}. Type the line again, with plain quotes, signs and spaces."
+    return (
+        "Write one 'key = value' a line, with a decimal point in numbers, \"quotes\" around words, "
+        "and # before remarks."
+    )
 
 
 def lower_keys(table: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +151,7 @@ def _from_table(table: dict[str, Any], image_size: int | None, pixel_mm: float |
 
 
 def stored_geometry(attributes: dict[str, Any], angles: NDArray, is_degrees: bool) -> Geometry:
-    """That of an HDF5 file. Keys that describe the angles a second time must agree with them."""
+    """The geometry in an HDF5 file. Keys such as `views` must agree with its list of angles."""
     values, said = _known_keys(lower_keys(attributes))
     for key in ("image_size", "pixel_mm"):
         _require(values, key)
@@ -157,7 +161,7 @@ def stored_geometry(attributes: dict[str, Any], angles: NDArray, is_degrees: boo
     actual = {"views": len(own), "first_angle_deg": own[0], "arc_deg": step * len(own)}
     for key, value in said.items():
         # An arc may be counted with or without the last step.
-        slack = 1e-3 + abs(step) * (key == "arc_deg")
+        slack = 1e-3 + abs(step) if key == "arc_deg" else 1e-3
         meant = actual.get(key, own)
         if np.shape(value) != np.shape(meant) or not np.allclose(value, meant, 0, slack):
             raise CtkitError(
@@ -169,9 +173,9 @@ def stored_geometry(attributes: dict[str, Any], angles: NDArray, is_degrees: boo
 
 
 def _known_keys(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of `Geometry`, and those that describe the angles."""
-    for key in sorted(table.keys() - _KEYS):
-        raise CtkitError(f"there is no key '{key}'. {suggest(key, _KEYS)}")
+    """The table's keys in two parts: the fields of `Geometry`, and the keys for the angles."""
+    if unknown := sorted(table.keys() - _KEYS):
+        raise CtkitError(f"there is no key '{unknown[0]}'. {suggest(unknown[0], _KEYS)}")
     values = {key: as_meant(value) for key, value in table.items() if value is not None}
     for key in ("bins", "bin_mm"):
         _require(values, key)

@@ -117,10 +117,7 @@ def _blamed_on_tmpdir(what: str) -> contextlib.AbstractContextManager[None]:
 
 def sha256_of(stream: IO[bytes]) -> str:
     stream.seek(0)
-    digest = hashlib.sha256()
-    while block := stream.read(_BLOCK):
-        digest.update(block)
-    return digest.hexdigest()
+    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def check_output(location: Location, inputs: Iterable[Location] = (), *kinds: str) -> None:

@@ -3,7 +3,7 @@
 import shutil
 import stat
 import zipfile
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import is_weights
@@ -13,7 +13,7 @@ from ctkit.limits import MOST_CASES
 
 
 def is_archive(path: Path, name: str) -> bool:
-    """NumPy's .npz is a zip too, of arrays at its top."""
+    """Not NumPy's .npz, which is a zip file too, with only arrays and no folders in it."""
     with path.open("rb") as stream:
         if stream.read(4) != b"PK\x03\x04" or is_weights(name) or path.suffix == ".npz":
             return False
@@ -26,8 +26,11 @@ def is_archive(path: Path, name: str) -> bool:
 
 
 def unpack(path: Path, name: str, folder: Path) -> None:
-    """Only plain files are made, and only below `folder`. Nothing is, until all is measured."""
+    """`extractall` writes only below `folder`. Nothing is written until all is checked."""
     with parsing(name), zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            member.filename = member.filename.replace("\\", "/")  # as PowerShell packs folders
+            _check_member(member, name)
         members = [member for member in archive.infolist() if not member.is_dir()]
         if len(members) > MOST_CASES:
             raise CtkitError(f"{name} holds over {MOST_CASES:,} files. Pack the images alone.")
@@ -38,24 +41,16 @@ def unpack(path: Path, name: str, folder: Path) -> None:
                 f"{name} unpacks to {size:,} bytes, for which {folder.parent} has no room. Set "
                 "TMPDIR to a folder that has."
             )
-        targets = [folder.joinpath(*_checked_parts(member, name)) for member in members]
-        if len(set(targets)) < len(targets):
+        archive.extractall(folder, members)
+        if sum(each.is_file() for each in folder.rglob("*")) < len(members):
             raise CtkitError(f"{name} holds two files of one name. Pack it again.")
-        for member, target in zip(members, targets, strict=True):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(member) as packed, target.open("xb") as stream:
-                shutil.copyfileobj(packed, stream)
 
 
-def _checked_parts(member: zipfile.ZipInfo, name: str) -> tuple[str, ...]:
-    inner = PureWindowsPath(member.filename)  # which knows both kinds of slash
-    if inner.anchor or ".." in inner.parts or stat.S_ISLNK(member.external_attr >> 16):
-        raise CtkitError(
-            f"{name} holds {member.filename}, which is a link or leads out of the archive, and is "
-            "never followed. Pack the files themselves, from within their folder."
-        )
+def _check_member(member: zipfile.ZipInfo, name: str) -> None:
+    if stat.S_ISLNK(member.external_attr >> 16):
+        raise CtkitError(f"{name} holds {member.filename}, which is a link. Pack the file itself.")
     # Python does not bound what one read of the other methods unpacks.
     is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    if member.flag_bits & 1 or not is_bounded:
+    is_encrypted = member.flag_bits & 1
+    if is_encrypted or not is_bounded:
         raise CtkitError(f"{name} is encrypted or compressed in an unusual way. Unpack it first.")
-    return inner.parts

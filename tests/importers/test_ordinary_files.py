@@ -20,6 +20,7 @@ from support import SHARED, needs_shared, opened_stack, save_scans
 
 import ctkit
 from ctkit.errors import CtkitError
+from ctkit.importers.archives import unpack
 
 TRUTH = np.array([raster(24), raster(24).T])
 HU = (TRUTH / 0.02 * 1000 - 1000).round().astype("i2")
@@ -323,14 +324,25 @@ def test_a_zipped_entry_scores_as_its_folder(inner):
     assert len(images("entry.zip")[0]) == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [("../a.npy", 0), ("/a.npy", 0), ("..\\a", 0), ("a", 0o120777)]
-)
-def test_an_archive_writes_nothing_outside_itself(name, mode):
+@pytest.mark.parametrize("name", ["../team/a", "/team/a", "..\\team\\a", "team\\a"])
+def test_an_archive_writes_nothing_outside_itself(name):
     with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("team\\", "")
+        archive.writestr(name, "x")
+    (folder := Path("unpacked")).mkdir()
+    unpack(Path("a.zip"), "a.zip", folder)
+    assert [path for path in Path().rglob("a") if path.is_file()] == [folder / "team/a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "cause"), [("b", 0o120777, "link"), ("../a", 0, "two files")]
+)
+def test_an_archive_that_would_lose_a_file_is_refused(name, mode, cause):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a", "x")
         (member := zipfile.ZipInfo(name)).external_attr = mode << 16
-        archive.writestr(member, "x")
-    with pytest.raises(CtkitError, match="leads out of the archive"):
+        archive.writestr(member, "y")
+    with pytest.raises(CtkitError, match=rf"a\.zip.*{cause}"):
         images("a.zip")
 
 
