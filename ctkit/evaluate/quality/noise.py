@@ -14,10 +14,9 @@ class Spectrum(NamedTuple):
 
     @property
     def mean(self) -> float:
-        """Each point stands for the frequencies that are nearest to it."""
-        widths = np.gradient(self.frequency)
-        widths[0] /= 2
-        return float(np.average(self.frequency, weights=self.power * widths))
+        """The mean frequency from 0 to the last ring, which for white noise is half of that."""
+        moment = np.trapezoid(self.frequency * self.power, self.frequency)
+        return float(moment / np.trapezoid(self.power, self.frequency))
 
     @property
     def peak(self) -> float:

@@ -58,6 +58,18 @@ def test_white_noise_has_a_flat_spectrum():
     assert spectrum.mean == pytest.approx(0.5, rel=0.03)
 
 
+@pytest.mark.parametrize("side", [16, 32])
+def test_the_mean_frequency_does_not_depend_on_the_size_of_the_squares(side):
+    assert radial_spectrum(white(3000, side), 0.5).mean == pytest.approx(0.5, rel=0.01)
+    # Differences of white noise have the power 4 sin²(πu) + 4 sin²(πv), or 4 - 4 J0(2πf) in a ring.
+    # A square holds side - 1 pairs of neighbours in a row, which weakens the second term.
+    wide = white(6000, side + 1)
+    rising = np.diff(wide[::2], axis=1)[..., 1:] + np.diff(wide[1::2], axis=2)[:, 1:]
+    f = np.linspace(0, 0.5, 1001)
+    expected = np.average(f, weights=1 - (1 - 1 / side) * scipy.special.j0(2 * np.pi * f))
+    assert radial_spectrum(rising, 1).mean == pytest.approx(expected, rel=0.01)
+
+
 @given(st.integers(2, 6), st.integers(4, 12), st.floats(0.1, 3))
 def test_the_integral_of_the_spectrum_is_the_variance(count, side, pixel):
     images = white(count, side).cumsum(axis=1)
