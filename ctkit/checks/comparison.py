@@ -49,8 +49,10 @@ class Measurement:
         """The share of the object's shadow that is missing. Other matter can only add to it."""
         noise = np.median(np.abs(np.diff(self.views - projection, 2))) / 1.65  # as its SD
         lacking = np.maximum(_LEAST_SHADOW * projection - self.views - 3 * noise, 0)
+        # Noise alone takes a few rays past 3 SD, and against a faint shadow these add up.
+        chance = noise * (3 + 0.01 * self.weights.sum())
         whole = (np.abs(projection) * self.weights).sum()
-        return float((lacking * self.weights).sum() / (whole + 1e-30))
+        return float(max((lacking * self.weights).sum() - chance, 0) / (whole + 1e-30))
 
     def fits_plainly(self, projection: NDArray) -> bool:
         """Whether only noise is left, which spares the FBPs. A misfit joins neighbouring bins."""

@@ -204,6 +204,18 @@ def test_a_shadow_that_was_not_measured_is_refused(fault):
         imported(**fault)
 
 
+def test_noise_far_above_a_faint_shadow_is_no_missing_shadow():
+    geometry = scan("parallel", size=32, views=12, field_mm=32)
+    sinogram, random = exact_sinogram(geometry, ASYMMETRIC), np.random.default_rng(0)
+    with accepting():
+        checks = ScanChecks("scans", geometry)
+        for case in range(100):
+            noisy = random.normal(sinogram, 4 * sinogram.max()).astype(np.float32)
+            checks.add(str(case), noisy, raster(32))
+        checks.finish()
+        assert found() == []
+
+
 def test_a_table_at_the_border_excuses_no_gross_misfit():
     truth = TRUTH.copy()
     truth[:, -1, 20:28] = 0.02

@@ -7,6 +7,7 @@ from support import save_images, save_scans
 
 from ctkit.evaluate.scoring.score import score
 from ctkit.geometry import Geometry, even_angles
+from ctkit.projector import Projector
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -37,8 +38,8 @@ def noisy(strength, seed=0):
 
 
 def save_contest_scans(path, seed=0, groups=None):
-    """Their FBP is noise, which leaves every entry headroom."""
-    sinograms = np.random.default_rng(seed).normal(size=(CASES, 12, 48))
+    """Their FBP is mostly noise, which leaves every entry headroom."""
+    sinograms = np.random.default_rng(seed).normal(Projector(GEOMETRY, threads=1)(TRUTH))
     return save_scans(path, GEOMETRY, sinograms, TRUTH, groups=groups)
 
 
