@@ -28,7 +28,7 @@ from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.insert_metrics import InsertMetrics, NoiseMetrics, QualityMetrics
 from ctkit.evaluate.quality.inserts import Insert, read_inserts, recorded_inserts
 from ctkit.evaluate.quality.repeats import Repeats, UnfinishedError, pixel_of, sorted_images
-from ctkit.evaluate.quality.series import Series, series_in
+from ctkit.evaluate.quality.series import ImageSeries, series_in
 from ctkit.evaluate.scoring.hide_patients import without_patients
 from ctkit.evaluate.scoring.image_files import open_stacks, private_inputs, stem_of
 from ctkit.files.hdf5 import FailedJobError, storable
@@ -229,7 +229,7 @@ def _measured(
 
 
 def _metrics(
-    entry: _ImageSet, series: Series, named: Sequence[Insert], pixel_mm: float | None
+    entry: _ImageSet, series: ImageSeries, named: Sequence[Insert], pixel_mm: float | None
 ) -> list[QualityMetrics]:
     objects = sorted_images(
         entry.subject, series.present, series.absent, entry.history, bool(named)

@@ -22,7 +22,7 @@ _LABELS = {
 }
 
 
-class Series(NamedTuple):
+class ImageSeries(NamedTuple):
     label: str
     """What tells it from the others of its entry, if there are any."""
     acquisition: Acquisition
@@ -32,7 +32,7 @@ class Series(NamedTuple):
 
 def series_in(
     name: str, present: Sequence[Stack], absent: Sequence[Stack], pool: bool, history: History
-) -> list[Series]:
+) -> list[ImageSeries]:
     """With `pool`, series of the same settings are repeats of each other."""
     found, without = _parted(present, pool), _parted(absent, pool)
     labels = _labels(list(found))
@@ -50,7 +50,7 @@ def series_in(
                 "together. Give each pair as an entry of its own, or --pool-series if the series "
                 "are repeated scans."
             )
-        series.append(Series(label, own, images, without[partners[0]] if partners else []))
+        series.append(ImageSeries(label, own, images, without[partners[0]] if partners else []))
     if without and not any(each.absent for each in series):
         raise CtkitError(
             f"no series of --absent has the dose, voltage and kernel of one in {name} "
