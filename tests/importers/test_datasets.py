@@ -299,8 +299,11 @@ def test_a_field_with_as_many_frames_as_cases_must_say_which_it_is():
 
 
 def test_a_truth_does_not_bring_the_dose_of_its_own_scans():
+    y, x = (np.indices((128, 128)) - 63.5) / 8
+    discs = np.array([np.hypot(x - 1, y) < radius for radius in (2, 3, 4)])
+    truth = 0.1 * discs.reshape(3, 16, 8, 16, 8).mean(axis=(2, 4))
     masks = np.ones((3, 16, 16), "u1")
-    save_scans("a.h5", PARALLEL, IDEAL, masks / 50, i0=[1e3] * 3, motion=[2] * 3, lesion_mask=masks)
+    save_scans("a.h5", PARALLEL, IDEAL, truth, i0=[1e3] * 3, motion=[2] * 3, lesion_mask=masks)
     export("a.h5", "noisy.npz")
     npy("clean", IDEAL)
     known = imported("clean", geometry=PARALLEL, truth="noisy.npz")[1].per_case

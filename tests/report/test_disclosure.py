@@ -135,9 +135,8 @@ def test_a_page_shows_no_folder_of_images(is_older):
 
     def as_released(text):
         inputs = [{"name": "Doe_Jane/full.npy", "sha256": "0" * 64}]
-        return json.dumps(
-            json.loads(text) | {"command": f"ctkit {line} Doe_Jane", "inputs": inputs}
-        )
+        older = {"version": "0.1.0", "command": f"ctkit {line} Doe_Jane", "inputs": inputs}
+        return json.dumps(json.loads(text) | older)
 
     if is_older:
         replace("Doe_Jane/scores.h5", "history", as_released)

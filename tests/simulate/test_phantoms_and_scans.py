@@ -89,9 +89,11 @@ def test_an_object_far_wider_than_a_real_scanner_is_refused(tmp_path):
 @pytest.mark.parametrize("preset", ["breast", "parallel"])
 def test_a_made_up_scanner_grows_with_the_images(tmp_path, preset, caplog):
     sinograms = []
-    for field_mm in (180, 450):
+    for field_mm in (300, 750):
         images = save_images(tmp_path / "a.h5", [raster(32)], field_mm / 32)
         ctkit.project(images, tmp_path / "b.h5", geometry=preset)
+        with Scans(tmp_path / "b.h5") as scans:
+            assert scans.geometry.field_of_view_mm == pytest.approx(field_mm / np.sqrt(2))
         sinograms.append(read(tmp_path / "b.h5", "sinogram") / field_mm)
     assert relative_error(*sinograms) < 1e-5
     assert caplog.text == ""

@@ -17,7 +17,7 @@ from ctkit.importers.stack import open_stack
 
 def trained(study, seed, name="net", flags="--budget 30s", data="a", **solving):
     run = {"name": name, "solver": "net", "parameters": "{}", "seed": 0, "train_seed": seed}
-    path = study.save(f"run{seed}", study.noisy(0.001, seed), attributes=run)
+    path = study.save(f"run{seed}-{data}", study.noisy(0.001, seed), attributes=run)
     # The steps that a budget allowed differ from run to run, and are no setting.
     history = [
         {"operation": "train", "command": f"ctkit train {flags} --seed {seed}"}
