@@ -5,19 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from ctkit.caveats import Check, refuse, warn
 from ctkit.geometry import Geometry
 from ctkit.helical.layout import Layout
 from ctkit.helical.orientation import POSITIONS, orient
 from ctkit.projector import Projector
+from ctkit.shifts import edges_of, find_shift
 
 log = logging.getLogger(__name__)
 
 PROBES = 5
 _LEAST_CORRELATION = 0.98
-_CLEARLY_BETTER = 0.7  # times what is left of the correlation to 1
+_CLEARLY_BETTER = 0.7  # times the misfit, which is 1 minus the correlation
 _BLUR_MM = 1.5
 _NEIGHBOURS = 5
 _GAIN_TOLERANCE = 0.03
@@ -57,7 +58,8 @@ def check_match(
         f"--position {other}": misfit(_turned(fbp, orient(other, cosines).axes @ axes.T), truth)
         for other in POSITIONS
     }
-    down, right = _offset(fbp, truth, inside)
+    edges = [edges_of(each, inside) for each in truth]
+    down, right = np.negative(find_shift(fbp, edges, reach=(len(inside) - 1) // 2))  # to undo it
     if np.hypot(down, right) > 0.75:
         moved = np.add(shift_mm, np.array([right, down, 0]) * geometry.pixel_mm)
         rivals[_shift_flag(moved)] = misfit(ndimage.shift(fbp, (0, down, right), order=1), truth)
@@ -103,19 +105,3 @@ def _turned(images: NDArray, turn: NDArray) -> NDArray:
     if turn[0, 0] == 0:
         images, turn = images.swapaxes(1, 2), turn @ [[0, -1], [-1, 0]]
     return images[:, :: turn[1, 1] or 1, :: turn[0, 0] or 1]
-
-
-def _offset(moving: NDArray, fixed: NDArray, inside: NDArray) -> tuple[float, float]:
-    """The shift in rows and columns that best lays the edges of one stack on the other's."""
-    a, b = (
-        fft.rfft2(np.gradient(images, axis=(1, 2)) * inside[None, None])
-        for images in (moving, fixed)
-    )
-    overlap = fft.fftshift(fft.irfft2((b * a.conj()).sum(axis=(0, 1)), inside.shape))
-    peak = np.unravel_index(overlap.argmax(), overlap.shape)
-    shift = []
-    for line, index in ((overlap[:, peak[1]], peak[0]), (overlap[peak[0]], peak[1])):
-        before, top, after = line.take([index - 1, index, index + 1], mode="wrap")
-        fraction = (after - before) / max(2 * (2 * top - before - after), 1e-30)
-        shift.append(float(index - len(line) // 2 + fraction))
-    return shift[0], shift[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctkit.binning import spread_over
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -46,7 +47,7 @@ class BareUnits:
         return [replace(self._rescaled(s), units=units) if _is_bare(s) else s for s in stacks]
 
     def units_of(self, stacks: Sequence[Stack]) -> str | None:
-        """Those of the bare arrays among these, if anything tells."""
+        """The units of the bare arrays among these, or None if no flag or value tells them."""
         if self.units is not None:
             return self.units.lower()
         sample = spread_over(list(filter(_is_bare, stacks)), 3) if self.infers_hu else []
@@ -55,11 +56,14 @@ class BareUnits:
     def _rescaled(self, stack: Stack) -> Stack:
         if self.scale is None and self.offset is None:
             return stack
-        scale, offset = self.scale or 1, self.offset or 0
-        return replace(stack, read=lambda at: stack.read(at).astype(np.float64) * scale + offset)
+        return replace(stack, read=lambda at: rescaled(stack.read(at), self.scale, self.offset))
 
 
 AS_STORED = BareUnits()
+
+
+def rescaled(stored: NDArray, scale: float | None, offset: float | None) -> NDArray:
+    return stored.astype(np.float64) * (scale or 1) + (offset or 0)
 
 
 def _is_bare(stack: Stack) -> bool:
@@ -70,4 +74,4 @@ def _shows_air(stack: Stack) -> bool:
     try:
         return bool(np.percentile(stack.read(stack.shape[0] // 2), 1) < _SURELY_HU)
     except CtkitError:
-        return False  # it is named when it is used
+        return False  # the damage is reported when the case is read

@@ -13,9 +13,10 @@ from ctkit.importers.axes import parse_axes
 from ctkit.importers.counts import line_integrals
 from ctkit.importers.defect_log import Defect
 from ctkit.importers.defects import steady_mean
+from ctkit.importers.folders import files_of
 from ctkit.importers.formats.detect import open_container
 from ctkit.importers.metadata import Metadata
-from ctkit.importers.paths import files_below, split_path
+from ctkit.importers.paths import split_path
 from ctkit.importers.source import Reading, SourceFile
 from ctkit.importers.stack import chosen_array
 from ctkit.importers.view_files import stacked
@@ -123,10 +124,10 @@ def given_field(
 
 
 def _frames(flag: str, source: SourceFile, reading: Reading) -> NDArray:
-    """Those of one file, or of a folder with a file for each."""
-    is_folder = source.path.is_dir()
-    inside = map(source.inside, files_below(source.path)) if is_folder else ()
-    files = [each for each in inside if each.container] if is_folder else [source]
+    """The frames in one file, or in a folder with a file for each frame."""
+    files = [source]
+    if source.path.is_dir():
+        files = [each for each in files_of(source) if each.container]
     if not files:
         raise CtkitError(f"{source.name} holds no frames in a known format. Check --{flag}.")
     if not any(other.argument == source.argument for other in reading.other_sources):

@@ -12,12 +12,17 @@ from ctkit.files.config import GeometrySource
 from ctkit.files.history import Step
 from ctkit.files.streams import Locations, as_list
 from ctkit.geometry import checked_count, checked_number
-from ctkit.importers.source import ImportedCase
+from ctkit.importers.source import ImportedCase, Reading
 from ctkit.limits import MOST_PIXELS_A_SIDE
 from ctkit.units import UNITS, WATER_PER_MM
 
 log = logging.getLogger(__name__)
 
+_PURPOSES = {
+    **dict.fromkeys(["flat", "dark", "air"], "raw counts"),
+    "rows": "stacks of sinograms",
+    **dict.fromkeys(["scale", "offset"], "bare arrays other than raw counts"),
+}
 _ROWS = re.compile(r"(\d{1,9})(?::(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
 
@@ -68,8 +73,12 @@ def as_usage() -> Iterator[None]:
 
 
 def check_flags_fit(
-    first: ImportedCase, geometry: GeometrySource | None, truth: Sequence[str]
+    first: ImportedCase,
+    geometry: GeometrySource | None,
+    truth: Sequence[str],
+    of_detector: Mapping[str, object],
 ) -> None:
+    """Refuse the flags for sinograms if the files hold images."""
     if first.is_sinogram:
         return
     if geometry is not None:
@@ -82,23 +91,24 @@ def check_flags_fit(
             f"{first.source.name} was read as images, and --truth is for sinograms. Leave it out, "
             "or give --geometry to say that a bare array is a sinogram."
         )
+    for flag, value in of_detector.items():
+        if value is not None:
+            raise _not_for(first, flag, "sinograms")
 
 
-def check_flags_served(
-    first: ImportedCase, step: Step, flags: Mapping[str, object], of_scans: Mapping[str, object]
-) -> None:
-    """Left unused, these would let numbers pass as corrected."""
-    unused = [key for key, value in flags.items() if value is not None and key not in step.settings]
-    if not first.is_sinogram:
-        unused += [key for key, value in of_scans.items() if value is not None]
-    if unused:
-        purpose = dict.fromkeys(of_scans, "sinograms") | {"rows": "stacks of sinograms"}
-        purpose |= dict.fromkeys(["scale", "offset"], "bare arrays other than raw counts")
-        raise UsageError(
-            f"--{unused[0]} is for {purpose.get(unused[0], 'raw counts')}, and does not apply to "
-            f"{first.source.name}. Leave it out"
-            + ("." if first.is_sinogram else ", or give --geometry if it holds sinograms.")
-        )
+def check_flags_applied(first: ImportedCase, reading: Reading) -> None:
+    """Refuse a correction that no reader applied, since the data would pass as corrected."""
+    for flag, purpose in _PURPOSES.items():
+        if getattr(reading, flag) is not None and flag not in reading.settings:
+            raise _not_for(first, f"--{flag}", purpose)
+
+
+def _not_for(first: ImportedCase, flag: str, purpose: str) -> UsageError:
+    other_way = "" if first.is_sinogram else ", or give --geometry if it holds sinograms"
+    return UsageError(
+        f"{flag} is for {purpose}, and does not apply to {first.source.name}. "
+        f"Leave it out{other_way}."
+    )
 
 
 def row_range(text: str) -> range:

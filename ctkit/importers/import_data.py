@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ctkit.caveats import Accept, checked
@@ -20,8 +19,8 @@ from ctkit.importers.detector_change import DetectorChange
 from ctkit.importers.discover import find_cases
 from ctkit.importers.flags import (
     as_usage,
+    check_flags_applied,
     check_flags_fit,
-    check_flags_served,
     checked_flags,
     checked_scale,
     path_words,
@@ -79,10 +78,8 @@ def import_data(
     size, pixel_mm, units, water = checked_flags(size, pixel_mm, units, water)
     scale, offset = checked_scale(scale, offset)
     with as_usage():
-        bin, pad = (
-            n if n is None else checked_count(flag, n)
-            for flag, n in (("--bin", bin), ("--pad", pad))
-        )
+        bin = None if bin is None else checked_count("--bin", bin)
+        pad = None if pad is None else checked_count("--pad", pad)
     window = None if window is None else checked_window(window)
     for words in (axes, truth_axes):
         if words is not None:
@@ -113,30 +110,19 @@ def import_data(
             changes_detector=bool(bin or pad),
         )
         cases = find_cases(arguments, reading)
-        check_flags_fit(cases[0], geometry, truth_arguments)
-        truths = [] if truth_arguments else own_truths(cases)
+        of_detector = {"--bin-offset": bin_offset, "--bin": bin, "--pad": pad}
+        check_flags_fit(cases[0], geometry, truth_arguments, of_detector)
         if truth_arguments:
-            reading = replace(
-                reading, sinogram_shape=None, as_truth=True, axes=truth_axes, skipped={}
-            )
-            reading.patients = of_the_truth
+            reading = reading.for_truth(truth_axes, of_the_truth)
             images = find_cases(truth_arguments, reading)
             truths, step.settings["truth_joined_by"] = join_truth(cases, images)
-        served = {
-            "flat": flat,
-            "dark": dark,
-            "air": air,
-            "rows": rows,
-            "scale": scale,
-            "offset": offset,
-        }
-        check_flags_served(
-            cases[0], step, served, {"bin-offset": bin_offset, "bin": bin, "pad": pad}
-        )
+        else:
+            truths = own_truths(cases)
+        check_flags_applied(cases[0], reading)
         warn_of_idle_flags(step, units=units, axes=axes, truth_axes=truth_axes)
 
         if size and "bin_mm" in step.settings:
-            pixel_mm = None  # it gave the detector's pixel, so the grid keeps the field
+            pixel_mm = None  # --pixel-mm gave the width of a bin, so it does not set the grid
         images = truths if cases[0].is_sinogram else cases
         side, pixel = choose_grid(images, size, pixel_mm) if images else (size, pixel_mm)
         scan = None
@@ -170,7 +156,7 @@ def import_data(
 
 
 def _rules(patients: str, arguments: Sequence[str], truth: Sequence[str]) -> tuple[str, str]:
-    """For the data and for --truth. The path of a lone file of sinograms tells no patients."""
+    """--patients for the data and for --truth, whose paths count if the data are one file."""
     if patients == AUTO:
         return AUTO, AUTO
     is_lone = len(arguments) == 1 and not Path(arguments[0]).is_dir()

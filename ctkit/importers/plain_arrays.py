@@ -13,7 +13,7 @@ from ctkit.checks.problems import refuse_or_warn
 from ctkit.checks.values import image_problem
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
-from ctkit.importers.bare_units import BareUnits
+from ctkit.importers.bare_units import BareUnits, rescaled
 from ctkit.importers.fields import flagged_correction
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, give_labels
 from ctkit.importers.stack import Stack, open_stack
@@ -107,7 +107,7 @@ def image_cases(
     _record_scale(reading)
 
     def read(index: int) -> NDArray:
-        values = reading.rescaled(stack.read(index))
+        values = rescaled(stack.read(index), reading.scale, reading.offset)
         if units == "hu" and index == 0:
             _check_air(source, values)
         return to_per_mm(values, units, reading.water)
@@ -118,7 +118,7 @@ def image_cases(
 
 
 def _check_air(source: SourceFile, hounsfield: NDArray) -> None:
-    """Every other check sees the values in 1/mm. One warning serves for a whole folder."""
+    """Check values in HU, which the other checks never see. A folder gets only one warning."""
     if np.isfinite(hounsfield).all() and Check.VALUES not in warned_names(found()):
         refuse_or_warn(source.name, [image_problem(hounsfield, "hu")])
 
@@ -135,7 +135,9 @@ def sinogram_cases(
         _record_scale(reading)
 
     def read(index: int) -> NDArray:
-        values = reading.rescaled(stack.read(index)) if is_scaled else stack.read(index)
+        values = stack.read(index)
+        if is_scaled:
+            values = rescaled(values, reading.scale, reading.offset)
         return correct(values, index) if correct and np.isfinite(values).all() else values
 
     fields = {"is_sinogram": True, "window": stack.metadata.window} | fields

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,12 +63,12 @@ class SourceFile:
 
     @property
     def location(self) -> Location:
-        """Standard input stays that, although `path` is a copy of it."""
+        """Where the user's data lie: for a pipe or an archive, not the copy at `path`."""
         return self.argument if is_standard_stream(self.argument) else self.archive or self.path
 
     @property
     def stem(self) -> str:
-        """It goes into ids, so bytes that are no UTF-8 become question marks."""
+        """The name for use in case ids, with question marks for bytes that are not UTF-8."""
         return Path(self.path.name.removesuffix(".gz")).stem.encode(errors="replace").decode()
 
     @cached_property
@@ -78,7 +78,7 @@ class SourceFile:
 
     @cached_property
     def contents(self) -> "Listing":
-        """It tells the data sets apart. Only ask it of a file that has a `container`."""
+        """The listing by which data sets are recognised. The file must have a `container`."""
         with open_container(self.path, self.name) as found:
             shapes = {key: array.shape for key, array in found.arrays.items()}
             return Listing(shapes, found.others, "ctkit" in found.labels, found.is_ctkit)
@@ -108,7 +108,7 @@ class SourceFile:
 
 
 def give_labels(sources: Iterable[SourceFile]) -> None:
-    """By content, so that they are the same in every run. Equal files are numbered."""
+    """Label files by their content, which is the same in every run. Equal files are numbered."""
     equals: dict[str, dict[object, int]] = defaultdict(dict)
     for source in sources:
         label = "f" + pseudonym(11, source.sha256, source.key)
@@ -194,7 +194,7 @@ class ImportedCase:
     misfit: float | None = None
     is_published: bool = False
     clues: Clues | None = None
-    """To its patient. Without them, `group_id` is what the format states."""
+    """Clues to its patient. Without them, `group_id` is what the format states."""
 
     def values(self) -> NDArray:
         with np.errstate(over="ignore"):
@@ -208,7 +208,7 @@ class ImportedCase:
 
     @cached_property
     def content(self) -> tuple[object, ...]:
-        """What is equal in copies. It reads the data."""
+        """What two copies of one case have in common. This reads the values."""
         return image_hash(self.values()), self.spacing_mm, self.geometry
 
 
@@ -217,7 +217,7 @@ class Reading:
     """The flags that readers need, and what they report back."""
 
     sinogram_shape: tuple[int, int] | None
-    """That of --geometry, which says that bare arrays are sinograms."""
+    """The shape that --geometry gives. With it, bare arrays are sinograms."""
     units: str | None
     water: float
     open_files: OpenFiles
@@ -245,6 +245,12 @@ class Reading:
     """Set by a reader whose paths may hold a patient's name."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
 
+    def for_truth(self, axes: str | None, patients: str) -> "Reading":
+        """For the files of --truth. What is reported back joins that of the data."""
+        return replace(
+            self, sinogram_shape=None, as_truth=True, axes=axes, patients=patients, skipped={}
+        )
+
     def skip(self, source: SourceFile, reason: str) -> None:
         names = self.skipped.setdefault(reason, [])
         if source.name not in names[-1:]:  # once for all frames of a file
@@ -262,9 +268,6 @@ class Reading:
                 "take the first for all. Import them apart, or with one --water."
             )
             warn(Check.VALUES, source.argument, cause)
-
-    def rescaled(self, stored: NDArray) -> NDArray:
-        return stored.astype(np.float64) * (self.scale or 1) + (self.offset or 0)
 
     def skip_notes(self) -> list[str]:
         used = {Path(source.name).absolute() for source in self.other_sources}

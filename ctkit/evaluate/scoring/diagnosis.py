@@ -23,14 +23,13 @@ from ctkit.evaluate.scoring.other_field import other_field
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.repairs import (
     Repair,
-    edge_meeting,
     guess_order,
     guess_orientation,
+    guess_shift,
     guess_units,
     has_the_truths_contrast,
     lies_below_zero,
     misfit,
-    peak_of,
 )
 from ctkit.evaluate.scoring.scan_cases import scanned
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
@@ -211,8 +210,7 @@ def _placement(
     )
     orientation = guess_orientation(small, (own, true))
     upright = map(ORIENTATIONS[orientation], own)
-    meetings = list(map(edge_meeting, upright, edges))
-    return Repair(orientation=orientation, shift=peak_of(np.sum(meetings, axis=0)))
+    return Repair(orientation=orientation, shift=guess_shift(upright, edges))
 
 
 def _shared_with_baseline(cases: Sequence[Case], reference: Reference, repair: Repair) -> bool:

@@ -1,6 +1,6 @@
 """Guessing the convention that an entry broke. `diagnosis` then puts each guess to the test."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,23 +11,24 @@ from ctkit.errors import some
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, best_orientation, correlations
 from ctkit.orientations import ORIENTATIONS, UPRIGHT
+from ctkit.shifts import find_shift
 from ctkit.units import AIR_HU, WATER_PER_MM, to_per_mm
 
-# A misfit is 1 less a correlation. These are the shares of it that a guess may leave.
+SHIFT_REACH = 4  # pixels
+
+# A misfit is 1 minus a correlation. A guess counts if it leaves less than this share of the misfit.
 _LEFT_BY_ORDER = 0.25
 _LEFT_IN_THUMBNAILS = 0.5
 _LEFT_AT_FULL_SIZE = 0.64
 _STANDING_OUT = 1.5
 _ROUNDING = 1e-5
-_REACH = 4  # pixels
 _ROWS_AT_ONCE = 256
 _PROBES = 512
-_PIXELS_AT_ONCE = 1 << 15  # which stay in the cache
-_MOST_ASSIGNED = 3000  # the assignment holds the square of this many numbers
+_MOST_ASSIGNED = 3000  # cases; assigning them needs a square matrix of this side
 
 _HU, _RAISED_HU, _PER_CM = "in Hounsfield units (HU)", "in HU + 1000", "in 1/cm"
 _MOST_GAIN = 1.5  # [-1, 1] has twice the contrast of [0, 1]
-_LEAST_LEVEL = 0.25  # of what the contrast of an entry leads one to expect
+_LEAST_LEVEL = 0.25  # times the mean that an entry of this contrast should have
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,10 @@ class Repair:
         image = ORIENTATIONS[self.orientation](np.where(np.isfinite(image), image, 0))
         if self.units == _PER_CM:
             image = to_per_mm(image, "1/cm", WATER_PER_MM)
-        elif self.units:
-            image = to_per_mm(image + AIR_HU * (self.units == _RAISED_HU), "hu", WATER_PER_MM)
+        elif self.units == _RAISED_HU:
+            image = to_per_mm(image + AIR_HU, "hu", WATER_PER_MM)
+        elif self.units == _HU:
+            image = to_per_mm(image, "hu", WATER_PER_MM)
         back = [-step for step in self.shift]
         if all(step % 1 == 0 for step in back):
             return np.roll(image, list(map(int, back)), (0, 1))
@@ -59,19 +62,21 @@ class Repair:
         return np.fft.irfft2(spectrum, image.shape)
 
     def words(self) -> str:
-        steps = [
-            f"{abs(step):g} pixel{'s' * (abs(step) > 1)} {way[step > 0]}"
-            for step, way in zip(self.shift, [("up", "down"), ("left", "right")], strict=True)
-            if step
-        ]
-        moved = some([case.id for case in self.order], 3)
-        parts = [
-            self.units and f"{self.units}, not 1/mm",
-            self.orientation,
-            f"shifted {' and '.join(steps)}" if steps else "",
-            moved and f"shuffled, with {len(self.order)} cases out of order ({moved})",
-        ]
-        return "; ".join(filter(None, parts))
+        parts, steps = [], []
+        if self.units:
+            parts.append(f"{self.units}, not 1/mm")
+        if self.orientation != UPRIGHT:
+            parts.append(self.orientation)
+        for step, (back, on) in zip(self.shift, [("up", "down"), ("left", "right")], strict=True):
+            if step:
+                pixels = "pixels" if abs(step) > 1 else "pixel"
+                steps.append(f"{abs(step):g} {pixels} {on if step > 0 else back}")
+        if steps:
+            parts.append(f"shifted {' and '.join(steps)}")
+        if self.order:
+            moved = some([case.id for case in self.order], 3)
+            parts.append(f"shuffled, with {len(self.order)} cases out of order ({moved})")
+        return "; ".join(parts)
 
 
 def guess_order(cases: Sequence[Case], own: NDArray, true: NDArray) -> dict[Case, Case]:
@@ -146,40 +151,10 @@ def guess_orientation(
     return best if clear or stands_out else UPRIGHT
 
 
-def edges_of(true: NDArray, mask: NDArray) -> NDArray:
-    # Without the rim, or the edge of the mask, which never moves, would pull the peak to 0.
-    rim = _REACH + 1
-    core = np.zeros_like(mask)
-    core[rim:-rim, rim:-rim] = True
-    for corner in ((rim, rim), (rim, -rim), (-rim, rim), (-rim, -rim)):
-        core &= np.roll(mask, corner, (0, 1))
-    neighbours = sum(np.roll(true, step, axis) for step in (1, -1) for axis in (0, 1))
-    return (4 * true - neighbours) * core
-
-
-def edge_meeting(own: NDArray, edges: NDArray) -> NDArray:
-    """How well a truth's edges meet the image at each shift. `peak_of` reads the sum of these."""
-    flat, width, meeting = own.ravel(), len(own), np.zeros((2 * _REACH + 1,) * 2)
-    margin = _REACH * (width + 1)
-    inner = edges.ravel()[margin : max(margin, edges.size - margin)]
-    for start in range(0, inner.size, _PIXELS_AT_ONCE):
-        piece = inner[start : start + _PIXELS_AT_ONCE]
-        for down, row in enumerate(meeting):
-            row += np.correlate(flat[start + down * width :][: piece.size + 2 * _REACH], piece)
-    return meeting
-
-
-def peak_of(meeting: NDArray) -> tuple[float, float]:
-    """To the nearest half pixel, by a parabola through the peak and its neighbours."""
-    row, column = map(int, np.unravel_index(meeting.argmax(), meeting.shape))
-    if not (0 < row < 2 * _REACH and 0 < column < 2 * _REACH):
-        return 0, 0
-
-    def refined(line: NDArray, at: int) -> float:
-        before, peak, after = line[at - 1 : at + 2].tolist()
-        return at - _REACH + round((after - before) / (2 * peak - before - after)) / 2
-
-    return refined(meeting[:, column], row), refined(meeting[row], column)
+def guess_shift(own: Iterable[NDArray], edges: Iterable[NDArray]) -> tuple[float, float]:
+    """To the nearest half pixel."""
+    down, right = find_shift(own, edges, SHIFT_REACH)
+    return round(2 * down) / 2, round(2 * right) / 2
 
 
 def guess_units(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> str:
@@ -200,7 +175,7 @@ def lies_below_zero(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> bool
 
 
 def has_the_truths_contrast(own: Sequence[Thumbnail], true: Sequence[Thumbnail]) -> bool:
-    """Then it is in the truth's units, however biased."""
+    """An entry with about the truth's contrast is in the truth's units, however biased."""
     return 1 / _MOST_GAIN < _scale_of(own, true)[0] < _MOST_GAIN
 
 
