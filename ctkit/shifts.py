@@ -1,4 +1,4 @@
-"""How far images lie from their truths, from where the truths' edges meet them best."""
+"""The shift between images, from the peak of their cross-correlation."""
 
 from collections.abc import Iterable
 
@@ -6,26 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def edges_of(truth: NDArray, mask: NDArray, margin: int = 1) -> NDArray:
-    """The truth's negative Laplacian, as far as it lies `margin` pixels inside the mask.
-
-    The mask's own edge never moves, and so would pull every shift towards 0.
-    """
-    inside = np.zeros_like(mask)
-    inside[margin:-margin, margin:-margin] = True
-    for corner in ((margin, margin), (margin, -margin), (-margin, margin), (-margin, -margin)):
-        inside &= np.roll(mask, corner, (0, 1))
-    neighbours = sum(np.roll(truth, step, axis) for step in (1, -1) for axis in (0, 1))
-    return (4 * truth - neighbours) * inside
-
-
 def find_shift(
-    images: Iterable[NDArray], edges: Iterable[NDArray], reach: int
+    images: Iterable[NDArray], references: Iterable[NDArray], reach: int
 ) -> tuple[float, float]:
-    """How far the images lie down and to the right, in pixels. It is 0 at `reach` or beyond."""
+    """How many pixels the images lie below and right of their references. 0 from `reach` on."""
     spectrum = np.zeros(())
-    for image, own in zip(images, edges, strict=True):
-        spectrum = spectrum + np.fft.rfft2(image) * np.fft.rfft2(own).conj()
+    for image, reference in zip(images, references, strict=True):
+        spectrum = spectrum + np.fft.rfft2(image) * np.fft.rfft2(reference).conj()
     overlap, shifts = np.fft.irfft2(spectrum, image.shape), np.arange(-reach, reach + 1)
     overlap = overlap.take(shifts, 0, mode="wrap").take(shifts, 1, mode="wrap")
     row, column = map(int, np.unravel_index(overlap.argmax(), overlap.shape))

@@ -14,13 +14,15 @@ from ctkit.solving.budget import Deadline, OutOfTime, enforced, parse_budget
 
 
 def test_waiting_uses_no_cpu_time_and_work_does():
+    began = time.process_time()
     with enforced(deadline := Deadline(0.15, clock="cpu")):
         time.sleep(0.4)
-    began = time.process_time()
+    assert deadline.remaining > 0
     with pytest.raises(OutOfTime), enforced(deadline):
         while True:
             pass
-    assert deadline.remaining <= 0 and time.process_time() > began
+    assert deadline.remaining <= 0
+    assert time.process_time() - began > 0.1  # the sleep did not shorten the work
 
 
 def test_a_solver_that_waits_for_ever_is_stopped_on_the_cpu_clock(monkeypatch):

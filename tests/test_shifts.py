@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from ctkit.shifts import edges_of, find_shift
+from ctkit.shifts import find_shift
 
 ROW, COLUMN = np.indices((75, 75)) - 37.0
-MASK = np.hypot(ROW, COLUMN) < 36
 
 
 def blobs(down=0.0, right=0.0):
@@ -16,11 +15,10 @@ def blobs(down=0.0, right=0.0):
 
 @pytest.mark.parametrize("shift", [(0, 0), (0.4, -1.3), (-9, 12.5)])
 def test_a_shift_is_found_to_a_fraction_of_a_pixel(shift):
-    found = find_shift([blobs(*shift)], [edges_of(blobs(), MASK)], reach=30)
+    found = find_shift([blobs(*shift)], [blobs()], reach=30)
     assert found == pytest.approx(shift, abs=0.05)
 
 
 def test_a_shift_beyond_the_reach_and_an_empty_image_give_none():
-    edges = [edges_of(blobs(), MASK)]
-    assert find_shift([blobs(5, 0)], edges, reach=4) == (0, 0)
-    assert find_shift([np.zeros(MASK.shape)], edges, reach=4) == (0, 0)
+    assert find_shift([blobs(5, 0)], [blobs()], reach=4) == (0, 0)
+    assert find_shift([np.zeros(ROW.shape)], [blobs()], reach=4) == (0, 0)

@@ -56,7 +56,9 @@ def calibrate(
     check_output(output, [scans], "scans")
     with Scans(scans) as source:
         old = source.geometry
-        for name in set(keep) - (known := {*values_of(old), ARC}):
+        known = {*values_of(old), ARC}
+        if unknown := set(keep) - known:
+            name = min(unknown)
             raise UsageError(f"{source.name} has no '{name}' to keep. {suggest(name, known)}")
         if old.bins < _LEAST_BINS:
             raise CtkitError(f"{source.name} has {old.bins} bins. A fit needs {_LEAST_BINS}.")
@@ -148,7 +150,7 @@ def _with_truth(
     try:
         fit = fit_to_truth(sinograms, truths, old, keep, offset, threads)
     except ImpossibleFitError:
-        # As when a detector that is said to lie at the axis would have to come nearer still.
+        # This happens if a detector that is said to lie at the axis would have to come nearer.
         fit = fit_to_truth(sinograms, truths, old, [*keep, DETECTOR], offset, threads)
         fit.findings[DETECTOR] = Finding(Verdict.KEPT, note="a fit would put it before the axis")
     by_truth, alone = fit.findings[OFFSET], blind.findings[OFFSET]

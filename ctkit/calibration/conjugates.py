@@ -79,7 +79,7 @@ class Pairs:
         self.spline = make_interp_spline(np.arange(self.bins), smooth, axis=-1)
         self.power = float(np.square(smooth).mean())
         # Both measurements of a line fall into one block, so blocks are nearly independent.
-        normal = (angles[:, None] - gamma + np.pi * (self.from_axis < 0)) / (2 * np.pi)
+        normal = (angles[:, None] - gamma + np.where(self.from_axis < 0, np.pi, 0)) / (2 * np.pi)
         self.sector = ((normal * _SECTORS + 0.5) % _SECTORS).astype(int)
 
     def columns(self, largest_offset: float) -> NDArray | None:
@@ -102,7 +102,7 @@ class Pairs:
         return np.square(own - twin).sum(axis=0) / (1 - share + share**2), own
 
     def disagreement(self, offset: float, columns: NDArray) -> float:
-        """1 less the correlation. Air agrees with air at any offset, and must not count."""
+        """1 minus the correlation. Air agrees with air at any offset, and must not count."""
         squares, values = self.compare(offset, columns)
         air = 1e-4 * self.power * values.size
         return float((squares.sum() + air) / (2 * values.var(axis=1).mean() * values.size + air))

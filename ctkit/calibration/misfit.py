@@ -121,7 +121,8 @@ class Misfit:
         """(ray, parameter). Central differences keep equivalent parameters exactly equivalent."""
 
         def moved(index: int, sign: int) -> NDArray:
-            step = sign * self.steps * (np.arange(len(self.steps)) == index)
+            step = np.zeros_like(self.steps)
+            step[index] = sign * self.steps[index]
             return self.residual(guess.with_change(guess.change + step))
 
         columns = [(moved(i, 1) - moved(i, -1)) / (2 * self.steps[i]) for i in free]
@@ -164,4 +165,4 @@ class Misfit:
 
     def beyond_noise(self, cost: float) -> float:
         of_noise = self.noise * len(self.measured) / (2 * math.sqrt(math.pi) * self.blur)
-        return max(cost - of_noise, 0.02 * cost)  # the noise itself is only known so well
+        return max(cost - of_noise, 0.02 * cost)  # the noise's level is itself an estimate

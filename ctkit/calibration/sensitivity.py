@@ -29,20 +29,21 @@ class Sensitivity:
         own = column = self._columns[parameter]
         for other in basis.values():
             own = own - other * (other @ own)
-        return own * (np.linalg.norm(own) > _SAME_EFFECT * np.linalg.norm(column))
+        is_distinct = np.linalg.norm(own) > _SAME_EFFECT * np.linalg.norm(column)
+        return own if is_distinct else np.zeros_like(own)
 
     def independent(self) -> list[int]:
-        """Without those whose whole effect the earlier ones can have."""
+        """The parameters, except those whose effect the earlier ones can imitate entirely."""
         return list(self._basis(self._columns))
 
     def uncertainty(self, parameter: int, others: Iterable[int]) -> float:
-        """How far it can move unnoticed, while the others make up for it."""
+        """How far the parameter can move unnoticed, while the others make up for it."""
         basis = self._basis(other for other in others if other != parameter)
         length = float(np.linalg.norm(self._own_part(parameter, basis)))
         return math.sqrt(self._tolerance) / length if length else math.inf
 
     def rivals(self, parameter: int, limit: float) -> list[int]:
-        """The others that must be known before its uncertainty is within the limit."""
+        """The other parameters that must be fixed to bring its uncertainty within the limit."""
         rivals = []
         others = [other for other in self._columns if other != parameter]
         while others and self.uncertainty(parameter, others) > limit:

@@ -86,7 +86,7 @@ def fit_to_sinograms(sinograms: NDArray, old: Geometry, keep: Collection[str]) -
 
 
 def _either(first: Axis, second: Axis) -> Axis:
-    """The first, but wide enough to hold if the second is the right one."""
+    """The first estimate, with an uncertainty that covers the second too."""
     if math.isinf(first.uncertainty) or math.isinf(second.uncertainty):
         return Axis()
     reach = math.hypot(first.offset - second.offset, second.uncertainty)

@@ -159,7 +159,7 @@ def _header(
 
 
 def _short(text: str) -> str:
-    """As much as a name may hold, without DICOM's separators. The notes have the whole."""
+    """The text, cut to fit a DICOM name and without its separators. The notes keep all of it."""
     return re.sub(r"[\\^=\x00-\x1f]", "_", text).encode()[:63].decode(errors="ignore")
 
 

@@ -173,7 +173,7 @@ def _report(contents: Contents, name: str) -> None:
         return
     count = contents.arrays[0].shape[0]
     held = " and ".join(f"{a.name} of {a.shape[1]} x {a.shape[2]}" for a in contents.arrays)
-    log.info(f"{count} case{'s' * (count != 1)}: {held}")
+    log.info(f"{count} {'case' if count == 1 else 'cases'}: {held}")
     if FORMATS[name].has_notes:
         return
     if contents.notes.geometry is not None:

@@ -26,7 +26,7 @@ def write_mat(stream: IO[bytes], contents: Contents) -> None:
         name: np.array(value, object) if isinstance(value, list) else value
         for name, value in contents.labels().items()
     }
-    scipy.io.savemat(stream, labels, oned_as="column")  # which adds no header past the start
+    scipy.io.savemat(stream, labels, oned_as="column")  # it adds no header in mid-stream
 
 
 def _header(version: str, number: int) -> bytes:
@@ -35,7 +35,7 @@ def _header(version: str, number: int) -> bytes:
 
 
 def _write_matrix(stream: IO[bytes], array: ExportedStack) -> None:
-    """SciPy would need the whole array in memory."""
+    """Case by case, since `savemat` would hold the whole stack in memory, and a copy of it."""
     cases, rows, columns = array.shape
     size = 4 * cases * rows * columns
     head = (

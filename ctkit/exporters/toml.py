@@ -19,7 +19,7 @@ def write_toml(stream: IO[bytes], contents: Contents) -> None:
 
 
 def _angle_keys(angles: NDArray) -> dict[str, Any]:
-    """Degrees that give these very radians where there are such, as hashes depend on each bit."""
+    """Degrees that convert back to exactly these radians, if any do. Hashes depend on each bit."""
     views, first = len(angles), round(math.degrees(angles[0]), 9)
     arc = round(math.degrees(angles[-1] - angles[0]) * views / max(views - 1, 1), 9)
     if arc and np.array_equal(even_angles(views, arc, first), angles):

@@ -57,7 +57,10 @@ def temporary_folder() -> contextlib.AbstractContextManager[Path]:
 
 
 def remove_abandoned(output: Path) -> None:
-    """Locks may be blind to other hosts, so of their work only that on the same output is tried."""
+    """Remove the folders that killed processes left.
+
+    Locks may not reach other hosts, so another host's folder counts only for the same output.
+    """
     names = []
     with contextlib.suppress(OSError):
         names = os.listdir(output.parent)  # noqa: PTH208 - far quicker in a large folder
@@ -79,12 +82,12 @@ def remove_abandoned(output: Path) -> None:
 
 
 def _tag(name: str) -> str:
-    """Of fixed length, since the name itself may be as long as a name can be."""
+    """A short hash of the name, which may itself have the greatest length that is allowed."""
     return f"{zlib.crc32(os.fsencode(name)):08x}"
 
 
 def _take(descriptor: int, *, wait: bool = False) -> bool:
-    """False also where there are no locks, as on many shared file systems."""
+    """Try to lock. It also fails where there are no locks, as on many shared file systems."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

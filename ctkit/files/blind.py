@@ -19,7 +19,7 @@ _PHANTOM_ID = re.compile(r"(?:breast|ellipses|torso)\d+-s(\d{1,10})-\d{5}")
 
 
 class _Unrecorded(Step):
-    """Even this one step would tell: its command line and its input's hash confirm a guess."""
+    """A step with no record, as its command line and input hash would confirm a guessed seed."""
 
     def history(self) -> list[str]:
         return []

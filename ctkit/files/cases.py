@@ -71,7 +71,9 @@ class CaseFile(File):
         self._may_be_shard, self._first = may_be_shard, 0
         super().__init__(source)
         if not (self.is_sealed or unchecked) and self.attribute("window", None) is None:
-            with contextlib.suppress(CtkitError):  # it comes up again when that case is read
+            with contextlib.suppress(
+                CtkitError
+            ):  # the error is raised again when that case is read
                 self.window = self._usual_window()
 
     def _usual_window(self) -> Window:

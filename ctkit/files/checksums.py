@@ -34,7 +34,7 @@ def _size_with_checksums(length: int) -> int:
 
 
 def _length_before_checksums(stream: IO[bytes]) -> int | None:
-    """Either end of the file tells of a seal, so damage to one end cannot hide it."""
+    """Both ends of a file show that it has checksums, so damage to one end cannot hide them."""
     size = stream.seek(0, io.SEEK_END)
     stream.seek(max(0, size - _FOOTER.size))
     length, mark = _FOOTER.unpack(stream.read().rjust(_FOOTER.size))
@@ -49,7 +49,7 @@ def _length_before_checksums(stream: IO[bytes]) -> int | None:
 
 
 class CheckedStream(io.RawIOBase):
-    """A sealed file that checks each block when it is first read."""
+    """A file with checksums, each block of which is checked when it is first read."""
 
     def __init__(self, stream: IO[bytes], length: int) -> None:
         self._stream, self._length, self._position = stream, length, 0
@@ -59,7 +59,7 @@ class CheckedStream(io.RawIOBase):
 
     @classmethod
     def of(cls, stream: IO[bytes]) -> "CheckedStream | None":
-        """None for a file without a seal."""
+        """None for a file without checksums."""
         with contextlib.ExitStack() as stack:
             stack.callback(stream.seek, 0)
             return (

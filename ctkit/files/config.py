@@ -197,7 +197,7 @@ def _with_grid(values: dict[str, Any]) -> Geometry:
 
     size = None if size is None else checked_count("image_size", size)
     pixel_mm = None if pixel_mm is None else checked_number("pixel_mm", pixel_mm)
-    values |= {"image_size": 1, "pixel_mm": 1e-9}  # which fits any scanner
+    values |= {"image_size": 1, "pixel_mm": 1e-9}  # a placeholder grid that fits any scanner
     return with_covering_grid(Geometry(**values), size, pixel_mm)
 
 

@@ -7,7 +7,9 @@ _PADDED = re.compile(r"\s'*\Z")
 
 
 def escaped_cell(text: str) -> str:
-    return "'" * bool(_MISREAD.match(text)) + text + "'" * bool(_PADDED.search(text))
+    before = "'" if _MISREAD.match(text) else ""
+    after = "'" if _PADDED.search(text) else ""
+    return before + text + after
 
 
 def unescaped_cell(cell: str) -> str:

@@ -51,7 +51,7 @@ class Search:
 
 
 def settings_text(settings: Mapping[str, Any], *remarks: str) -> str:
-    """JSON's numbers, truths and texts are TOML's too."""
+    """JSON writes numbers, booleans and strings in a way that is valid TOML too."""
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
     return "".join(f"{line}\n" for line in [*(f"# {remark}" for remark in remarks), *lines])
 
@@ -70,7 +70,7 @@ def read_search(folder: Path) -> Search:
 
 
 def searches_below(folder: str | os.PathLike[str]) -> dict[Path, Search]:
-    """Without what a killed export left, which is hidden."""
+    """Hidden folders, which a killed export leaves, do not count."""
     return {
         path.parent: read_search(path.parent)
         for path in sorted(Path(folder).rglob(SUMMARY))

@@ -58,7 +58,7 @@ def secrets_in(steps: Iterable[Mapping[str, Any]]) -> set[str]:
 
 
 def secrets_among(seeds: Iterable[int | None], case_ids: Sequence[str]) -> set[str]:
-    """Those from which some of these phantoms were made, as the labels in their ids tell."""
+    """The seeds from which some of these phantoms were made, as the labels in their ids tell."""
     long = {str(seed).lstrip("-") for seed in seeds if is_secret(seed)}
     return {digits for digits in long if any(_label(digits) in case for case in case_ids)}
 
@@ -71,7 +71,7 @@ def public_history(steps: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def without(secrets: Collection[str], value: Any) -> Any:
-    """Wherever these numbers stand, and however they were typed."""
+    """Hide these numbers, wherever they stand and however they were typed."""
 
     def hidden(found: re.Match) -> str:
         return HIDDEN if found[0].replace("_", "").lstrip("0") in secrets else found[0]

@@ -40,7 +40,7 @@ class Shard:
 
     @property
     def making(self) -> str:
-        """Equal for the shards of one run."""
+        """A description of the run, which is the same for all of its shards."""
         return json.dumps([self.count, self.total, self.lineage], sort_keys=True)
 
     @property

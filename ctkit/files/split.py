@@ -83,7 +83,7 @@ def _assign(sizes: dict[str, Part], groups: list[str]) -> dict[str, str]:
 
 
 def _assign_folds(folds: int, val: Part | None, groups: list[str]) -> list[dict[str, str]]:
-    """Each fold validates on the groups that follow its own, so that duty goes round as well."""
+    """Each fold validates on the groups that follow its own, so that validation rotates too."""
     if not 2 <= folds <= len(groups):
         raise CtkitError(f"it has {len(groups)} groups (patients). Give --folds from 2 to that.")
     if isinstance(val, Iterable):
@@ -201,7 +201,7 @@ def split_names(text: str) -> list[str]:
 
 
 def _write_parts(source: Scans, folder: Path, parts: Sequence[str | None], step: Step) -> str:
-    """`parts` has that of each case."""
+    """`parts` names the part that each case goes to."""
     summary = []
     for part in (part for part in _PARTS if part in parts):
         path, own = folder / f"{part}.h5", replace(step, settings=step.settings | {"part": part})

@@ -82,12 +82,12 @@ def board_row(cells: Row) -> Row:
 
 
 def check_names(cell: str | None) -> list[str]:
-    """In a cell of CAVEAT_COLUMNS."""
+    """The names of the checks in a cell of CAVEAT_COLUMNS."""
     return (cell or "").split()
 
 
 def caveat_cells(rows: Iterable[Mapping[str, Any]]) -> Row:
-    """For a row whose numbers rest on all of these."""
+    """The caveat cells of a row whose numbers rest on all of these."""
     cells = {(column, row.get(column)) for row in rows for column in CAVEAT_COLUMNS}
     return {
         column: " ".join(

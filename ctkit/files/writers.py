@@ -117,7 +117,7 @@ def write_geometry(parent: h5py.Group, name: str, geometry: Geometry) -> None:
 def _cases_file(
     output: Location, kind: str, step: Step, shard: Shard | None
 ) -> Iterator[h5py.File]:
-    """What is made from a shard is a shard, or is not made."""
+    """An output that is not a shard is refused unless its inputs are complete."""
     if not shard:
         require_whole(step.inputs, step.operation)
     with create_file(output, kind, step) as h5:

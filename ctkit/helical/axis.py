@@ -27,7 +27,7 @@ _PERHAPS_OFF, _SURELY_OFF = 0.25, 0.5
 
 
 def settle_central_channel(series: Series, helix: Helix, given: float | None) -> None:
-    """Set that of the series' detector. `given` counts from 1.
+    """Set the central channel of the series' detector. `given` counts from 1.
 
     Files may not name their maker, so where the views show the other way of counting, it is taken.
     """
@@ -57,7 +57,7 @@ def settle_central_channel(series: Series, helix: Helix, given: float | None) ->
 
 
 def _fitted(series: Series, helix: Helix) -> tuple[float, float] | None:
-    """The central channel of the middle slice, from 1, and its uncertainty; None if it is mute."""
+    """The middle slice's central channel, from 1, and its uncertainty; None if no fit is found."""
     detector, as_stored = series.detector, Orientation(np.eye(2), 1)
     arc = fan_geometry(detector, helix, as_stored, shape="arc", beyond_mm=0, size=1, pixel_mm=1)
     resample = Resampler(detector, helix, as_stored, np.zeros(2), arc)

@@ -53,7 +53,9 @@ def fit_helix(series: Series) -> Helix:
     per_turn = round(2 * math.pi / abs(np.polyfit(index, angles, 1)[0]))
     step = math.copysign(2 * math.pi / per_turn, angles[-1] - angles[0])
     count = _spot_count(series, per_turn)
-    for before in np.flatnonzero(np.abs((angles[count:] - angles[:-count]) / step - count) > 0.5):
+    jumps = np.abs((angles[count:] - angles[:-count]) / step - count) > 0.5
+    if jumps.any():
+        before = int(jumps.argmax())
         raise CtkitError(
             f"the angle jumps between {series.paths[before]} and {series.paths[before + count]}, "
             "so views are missing or out of order. Fetch the series again."

@@ -12,7 +12,7 @@ from ctkit.geometry import Geometry
 from ctkit.helical.layout import Layout
 from ctkit.helical.orientation import POSITIONS, orient
 from ctkit.projector import Projector
-from ctkit.shifts import edges_of, find_shift
+from ctkit.shifts import find_shift
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,9 @@ def check_match(
         with np.errstate(invalid="ignore", divide="ignore"):
             return 1 - float(np.nan_to_num(np.corrcoef(a[:, inside].flat, b[:, inside].flat)[0, 1]))
 
+    def edges(images: NDArray) -> NDArray:
+        return np.concatenate(np.gradient(images, axis=(1, 2))) * inside
+
     probes = list(sinograms)
     fbp = blurred(Projector(geometry).fbp(np.stack(list(sinograms.values()))))
     truth = blurred([truth_of(index) for index in probes])
@@ -58,8 +61,7 @@ def check_match(
         f"--position {other}": misfit(_turned(fbp, orient(other, cosines).axes @ axes.T), truth)
         for other in POSITIONS
     }
-    edges = [edges_of(each, inside) for each in truth]
-    down, right = np.negative(find_shift(fbp, edges, reach=(len(inside) - 1) // 2))  # to undo it
+    down, right = find_shift(edges(truth), edges(fbp), reach=len(inside) // 2)
     if np.hypot(down, right) > 0.75:
         moved = np.add(shift_mm, np.array([right, down, 0]) * geometry.pixel_mm)
         rivals[_shift_flag(moved)] = misfit(ndimage.shift(fbp, (0, down, right), order=1), truth)

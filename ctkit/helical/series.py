@@ -56,7 +56,7 @@ class Detector:
 
 
 def files_under(folder: str | os.PathLike[str]) -> list[str]:
-    """At any depth, less the hidden ones, such as those that macOS leaves."""
+    """The files at any depth, except hidden ones, such as those that macOS leaves."""
     if not Path(folder).is_dir():
         cause = "is not a folder" if Path(folder).exists() else "does not exist"
         raise CtkitError(f"{folder} {cause}. Name the folder that holds the series' files.")
@@ -152,7 +152,8 @@ class Series:
 
     def _refuse_gaps(self) -> None:
         numbers = self.views["number"].astype(np.int64)
-        for before in np.flatnonzero(np.diff(numbers) != 1)[:1]:
+        if (is_gap := np.diff(numbers) != 1).any():
+            before = int(is_gap.argmax())
             first, last = numbers[before] + 1, numbers[before + 1] - 1
             pair = f"{self.paths[before]} and {self.paths[before + 1]}"
             if last < first:
@@ -178,7 +179,7 @@ class Series:
 
     @property
     def sha256(self) -> str:
-        """Of the views that have been read."""
+        """The hash of the views that have been read."""
         return hashlib.sha256(b"".join(sorted(self._digests.values()))).hexdigest()
 
 

@@ -89,7 +89,9 @@ class Slabs:
                 self._photons[slot] = photons
         self._held[slots] = views
         photons = self._photons[slots[is_new]]
-        for view in views[is_new][~((photons > 0) & np.isfinite(photons)).all(axis=1)]:
+        is_sound = ((photons > 0) & np.isfinite(photons)).all(axis=1)
+        if not is_sound.all():
+            view = views[is_new][is_sound.argmin()]
             raise CtkitError(
                 f"{self._series.paths[view]} has photon counts (7033,1065) that are not above 0. "
                 "Fetch it again, or give --no-photons."

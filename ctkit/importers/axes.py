@@ -9,7 +9,7 @@ _ROLES = {"case": 0, "row": 1, "column": 2, "view": 1, "bin": 2}
 
 @dataclass(frozen=True)
 class Axes:
-    """The stored axis of each. `backwards` lists 0 for rows and 1 for columns that are reversed."""
+    """The stored axis of each role. `backwards` has 0 if rows are reversed, and 1 for columns."""
 
     case: int | None
     row: int
@@ -76,7 +76,7 @@ def _fits(shape: tuple[int, ...], axes: Axes, sinogram_shape: tuple[int, int] | 
 
 
 def _kept(shape: tuple[int, ...], count: int) -> list[int]:
-    """The axes less those of length 1, such as a network's channel, down to `count` of them."""
+    """The axes without those of length 1, such as a network's channel, down to `count` of them."""
     single = [axis for axis, length in enumerate(shape) if length == 1][::-1]
     dropped = single[: max(0, len(shape) - count)]
     return [axis for axis in range(len(shape)) if axis not in dropped]

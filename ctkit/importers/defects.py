@@ -31,9 +31,10 @@ def steady_mean(frames: NDArray, is_flat: bool) -> tuple[NDArray, NDArray]:
         return frames.mean(axis=0), np.zeros(len(frames), bool)
     # Faults mostly darken a flat frame and light up a dark one.
     usual = np.quantile(levels, 0.7 if is_flat else 0.3, method="nearest")
-    noise = noise_of(
-        frames[np.abs(levels - usual).argmin()] - np.median(frames, axis=0) * (len(frames) > 4)
-    )
+    typical = frames[np.abs(levels - usual).argmin()]
+    if len(frames) > 4:  # enough for a median, which takes out the bins' fixed pattern
+        typical = typical - np.median(frames, axis=0)
+    noise = noise_of(typical)
     odd = np.abs(levels - usual) > _ODD_FRAME * abs(usual) + 6 * noise / frames.shape[1] ** 0.5
     kept = frames[~odd]
     if len(kept) > 2:  # a stray photon that hits the sensor itself lights up one pixel of one frame

@@ -21,7 +21,7 @@ class FolderContents:
 
 
 def files_of(folder: SourceFile) -> list[SourceFile]:
-    """At any depth, less the hidden ones, such as those that macOS and Jupyter leave."""
+    """The files at any depth, except hidden ones, such as those that macOS and Jupyter leave."""
     return [
         folder.inside(path)
         for path in files_below(folder.path)

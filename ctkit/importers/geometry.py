@@ -57,7 +57,7 @@ def given_shape(given: GeometrySource | None, size: int | None) -> tuple[int, in
 
 
 def stated_geometry(source: SourceFile, **values: Any) -> Geometry:
-    """A geometry from a file's numbers, whose faults are the file's."""
+    """A geometry from a file's numbers. An error in them names the file."""
     try:
         return Geometry(**values)
     except CtkitError as error:

@@ -46,7 +46,7 @@ class Metadata:
         return json.dumps({"ctkit": _VERSION} | {k: v for k, v in values.items() if v is not None})
 
     def history(self) -> list[dict[str, Any]]:
-        """All that is left of the history: its caveats, which an export must not wash away."""
+        """The caveats, which are the only part of the history that an export keeps."""
         step = {"operation": "export", "command": None, "version": None, "seed": None}
         rest: dict[str, Any] = {"settings": {}, "inputs": [], "caveats": self.caveats}
         return [step | rest] if self.caveats else []
@@ -72,7 +72,7 @@ class Metadata:
 
 
 def read_metadata(labels: dict[str, Any], name: str) -> Metadata:
-    """Labels that stand by themselves are those that users edit, so they count over the JSON."""
+    """Users edit the separate labels, such as `case_id`, so these override the JSON notes."""
     with parsing(name):
         values = json.loads(_texts(labels["ctkit"])[0]) if "ctkit" in labels else {}
         if values and values["ctkit"] != _VERSION:

@@ -27,7 +27,7 @@ def checked_rule(rule: str) -> str:
 
 
 def find_patients(cases: Sequence[Clues], rule: str, subject: str) -> list[str]:
-    """The group of each case. None but a stated one holds a name."""
+    """The group of each case. Only a group that a file states may hold a name."""
     if rule != AUTO:
         return _by_rule(cases, rule)
     stated = [case for case in cases if case.group is not None]
@@ -67,7 +67,7 @@ def _by_rule(cases: Sequence[Clues], rule: str) -> list[str]:
 
 
 def _match(pattern: str, path: str) -> str:
-    """In the file's name, or else in its folders from the inside out."""
+    """What the pattern finds in the file's name, or else in the nearest folder's name."""
     for text in [path] if "/" in pattern else reversed(Path(path).parts):
         if found := re.search(pattern, text):
             return next(filter(None, found.groups()), found[0])

@@ -46,7 +46,7 @@ def patients_of_arrays(cases: Sequence[Clues], subject: str) -> list[str]:
 
 
 def _folders_of_arrays(cases: Sequence[Clues], subject: str) -> list[str] | None:
-    """None unless they are patients'."""
+    """The folder of each case, or None unless the folders stand for patients."""
     paths = [case.path for case in cases]
     folders = patient_folders(paths)
     if folders is not None and not any(folders):

@@ -20,7 +20,7 @@ class Plane(NamedTuple):
 
     @property
     def position_mm(self) -> float:
-        """Towards the head, whichever way the rows and columns run."""
+        """The position grows towards the head, whichever way the rows and columns run."""
         normal = np.cross(self.across, self.down)
         return float(normal @ self.corner / np.copysign(np.linalg.norm(normal), normal[2]))
 
@@ -36,7 +36,7 @@ def dicom_plane(
 
 
 def volume_planes(affine: NDArray | None, shape: tuple[int, ...], order: Axes) -> list[Plane]:
-    """Those of a stored array's slices, once they are read in `order`.
+    """The planes of a stored array's slices, once they are read in `order`.
 
     `affine` has a column for each of the first three stored axes, and one for the origin.
     """

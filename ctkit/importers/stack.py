@@ -95,7 +95,7 @@ class Stack:
         return self.metadata.water or water_in(self.source.history)
 
     def case_ids(self, label: str) -> list[str]:
-        """Those that it states, or else ones that begin with `label`."""
+        """The ids that the file states, or else ones that begin with `label`."""
         if stated := self.ids or [each.case_id for each in self.slices]:
             return stated
         if not self.has_case_axis:
@@ -103,7 +103,7 @@ class Stack:
         return [f"{label}-{at:04d}" for at in range(self.shape[0])]
 
     def clues(self, case_ids: Sequence[str], are_images: bool = True) -> list[Clues]:
-        """To the patient of each case."""
+        """Clues to the patient of each case."""
         groups, count = self.metadata.group_id, self.shape[0]
         return [
             Clues(

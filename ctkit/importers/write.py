@@ -174,7 +174,8 @@ def _shared_names(cases: Sequence[ImportedCase]) -> set[str]:
 
 
 def _count(cases: Sequence[ImportedCase], noun: str) -> str:
+    text = f"1 {noun}" if len(cases) == 1 else f"{len(cases)} {noun}s"
+    if all(case.group_id == case.case_id for case in cases):
+        return text
     groups = len({case.group_id for case in cases})
-    text = f"{len(cases)} {noun}{'s' * (len(cases) != 1)}"
-    has_patients = any(case.group_id != case.case_id for case in cases)
-    return f"{text} of {groups} patient{'s' * (groups != 1)}" if has_patients else text
+    return f"{text} of 1 patient" if groups == 1 else f"{text} of {groups} patients"

@@ -70,7 +70,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def gpus_to_reserve(device: str) -> Gpus:
-    """Those among which a job on `device` must have one to itself. It imports no torch."""
+    """The GPUs of which a job on `device` must have one to itself. This imports no torch."""
     if device == "auto":
         from importlib.metadata import version  # slow to load
 

@@ -50,7 +50,7 @@ FILTERS: dict[str, Callable[[NDArray], NDArray]] = {
 
 
 def filter_name(window: str, cutoff: float) -> str:
-    """One text for both, since that is all that a compiled graph can pass on."""
+    """The filter's settings as one string, which is all that a compiled graph can pass on."""
     if not 0 < cutoff <= 1:
         raise CtkitError(f"a filter's cutoff is a share of the Nyquist frequency, not {cutoff}.")
     return window if cutoff == 1 else f"{window}@{float(cutoff)}"

@@ -314,6 +314,15 @@ def test_a_truth_does_not_bring_the_dose_of_its_own_scans():
     assert "lesion_mask" not in imported("alone.npz", pixel_mm=2, size=16)[1].per_case
 
 
+def test_hidden_files_in_a_folder_of_frames_do_not_count():
+    npy("a", FLAT[0] * np.exp(-IDEAL[0]))
+    Path("flats/.old").mkdir(parents=True)
+    for name, level in {"1": 0.95, "2": 1.05, ".old/1": 0.9}.items():
+        npy(f"flats/{name}", level * FLAT[0])
+    sinogram = imported("a", geometry=PARALLEL, flat="flats")[1].sinogram
+    assert np.allclose(sinogram, IDEAL[0], atol=1e-6)
+
+
 def test_a_flat_field_in_the_folder_is_no_case():
     npy("a", FLAT[0] * np.exp(-IDEAL[0]))
     npy("flat", FLAT[0].repeat(6, axis=0))

@@ -1,7 +1,5 @@
 """naf and r2gaussian, and their blocks."""
 
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -174,12 +172,14 @@ def test_it_stops_in_time_and_its_steps_repeat_the_run(name):
     A = Projector(scan(size=16, views=8))
     sinogram = exact_sinogram(A.geometry)
     reconstruct(name, A, sinogram, iterations=1)
-    timed, began = Context(A=A, seeds=[0], deadline=Deadline(0.3)), time.monotonic()
+    timed = Context(A=A, seeds=[0], deadline=Deadline(0.3))
     image = reconstruct(name, A, sinogram, timed, iterations=10**6)
     assert timed.out_of_time
-    assert time.monotonic() - began < 3
     counted = Context(A=A, seeds=[0], max_steps=timed.steps_done)
     assert torch.equal(reconstruct(name, A, sinogram, counted, iterations=10**6), image)
+    late = Context(A=A, seeds=[0], deadline=Deadline(0.3, spent=1))
+    reconstruct(name, A, sinogram, late, iterations=10**6)
+    assert late.out_of_time and late.steps_done <= 1
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -24,7 +24,7 @@ from ctkit.evaluate.metric import (
     scored_pixels,
 )
 from ctkit.evaluate.scoring.case import Case, ImageOf
-from ctkit.evaluate.scoring.repairs import SHIFT_REACH
+from ctkit.evaluate.scoring.repairs import edges_of
 from ctkit.evaluate.scoring.scan_cases import baselines, outside_integrals, scanned
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.files.cases import Scans
@@ -34,7 +34,6 @@ from ctkit.files.split import truth_range_of_all_folds
 from ctkit.files.spool import Spool
 from ctkit.progress import progress
 from ctkit.projector import Projector
-from ctkit.shifts import edges_of
 
 _LEAST_DATA_RANGE = 1e-6
 _OUTLINES_KEPT = 6
@@ -162,7 +161,7 @@ class Reference:
     def _outline(self, case: Case) -> tuple[NDArray, NDArray]:
         """The truth's pattern and edges. The diagnosis of each entry asks for the same few."""
         pattern = pattern_of(self.truth_image(case), case.mask)
-        return pattern, edges_of(pattern, case.mask, SHIFT_REACH + 1)
+        return pattern, edges_of(pattern, case.mask)
 
     def baseline(self, case: Case) -> NDArray:
         """The FBP image, as it is."""

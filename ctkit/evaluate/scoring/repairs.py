@@ -14,14 +14,13 @@ from ctkit.orientations import ORIENTATIONS, UPRIGHT
 from ctkit.shifts import find_shift
 from ctkit.units import AIR_HU, WATER_PER_MM, to_per_mm
 
-SHIFT_REACH = 4  # pixels
-
 # A misfit is 1 minus a correlation. A guess counts if it leaves less than this share of the misfit.
 _LEFT_BY_ORDER = 0.25
 _LEFT_IN_THUMBNAILS = 0.5
 _LEFT_AT_FULL_SIZE = 0.64
 _STANDING_OUT = 1.5
 _ROUNDING = 1e-5
+_REACH = 4  # pixels
 _ROWS_AT_ONCE = 256
 _PROBES = 512
 _MOST_ASSIGNED = 3000  # cases; assigning them needs a square matrix of this side
@@ -151,9 +150,20 @@ def guess_orientation(
     return best if clear or stands_out else UPRIGHT
 
 
+def edges_of(true: NDArray, mask: NDArray) -> NDArray:
+    """The truth's Laplacian, away from the mask's edge, which would pull every shift towards 0."""
+    rim = _REACH + 1
+    core = np.zeros_like(mask)
+    core[rim:-rim, rim:-rim] = True
+    for corner in ((rim, rim), (rim, -rim), (-rim, rim), (-rim, -rim)):
+        core &= np.roll(mask, corner, (0, 1))
+    neighbours = sum(np.roll(true, step, axis) for step in (1, -1) for axis in (0, 1))
+    return (4 * true - neighbours) * core
+
+
 def guess_shift(own: Iterable[NDArray], edges: Iterable[NDArray]) -> tuple[float, float]:
     """To the nearest half pixel."""
-    down, right = find_shift(own, edges, SHIFT_REACH)
+    down, right = find_shift(own, edges, _REACH)
     return round(2 * down) / 2, round(2 * right) / 2
 
 

@@ -63,7 +63,7 @@ def number(container: Container, key: str) -> float | None:
 
 
 def length_mm(container: Container, keys: Mapping[str, str | None]) -> float | None:
-    """The first that the file has. With each key goes the unit that holds if it names none."""
+    """The first of these lengths that the file has. Each key comes with its default unit."""
     for key, usual in keys.items():
         array, length = container.array(key), number(container, key) or 0
         if array and length > 0 and (scale := MM_IN.get(str(array.units or usual).strip().lower())):

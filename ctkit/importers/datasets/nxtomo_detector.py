@@ -18,7 +18,7 @@ _LEAST_OVERLAP = 8  # bins
 
 
 def is_flipped(source: SourceFile, file: NexusFile, entry: str, detector: str) -> bool:
-    """Left to right. A flip from top to bottom changes only the order of the cases."""
+    """Whether left and right are swapped. A vertical flip only changes the order of the cases."""
     stated, turn = file.attributes(entry), Rotation.identity()
     for key in [*source.contents.shapes, *source.contents.others]:
         if key.rpartition("/")[0] == f"{detector}/transformations":
@@ -78,7 +78,7 @@ def _opposite_views(angles: NDArray) -> tuple[int, int] | None:
 
 
 def _disagreement(pair: NDArray, axis: float) -> float:
-    """1 less the correlation of one view with the other's mirror image. Air gives about 1."""
+    """1 minus the correlation of one view with the other's mirror image. Air gives about 1."""
     bins = np.arange(pair.shape[1])
     mirrored = np.interp(2 * axis - bins, bins, pair[1], left=np.nan, right=np.nan)
     if (is_shared := np.isfinite(mirrored)).sum() < _LEAST_OVERLAP:

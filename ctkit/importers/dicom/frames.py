@@ -198,7 +198,7 @@ def _frame(source: SourceFile, header: Dataset, index: int, count: int) -> Frame
     if spacing.shape != (2,) or not (np.isfinite(spacing) & (spacing > 0)).all():
         return "no pixel size"
     if corner := get("PlanePositionSequence", "ImagePositionPatient"):
-        # Towards the head, whichever way the rows and columns run.
+        # The position grows towards the head, whichever way the rows and columns run.
         position = np.array(corner, dtype=np.float64) @ normal * np.sign(normal[2])
     else:
         position = math.nan

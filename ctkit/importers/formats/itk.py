@@ -103,7 +103,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
     if not re.search(
         r"(?im)^(CompressedData\s*=\s*[t1]|encoding: *(?!raw))", header.replace(": ", ":")
     ):
-        # Of a numbered series, the library takes short files without a word.
+        # In a numbered series, SimpleITK silently accepts files that are cut short.
         held = sum(file.stat().st_size for file in files or [path])
         if held < (needed := math.prod(layout.shape) * layout.dtype.itemsize):
             raise ValueError(f"it has {held:,} of {needed:,} bytes")
@@ -131,14 +131,15 @@ def _axes(layout: _Axes) -> str | None:
     along = np.abs(layout.directions).argmax(axis=0)
     if len(along) > 3 or len(set(along)) < len(along):
         return None
-    backwards = [to < 2 and layout.directions[to, axis] < 0 for axis, to in enumerate(along)]
-    return ",".join(
-        ["-" * int(b) + _AXES[to] for b, to in zip(backwards, along, strict=True)][::-1]
-    )
+    words = []
+    for axis, to in enumerate(along):
+        is_backwards = to < 2 and layout.directions[to, axis] < 0
+        words.append(f"-{_AXES[to]}" if is_backwards else _AXES[to])
+    return ",".join(reversed(words))
 
 
 def _spacing_mm(layout: _Axes, header: str) -> tuple[float | None, ...]:
-    """Pixels of exactly 1 are what a header has when nobody said."""
+    """A pixel size of exactly 1, without a unit, is ITK's default and so counts as unknown."""
     if not (unit := _unit_mm(header)) and layout.spacing[-2:] == (1, 1):
         return (*layout.spacing[:-2], None, None)
     return tuple(step * (unit or 1) for step in layout.spacing)
@@ -163,7 +164,7 @@ def _reader(path: Path) -> Any:
 def _in_plain_words() -> Any:
     try:
         yield
-    except RuntimeError as error:  # it begins with the place in the library's source
+    except RuntimeError as error:  # its message begins with a place in ITK's source
         raise ValueError(str(error).strip().splitlines()[-1].rpartition("): ")[2]) from None
 
 
@@ -181,7 +182,7 @@ def _describe(path: Path, name: str) -> _Axes:
 
 
 def _unpack(path: Path, target: str, *files: Path) -> None:
-    """`files` only lengthen the time that it may take."""
+    """`files` are passed only so that `isolated` allows time for their size."""
     import SimpleITK
 
     with _in_plain_words():

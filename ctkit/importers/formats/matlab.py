@@ -1,7 +1,8 @@
 """MATLAB's v5 to v7 files. SciPy reads labels and structures; stacks of numbers are mapped.
 
 SciPy cannot say where a stack lies, so the head of each variable is read here. Its `loadmat` holds
-a whole variable of up to 2 GB in memory, and its `whosmat` fails on a file with a MATLAB object.
+a whole variable, so the largest stacks from `export` would exceed the decoder's memory limit.
+Its `whosmat` fails on a file with a MATLAB object, such as a string or a date.
 """
 
 import contextlib
@@ -41,7 +42,8 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
     for order, source, start, head in _variables(path):
         head.seek(8)
         (flags,) = struct.unpack_from(order + "I", _element(head, order))
-        if flags & 0xFF == _OBJECT_CLASS:
+        matlab_class = flags & 0xFF
+        if matlab_class == _OBJECT_CLASS:
             if (key := _element(head, order).decode()) in LABELS:
                 raise ValueError(f"its {key} is a MATLAB object; convert it with cellstr")
             continue
@@ -49,7 +51,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
         key = _element(head, order).decode()
         if key in LABELS:
             labels.append(key)
-        elif key and flags & 0xFF in _NUMERIC_CLASSES:
+        elif key and matlab_class in _NUMERIC_CLASSES:
             kind, count, _ = _tag(head, order)
             dtype = np.dtype(order + _TYPES[kind])
             if count != math.prod(shape) * dtype.itemsize:
@@ -63,7 +65,8 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
                 found.arrays[key].dtype = np.result_type(dtype, np.complex64)
         else:
             found.others.append(key)
-            structures += [key] * bool(key and flags & 0xFF in _CELL_AND_STRUCTURE)
+            if key and matlab_class in _CELL_AND_STRUCTURE:
+                structures.append(key)
     if labels:
         found.labels = whole_variables(path, name, labels)
     if structures:
@@ -72,7 +75,7 @@ def load(path: Path, name: str, closing: contextlib.ExitStack) -> Container:
 
 
 def _fields(path: Path, name: str, structures: list[str]) -> dict[str, StoredArray]:
-    """By their paths, as in a v7.3 file. The elements of a cell array count from 1."""
+    """The arrays in structures and cells, by their paths as in a v7.3 file. Cells count from 1."""
 
     def inside(key: str, value: Any) -> Iterator[tuple[str, StoredArray]]:
         if isinstance(value, np.ndarray) and value.dtype.kind in "fiuc":
@@ -108,7 +111,7 @@ def _unpadded(value: Any) -> Any:
 
 
 def _variables(path: Path) -> Iterator[tuple[str, ByteSource, int, io.BytesIO]]:
-    """For each: the byte order, its source, where in that it starts, and its first bytes."""
+    """For each variable: the byte order, its source, its offset there, and its first bytes."""
     with path.open("rb") as stream:
         order = "<" if stream.read(128)[126:] == b"IM" else ">"
         while tag := stream.read(8):
@@ -125,7 +128,7 @@ def _variables(path: Path) -> Iterator[tuple[str, ByteSource, int, io.BytesIO]]:
 
 
 def _tag(head: IO[bytes], order: str) -> tuple[int, int, int]:
-    """An element's type, its bytes, and its bytes with padding. Up to 4 share the tag's word."""
+    """An element's type, and its length without and with padding. Small ones have short tags."""
     (word,) = struct.unpack(order + "I", head.read(4))
     if word >> 16:
         return word & 0xFFFF, word >> 16, 4

@@ -101,7 +101,7 @@ def _unpacked(content: Iterator[bytes], end: int, name: str) -> Iterator[IO[byte
     with tempfile.TemporaryFile(buffering=0) as file:
         for piece in content:
             try:
-                while piece:  # a disk that fills up takes a part of it
+                while piece:  # a write may be short, as when the disk fills up
                     piece = piece[file.write(piece) :]
             except OSError as error:
                 raise CtkitError(

@@ -136,7 +136,8 @@ def _describe(path: Path, name: str) -> _Layout:
         if offset is None and math.prod(shape) != len(pages) * page.size:
             raise ValueError("pages are missing")
         if channel_axis is not None:
-            shape = (len(pages),) * (len(pages) > 1) + (page.imagelength, page.imagewidth)
+            picture = page.imagelength, page.imagewidth
+            shape = (len(pages), *picture) if len(pages) > 1 else picture
         axes = _ORIENTATIONS.get(page.tags.valueof("Orientation"))
         info = str((tiff.imagej_metadata or {}).get("Info", ""))
         return _Layout(
@@ -148,7 +149,7 @@ def _describe(path: Path, name: str) -> _Layout:
             greys=_greys(first, name, tiff.is_imagej),
             pixel_mm=pixel_mm(tiff, page),
             value_scale=value_scale(tiff, name, first.dtype.kind in "iu"),
-            axes=axes and "case," * (len(shape) > 2) + axes,
+            axes=f"case,{axes}" if axes and len(shape) > 2 else axes,
             notes=json.dumps(json.loads(info)) if info.startswith('{"ctkit"') else None,
         )
 

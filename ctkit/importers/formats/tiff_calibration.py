@@ -9,13 +9,13 @@ from ctkit.units import MM_IN
 
 _INCH, _CENTIMETRE = 2, 3
 _MM_IN_AN_INCH = 25.4
-# These describe a screen or a print. 25.4 is ITK's pixel of 1, which means that nobody said.
+# These describe a screen or a print. 25.4 is ITK's pixel of 1, its default for an unknown size.
 _PLACEHOLDER_DPI = (1, 25.4, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 400, 600, 1200)
 _IMAGEJ_POLYNOMIALS, _IMAGEJ_NONE = range(4), 20  # from a straight line to the fourth degree
 
 
 def pixel_mm(tiff: Any, page: Any) -> tuple[float, float] | None:
-    """Between rows, and between columns."""
+    """The distance between rows, and that between columns."""
     if all(sizes := [_ome_size_mm(page.description, axis) for axis in "YX"]):
         return sizes[0], sizes[1]
     across, down = page.resolution

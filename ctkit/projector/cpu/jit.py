@@ -24,7 +24,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def _load_directly(cache: Any) -> None:
-    """Before reading its cache, numba loads its whole compiler: a quarter of a short command.
+    """Before reading its cache, numba loads its whole compiler, which takes about 0.2 s.
 
     Finished code needs only the memory manager. On a miss, compiling loads the rest by itself.
     numba has no public way to do this, nor to compile again where a cached file is damaged.

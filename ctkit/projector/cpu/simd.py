@@ -28,7 +28,9 @@ def permuted_lanes() -> int:
     features = config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return 16 if "+avx512f" in features else 8 if "+avx2" in features else 0
+    if "+avx512f" in features:
+        return 16
+    return 8 if "+avx2" in features else 0
 
 
 class Vector(types.Type):

@@ -21,7 +21,7 @@ def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 
 
 def deal(tops: NDArray, hands: int) -> list[NDArray]:
-    """Deal out the bands like cards, so that each hand has about the same number of rays."""
+    """Share out the bands in turn, so that each thread has about the same number of rays."""
     return [tops[hand::hands].copy() for hand in range(min(hands, len(tops)))]
 
 
