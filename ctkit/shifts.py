@@ -10,7 +10,7 @@ def find_shift(
     images: Iterable[NDArray], references: Iterable[NDArray], reach: int
 ) -> tuple[float, float]:
     """How many pixels the images lie below and right of their references. 0 from `reach` on."""
-    spectrum = np.zeros(())
+    spectrum: NDArray = np.zeros(())
     for image, reference in zip(images, references, strict=True):
         spectrum = spectrum + np.fft.rfft2(image) * np.fft.rfft2(reference).conj()
     overlap, shifts = np.fft.irfft2(spectrum, image.shape), np.arange(-reach, reach + 1)

@@ -117,7 +117,7 @@ def _blamed_on_tmpdir(what: str) -> contextlib.AbstractContextManager[None]:
 
 def sha256_of(stream: IO[bytes]) -> str:
     stream.seek(0)
-    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def check_output(location: Location, inputs: Iterable[Location] = (), *kinds: str) -> None:
