@@ -47,7 +47,7 @@ def _is_whole(number: float) -> bool:
 
 
 def _is_meant_to_turn_on(step: float) -> bool:
-    """Golden-angle scans do, and so do repeated turns."""
+    """Whether many turns are intended, as in a golden-angle scan or in repeated turns."""
     if not step:
         return True
     views_a_turn = 2 * np.pi / step

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ctkit.checks.coarse import CoarseScan
 
-_DIM, _BRIGHT = 2.0, 3.5  # the logarithm of the photons with which a ray begins to count, and does
+_DIM, _BRIGHT = 2.0, 3.5  # the log of the photons at which a ray begins to count, and counts fully
 _TOO_DARK = 5.5  # the logarithm of the photons in the open beam
 _BLANK = 0.1  # a line integral
 _LEAST_SHADOW = 0.7  # of the truth's; hardening and scatter take some of it
@@ -29,7 +29,7 @@ class Measurement:
 
     @staticmethod
     def of(scan: CoarseScan, sinogram: NDArray, weights: NDArray) -> "Measurement":
-        """Rays that saw no photon all have one value, and those near them read too low."""
+        """Dark rays count less: those without a photon are clipped, and the next read too low."""
         picked = scan.picked(sinogram)
         views, ceiling = scan.binned(picked), picked.max()
         floored = np.count_nonzero(picked == ceiling)
@@ -71,7 +71,7 @@ class FbpMatch:
     """Energies are sums of squares over the mask."""
 
     residual: NDArray
-    """The pixels of the mask."""
+    """What the fit leaves, on the pixels of the mask."""
     basis: NDArray
     """Orthonormal rows, which span what is fitted away."""
     gain: float
@@ -93,7 +93,7 @@ class FbpMatch:
 def compare(
     scan: CoarseScan, measurements: list[Measurement], projections: NDArray
 ) -> list[FbpMatch]:
-    """Each measurement with the projections at its place."""
+    """Match each measurement with the projections of the same index."""
     views = np.array([each.views for each in measurements])
     weights = np.array([each.weights for each in measurements])
     unit = np.abs(projections).max(axis=(1, 2), keepdims=True) + 1e-30

@@ -1,4 +1,4 @@
-"""All checks of a set of images or scans, on every case. They stream, and speak at the end."""
+"""All checks of a set of images or scans. Cases are added one by one, and `finish` reports."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ class ImageChecks:
     def finish(self) -> None:
         usual = np.median(self._levels) if len(self._levels) >= len(self._odd) > 0 else np.inf
         for case, problem, level in self._odd:
-            # Dense matter is sure to be a mistake if it is tissue in most of the cases.
+            # If most cases look like tissue, one that is far denser is surely in other units.
             is_apart = bool(_OTHER_UNITS * usual < level < np.inf and usual > 0.005)
             self._problems.add(case, replace(problem, is_sure=problem.is_sure or is_apart))
         self._problems.refuse_or_warn(self._name, len(self._levels) + len(self._odd), self._history)
@@ -147,9 +147,9 @@ class ScanChecks:
         problems = CaseProblems()
         misfits = dict(self._truth.problems())
         for case, problem in self._values.items():
-            if case in misfits:  # which the values explain best
+            if case in misfits:  # odd values are the likeliest cause of the misfit
                 problem = replace(problem, is_sure=misfits.pop(case).is_sure or problem.is_sure)
-            elif case in self._truth.confirmed:  # unusual, but in step with the other side
+            elif case in self._truth.confirmed:  # unusual values, but truth and sinogram agree
                 if not problem.is_sure:
                     continue
                 problem = replace(problem, is_sure=False)

@@ -79,7 +79,7 @@ class Shadows:
         )
 
     def crop_problem(self, sinogram: NDArray) -> Problem | None:
-        """For scans without a truth, whose grid is anyone's choice."""
+        """Whether the grid cuts off measured matter. A truth, if there is one, fixes the grid."""
         geometry, values = self._geometry, sinogram[self._views]
         if not self._passing.any() or (peak := np.percentile(values, 99)) < _EMPTY:
             return None
@@ -114,7 +114,9 @@ class FineDetector:
 
     def __init__(self, geometry: Geometry, threads: int | None) -> None:
         self._ratio = ratio = geometry.pixel_mm / geometry.ray_spacing_mm
-        factors = [1, math.floor(ratio / _FAR_FINER) + 1, round(ratio)] * (ratio >= _FAR_FINER)
+        factors = []
+        if ratio >= _FAR_FINER:
+            factors = [1, math.floor(ratio / _FAR_FINER) + 1, round(ratio)]
         self._binnings = {
             factor: Binning(geometry.bins, factor)
             for factor in factors

@@ -11,7 +11,7 @@ from ctkit.errors import some
 class Problem:
     check: Check
     cause: str
-    """With the way out. It is published, so it names no file and no case."""
+    """What is wrong, and the way out. It is published, so it names no file and no case."""
     is_sure: bool = False
     """Whether the numbers that follow are sure to be wrong."""
 
@@ -19,18 +19,20 @@ class Problem:
 def refuse_or_warn(name: str, problems: Iterable[Problem | None], history: History = ()) -> None:
     """Refuse what is sure, and then warn of the rest."""
     for problem in sorted(filter(None, problems), key=lambda problem: not problem.is_sure):
-        (refuse if problem.is_sure else warn)(problem.check, name, problem.cause, history)
+        report = refuse if problem.is_sure else warn
+        report(problem.check, name, problem.cause, history)
 
 
 class CaseProblems:
-    """The problems of the cases of one file. Each check speaks once, for its gravest."""
+    """The problems of the cases of one file. Each check reports only its gravest."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[Check, bool], tuple[Problem, list[str]]] = {}
 
     def add(self, case: str, problem: Problem | None) -> None:
         if problem:
-            self._found.setdefault((problem.check, problem.is_sure), (problem, []))[1].append(case)
+            _, cases = self._found.setdefault((problem.check, problem.is_sure), (problem, []))
+            cases.append(case)
 
     def refuse_or_warn(self, name: str, count: int, history: History) -> None:
         """`count` is the number of cases that were checked."""

@@ -68,7 +68,7 @@ class Remedies:
         yield from self._without_detail()
 
     def of_the_scan(self) -> Iterator[Remedy]:
-        """These have no cheap test, and so only explain a misfit that is known."""
+        """Mistakes in the scan. With no cheap test, they are tried only on a known misfit."""
         truths = self._truth[None]
         yield Remedy(
             "they fit if the bins run the other way. Import them with --axes case,view,-bin.",
@@ -181,13 +181,14 @@ def _remedy_by(move: NDArray, grid: Geometry, furthest: float, left: float) -> R
     radius_mm = grid.image_size * grid.pixel_mm / 2
     rim = min(1, grid.field_of_view_mm / radius_mm)
     down, right, turn, zoom = move
+    notable_zoom = abs(zoom) if abs(zoom) > _LEAST_ZOOM else 0
     distances = {
         f"it is shifted by about {math.hypot(down, right) * radius_mm:.2g} mm. Check the centre of "
         "its grid.": math.hypot(down, right),
         f"it is turned by about {abs(math.degrees(turn)):.2g} degrees. Check the first angle, "
         "which 'ctkit calibrate' fits.": abs(turn) * rim,
         f"it is about {abs(math.expm1(zoom)):.1%} too {'large' if zoom > 0 else 'small'}. Check "
-        "its pixel size and the geometry's lengths.": abs(zoom) * rim * (abs(zoom) > _LEAST_ZOOM),
+        "its pixel size and the geometry's lengths.": notable_zoom * rim,
     }
     words = max(distances, key=distances.__getitem__)
     return Remedy(words, left, min(distances[words], furthest) * radius_mm)

@@ -86,7 +86,7 @@ class TruthCheck:
             self._judge_waiting()
 
     def problems(self) -> list[tuple[str, Problem]]:
-        """With the id of each case."""
+        """Each problem, after the id of its case."""
         if self._waiting:
             self._judge_waiting()
         return self._problems
@@ -107,7 +107,7 @@ class TruthCheck:
         fits = compare(self._scan, [case.measurement for case in cases], projections)
         for case, fit, views in zip(cases, fits, projections, strict=True):
             if not math.isfinite(fit.left + fit.measured + fit.expected):
-                continue  # the check on values speaks of such
+                continue  # `values.py` reports values that overflow
             verdict = _Verdict(self._geometry, self._scan, case, fit, views)
             if problem := verdict.problem(rivals):
                 self._problems.append((case.id, problem))
@@ -118,7 +118,7 @@ class TruthCheck:
 
 
 class _Verdict:
-    """On one case."""
+    """Whether one case's truth fits its sinogram."""
 
     def __init__(
         self, geometry: Geometry, scan: CoarseScan, case: _Case, fit: FbpMatch, views: NDArray
@@ -140,7 +140,7 @@ class _Verdict:
         return max(problems, key=lambda problem: problem.is_sure, default=None)
 
     def _problems(self, rivals: NDArray) -> Iterator[Problem]:
-        """The most telling come first."""
+        """All problems of the case, the most telling first."""
         fit, case = self._fit, self._case
         if fit.left > _NEGLIGIBLE * fit.measured:
             remedies = Remedies(self._scan, case.measurement, case.truth, fit)
@@ -175,7 +175,11 @@ class _Verdict:
             )
 
     def _share(self, remedy: Remedy) -> float:
-        """Of the misfit. The halves also disagree about other matter, which is no noise."""
+        """The share of the misfit that the remedy removes.
+
+        Other matter and faults also make the two halves of the views disagree, so with those no
+        noise is subtracted.
+        """
         noise = 0 if self._is_rough else min(self._fit.noise, remedy.left)
         return (self._fit.left - remedy.left) / (self._fit.left - noise + 1e-300) / remedy.reach
 

@@ -36,7 +36,7 @@ def usual_attenuation(values: NDArray) -> float:
 
 
 def window_for(attenuation: float) -> Window:
-    """The medical one, unless the matter is quite unlike tissue."""
+    """The medical window, unless the matter is quite unlike tissue."""
     if not 0 < attenuation < math.inf or _MEDICAL_PER_MM[0] <= attenuation <= _MEDICAL_PER_MM[1]:
         return DEFAULT_WINDOW
     power = math.floor(math.log10(2 * attenuation))

@@ -29,6 +29,12 @@ Exclude = Annotated[
         help="Leave out a solver, or all that match a pattern such as 'tv-*'. May be repeated.",
     ),
 ]
+GivenScans = Annotated[
+    list[str] | None,
+    Option(
+        "--scans", metavar="SCANS", help="The scans that the solvers were given. May be repeated."
+    ),
+]
 Truth = Annotated[
     str | None,
     Option(

@@ -1,11 +1,19 @@
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import Baseline, ColumnNames, Truth, print_rows, prints_table
+from ctkit.commands._judging import (
+    Baseline,
+    ColumnNames,
+    GivenScans,
+    Truth,
+    print_rows,
+    prints_table,
+)
 from ctkit.commands._options import (
     Format,
     Offset,
@@ -19,7 +27,7 @@ from ctkit.commands._options import (
     print_table,
 )
 from ctkit.errors import UnmetError, UsageError
-from ctkit.report.terminal import lines_below, says_something
+from ctkit.report.terminal import Row, lines_below, says_something
 
 _FLAWS = ("failed", "status", "finished", "verified", "seen", "accepted", "warnings")
 _CHECK_COLUMNS = ("solver", "status", "cases", "failed", "joined", "accepted", "warnings")
@@ -64,14 +72,7 @@ def score(
             "'-', standard input is read.",
         ),
     ] = None,
-    scans: Annotated[
-        list[str] | None,
-        Option(
-            "--scans",
-            metavar="SCANS",
-            help="The scans that the solvers were given. May be repeated.",
-        ),
-    ] = None,
+    scans: GivenScans = None,
     truth: Truth = None,
     baseline: Baseline = None,
     patients: Patients = "auto",
@@ -168,15 +169,15 @@ def score(
     offset and rmse_uncalibrated it takes the median over cases. bias_hu keeps its sign, so bound it
     from both sides. An invalid or unfinished entry meets no requirement.
     """
-    from ctkit.evaluate.known_metrics import calibration_in_words
     from ctkit.evaluate.scoring.check import check_entries
     from ctkit.evaluate.scoring.score import score
-    from ctkit.evaluate.scoring.summary import summary
 
     if check and (output is not None or require or shard):
         raise UsageError("--check gives no scores. Leave out -o, --require and --shard.")
-    if not scans and (check or truth is None):
-        raise UsageError("give --scans" + ("." if check else ", or --truth for images alone."))
+    if not scans and check:
+        raise UsageError("give --scans.")
+    if not scans and truth is None:
+        raise UsageError("give --scans, or --truth for images alone.")
     if columns is not None:
         style = style or TableFormat.TABLE
     printing = prints_table(style, output) and bool(style or check or sys.stdout.isatty())
@@ -216,20 +217,28 @@ def score(
             )
     except UnmetError as error:
         rows, unmet = error.rows, error
-    if printing:
-        errors = ["rmse_hu", "bias_hu"] if says_something(rows, "rmse_hu") else ["rmse"]
-        if columns is not None:
-            print_rows(rows, style, columns)
-        elif check:
-            print_table(rows, style, columns=_CHECK_COLUMNS, remarks=_REMARKS)
-        elif style:
-            shown = ["solver", "case", "hr", "ssim", errors[0], *_FLAWS]
-            print_table(rows, style, columns=shown, remarks=_REMARKS)
-        else:
-            lines = summary(rows)
-            wanted = ["solver", "hr", "ssim", "psnr", *errors, "gain", "n", *_FLAWS]
-            shown = [name for name in wanted if says_something(lines, name)]
-            print_table(lines, style, columns=shown)
-            print(lines_below([calibration_in_words(shown, calibration.value)]), end="")
+    if printing and columns is not None:
+        print_rows(rows, style, columns)
+    elif printing and check:
+        print_table(rows, style, columns=_CHECK_COLUMNS, remarks=_REMARKS)
+    elif printing:
+        _print_scores(rows, style, calibration.value)
     if unmet:
         raise unmet
+
+
+def _print_scores(rows: Sequence[Row], style: TableFormat | None, calibration: str) -> None:
+    """A row for each case if a format was chosen, and else a line for each entry."""
+    from ctkit.evaluate.known_metrics import calibration_in_words
+    from ctkit.evaluate.scoring.summary import summary
+
+    errors = ["rmse_hu", "bias_hu"] if says_something(rows, "rmse_hu") else ["rmse"]
+    if style:
+        shown = ["solver", "case", "hr", "ssim", errors[0], *_FLAWS]
+        print_table(rows, style, columns=shown, remarks=_REMARKS)
+        return
+    lines = summary(rows)
+    wanted = ["solver", "hr", "ssim", "psnr", *errors, "gain", "n", *_FLAWS]
+    shown = [name for name in wanted if says_something(lines, name)]
+    print_table(lines, style, columns=shown)
+    print(lines_below([calibration_in_words(shown, calibration)]), end="")

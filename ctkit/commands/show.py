@@ -4,7 +4,7 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._judging import Baseline, Truth
+from ctkit.commands._judging import Baseline, GivenScans, Truth
 from ctkit.commands._options import Offset, Output, Scale, ShownUnits, ShownWindow, Threads
 
 
@@ -35,14 +35,7 @@ def show(
             "standard input is read.",
         ),
     ] = None,
-    scans: Annotated[
-        list[str] | None,
-        Option(
-            "--scans",
-            metavar="SCANS",
-            help="The scans that the solvers were given. May be repeated.",
-        ),
-    ] = None,
+    scans: GivenScans = None,
     truth: Truth = None,
     baseline: Baseline = None,
     cases: Annotated[

@@ -37,7 +37,7 @@ def _largest(values: NDArray, starts: NDArray) -> NDArray:
 
 
 def _psnr_of_mean_square(values: NDArray, starts: NDArray) -> NDArray:
-    """The data range cancels, and need not be known."""
+    """The PSNR of the mean squared error. The data range cancels, and need not be known."""
     scale = -10 / math.log(10)
     total = np.logaddexp.reduceat(values / scale, starts, axis=1)
     return scale * (total - np.log(_sizes(values, starts)))
@@ -54,7 +54,7 @@ class Measure:
     ideal: float | None = None
     """If given, solvers are compared by their distance from it."""
     partial: bool = False
-    """Whether it is undefined on some cases, whatever the solver."""
+    """Whether the metric is undefined on some cases, whatever the solver."""
 
     def compared(self, values: NDArray) -> NDArray:
         return values if self.ideal is None else np.abs(values - self.ideal)
@@ -72,7 +72,7 @@ class Measure:
 
     @property
     def column(self) -> str:
-        """Where a table of scores holds it."""
+        """The column of a table of scores that holds the metric."""
         return self.name if self.name in METRICS else OTHER
 
     @property
@@ -142,16 +142,18 @@ def calibration_in_words(
     names: Iterable[str], calibration: str | None, titled: bool = False
 ) -> str:
     """Which of these metrics were taken after calibration. It is empty if that is not known."""
+    if not calibration:
+        return ""
     names = list(names)
     after = [name for name in names if METRICS.get(name) in _CALIBRATED and calibration == "group"]
     before = [name for name in names if name in METRICS and name not in after]
     parts = {"After calibration to the truth": after, "Uncalibrated": before}
-    words = {
-        state: [METRICS[x].title if titled else x for x in own] for state, own in parts.items()
-    }
-    return " ".join(
-        f"{state}: {', '.join(own)}." for state, own in words.items() if own and calibration
-    )
+    sentences = []
+    for state, own in parts.items():
+        if own:
+            words = [METRICS[name].title if titled else name for name in own]
+            sentences.append(f"{state}: {', '.join(words)}.")
+    return " ".join(sentences)
 
 
 class UnknownDirectionError(UsageError):

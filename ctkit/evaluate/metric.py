@@ -97,7 +97,9 @@ class Calibrator:
     def empty_part(self, group: str) -> str | None:
         """The part without pixels, if there is one: such a group cannot be calibrated."""
         background, foreground = self._sums[group][:, 0]
-        return "foreground" if not foreground else "background" if not background else None
+        if not foreground:
+            return "foreground"
+        return None if background else "background"
 
     def fit(self, group: str) -> Calibration:
         if self.empty_part(group):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ctkit.caveats import meaning_of
+from ctkit.caveats import Caveat, accepted_names, meaning_of, warned_names
 from ctkit.files.tables import check_names
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,14 @@ def counted(count: int, noun: str) -> str:
 def joined(remarks: Iterable[str]) -> str:
     """The cell `note` of a row."""
     return "; ".join(filter(None, remarks))
+
+
+def cells_naming(caveats: Sequence[Caveat]) -> dict[str, str]:
+    """The cells `accepted` and `warnings` of a row."""
+    return {
+        "accepted": " ".join(accepted_names(caveats)),
+        "warnings": " ".join(warned_names(caveats)),
+    }
 
 
 def caveats_in_words(

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ctkit.report.terminal import (
@@ -71,7 +71,8 @@ def _limits_of_claims(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
     if "note" in names:
         return []
     needed = [SEEN, ONE_RUN] if _CLAIMS.intersection(names) else [SEEN]
-    needed += [BELOW_BASELINE] if "hr" in names and "hr_raw" not in names else []
+    if "hr" in names and "hr_raw" not in names:
+        needed.append(BELOW_BASELINE)
     return _note_lines(rows, needed)
 
 
@@ -116,7 +117,7 @@ def _without(rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
 
 
 def without_hu(row: Row) -> dict[str, Any]:
-    """For objects that are not clinical. The board's own metric stays."""
+    """Empty the metrics in HU, for objects that are not clinical. The board's own metric stays."""
     hidden = {"rmse_hu", "bias_hu"} - {row.get("ranked_by")}
     return {name: None if name in hidden else value for name, value in row.items()}
 
@@ -131,7 +132,7 @@ def _board(rows: Sequence[Row]) -> str:
         legend.append("floor: below_floor.")
     metrics = [name for name in metrics if says_something(shown, name)]
     legend.append(calibration_in_words(metrics, rows[0]["calibration"]))
-    noted = [{**row, "note": "; ".join(filter(None, _remarks(row)))} for row in rows]
+    noted = [{**row, "note": "; ".join(_remarks(row))} for row in rows]
     return _with_notes(shown, noted, " ".join(dict.fromkeys(filter(None, legend))))
 
 
@@ -156,14 +157,16 @@ def _metrics(rows: Sequence[Row]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in rows[0]]
 
 
-def _remarks(row: Row) -> list[Any]:
-    spread = "" if row["seed_sd"] is None else f", whose SD is {row['seed_sd']:.2g}"
-    return [
-        row["failed"] and f"{row['failed']} failed",
-        row["seen"] and f"{row['seen']} seen in training, so no rank",
-        (row["runs"] or 0) > 1 and f"{row['runs']} runs{spread}",
-        row["note"],
-    ]
+def _remarks(row: Row) -> Iterator[str]:
+    if row["failed"]:
+        yield f"{row['failed']} failed"
+    if row["seen"]:
+        yield f"{row['seen']} seen in training, so no rank"
+    if (row["runs"] or 0) > 1:
+        spread = "" if row["seed_sd"] is None else f", whose SD is {row['seed_sd']:.2g}"
+        yield f"{row['runs']} runs{spread}"
+    if row["note"]:
+        yield row["note"]
 
 
 def _tests(rows: Sequence[Row]) -> str:
@@ -228,5 +231,5 @@ def _with_notes(shown: Sequence[Row], rows: Sequence[Row], legend: str = "") -> 
 
 
 def _cell(row: Row, name: str) -> Any:
-    """Ties make a move end in a half."""
+    """A move between boards gets its sign. With ties, it may end in a half."""
     return _numeral(row[name], "+g" if row[name] else "g") if name.endswith(" move") else row[name]

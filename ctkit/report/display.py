@@ -21,7 +21,7 @@ HU_WINDOWS = {
     "brain": (0, 80),
 }
 _UNITS = ("hu", "1/mm")
-_SURELY_HU = 20  # no matter stops so much in a millimetre that a scan of it would be drawn
+_SURELY_HU = 20  # no scanned matter has an attenuation this high, in 1/mm
 _LEAST_GREYS = 0.01
 
 WindowChoice = str | Sequence[float | str] | None
@@ -41,7 +41,7 @@ class Display:
 
     @property
     def shift(self) -> float:
-        return -1000 * self.in_hu
+        return -1000 if self.in_hu else 0
 
     @property
     def unit(self) -> str:
@@ -55,11 +55,13 @@ class Display:
     def signed(self, reach: float) -> Scale:
         return Scale(f"difference ({self.unit})", -reach, reach, DIFFERENCE_COLORS, self.factor)
 
-    def warn_if_blind(self, images: Sequence[NDArray]) -> None:
+    def warn_if_window_misses(self, images: Sequence[NDArray]) -> None:
         """A window may hold none of the values, or squeeze them all into one grey."""
-        if not (values := np.concatenate([x[np.isfinite(x)] for x in images] or [[]])).size:
+        values = np.concatenate([x[np.isfinite(x)] for x in images] or [[]])
+        if not values.size:
             return
-        (low, high), (least, most) = self.window, np.percentile(values, [0.1, 99.9])
+        low, high = self.window
+        least, most = np.percentile(values, [0.1, 99.9])
         is_squeezed = 0 < most - least < _LEAST_GREYS * (high - low)
         if is_squeezed or not ((values > low) & (values < high)).any():
             ends = self.factor * np.array([low, high, least, most]) + self.shift

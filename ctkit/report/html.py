@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from ctkit.files.streams import Location, whole_output
 from ctkit.report.figures.style import figure_bytes
 from ctkit.report.terminal import Row, printable
+from ctkit.report.text import plain_value
 from ctkit.version import __version__
 
 
@@ -102,22 +103,18 @@ class Table:
         return Cell(_text(value, column.spec), _number(row.get(column.sort_by or column.key)))
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value
-
-
 def _number(value: Any) -> float | None:
-    value = _plain(value)
-    return value if type(value) in (int, float) and not math.isnan(value) else None
+    value = plain_value(value)
+    return value if type(value) in (int, float) else None
 
 
 def _text(value: Any, spec: str | None = None) -> str:
-    value = _plain(value)
+    value = plain_value(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):
-        if not math.isfinite(value):
-            return "" if math.isnan(value) else "∞" if value > 0 else "−∞"
+        if math.isinf(value):
+            return "∞" if value > 0 else "−∞"
         return format(value, spec or ("," if isinstance(value, int) else "#.4g")).replace("-", "−")
     return "" if value is None else printable(str(value))
 

@@ -14,7 +14,6 @@ from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.open_cases import CaseSet
 from ctkit.evaluate.scoring.reference import Reference
-from ctkit.files.pseudonyms import public_groups
 from ctkit.files.spool import Spool
 from ctkit.files.tables import Row
 
@@ -36,7 +35,7 @@ _WORDS = {
 
 
 def panel_scores(
-    judged: CaseSet,
+    case_set: CaseSet,
     entries: Sequence[Entry],
     chosen: Sequence[Case],
     metrics: Sequence[str] | None,
@@ -45,21 +44,23 @@ def panel_scores(
 ) -> dict[tuple[str | None, Case], list[str]]:
     """By the entry's name, or BASELINE, and the case. The metric `none` gives no scores."""
     usual = ["hr", "rmse_hu" if in_hu else "psnr_uncalibrated", "ssim_uncalibrated"]
-    names = [
-        name for name in map(column_name, usual if metrics is None else metrics) if name != "none"
-    ]
-    for name in set(names) - (known := METRICS.keys() - {"residual"}):
-        raise UsageError(f"a panel cannot show the metric '{name}'. {suggest(name, known)}")
-    if not (names and entries and all(case.has_truth for case in judged.cases)):
+    asked = usual if metrics is None else metrics
+    names = [name for name in map(column_name, asked) if name != "none"]
+    known = METRICS.keys() - {"residual"}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"a panel cannot show the metric '{name}'. {suggest(name, known)}")
+    if not (names and entries and all(case.has_truth for case in case_set.cases)):
         return {}
     groups = {case.group for case in chosen}  # a patient is calibrated as a whole
-    own, found = [case for case in judged.cases if case.group in groups], {}
-    labels = public_groups([x.id for x in judged.cases], [x.group for x in judged.cases])
-    with Spool() as kept, Spool() as spool:
-        reference = Reference(judged.cases, judged.window, True, kept, threads, own=own)
+    own, found = [case for case in case_set.cases if case.group in groups], {}
+    with Spool() as of_the_reference, Spool() as spool:
+        reference = Reference(
+            case_set.cases, case_set.window, True, of_the_reference, threads, own=own
+        )
         try:
-            reference.warn_of_scans(is_window_chosen=True)
-            reference.warn_of_limits()
+            reference.check_scans(is_window_chosen=True)
+            reference.check_cases()
             check_baseline(reference)
         except RefusalError as refusal:  # a picture is how one looks for such a fault
             log.warning(f"the picture has no scores, which would be wrong. {refusal}")
@@ -71,12 +72,13 @@ def panel_scores(
                 scores = case_metrics(image_of(case), case, fits[case.group], reference)
                 found[name, case] = _words(scores, [x for x in names if name or x != "hr"])
 
-        add(BASELINE, own if reference.has_baseline else [], reference.baseline)
+        if reference.has_baseline:
+            add(BASELINE, own, reference.baseline)
         for entry in entries:
             images = EntryImages(entry, own, spool)
             add(entry.name, images.sound, images.image)
             for case in set(chosen).intersection(images.sound):
-                if image_columns(images, case, reference, labels)["seen"]:
+                if image_columns(images, case, reference)["seen"]:
                     found[entry.name, case].append("seen in training")
     return found
 

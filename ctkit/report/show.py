@@ -88,9 +88,8 @@ def show(
     locations, source = as_list(files), CaseSource(scans, truth, baseline)
     if not (inputs := [*source.locations, *locations]):
         raise UsageError("there is nothing to show. Name a file of scans or images.")
-    if (
-        kind := format or ("pdf" if Path(str(output)).suffix.lower() == ".pdf" else "png")
-    ) not in FORMATS:
+    kind = format or ("pdf" if Path(str(output)).suffix.lower() == ".pdf" else "png")
+    if kind not in FORMATS:
         raise UsageError(f"there is no format '{kind}'. {suggest(kind, FORMATS)}")
     check_one_pipe(inputs)
     check_output(output, inputs, kind)
@@ -100,7 +99,7 @@ def show(
 
     with OpenFiles() as opened:
         bare = BareUnits(None, scale, offset)
-        judged = open_cases(source, opened, None, bare) if truth is not None else None
+        case_set = open_cases(source, opened, None, bare) if truth is not None else None
         scan_files, images = open_scans(source.scan_files, opened), {}
         for each in map(opened.source, locations):
             if (file := _as_scans(each)) is None:
@@ -108,14 +107,14 @@ def show(
                 images[each] = open_stacks(each, opened, bare=bare)
             else:
                 scan_files.append(opened.enter_context(file))
-        if scan_files and not judged:
+        if scan_files and not case_set:
             # Files may differ in their windows if the user gives one.
-            judged = cases_of_scans(
+            case_set = cases_of_scans(
                 scan_files, None if window is None else scan_files[0].window, AS_STORED
             )
-        lines = _comparison(judged, images, request) if judged else _gallery(images, request)
+        lines = _comparison(case_set, images, request) if case_set else _gallery(images, request)
         shown = [
-            *(judged.inputs if judged else ()),
+            *(case_set.inputs if case_set else ()),
             *(x.source for own in images.values() for x in own),
         ]
         caveats = [*(each for file in shown for each in caveats_in(file.history)), *found()]
@@ -131,7 +130,8 @@ def show(
 def _as_scans(source: SourceFile) -> Scans | None:
     if source.key is None and h5py.is_hdf5(source.path):
         with contextlib.suppress(NotCtkitError), contextlib.ExitStack() as closing:
-            if (file := closing.enter_context(File(source.path, source.name))).kind == "scans":
+            file = closing.enter_context(File(source.path, source.name))
+            if file.kind == "scans":
                 closing.pop_all()
                 return Scans(file)
             note_shard(file)
@@ -180,15 +180,15 @@ def _gallery(images: dict[SourceFile, list[Stack]], request: _Request) -> list[L
 
     chosen = [ids[index] for index in _choose(ids, request.cases, some(list(windows)))]
     lines = [(case, list(panels(case))) for case in chosen]
-    display.warn_if_blind([p.image for _, own in lines for p in own if p.image is not None])
+    display.warn_if_window_misses([p.image for _, own in lines for p in own if p.image is not None])
     return [*lines]
 
 
 def _comparison(
-    judged: CaseSet, images: dict[SourceFile, list[Stack]], request: _Request
+    case_set: CaseSet, images: dict[SourceFile, list[Stack]], request: _Request
 ) -> list[Line]:
-    cases = judged.cases
-    display = choose_display(judged.window, cases[0].water, request.window, request.units)
+    cases = case_set.cases
+    display = choose_display(case_set.window, cases[0].water, request.window, request.units)
     entries, _ = named_entries(
         [
             make_entry(source, stacks, cases, name=entry_name(source.argument, request.truth))
@@ -198,7 +198,9 @@ def _comparison(
     )
     names = some(list(dict.fromkeys(case.origin for case in cases)))
     chosen = [cases[index] for index in _choose([case.id for case in cases], request.cases, names)]
-    scores = panel_scores(judged, entries, chosen, request.metrics, display.in_hu, request.threads)
+    scores = panel_scores(
+        case_set, entries, chosen, request.metrics, display.in_hu, request.threads
+    )
     starts: list[NDArray | None] = [*baselines(chosen, request.threads)] or [None] * len(chosen)
     sinograms = _sinograms([] if entries else chosen)
     lines: list[Line] = []
@@ -206,19 +208,19 @@ def _comparison(
         results = {entry.name: _image(entry, case) for entry in entries}
         upper = [Panel("truth", case.truth(), display.grey)] if case.has_truth else []
         if start is not None:
-            name = "FBP" if judged.scans else "baseline"
+            name = "FBP" if case_set.scans else "baseline"
             upper.append(Panel(name, start, display.grey, scores.get((BASELINE, case), ())))
         for place, (name, image) in enumerate(results.items(), 1):
             upper.append(Panel(name, image, display.grey, scores.get((name, case), ()), place))
         upper += sinograms.get(case, [])
-        shows_differences = bool(entries and request.differences and case.has_truth)
-        lower = [None, *(_difference(x, case, display) for x in upper[1:] if shows_differences)]
+        rows: list[Sequence[Panel | None]] = [upper]
+        if entries and request.differences and case.has_truth:
+            rows.append([None, *(_difference(panel, case, display) for panel in upper[1:])])
         across = _panels_across(len(upper))
         for first in range(0, len(upper), across):
-            rows = (upper, lower) if shows_differences else (upper,)
             lines += [(case.id, row[first : first + across]) for row in rows]
     shown = [p for _, own in lines for p in own if p and p.scale == display.grey]
-    display.warn_if_blind([panel.image for panel in shown if panel.image is not None])
+    display.warn_if_window_misses([panel.image for panel in shown if panel.image is not None])
     return lines
 
 
@@ -233,9 +235,10 @@ def _image(entry: Entry, case: Case) -> NDArray | None:
 
 def _sinograms(cases: Sequence[Case]) -> dict[Case, list[Panel]]:
     values = {case: case.sinogram() for case in scanned(cases)}
-    low, high = (
-        float(end([end(x.ravel()) for x in values.values()] or [0])) for end in (np.min, np.max)
-    )
+    if not values:
+        return {}
+    stacked = np.concatenate([each.ravel() for each in values.values()])
+    low, high = float(stacked.min()), float(stacked.max())
     scale = Scale("line integral", low, high if high > low else low + 1, "viridis")
     return {case: [Panel("sinogram", own, scale, is_image=False)] for case, own in values.items()}
 

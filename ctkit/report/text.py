@@ -47,7 +47,7 @@ _LATEX |= {
 def format_table(rows: Sequence[Row], style: str = "table") -> str:
     """CSV and JSON keep every digit; the others round for the eye. None and NaN are left empty."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[_plain(row.get(name)) for name in columns] for row in rows]
+    cells = [[plain_value(row.get(name)) for name in columns] for row in rows]
     return _STYLES[style](columns, cells)
 
 
@@ -70,7 +70,8 @@ def brief_table(
     return table + lines_below(dict.fromkeys(below))
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
+    """A Python value for a NumPy one, and None for NaN."""
     value = value.item() if hasattr(value, "item") else value
     return None if isinstance(value, float) and math.isnan(value) else value
 

@@ -43,10 +43,10 @@ class Board:
     variance: list[Row] | None = None
     name: str = ""
     parts: Sequence[ScoreInput] = ()
-    """What it was made of."""
+    """The inputs that the board was made of."""
     measure: Measure = HEADROOM
     seed: int = 0
-    """Of the shuffles by which other boards are compared with it."""
+    """The seed of the permutation test that compares other boards with this one."""
 
     @property
     def score_column(self) -> str:
@@ -57,7 +57,8 @@ def make_board(contest: Contest) -> Board:
     measure, notes = contest.measure, list(contest.notes)
     rows, verdicts = standings(list(contest.results.values()), measure), Verdicts(contest)
     for row in rows:
-        result = contest.results[solver := row["solver"]]
+        solver = row["solver"]
+        result = contest.results[solver]
         row |= verdicts.place(solver) | {"calibration": contest.calibration}
         remarks = [
             *verdicts.tiers.remarks.get(solver, {}).values(),
@@ -152,7 +153,8 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
     given = {row["solver"]: row["rank"] for row in rows if row["status"] == "ranked"}
     notes, stated = list(part.notes), rows[0]["ranked_by"]
     measure = (replace(choice, word=stated) if choice.name == "hr" else choice).measure()
-    if is_other := measure.name != stated or measure is not HEADROOM:
+    is_other = measure.name != stated or measure is not HEADROOM
+    if is_other:
         rows = [_for_another(row, measure, part.source.name) for row in rows]
     if is_other or None in given.values():
         rows = in_order(rows, partial(merit, measure=measure))
@@ -170,7 +172,7 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
                 "ranks are kept as the file gives them."
             )
             notes.append(Note(text, warning=True))
-    # These depend on the other solvers, and cannot be made again without the cases.
+    # Tiers and intervals depend on the other solvers, and cannot be made again without the cases.
     untested = dict.fromkeys([*LEVELS, "rank_low", "rank_high"])
     is_outdated = lost_some or measure.name != stated
     rows = [row | untested if is_outdated or row["status"] == "seen" else row for row in rows]

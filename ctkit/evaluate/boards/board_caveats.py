@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from ctkit.caveats import Caveat, Check, accepted_names, refuse, warn, warned_names
+from ctkit.caveats import Caveat, Check, refuse, warn
+from ctkit.evaluate.notes import cells_naming
 from ctkit.files.tables import Row, check_names
 
 
@@ -28,4 +29,4 @@ class BoardCaveats:
 
     def cells(self, solver: str) -> Row:
         own = [caveat for caveat, solvers in self._found if not solvers or solver in solvers]
-        return {"accepted": " ".join(accepted_names(own)), "warnings": " ".join(warned_names(own))}
+        return cells_naming(own)

@@ -11,7 +11,7 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.boards.load import ScoreInput
-from ctkit.evaluate.boards.table import stacked
+from ctkit.evaluate.boards.table import stacked, with_groups_renamed
 from ctkit.evaluate.known_metrics import METRICS, OTHER
 from ctkit.evaluate.notes import Note
 
@@ -23,7 +23,7 @@ _OWN_RANGES = (
 
 
 def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str, Any]:
-    """Empty when a table does not state them."""
+    """The settings of `score`, in which all files must agree. There are none if one is a table."""
     stated = [part for part in parts if part.settings]
     for part in stated[1:]:
         for key, value in stated[0].settings.items():
@@ -51,7 +51,7 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
 
 
 def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
-    """With the columns `file` and `data_range`."""
+    """The rows of all files, with the columns `file` and `data_range` added."""
     return stacked(
         part.table.assign(
             file=pd.Series(part.file_name, part.table.index, "category"),
@@ -62,7 +62,7 @@ def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
 
 
 def with_copies_merged(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
-    """`score` does this too, but cannot see across files."""
+    """Count patients with the same truth as one. `score` does so too, but only within a file."""
     known = table.loc[table["truth_hash"] != "", ["case", "group", "truth_hash"]]
     found: dict[str, str] = {}
     for keep in ("first", "last"):  # files may differ in whether they were merged already
@@ -72,8 +72,7 @@ def with_copies_merged(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
     if not found:
         return table
     notes.append(Note(copies_in_words(found), warning=True))
-    groups = table["group"].map(lambda own: found.get(own, own))
-    return table.assign(group=groups.astype(str).astype("category"))
+    return with_groups_renamed(table, found)
 
 
 def check_cases(table: pd.DataFrame) -> None:
@@ -110,8 +109,10 @@ def _check_baselines(table: pd.DataFrame) -> None:
 def check_whole_groups(parts: Sequence[ScoreInput]) -> None:
     """Calibration is fitted to a whole patient, so pieces of one do not add up to its score."""
     calibrated = [part for part in parts if part.settings.get("calibration", "none") != "none"]
+    if len(calibrated) < 2:
+        return
     groups: dict[str, tuple[str, set[str]]] = {}
-    for part in calibrated if len(calibrated) > 1 else []:
+    for part in calibrated:
         pairs = part.table[["group", "case"]].drop_duplicates().astype(str)
         for group, cases in pairs.groupby("group", sort=False)["case"].agg(set).items():
             first_name, first = groups.setdefault(group, (part.source.name, cases))
@@ -144,7 +145,7 @@ def on_one_data_range(
 
 
 def _psnr_implies_several_ranges(table: pd.DataFrame) -> bool:
-    """A CSV table does not state its data range."""
+    """A CSV table does not state its data range, but its PSNR and RMSE together give it."""
     if table["file"].nunique() < 2:
         return False
     implied = (table["rmse"] * 10 ** (table["psnr"] / 20)).where(table["status"] == "ok")
@@ -163,7 +164,7 @@ def without_doubles(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
         a, b = first[name], later[name]
         differs = a != b
         if name in (*METRICS, OTHER):
-            # Sums of other lengths or on other threads round otherwise.
+            # Two runs of `score` may round differently, by their batches and threads.
             differs = a.notna() & b.notna() & ~np.isclose(a, b, rtol=1e-6, atol=1e-9)
         if differs.any():
             row = later[differs].iloc[0]

@@ -26,7 +26,7 @@ class Comparison:
     """For each solver ranked on the first board: its rank, score, status and move, by board."""
     notes: list[Note]
     column: str
-    """The one that the boards are ordered by."""
+    """The column that the boards are ordered by."""
 
     def side_by_side(self) -> list[Row]:
         rows = []
@@ -114,13 +114,16 @@ def _pair(a: Board, b: Board, solvers: Sequence[str]) -> Row:
     for board, ranks in ((a, x), (b, y)):
         if not np.ptp(ranks):
             return row | {"note": f"all share one place on {board.name}: no correlation"}
-    kendall = scipy.stats.kendalltau(x, y) if len(shared) > 2 else (x[0] == y[0] or -1, 1)
+    if len(shared) > 2:
+        kendall, p_kendall = scipy.stats.kendalltau(x, y)
+    else:
+        kendall, p_kendall = (1 if x[0] == y[0] else -1), 1
     spearman, p_spearman = _spearman(x, y, a.seed)
     return row | {
         "spearman": spearman,
-        "kendall": float(kendall[0]),
+        "kendall": float(kendall),
         "p_spearman": p_spearman,
-        "p_kendall": float(kendall[1]),
+        "p_kendall": float(p_kendall),
         "note": "too few solvers for p to reach 0.05" if len(shared) < 5 else "",
     }
 

@@ -15,7 +15,7 @@ FACTOR = "factor "
 
 
 def factor_columns(sheet: Sheet, asked: Sequence[str], metric: str) -> list[str]:
-    """Those asked for, or else those that are named like ctkit's own."""
+    """The columns asked for, or else those that are named like ctkit's own factors."""
     names = list(map(column_name, asked)) or [x for x in RECORDED_FACTORS if x in sheet.header]
     if lacking := [name for name in names if name not in sheet.header]:
         raise CtkitError(

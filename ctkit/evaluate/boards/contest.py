@@ -38,7 +38,7 @@ from ctkit.limits import MOST_SOLVERS
 class Contest:
     inputs: list[Input]
     settings: dict[str, Any]
-    """Empty when a table does not state them."""
+    """Those of `score`. There are none if an input is a table."""
     unit: str
     """What is counted and resampled: "patient", or "case" where there are no patients."""
     units: list[str]
@@ -103,7 +103,8 @@ def make_contest(
     merge_copies: bool = True,
 ) -> Contest:
     choice = usual_choice(parts, choice)
-    _check_one_board(parts := paired_by_insert(parts, choice))
+    parts = paired_by_insert(parts, choice)
+    _check_one_board(parts)
     require_whole([part.source for part in parts], "a board or a test")
     notes = [note for part in parts for note in part.notes]
     settings = combine.common_settings(parts, notes)
@@ -114,12 +115,12 @@ def make_contest(
     table = _without(table.assign(solver=solvers), exclusion, parts)
     kept = set(table["solver"].unique())
     warn_of_unlike_processors(parts, {entry for entry in names if names[entry] in kept}, caveats)
-    table = combine.with_copies_merged(table, notes) if merge_copies else table
+    if merge_copies:
+        table = combine.with_copies_merged(table, notes)
     combine.check_cases(table)
     combine.check_whole_groups(parts)
-    table, invalid = _without_invalid(
-        combine.on_one_data_range(table, notes, caveats), notes, caveats
-    )
+    table = combine.on_one_data_range(table, notes, caveats)
+    table, invalid = _without_invalid(table, notes, caveats)
     if table["solver"].nunique() > MOST_SOLVERS:
         raise CtkitError(
             f"{parts[0].source.name} has over {MOST_SOLVERS} solvers, the limit of a board. Check "
@@ -164,15 +165,17 @@ def make_contest(
 
 
 def _calibration_by_gains(table: pd.DataFrame) -> str:
-    """The table that `score` prints has no settings."""
+    """The table that `score` prints has no settings, but its gains show the calibration."""
     gains = table["gain"].dropna()
-    return "" if gains.empty else "none" if (gains == 1).all() else "group"
+    if gains.empty:
+        return ""
+    return "none" if (gains == 1).all() else "group"
 
 
 def _measure(
     choice: MetricChoice, table: pd.DataFrame, parts: Sequence[ScoreInput], notes: list[Note]
 ) -> Measure:
-    """The one asked for. Scores without headroom go by RMSE, and `quality` by detectability."""
+    """The metric asked for. Scores without headroom go by RMSE, and `quality` by detectability."""
     held = [name for name in METRICS if table[name].notna().any()]
     if choice.name == "hr" and "hr" not in held:
         if table[OTHER].notna().any():
@@ -182,13 +185,12 @@ def _measure(
             return METRICS["rmse"]
         return HEADROOM
     column = choice.name if choice.name in METRICS else OTHER
-    if lacking := [
-        p for p in parts if p.table[column].isna().all() and (p.table["status"] == "ok").any()
-    ]:
-        known = [name for name in METRICS if lacking[0].table[name].notna().any()]
-        raise CtkitError(
-            f"{lacking[0].source.name} has no {choice.name}. {suggest(choice.name, known)}"
-        )
+    for part in parts:
+        if part.table[column].isna().all() and (part.table["status"] == "ok").any():
+            known = [name for name in METRICS if part.table[name].notna().any()]
+            raise CtkitError(
+                f"{part.source.name} has no {choice.name}. {suggest(choice.name, known)}"
+            )
     return choice.measure()
 
 
@@ -244,10 +246,10 @@ def _flaws(
     everyone = counted(count, unit)
     for result in results:
         if result.failed:
+            when = " in at least one run" if len(result.runs) > 1 else ""
             yield Note(
                 f"{result.solver} has missing or failed cases, so it scores {worst} on "
-                f"{len(result.failed)} of {everyone}"
-                f"{' in at least one run' * (len(result.runs) > 1)}: {some(result.failed)}.",
+                f"{len(result.failed)} of {everyone}{when}: {some(result.failed)}.",
                 warning=True,
             )
         if result.seen:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ctkit.errors import some
 
-_MOST_RIVALS = 8  # an empty slice may be everyone's
+_MOST_RIVALS = 8  # groups compared for each image, since all may share an empty slice
 
 
 def originals(truths: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -22,9 +22,8 @@ def originals(truths: Iterable[tuple[str, str]]) -> dict[str, str]:
         shared = Counter(
             other for truth in images[group] for other in holders[truth][:_MOST_RIVALS]
         )
-        other, count = (shared.most_common(1) or [("", 0)])[0]
-        if 2 * count > len(images[group]):
-            found[group] = other
+        if 2 * max(shared.values(), default=0) > len(images[group]):
+            found[group] = shared.most_common(1)[0][0]
         else:
             for truth in images[group]:
                 holders[truth].append(group)

@@ -91,7 +91,7 @@ class Patients:
             if self.measures[name].partial
         }
         place, sound = cases.ngroup(), table["status"] == "ok"
-        if main.column == OTHER and main.name in held:  # a gap must not pay
+        if main.column == OTHER and main.name in held:  # an empty cell counts as a failure
             sound &= table[OTHER].notna() | ~self._defined[main.name][place]
         self._table = table.assign(place=place, sound=sound)
         self._pools_headroom = "hr" in self.metrics and self._check_pooling(notes)
@@ -194,12 +194,12 @@ class Patients:
         return pooled
 
     def _or_unknown(self, values: _Values, shape: tuple[int, ...]) -> _Values:
-        """With every metric. Those that are unknown take no memory."""
+        """`values`, with NaN for every other metric, which takes no memory."""
         return {name: values.get(name, np.broadcast_to(np.nan, shape)) for name in self.measures}
 
 
 def _is_trained(rows: "pd.DataFrame") -> bool:
-    """A table that counts no weights still shows, by naming a seed, that there could be others."""
+    """By its seed of training or its weights. In an outside table, by having a seed or a run."""
     if (rows["train_seed"] != "").any():
         return True
     if rows["params"].count():

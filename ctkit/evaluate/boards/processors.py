@@ -19,7 +19,8 @@ def warn_of_unlike_processors(
     found = {operation: defaultdict[str, set[str]](set) for operation in _VERBS}
     for part in parts:
         own = set(part.table["solver"].unique())
-        if (left_out := own.difference(entries)) == own:
+        left_out = own.difference(entries)
+        if left_out == own:
             continue
         for name, operation, settings in reversed(list(_runs(part))):
             if name not in left_out and _ran_against_the_clock(settings):

@@ -37,7 +37,8 @@ def usual_choice(parts: Sequence[ScoreInput], choice: MetricChoice) -> MetricCho
 
 def paired_by_insert(parts: Sequence[ScoreInput], choice: MetricChoice) -> list[ScoreInput]:
     """Files of `quality` get a table of the inserts that all share. Others stay as they are."""
-    if not (files := {at: x for at, x in enumerate(parts) if x.quality and not len(x.table)}):
+    files = {at: part for at, part in enumerate(parts) if part.quality and not len(part.table)}
+    if not files:
         return list(parts)
     metric = "d_cho" if choice.name == "hr" else choice.name
     name = some([part.source.name for part in files.values()], 3)

@@ -42,7 +42,10 @@ def _number(rows: Sequence[Row], known: list[Row]) -> None:
 
 
 def _difference(a: Row, b: Row) -> float | None:
-    """In mm, or None if they cannot be one. A phantom may have been moved, and a lesion not."""
+    """How far two inserts differ in place and size, in mm; None if they cannot be the same.
+
+    A phantom may have been moved between two scans, but a lesion stays in its place.
+    """
     # A user may have misstated the diameter, or a solver have shrunk the rod.
     as_stated = [row["stated_diameter_mm"] or row["diameter_mm"] for row in (a, b)]
     as_shown = [row["diameter_mm"] for row in (a, b)]

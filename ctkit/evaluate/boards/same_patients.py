@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ctkit.evaluate.boards.table import with_groups_renamed
 from ctkit.files.patient_marks import patient_mark
 from ctkit.files.pseudonyms import is_pseudonym, public_groups
 
 
 def with_one_label_each(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Two studies that were scored apart have two labels, but one mark.
+    """A patient's studies have two labels if they were scored apart, and `patient_mark` joins them.
 
     Tables of version 0.1 hold pseudonyms, which must not be shown.
     """
@@ -20,7 +21,7 @@ def with_one_label_each(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
         for label, mark in own.values():
             joined.setdefault(label, first_label.setdefault(mark, label))
     return [
-        _renamed(table, {group: joined[label] for group, (label, _) in own.items()})
+        with_groups_renamed(table, {group: joined[label] for group, (label, _) in own.items()})
         for table, own in zip(tables, own_labels, strict=True)
     ]
 
@@ -36,10 +37,3 @@ def _labels(table: pd.DataFrame) -> dict[str, tuple[str, str]]:
         labels = public_groups(cases["case"].tolist(), cases["group"].tolist())
         found |= {group: (labels[group], patient_mark(group) or group) for group in pseudonyms}
     return found
-
-
-def _renamed(table: pd.DataFrame, labels: dict[str, str]) -> pd.DataFrame:
-    if all(group == label for group, label in labels.items()):
-        return table
-    groups = table["group"].map(lambda group: labels.get(group, group))
-    return table.assign(group=groups.astype(str).astype("category"))

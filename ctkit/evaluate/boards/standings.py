@@ -57,32 +57,25 @@ def invalid_row(solver: str, reason: str, measure: Measure) -> Row:
 def _row(result: SolverResult, measure: Measure) -> Row:
     values = result.defined(measure)
     columns, runs = board_columns(measure), result.runs_of(measure)
-    return (
-        dict.fromkeys(columns)
-        | board_row({})
-        | {
-            **{name: result.mean(name) for name in result.by_patient if name in columns},
-            **(
-                {}
-                if measure.ideal is None
-                else {score_column(measure): _mean(measure.compared(values))}
-            ),
-            "solver": result.solver,
-            "hr_sd": _sd(result.by_patient["hr"]),
-            f"{measure.name}_sd": _sd(values),
-            "params": result.params,
-            "status": status_of(result, measure),
-            "n": len(values),
-            "failed": len(result.failed),
-            "seen": len(result.seen),
-            **({} if measure.name == "seconds" else {"seconds": result.seconds}),
-            "runs": len(result.runs),
-            "seed_sd": _sd(runs.mean(axis=1)) if runs.size else None,
-            "note": result.diagnosis and f"likely {result.diagnosis}",
-            "ranked_by": measure.name,
-            **result.caveats,
-        }
-    )
+    row = dict.fromkeys(columns) | board_row({}) | {"seconds": result.seconds}
+    row |= {name: result.mean(name) for name in result.by_patient if name in columns}
+    if measure.ideal is not None:
+        row[score_column(measure)] = _mean(measure.compared(values))
+    return row | {
+        "solver": result.solver,
+        "hr_sd": _sd(result.by_patient["hr"]),
+        f"{measure.name}_sd": _sd(values),
+        "params": result.params,
+        "status": status_of(result, measure),
+        "n": len(values),
+        "failed": len(result.failed),
+        "seen": len(result.seen),
+        "runs": len(result.runs),
+        "seed_sd": _sd(runs.mean(axis=1)) if runs.size else None,
+        "note": f"likely {result.diagnosis}" if result.diagnosis else "",
+        "ranked_by": measure.name,
+        **result.caveats,
+    }
 
 
 def status_of(result: SolverResult, measure: Measure) -> str:

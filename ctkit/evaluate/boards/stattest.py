@@ -101,10 +101,10 @@ def make_tests(
     """`among` keeps the rows of those solvers only, which changes no verdict."""
     _check(contest, against)
     verdicts, notes = Verdicts(contest), []
-    by = (
-        HEADROOM if "hr" in contest.metrics and contest.measure.name in METRICS else contest.measure
+    leads_by_headroom = "hr" in contest.metrics and contest.measure.name in METRICS
+    board = standings(
+        list(contest.results.values()), HEADROOM if leads_by_headroom else contest.measure
     )
-    board = standings(list(contest.results.values()), by)
     if all_pairs:
         solvers = [row["solver"] for row in board if not among or row["solver"] in among]
         pairs = list(itertools.combinations(solvers, 2))
@@ -115,9 +115,8 @@ def make_tests(
             notes.append(Note(f"no solver is ranked, so the others are tested against {a}.", True))
     rows = [_compare(verdicts, a, b) for a, b in pairs]
     tested = [row for row in rows if row["p_wilcoxon"] is not None]
-    for row, p in zip(
-        tested, holm([x["p_wilcoxon"] for x in tested], verdicts.family), strict=True
-    ):
+    corrected = holm([row["p_wilcoxon"] for row in tested], verdicts.family)
+    for row, p in zip(tested, corrected, strict=True):
         row["p_wilcoxon_holm"] = p
     return Tests(rows, [*notes, *_notes(verdicts)])
 
@@ -196,11 +195,9 @@ def _notes(verdicts: Verdicts) -> Iterator[Note]:
     contest, n, pairs = verdicts.contest, verdicts.n, verdicts.family
     unit, measure = contest.unit, contest.measure
     if measure.name != "hr":
-        what = (
-            measure.name
-            if measure.ideal is None
-            else f"the distance of {measure.name} from {measure.ideal:g}"
-        )
+        what = measure.name
+        if measure.ideal is not None:
+            what = f"the distance of {measure.name} from {measure.ideal:g}"
         better = "higher" if measure.higher_is_better else "lower"
         yield Note(f"differences are a minus b in {what}, where {better} is better.")
     if words := calibration_in_words([measure.name], contest.calibration):
@@ -211,7 +208,8 @@ def _notes(verdicts: Verdicts) -> Iterator[Note]:
             f"{measure.name}."
         )
     yield from power_notes(n, unit, pairs)
-    if n > 1 and (least := 2.0 ** (1 - n)) >= 0.01:
+    least = 2.0 ** (1 - n)  # Wilcoxon's p if all differences have one sign
+    if n > 1 and least >= 0.01:
         yield Note(
             f"with only {counted(n, unit)}, Wilcoxon's p cannot fall below {least:g}, so that test "
             f"cannot show a difference at the {percent(0.05 if least >= 0.05 else 0.01)} level."

@@ -4,7 +4,7 @@ Unknown text is "" and never NaN, so that no grouping drops a row. Unknown numbe
 categorical, which keeps a million rows small, and its categories are in alphabetical order.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -49,6 +49,13 @@ def score_table(given: pd.DataFrame) -> pd.DataFrame:
 def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
     """The rows of `score`, without their seeds."""
     return score_table(pd.DataFrame(rows, columns=_USED, dtype=object).fillna(DEFAULTS))
+
+
+def with_groups_renamed(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    if all(old == new for old, new in names.items()):
+        return table
+    groups = table["group"].map(lambda group: names.get(group, group))
+    return table.assign(group=groups.astype(str).astype("category"))
 
 
 def stacked(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

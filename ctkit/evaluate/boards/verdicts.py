@@ -11,7 +11,7 @@ from ctkit.files.tables import Row
 
 
 class Verdicts:
-    """By the contest's measure, on the `n` patients for which it is defined."""
+    """The tests of a board, by its metric, on the `n` patients for which that is defined."""
 
     def __init__(self, contest: Contest) -> None:
         self.contest, measure, results = contest, contest.measure, contest.results

@@ -1,4 +1,4 @@
-"""Whether images fit the inserts that a user named. One that is misplaced would pass for lost."""
+"""Whether images fit the inserts that a user named. A misplaced one would seem to be erased."""
 
 import itertools
 import math
@@ -148,10 +148,13 @@ def _placement_problem(
         return "have the opposite contrast. Check its sign, and which images are --absent", -given
     if best <= max(_LEAST_GAIN * given, max(given, 0) + clear):
         return "", 0
-    is_rescaled = not unscaled[turn] * _LEAST_GAIN > best
+    way = list(_TURNS.values())[turn]
     size = f"pixels of about {pixel_mm * scales[scale]:.2g} mm"
-    ways = filter(None, [list(_TURNS.values())[turn], size * is_rescaled])
-    way = " and ".join(ways) or size
+    fits_unscaled = unscaled[turn] * _LEAST_GAIN > best
+    if not way:
+        way = size
+    elif not fits_unscaled:
+        way += f" and {size}"
     return f"fit better with {way}. Check --inserts and --pixel-mm", best - given
 
 
@@ -161,7 +164,7 @@ def _turned(insert: Insert, exchanged: bool, across: int, up: int) -> Insert:
 
 
 def _share_found(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) -> float:
-    """Of the inserts' contrast, by least squares. It is NaN if one lies outside the phantom."""
+    """The share of the inserts' contrast that is there, or NaN if one is outside the phantom."""
     found = total = 0.0
     for insert in inserts:
         centre, radius = insert.centre(signal.shape, pixel_mm), insert.diameter_mm / 2 / pixel_mm
@@ -176,7 +179,7 @@ def _share_found(signal: NDArray, inserts: Sequence[Insert], pixel_mm: float) ->
 
 
 def _disc_contrast(image: NDArray, centre: NDArray, radius: float) -> float:
-    """Of the whole disc against all else, or NaN if it is not all in the phantom."""
+    """The disc's mean less the median around it, or NaN if it is not all in the phantom."""
     distance = np.hypot(*(np.indices(image.shape) - centre[:, None, None]))
     is_inside = distance <= max(radius, distance.min())
     around = image[~is_inside & np.isfinite(image)]

@@ -37,7 +37,7 @@ def check_independent(name: str, present: NDArray, absent: NDArray) -> None:
 
 
 def _is_noisy(patch: NDArray) -> bool:
-    """A solver may flatten different scans to the same values."""
+    """Only noisy patches count as copies: a solver may flatten two scans to the same values."""
     return bool(np.count_nonzero(np.diff(patch)) > patch.size / 2)
 
 
@@ -95,7 +95,10 @@ def check_one_object(repeats: Repeats, squares: NDArray, pixel_mm: float) -> Non
 
 
 def check_few_slices(repeats: Repeats, squares: NDArray) -> None:
-    """They are too few for `independent_stride`, but each is rougher than they differ."""
+    """Warn if slices that are too few for `independent_stride` share noise.
+
+    They then differ from each other by less than the noise within each would make them.
+    """
     if not repeats.are_from_a_scanner or not 1 < (count := len(squares)) < _LEAST_FOR_A_STRIDE:
         return
     steps = np.diff(squares, axis=2)

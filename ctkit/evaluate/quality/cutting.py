@@ -38,7 +38,7 @@ _NOISE_TOLERANCE = 0.05
 
 
 def recorded_patches(repeats: Repeats, inserts: Sequence[Insert], pixel_mm: float) -> list[Patches]:
-    """Of inserts whose places are exact."""
+    """The squares around inserts whose places are exact."""
     _check_inside(repeats, inserts, pixel_mm)
     rods = _patches(repeats, inserts, pixel_mm)
     check_independent(repeats.entry, rods[0].present, rods[0].absent)
@@ -46,14 +46,15 @@ def recorded_patches(repeats: Repeats, inserts: Sequence[Insert], pixel_mm: floa
 
 
 def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -> list[Patches]:
-    """Of inserts that the user named: where they are found, and in the images that hold them."""
+    """The squares around the user's inserts, where they are found, in the images that hold them."""
     if repeats.present[0][0].run and (exact := as_recorded(stated, *repeats.present[0])):
         return recorded_patches(repeats, exact, pixel_mm)
-    if repeats.name and not repeats.absent:  # anatomy would be taken for them
+    if repeats.name and not repeats.absent:  # a search would take anatomy for the inserts
         return recorded_patches(repeats, stated, pixel_mm)
     _check_inside(repeats, [each._replace(diameter_mm=0) for each in stated], pixel_mm)
-    without, usual = repeats.mean_and_noise(repeats.absent), np.ones(len(repeats.present), bool)
-    for _ in range(2):  # the second time, other slices do not cloud the mean image
+    without = repeats.mean_and_noise(repeats.absent)
+    usual = np.ones(len(repeats.present), bool)  # the images that hold most of the rods
+    for _ in range(2):  # the second search leaves out the slices without rods
         images = [image for image, counts in zip(repeats.present, usual, strict=True) if counts]
         signal, its_noise = np.subtract(repeats.mean_and_noise(images), without)
         signal = without_air(signal, stated, pixel_mm)
@@ -63,7 +64,8 @@ def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -
         has_rod = np.tile(usual, (len(rods), 1))
         if not repeats.are_simulated:
             has_rod = images_with_rods(repeats, rods)
-        if np.array_equal(usual, usual := with_most_rods(has_rod)):
+        before, usual = usual, with_most_rods(has_rod)
+        if np.array_equal(before, usual):
             break
     check_independent(repeats.entry, rods[0].present[usual], rods[0].absent)
     noise = [rod.noise if repeats.absent else rod.noise[usual] for rod in rods]
@@ -91,7 +93,7 @@ def named_patches(repeats: Repeats, stated: Sequence[Insert], pixel_mm: float) -
 
 
 def noise_squares(repeats: Repeats, pixel_mm: float) -> NDArray:
-    """Of an object without inserts."""
+    """A square of each image of an object without inserts, for its noise."""
     mean, _ = repeats.mean_and_noise(repeats.present)
     (squares,) = repeats.cut(repeats.present, [_box_in_matter(mean, pixel_mm)])
     check_independent(repeats.entry, squares, squares[:0])
@@ -105,7 +107,7 @@ def noise_squares(repeats: Repeats, pixel_mm: float) -> NDArray:
 
 
 def _box_in_matter(mean: NDArray, pixel_mm: float) -> Box:
-    """In the image's middle, or else deepest in the object."""
+    """The square for the noise: in the image's middle, or else deepest in the object."""
     side, centre = _noise_side(pixel_mm), (np.array(mean.shape) - 1) / 2
     is_matter = scipy.ndimage.uniform_filter(mean, 5) > MATTER_HU
     if is_matter[_box(centre, side, mean.shape)].mean() < 1 - _MOST_OTHER:
@@ -117,7 +119,7 @@ def _box_in_matter(mean: NDArray, pixel_mm: float) -> Box:
 
 
 def _trimmed(squares: NDArray) -> NDArray:
-    """Less a margin with a rod or wire that only some slices show, which would pass for noise."""
+    """Cut off a margin with a rod or wire that only some slices show: it would pass for noise."""
     changes = scipy.ndimage.uniform_filter(detrended(squares), (0, 3, 3))
     limit = max(OTHER_MATTER_HU, _OUTLIER_SDS * robust_sd(changes[:, ::3, ::3]))
     is_steady = np.abs(changes).max(axis=0) < limit

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.evaluate.quality.observers import Hotelling, pooled
-from ctkit.files.scores import CAVEAT_COLUMNS
-from ctkit.files.tables import Row
+from ctkit.files.tables import Row, caveat_cells
 
 _EXPONENTS = np.linspace(0.05, 1, 96)[:, None]
 _DRAWS = 2000
@@ -40,9 +39,11 @@ def matching_doses(rows: Sequence[Row], reference: str) -> list[Row]:
     if len(sweeps) < 2:
         raise CtkitError(f"there is no solver to set against {reference}. Add another's images.")
     matched = []
-    for solver in (name for name in sweeps if name != reference):
+    for solver in sweeps:
+        if solver == reference:
+            continue
         pair = sweeps[solver], sweeps[reference]
-        labels = _caveats_of([row for row in rows if row["solver"] in (solver, reference)])
+        labels = caveat_cells(row for row in rows if row["solver"] in (solver, reference))
         for insert, own, of_the_reference in _shared_sweeps(*pair):
             row = {"solver": solver, "insert": insert, **_match(own, of_the_reference)}
             matched.append(row | labels)
@@ -68,13 +69,6 @@ def _shared_sweeps(
         yield None, sweep(own, everywhere), sweep(reference, everywhere)
 
 
-def _caveats_of(rows: Sequence[Row]) -> Row:
-    return {
-        column: " ".join(sorted({name for row in rows for name in row.get(column, "").split()}))
-        for column in CAVEAT_COLUMNS
-    }
-
-
 def _match(own: Sweep, reference: Sweep) -> Row:
     """The interval is a parametric bootstrap, with the two solvers' errors independent."""
     random, full = np.random.default_rng(0), max(reference)
@@ -93,17 +87,14 @@ def _match(own: Sweep, reference: Sweep) -> Row:
         way = "below" if ratios[0] < least else "above"
         return row | {"note": f"it matches {way} the doses that were tried; extend the sweep"}
     low, high = np.quantile(ratios, [0.025, 0.975], method="inverted_cdf").tolist()
-    ends = {
+    is_within = least <= low and high <= most
+    return row | {
+        "matching_i0": float(ratios[0] * full),
+        "dose_ratio": float(ratios[0]),
         "ratio_low": low if low >= least else None,
         "ratio_high": high if high <= most else None,
+        "note": "" if is_within else "its interval reaches beyond the doses that were tried",
     }
-    note = "its interval reaches beyond the doses that were tried" * (None in ends.values())
-    return (
-        row
-        | {"matching_i0": float(ratios[0] * full), "dose_ratio": float(ratios[0])}
-        | ends
-        | {"note": note}
-    )
 
 
 def _power_law(sweep: Sweep, unit: float, random: np.random.Generator) -> tuple[NDArray, NDArray]:

@@ -75,7 +75,7 @@ class QualityMetrics:
 
 
 class NoiseMetrics(QualityMetrics):
-    """Of an object without inserts."""
+    """The metrics of an object without inserts."""
 
     def __init__(self, squares: NDArray, pixel_mm: float) -> None:
         super().__init__(pixel_mm)
@@ -118,7 +118,10 @@ class InsertMetrics(QualityMetrics):
         return math.sqrt(sum(1 / count for count in self._counts if count))
 
     def _contrast(self) -> bool:
-        """Whether it is given hardly depends on what was found, so no lucky draw is singled out."""
+        """Give `measured_hu` if its error is small enough, and say whether it was.
+
+        The limit hardly depends on the measured value, or only lucky draws would be given.
+        """
         patches = self._patches
         wanted = max(
             _SURE_HU, _SURE_SHARE * abs(patches.insert.contrast_hu), abs(patches.contrast) / 10
@@ -168,12 +171,11 @@ class InsertMetrics(QualityMetrics):
         if half is not None and half * patches.radius < _LEAST_PERIODS:
             self._lacks(_EDGE, "they need a rod that is wider beside the blur")
             return None
-        self.row |= {
-            name: at and at / patches.pixel_mm
-            for name, at in zip(_EDGE, (half, tenth), strict=True)
-        }
+        for name, frequency in zip(_EDGE, (half, tenth), strict=True):
+            self.row[name] = None if frequency is None else frequency / patches.pixel_mm
         if tenth is None:
-            self._lacks(_EDGE[half is not None :], "the edge is sharper than the pixels can show")
+            lacking = _EDGE if half is None else ("ttf10",)
+            self._lacks(lacking, "the edge is sharper than the pixels can show")
         self.row["ttf"] = transfer.at(self.row["frequency"] * patches.pixel_mm)
         return transfer
 
@@ -200,7 +202,7 @@ class InsertMetrics(QualityMetrics):
             observer = Hotelling(0.0, observer.present, observer.absent)
         self.row |= dict(zip(OBSERVER, observer, strict=True))
         low, high = observer.interval()
-        # Where even 0 is too high for the data, the exact interval is empty, and says too much.
+        # If even a d′ of 0 is too high for the data, the exact interval is empty, and too sure.
         self.row |= {"d_cho_low": low, "d_cho_high": high or math.sqrt(2 * observer.square_error)}
         if low > 0:
             self.row |= {"d_cho": observer.unbiased, "auc": auc(observer.unbiased)}

@@ -38,10 +38,10 @@ def read_inserts(location: Location, inputs: list[Input]) -> list[Insert]:
     table, record = read_toml(location, may_be_empty=True)
     inputs.append(record)
     try:
-        (key, listed), *others = lower_keys(table).items() or [("", None)]
+        table = lower_keys(table)
+        listed = table.get("insert", table.get("inserts"))
         listed = listed if isinstance(listed, list) else [listed]
-        is_list = listed and all(isinstance(x, dict) for x in listed)
-        if others or key not in ("insert", "inserts") or not is_list:
+        if len(table) != 1 or not listed or not all(isinstance(x, dict) for x in listed):
             raise CtkitError(
                 "it must hold a table [[insert]] for each insert, and nothing else. Each has "
                 f"{', '.join(Insert._fields)}."
@@ -53,9 +53,11 @@ def read_inserts(location: Location, inputs: list[Input]) -> list[Insert]:
 
 def _insert(number: int, table: dict[str, Any]) -> Insert:
     values = lower_keys(table)
-    for key in sorted(values.keys() - set(Insert._fields)):
+    if unknown := values.keys() - set(Insert._fields):
+        key = min(unknown)
         raise CtkitError(f"insert {number} has the key '{key}'. {suggest(key, Insert._fields)}")
-    for key in sorted(set(Insert._fields) - values.keys()):
+    if lacking := set(Insert._fields) - values.keys():
+        key = min(lacking)
         raise CtkitError(f"insert {number} lacks {key}. Add a line '{key} = ...'.")
     return Insert._make(
         checked_number(
@@ -66,12 +68,13 @@ def _insert(number: int, table: dict[str, Any]) -> Insert:
 
 
 def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> list[Insert]:
-    """Those of ctkit's phantoms, or the lesions that `insert-lesions` put in."""
+    """The rods of ctkit's phantoms, or the lesions that `insert-lesions` put in."""
     if stack.per_case(HAS_INSERTS, index) == 0:
         return []
     if stack.per_case(INSERTS, index) is not None:
         return _of_the_phantom(stack, index)
-    if np.shape(mask := stack.per_case(LESION_MASK, index)) != stack.shape[1:]:
+    mask = stack.per_case(LESION_MASK, index)
+    if np.shape(mask) != stack.shape[1:]:
         return []
     labels = np.unique(mask[mask > 0]).tolist()
     if (text := stack.per_case(LESIONS, index)) is None:
@@ -86,7 +89,7 @@ def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> li
         cause = "lesions whose size and contrast are not recorded are left out. Insert them anew."
         warn(Check.INCOMPLETE, name, cause)
     inserts, middle = [], (np.array(mask.shape) - 1) / 2
-    for label in (each for each in labels if each in kinds):
+    for label in sorted(kinds.keys() & set(labels)):
         down, right = (np.argwhere(mask == label).mean(axis=0) - middle) * pixel_mm
         diameter, contrast = kinds[label]
         inserts.append(Insert(float(right), float(-down), float(f"{diameter:.12g}"), contrast))
@@ -94,7 +97,7 @@ def recorded_inserts(name: str, stack: Stack, index: int, pixel_mm: float) -> li
 
 
 def as_recorded(named: Sequence[Insert], stack: Stack, index: int) -> list[Insert]:
-    """With their exact places and sizes, if they are rods of one of ctkit's phantoms, or else [].
+    """The named inserts with their exact places and sizes, if all are rods of a ctkit phantom.
 
     To seek them in the images would forgive a solver that moves or shrinks them.
     """
@@ -135,7 +138,8 @@ def _inserted_last(
     passes = steps["insert-lesions"]
     if len(passes) + any(each.get("kind") == "torso" for each in steps["phantom"]) > 1:
         # The last pass has the highest numbers, unless it found no room.
-        count = int(count) if isinstance(count := passes[-1].get("count"), float) else 1
+        asked = passes[-1].get("count")
+        count = int(asked) if isinstance(asked, float) else 1
         areas = np.bincount(stack.per_case(LESION_MASK, index).ravel())
         labels = [
             label

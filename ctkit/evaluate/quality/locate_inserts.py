@@ -44,7 +44,7 @@ class _Disc(NamedTuple):
 
 
 def without_air(signal: NDArray, stated: Sequence[Insert], pixel_mm: float) -> NDArray:
-    """With NaN around the phantom, whose edge would outshine the rods."""
+    """The signal with NaN around the phantom, whose edge would outshine the rods."""
     is_matter = scipy.ndimage.uniform_filter(signal, 3) > MATTER_HU
     is_phantom = scipy.ndimage.binary_fill_holes(is_matter)
     if is_phantom.all():
@@ -87,7 +87,7 @@ def found_inserts(
 
 
 def _discs(rods: Sequence["_Rod"], reach: float) -> list[_Disc]:
-    """Each lies where the phantom's pose puts it, unless its own fit surely differs."""
+    """Each rod lies where the phantom's pose puts it, unless its own fit surely differs."""
     posed, fits = _posed(rods, reach), []
     for at, rod in enumerate(rods):
         others = [_Disc(posed[x], each.radius) for x, each in enumerate(rods) if x != at]
@@ -118,7 +118,8 @@ class _Rod:
             np.arange(n)[x] - (n - 1) / 2 for n, x in zip(signal.shape, box, strict=True)
         )
         self._places = columns - 1j * rows[:, None]
-        self._is_phantom = np.isfinite(values := signal[box])
+        values = signal[box]
+        self._is_phantom = np.isfinite(values)
         values = np.where(self._is_phantom, values, np.median(values[self._is_phantom]))
         contrast = insert.contrast_hu
         if not contrast:  # a user who does not know it may well write 0
@@ -127,13 +128,14 @@ class _Rod:
         self.expected = _PEAK * abs(contrast)
         self._values = math.copysign(1, contrast) * values
         self._heights = _prominence(self._values, self.radius)
-        # Streaks and rings can mislead as noise does. But among other rods, all is above noise.
+        # The spread includes streaks and rings, which mislead as noise does. Other rods would
+        # inflate it, so it is capped.
         inside = self._heights[self._is_phantom]
         self.noise = max(min(_spread(inside), self._most_noise(noise[box])), 1e-3)
         self._heights -= np.median(inside)
 
     def _most_noise(self, noise: NDArray) -> float:
-        """From the repeats, or if there are none, from pixels that share noise with neighbours."""
+        """A bound on the noise: from the repeats, or from the steps between pixels 3 apart."""
         steps = (self._values[3:] - self._values[:-3])[self._is_phantom[3:]]
         of_pixels = _spread(steps) / max(_SMOOTHING * self.radius, 1)
         return max(2 * _spread(_smoothed(noise, self.radius)[self._is_phantom]), of_pixels)
@@ -148,7 +150,7 @@ class _Rod:
         return self.expected > _PRECISE * self.noise
 
     def peak_near(self, place: complex, others: Sequence[_Disc], reach: float) -> complex | None:
-        """The nearest place where it is surely seen."""
+        """The nearest place where the rod is surely seen."""
         is_peak = _is_peak(self._heights) & (self._heights > _SURE * self.noise)
         peaks, heights = self._places[is_peak], self._heights[is_peak]
         distances = np.abs(peaks - place)
@@ -200,7 +202,7 @@ class _Rod:
 
 
 def _spread(values: NDArray) -> float:
-    """Padding has no noise, and does not count."""
+    """A robust SD. Padding has no noise, and does not count."""
     varying = values[np.abs(values) > 1e-6]
     return robust_sd(varying) if varying.size > values.size / 4 else 0
 
@@ -210,7 +212,7 @@ def _smoothed(values: NDArray, radius: float) -> NDArray:
 
 
 def _prominence(values: NDArray, radius: float) -> NDArray:
-    """Above all but one of eight places around. At the phantom's own edge, that is nothing."""
+    """Each pixel's height above 7 of 8 places around it, so that a straight edge gives 0."""
     smooth = _smoothed(values, radius)
     gap, (rows, columns) = math.ceil(2 * radius + 1), values.shape
     padded = np.pad(smooth, gap, mode="reflect")
@@ -242,7 +244,7 @@ def _steepest(distances: NDArray, values: NDArray, stated: float, contrast: floa
 
 
 def _posed(rods: Sequence[_Rod], reach: float) -> NDArray:
-    """Their places after the phantom's shift and turn, as far as either is sure."""
+    """The rods' places after the phantom's shift and turn, as far as either is sure."""
     stated = np.array([rod.stated for rod in rods])
     step = max(min(rod.radius for rod in rods) / 6, reach / _STEPS)
     offsets = _around_zero(reach, step)
@@ -279,7 +281,7 @@ def _around_zero(most: float, step: float) -> NDArray:
 
 
 def _following(places: NDArray, before: NDArray, after: NDArray, errors: NDArray) -> NDArray:
-    """Moved as a rigid body that takes some of them from `before` to `after`, as far as is sure."""
+    """`places` after the rigid move from `before` to `after`, as far as that move is sure."""
     weights = errors**-2.0
     old, new = (np.average(each, weights=weights) for each in (before, after))
     turn = np.angle(weights @ ((after - new) * np.conj(before - old)))

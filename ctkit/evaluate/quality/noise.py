@@ -20,7 +20,7 @@ class Spectrum(NamedTuple):
 
     @property
     def peak(self) -> float:
-        """Of the spectrum smoothed by about a tenth of its range, or noise would choose it."""
+        """The peak's frequency, after smoothing over a tenth of the range to keep noise out."""
         fine = np.linspace(0, self.frequency[-1], 201)
         weights = np.exp(-0.5 * ((fine[:, None] - self.frequency) / (0.04 * fine[-1])) ** 2)
         return float(fine[(weights @ self.power / weights.sum(axis=1)).argmax()])
@@ -43,7 +43,7 @@ def _trends(shape: tuple[int, ...]) -> NDArray:
 
 
 def detrended(patches: NDArray) -> NDArray:
-    """Less their mean over the repeats, and each less its own level, slope and cupping."""
+    """The noise alone: less the mean over the repeats, and each one's level, slope and cupping."""
     noise = (patches - patches.mean(axis=0, dtype=np.float64)).reshape(len(patches), -1)
     trends = _trends(patches.shape[1:])
     noise -= noise @ trends @ trends.T
@@ -56,7 +56,7 @@ def noise_sd(patches: NDArray) -> float:
 
 
 def power_spectrum(patches: NDArray, pixel_mm: float) -> NDArray:
-    """In two dimensions, in the order of the FFT. Its integral is the variance."""
+    """The 2-D spectrum, in the order of the FFT. Its integral is the variance."""
     total = np.zeros(patches.shape[1:])
     for noise in detrended(patches):
         total += np.abs(np.fft.fft2(noise)) ** 2

@@ -81,7 +81,7 @@ class Hotelling(NamedTuple):
         return math.sqrt(max(0, self.square))
 
     def interval(self) -> tuple[float, float]:
-        """At 95 %. An end is 0 if even no signal at all would explain the data there."""
+        """The 95 % interval. An end is 0 if even no signal at all would explain the data there."""
         if self._weight * self.apparent**2 > _LARGE_NONCENTRALITY:
             freedom = self.present + self.absent - self.channels - 1
             shares = scipy.special.chdtri(freedom, [0.975, 0.025]) / (
@@ -104,7 +104,7 @@ class Hotelling(NamedTuple):
 
 
 def pooled(observers: Sequence[Hotelling]) -> tuple[float, float]:
-    """Of several inserts: the root of the mean d′², and its standard error."""
+    """For several inserts, the root of the mean d′², and its standard error."""
     value = math.sqrt(max(0, float(np.mean([each.square for each in observers]))))
     spread = math.hypot(*(each.square_error for each in observers)) / len(observers)
     return value, spread / (2 * max(value, math.sqrt(spread) / 2))

@@ -11,18 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ctkit.caveats import (
-    Accept,
-    Check,
-    accepted_names,
-    caveats_in,
-    checked,
-    found,
-    refuse,
-    warned_names,
-)
+from ctkit.caveats import Accept, Check, caveats_in, checked, found, refuse
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.boards.same_inserts import renumbered
+from ctkit.evaluate.notes import cells_naming
 from ctkit.evaluate.quality.cutting import named_patches, noise_squares, recorded_patches
 from ctkit.evaluate.quality.dose import matching_doses
 from ctkit.evaluate.quality.insert_metrics import InsertMetrics, NoiseMetrics, QualityMetrics
@@ -59,7 +51,7 @@ class _ImageSet:
     absent: list[Stack] = field(default_factory=list)
     metrics: list[QualityMetrics] = field(default_factory=list)
     dose: float | None = None
-    """If the user gave it."""
+    """That of `--dose`."""
     label: str = ""
     """What tells a series from the others in its folder."""
 
@@ -117,7 +109,8 @@ def quality(
                 f"give {flag} once for each of the {len(locations)} entries, in order."
             )
     doses = [checked_number("--dose", dose) for dose in doses]
-    lacking, pixel_mm = as_list(absent or ()), checked_grid(None, pixel_mm)[1]
+    lacking = as_list(absent or ())
+    _, pixel_mm = checked_grid(None, pixel_mm)
     bare = BareUnits(units, scale, offset, infers_hu=True)
     check_one_pipe([*locations, *lacking])
     if output is not None:
@@ -149,9 +142,9 @@ def quality(
     matched = matching_doses(rows, against) if table == "dose" else None
     if output is not None:
         write_quality(output, step, rows)
-    varied = [name for name in ("i0", "object") if len({row[name] for row in rows}) > 1]
     if matched:
         return matched
+    varied = [name for name in ("i0", "object") if len({row[name] for row in rows}) > 1]
     if "i0" in varied:
         log.info("--table dose gives the dose at which each solver matches the FBP.")
     of_inserts = [each for each in metrics if isinstance(each, InsertMetrics)]
@@ -172,7 +165,8 @@ def _left_out_if_failed(may_fail: bool) -> Iterator[None]:
 
 
 def _opened(location: Location, files: OpenFiles, bare: BareUnits, step: Step) -> _ImageSet:
-    stacks = open_stacks(source := files.source(location), files, bare=bare, is_own=True)
+    source = files.source(location)
+    stacks = open_stacks(source, files, bare=bare, is_own=True)
     step.inputs += private_inputs(source, stacks)
     if not all(stack.is_no_slice for stack in stacks):  # a localiser or a dose report is no image
         stacks = [stack for stack in stacks if not stack.is_no_slice]
@@ -189,7 +183,10 @@ def _opened(location: Location, files: OpenFiles, bare: BareUnits, step: Step) -
 
 
 def _pair(entries: Sequence[_ImageSet], without: Sequence[_ImageSet]) -> None:
-    """In order, or else by what made them. Any other difference would pass for the inserts."""
+    """Give each entry its images without inserts: in order, or else by what made them.
+
+    Both must be made alike, or the difference would pass for the inserts.
+    """
     pairs = list(zip(entries, without, strict=False))
     is_one_each = len(without) == len(entries)
     if is_one_each and all(len({a.made_by, b.made_by} - {None}) < 2 for a, b in pairs):
@@ -214,7 +211,7 @@ def _pair(entries: Sequence[_ImageSet], without: Sequence[_ImageSet]) -> None:
 def _measured(
     entry: _ImageSet, named: Sequence[Insert], pixel_mm: float | None, pool_series: bool
 ) -> list[_ImageSet]:
-    """One for each of its series."""
+    """The entry's series, each with its metrics."""
     parts = series_in(entry.path, entry.stacks, entry.absent, pool_series, entry.history)
     doses = {(each.acquisition.current_ma, each.acquisition.exposure_mas) for each in parts}
     if entry.dose and len(doses) > 1:
@@ -295,7 +292,7 @@ def _name_distinctly(entries: Sequence[_ImageSet]) -> None:
 
 
 def _distinct_part(path: str, paths: Sequence[str]) -> str:
-    """The folders that it shares with its namesakes tell nothing, and may name a patient."""
+    """The path less the folders that its namesakes share, which may name a patient."""
     alike = [set(Path(each).parts) for each in paths if stem_of(each) == stem_of(path)]
     own = [part for part in Path(path).parts if not all(part in each for each in alike)]
     return "/".join(own) or stem_of(path)
@@ -312,23 +309,19 @@ def _check_one_solver_each(entries: Sequence[_ImageSet]) -> None:
     for entry in entries:
         if entry.made_by:
             makers[entry.name].add(entry.made_by)
-    for name in (name for name, own in makers.items() if len(own) > 1):
-        refuse(
-            Check.MIXED_RUNS,
-            name,
-            "its files differ in settings, model or budget, and would count as one solver. To keep "
-            "them apart, give each its own --name.",
-        )
+    for name, own in makers.items():
+        if len(own) > 1:
+            refuse(
+                Check.MIXED_RUNS,
+                name,
+                "its files differ in settings, model or budget, and would count as one solver. To "
+                "keep them apart, give each its own --name.",
+            )
 
 
 def _with_caveats(entry: _ImageSet) -> list[Row]:
     own = [each for each in found() if each.subject in (entry.subject, entry.path, entry.name)]
-    caveats = [*caveats_in(entry.history), *own]
-    labels = {
-        "solver": entry.name,
-        "accepted": " ".join(accepted_names(caveats)),
-        "warnings": " ".join(warned_names(caveats)),
-    }
+    labels = {"solver": entry.name, **cells_naming([*caveats_in(entry.history), *own])}
     return [each.row | labels for each in entry.metrics]
 
 
@@ -341,7 +334,8 @@ def _tell_of_needs(metrics: Sequence[QualityMetrics], rows: Sequence[Row]) -> No
     for (names, reason), lacking in reasons.items():
         solvers = some(list(dict.fromkeys(row["solver"] for row, _ in lacking)), 3)
         inserts = some(sorted({str(row["insert"]) for row, _ in lacking}))
-        least, most = (float(f"{end(n for _, n in lacking):.2g}") for end in (min, max))
+        needed = [float(f"{images:.2g}") for _, images in lacking]
+        least, most = min(needed), max(needed)
         count = f"{least:,.0f}" + (f" to {most:,.0f}" if most > least else "")
         need = f" That takes about {count} images of each kind." if most else ""
         log.info(f"no {', '.join(names)} for insert {inserts} of {solvers}: {reason}.{need}")

@@ -42,7 +42,7 @@ class Repeats:
     """The images of one object at one dose. A phantom has no `name`, and a slice its case's id."""
 
     entry: str
-    """For messages."""
+    """The entry's name in messages."""
     history: Sequence[dict[str, Any]]
     name: str
     i0: float | None
@@ -53,7 +53,7 @@ class Repeats:
 
     @property
     def are_simulated(self) -> bool:
-        """Then they are known to be repeats, however a solver has treated them."""
+        """Simulated images are known to be repeats, however a solver has treated them."""
         stack, at = self.present[0]
         return stack.per_case(REPEAT_OF, at) is not None or bool(_phantom_in(stack, at))
 
@@ -112,7 +112,7 @@ class Repeats:
         return to_hu(values, stack.units or "1/mm", stack.water)
 
     def check_values(self, pixel_mm: float) -> None:
-        """Of arrays, whose units the user gave or left out."""
+        """Check the units of plain arrays, which the user gave or left out."""
         for stack, at in (*self.present[:1], *self.absent[:1]):
             if stack.run or stack.is_dicom or not np.isfinite(image := stack.read(at)).all():
                 continue
@@ -146,7 +146,7 @@ class Patches:
     stride: int = 1
     """How far apart two images must be to have independent noise."""
     may_move: bool = False
-    """Whether the images are of a real phantom, which may lie otherwise in each."""
+    """Whether the images are of a real phantom, which may have moved between them."""
 
     @property
     def radius(self) -> float:
@@ -194,11 +194,11 @@ class Patches:
     @cached_property
     def contrast_error(self) -> float:
         variance = 0.0
-        for images in (each for each in (self.present, self.absent) if len(each)):
+        for images in (self.present, self.absent):
             if len(images) >= _LEAST_FOR_A_SPREAD:
                 each = images[:, self.core].mean(axis=1) - images[:, self.ring].mean(axis=1)
                 variance += each.var(ddof=1, dtype=np.float64) / len(images[:: self.stride])
-            else:  # about four neighbouring pixels share their noise
+            elif len(images):  # about four neighbouring pixels share their noise
                 variance += 4 * self.signal[self.ring].var() / self.core.sum()
         return float(np.sqrt(variance))
 
@@ -210,7 +210,7 @@ def sorted_images(
     history: Sequence[dict[str, Any]],
     needs_inserts: bool,
 ) -> list[Repeats]:
-    """By object and dose. ctkit's phantoms say themselves which images lack the inserts."""
+    """The images by object and dose. ctkit's phantoms record which images lack the inserts."""
     found: dict[tuple[str, float | None], Repeats] = {}
     labels: dict[Stack, dict[str, str]] = {}
     # The FDA's LCD-CT toolbox keeps both kinds in one folder.
@@ -221,7 +221,8 @@ def sorted_images(
         for stack, at in images:
             is_phantom = stack.per_case(INSERTS, at) is not None
             own = "" if is_phantom else str(stack.per_case(REPEAT_OF, at) or "")
-            i0 = None if (dose := stack.per_case("i0", at)) is None else float(f"{dose:.6g}")
+            dose = stack.per_case("i0", at)
+            i0 = None if dose is None else float(f"{dose:.6g}")
             group = ""
             if own and stack.ids and (groups := stack.metadata.group_id):
                 if stack not in labels:

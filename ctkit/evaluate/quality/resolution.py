@@ -22,7 +22,8 @@ class Transfer(NamedTuple):
     def falls_to(self, level: float) -> float | None:
         if not (below := self.value < level).any():
             return None
-        pair = [at := int(below.argmax()), at - 1]
+        at = int(below.argmax())
+        pair = [at, at - 1]
         return float(np.interp(level, self.value[pair], self.frequency[pair]))
 
 
@@ -52,7 +53,7 @@ def movement(images: NDArray, is_near: NDArray) -> float:
 
 
 def shown_radius(shares: NDArray, distance: NDArray, radius: float) -> float:
-    """Out to which the pixels have half of the rod's contrast. `shares` are of that contrast."""
+    """The radius up to which the pixels, given as `shares` of the rod's contrast, exceed a half."""
     is_near = distance < 1.5 * radius
     order = np.argsort(distance[is_near])
     return float(distance[is_near][order][np.cumsum(shares[is_near][order] - 0.5).argmax()])
@@ -62,7 +63,8 @@ def transfer_function(image: NDArray, distance: NDArray, radius: float) -> Trans
     """`distance` is that of each pixel from the rod's centre, and NaN for those to leave out."""
     near = np.abs(distance - radius) < radius
     bins = (distance[near] / _BIN).astype(int)
-    filled = (counts := np.bincount(bins)) > 0
+    counts = np.bincount(bins)
+    filled = counts > 0
     place, profile = (
         np.bincount(bins, x[near])[filled] / counts[filled] for x in (distance, image)
     )
@@ -75,7 +77,8 @@ def transfer_function(image: NDArray, distance: NDArray, radius: float) -> Trans
         spectrum = np.abs(
             (waves * np.sinc(np.outer(_FREQUENCIES, np.diff(place)))) @ (steps * taper)
         )
-        spectrum /= np.sinc(_BIN * _FREQUENCIES) ** 3  # that, the bins and the differences blur
+        # Undo the blur of that gap, of the bins and of the differences.
+        spectrum /= np.sinc(_BIN * _FREQUENCIES) ** 3
         return Transfer(_FREQUENCIES, spectrum / max(spectrum[0], 1e-300))
 
     # Far from the edge there is only noise, so the window shrinks to the blur that it finds.

@@ -24,7 +24,7 @@ _LABELS = {
 
 class ImageSeries(NamedTuple):
     label: str
-    """What tells it from the others of its entry, if there are any."""
+    """What tells the series from the others of its entry, if there are any."""
     acquisition: Acquisition
     present: list[Image]
     absent: list[Image]
@@ -97,16 +97,15 @@ def _doses(images: Sequence[Image], stated: dict[Image, Acquisition]) -> list[li
 
 
 def _is_alike(a: Acquisition, b: Acquisition) -> bool:
-    """In all that both state."""
+    """Whether two acquisitions agree in all the settings that both state."""
     doses = [(a.current_ma, b.current_ma), (a.exposure_mas, b.exposure_mas)]
     others = [
         (a.voltage_kv, b.voltage_kv),
         (a.kernel, b.kernel),
         (round(a.thickness_mm, 2), round(b.thickness_mm, 2)),
     ]
-    return all(max(pair) <= _ONE_DOSE * min(pair) for pair in doses if all(pair)) and all(
-        x == y for x, y in others if x and y
-    )
+    is_one_dose = all(max(pair) <= _ONE_DOSE * min(pair) for pair in doses if all(pair))
+    return is_one_dose and all(x == y for x, y in others if x and y)
 
 
 def _labels(series: Sequence[Acquisition]) -> list[str]:

@@ -32,25 +32,27 @@ def with_most_rods(has_rod: NDArray) -> NDArray:
 
 
 def _contrasts(rod: Patches, images: NDArray) -> NDArray:
-    """In each image, and positive where it is as stated."""
+    """The rod's contrast in each image, positive where it has the stated sign."""
     found = images[:, rod.core].mean(axis=1) - images[:, rod.ring].mean(axis=1)
     return found * np.copysign(1, rod.insert.contrast_hu or rod.contrast)
 
 
 def _with_the_rod(repeats: Repeats, number: int, rod: Patches) -> NDArray | None:
-    """None if one image cannot tell."""
+    """For each image, whether the rod fills it. None if the rod is too faint to tell."""
     if len(rod.present) < 2:
         return None
     without = _contrasts(rod, rod.absent) if len(rod.absent) else np.zeros(1)
     base = np.quantile(without, 0.25)
     contrasts = _contrasts(rod, rod.present) - base
-    if (least := min(0.4 * abs(rod.insert.contrast_hu or rod.contrast), contrasts.max() / 2)) <= 0:
+    least = min(0.4 * abs(rod.insert.contrast_hu or rod.contrast), contrasts.max() / 2)
+    if least <= 0:
         return None
     clear = contrasts[contrasts > np.median(contrasts[contrasts > least]) / 2]
     level, spread = np.median(clear), max(robust_sd(clear), _noise_of_a_core(rod))
     if level < _PLAIN_SDS * spread:
         return None
-    if count := int(np.sum(without - base > max(_PLAIN_SDS * spread * 0.8, _FULL_SHARE * level))):
+    shows_the_rod = without - base > max(_PLAIN_SDS * spread * 0.8, _FULL_SHARE * level)
+    if count := int(shows_the_rod.sum()):
         repeats.refuse(
             Check.REPEATS,
             f"insert {number}, or its end, shows in {count} of the {len(without)} images of "
@@ -74,7 +76,7 @@ def _with_the_rod(repeats: Repeats, number: int, rod: Patches) -> NDArray | None
 
 
 def _noise_of_a_core(rod: Patches) -> float:
-    """From all places in the squares, since a few images say little of their own spread."""
+    """The SD of a core's mean, from all places in the squares, since the images may be few."""
     images = rod.present[spread_over(range(len(rod.present)), 12)]
     side = max(1, round(np.sqrt(rod.core.sum())))
     steps = np.diff(images - np.median(images, axis=(1, 2), keepdims=True), axis=0)

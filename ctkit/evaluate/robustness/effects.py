@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from ctkit.evaluate.known_metrics import HEADROOM, Measure
 from ctkit.evaluate.robustness.factors import Factor
 from ctkit.evaluate.robustness.sample import Sample
+from ctkit.evaluate.statistics.all_pairs import LEVEL
 from ctkit.evaluate.statistics.paired import holm
 from ctkit.evaluate.statistics.regression import Estimates, fit_runs, independent
 from ctkit.files.tables import Row
-
-LEVEL = 0.05
 
 
 def cell(value: float | NDArray) -> float | None:
@@ -31,13 +30,13 @@ def interval_cells(estimate: Estimates, measure: Measure | None = None) -> Row:
     low, high = estimate.interval()
     if measure is not None:
         least = 0 if measure is HEADROOM or measure.ideal is not None else measure.low
-        value = estimate.value  # which a fit may have put beyond
+        value = estimate.value  # a fit may put the mean itself beyond those ends
         low, high = np.clip([low, high], np.minimum(least, value), np.maximum(measure.high, value))
     return {"ci_low": cell(low), "ci_high": cell(high)}
 
 
 class Effects:
-    """Of a sample's factors on some scores, each an array (run, case)."""
+    """The effects of a sample's factors on some scores, each an array (run, case)."""
 
     def __init__(self, sample: Sample, scores: Mapping[str, NDArray]) -> None:
         self._sample, self._names = sample, list(scores)
@@ -114,7 +113,8 @@ class Effects:
             if first > second:
                 a, b, first, second = b, a, second, first
             gaps = means.value[:, a] - means.value[:, b]
-            a, b = (a, b) if is_higher else (b, a)
+            if not is_higher:
+                a, b = b, a
             yield {
                 "factor": factor.name,
                 "a": self._names[a],

@@ -72,7 +72,8 @@ def read_sample(
         origins, conditions = [], []
         for numbers, part, own in zip(per_case, parts, ids, strict=True):
             rows = part.table[["case", "group", "truth_hash"]].astype(str).set_axis(own.astype(str))
-            if len(rows := rows[~rows.index.duplicated() & rows.index.isin(cases)]):
+            rows = rows[~rows.index.duplicated() & rows.index.isin(cases)]
+            if len(rows):
                 origins.append(rows.assign(file=part.file_name))
                 values = pd.DataFrame(numbers, dtype=float)
                 conditions.append(values.reindex(rows["case"]).set_axis(rows.index))
@@ -132,6 +133,7 @@ def _ids_of_measurements(parts: Sequence[ScoreInput]) -> list[pd.Series]:
 
 
 def _related(groups: pd.Series, truths: pd.Series) -> NDArray:
+    """A number for each case, shared by all that a patient or a truth links to it."""
     group, truth = groups.factorize()[0], truths.factorize()[0]
     links = coo_array((np.ones(len(group)), (group, len(group) + truth)), (2 * len(group),) * 2)
     return pd.factorize(csgraph.connected_components(links, directed=False)[1][group])[0]

@@ -13,8 +13,9 @@ from ctkit.evaluate.boards.contest import Exclusion
 from ctkit.evaluate.boards.patients import SolverResult
 from ctkit.evaluate.known_metrics import BY_DEFAULT, HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import ONE_RUN, Note, joined
-from ctkit.evaluate.robustness.effects import LEVEL, Effects, cell, interval_cells
+from ctkit.evaluate.robustness.effects import Effects, cell, interval_cells
 from ctkit.evaluate.robustness.sample import AXES, Sample, read_sample
+from ctkit.evaluate.statistics.all_pairs import LEVEL
 from ctkit.evaluate.statistics.regression import fit_runs
 from ctkit.files.streams import Locations, as_list, check_one_pipe
 from ctkit.files.tables import Row, caveat_cells
@@ -54,9 +55,11 @@ def analyse(
 ) -> Robustness:
     """`scores` are a sample of conditions. A `sweep` only adds its curves and crossings."""
     factors = [factors] if isinstance(factors, str) else factors
-    check_one_pipe([*as_list(scores), *(swept := as_list(sweep) if sweep else [])])
+    swept = as_list(sweep) if sweep else []
+    check_one_pipe([*as_list(scores), *swept])
     exclusion = Exclusion(exclude)
-    samples = {"sample": (sample := read_sample(scores, factors, exclusion, choice))}
+    sample = read_sample(scores, factors, exclusion, choice)
+    samples = {"sample": sample}
     if swept:
         samples["sweep"] = _along_the_sweep(read_sample(swept, (), exclusion, choice))
     exclusion.check_all_used()
@@ -92,7 +95,7 @@ def analyse(
 
 
 def _caveats(sample: Sample, row: Row) -> Row:
-    """Of the solvers that the row is about."""
+    """The caveats of the solvers that the row is about."""
     if "axis" in row:
         solvers = [x for x, own in sample.axes.items() if own.get(row["axis"]) == row["value"]]
     else:

@@ -26,18 +26,18 @@ class Join(NamedTuple):
 
 def likeliest(first: Join, rivals: Sequence[Join]) -> tuple[Join, list[Join]]:
     """The `first`, unless the images clearly follow a rival; and those that fit a little better."""
-    best, open_still = first, list[Join]()
+    best, a_little_better = first, list[Join]()
     for rival in rivals:
         own, other = _misfits(best.places, rival.places)
         if _is_clearly_less(other, own):
-            best, open_still = rival, []
+            best, a_little_better = rival, []
         elif _shows_the_cases(other) and other.mean() + _ROUNDING < own.mean():
-            open_still.append(rival)
-    return best, open_still
+            a_little_better.append(rival)
+    return best, a_little_better
 
 
 def _misfits(one: Places, other: Places) -> np.ndarray:
-    """A row for each, on a few of the cases in which they differ."""
+    """(join, case): how badly the images fit their truths, on a few cases where they differ."""
     differing = [case for case in one if case.has_truth and other.get(case, one[case]) != one[case]]
     pairs = [
         (_misfit(one[case], case), _misfit(other[case], case))

@@ -29,7 +29,7 @@ class Case(ABC):
     position: SlicePosition | None = None
     stack: Stack | None = None
     at: int = 0
-    """With `stack`, where a truth that came as an image is stored."""
+    """The truth's index in `stack`, if it came as an image."""
 
     @abstractmethod
     def truth(self) -> NDArray: ...
@@ -42,7 +42,7 @@ class Case(ABC):
     def measurement_hash(self) -> str: ...
 
     def baseline(self) -> NDArray | None:
-        """The one that was given, if any. That of scans is made by `baselines`."""
+        """The image of `--baseline`, if any. For scans, `scan_cases.baselines` makes the FBP."""
         return None
 
     @property

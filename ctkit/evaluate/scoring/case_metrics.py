@@ -47,9 +47,14 @@ def case_metrics(submitted: NDArray, case: Case, fit: Calibration, reference: Re
     raw_error, raw_similarity = rmse(raw, true), similarity
     if raw_error != error:
         raw_similarity = ssim(as_image(raw, case.mask), truth, case.mask, reference.data_range)
-    matter, hu = _matter(true, reference), 1000 / case.water if case.has_water_scale else None
+    rmse_hu = bias_hu = None
+    if case.has_water_scale:
+        hu_per_unit, matter = 1000 / case.water, _matter(true, reference)
+        rmse_hu = hu_per_unit * raw_error
+        if matter.any():
+            bias_hu = hu_per_unit * float((raw - true)[matter].mean())
     return {
-        "hr": hr_raw and max(0.0, hr_raw),
+        "hr": None if hr_raw is None else max(0.0, hr_raw),
         "hr_raw": hr_raw,
         "rmse": error,
         "ssim": similarity,
@@ -61,8 +66,8 @@ def case_metrics(submitted: NDArray, case: Case, fit: Calibration, reference: Re
         "ncc": ncc(image, truth, case.mask),
         "worst_rmse": worst_rmse(image, truth),
         "lesion_contrast": _lesion_contrast(case, image, truth),
-        "rmse_hu": hu and hu * raw_error,
-        "bias_hu": hu * float((raw - true)[matter].mean()) if hu and matter.any() else None,
+        "rmse_hu": rmse_hu,
+        "bias_hu": bias_hu,
         "psnr_uncalibrated": psnr(raw_error, reference.data_range),
         "ssim_uncalibrated": raw_similarity,
     }

@@ -40,15 +40,13 @@ def check_entries(
     lines: list[tuple] = []
     bare = BareUnits(units, scale, offset)
     with (
-        open_inputs(
-            reconstructions, CaseSource(scans), None, order, need_truth=False, bare=bare
-        ) as inputs,
-        Spool() as kept,
+        open_inputs(reconstructions, CaseSource(scans), order, bare, need_truth=False) as inputs,
+        Spool() as spool,
     ):
         count = len(inputs.cases)
         if inputs.entries:
             reference = Reference(
-                inputs.cases, inputs.case_set.window, True, kept, threads, blind=True
+                inputs.cases, inputs.case_set.window, True, spool, threads, blind=True
             )
         for images in inputs.read():
             entry, failed = images.entry, count - len(images.sound)
@@ -57,7 +55,9 @@ def check_entries(
             except RefusalError as error:
                 inputs.reject(entry, error)
                 continue
-            status = "incomplete" if failed else "ok" if entry.run.finished else "dnf"
+            status = "ok" if entry.run.finished else "dnf"
+            if failed:
+                status = "incomplete"
             reason = " ".join(images.failures())
             lines.append((entry.name, status, count, failed, entry.joined, words, reason))
         for each in inputs.invalid:

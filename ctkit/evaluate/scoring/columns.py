@@ -5,10 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ctkit.caveats import Caveat, Check, accepted_names, caveats_in, found, warn, warned_names
+from ctkit.caveats import Caveat, caveats_in, found
 from ctkit.errors import some
+from ctkit.evaluate.notes import cells_naming
 from ctkit.evaluate.scoring.case import Case
-from ctkit.evaluate.scoring.diagnosis import diagnose
+from ctkit.evaluate.scoring.diagnosis import Diagnosis
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.image_files import sha256_if_readable
@@ -19,10 +20,7 @@ from ctkit.files.hashes import group_hash
 from ctkit.files.history import Input
 from ctkit.files.patient_marks import patient_mark
 from ctkit.files.reconstructions import CaseRecord
-from ctkit.files.scores import (
-    OPTIONAL_COLUMNS,
-    empty_cells,
-)
+from ctkit.files.scores import OPTIONAL_COLUMNS, empty_cells
 from ctkit.files.tables import Row
 
 log = logging.getLogger(__name__)
@@ -30,30 +28,24 @@ log = logging.getLogger(__name__)
 _OF_THE_RUN = ("method", "family", "physics", "prior", "seed", "train_seed")
 
 
-def entry_columns(images: EntryImages, reference: Reference, first_with: dict[str, str]) -> Row:
-    """What holds for the whole entry. `first_with` gathers the first name of each content."""
-    name, run, content = images.entry.name, images.entry.run, images.content_hash
-    words, hr_if_fixed = diagnose(images, reference)
-    if same_as := first_with.get(content, ""):
-        warn(Check.COPIES, name, f"it is identical to {same_as}.")
-    elif content:
-        first_with[content] = name
+def entry_columns(images: EntryImages, diagnosis: Diagnosis, same_as: str) -> Row:
+    run = images.entry.run
     return {
         **{key: getattr(run, key) for key in _OF_THE_RUN},
-        "solver": name,
+        "solver": images.entry.name,
         "finished": run.finished and "dnf" not in images.status.values(),
-        "diagnosis": words,
-        "hr_if_fixed": hr_if_fixed,
+        "diagnosis": diagnosis.words,
+        "hr_if_fixed": diagnosis.hr_if_fixed,
         "same_as": same_as,
-        "entry_hash": content,
+        "entry_hash": images.content_hash,
     }
 
 
-def case_columns(case: Case, reference: Reference, groups: dict[str, str]) -> Row:
+def case_columns(case: Case, reference: Reference) -> Row:
     patient = reference.originals.get(case.group, case.group)
     return empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
-        "group": groups[patient],
+        "group": reference.patient_labels[patient],
         "patient_mark": patient_mark(patient),
         "rmse_fbp": reference.rmse_fbp.get(case.id),
         "measurement_hash": case.measurement_hash,
@@ -61,14 +53,12 @@ def case_columns(case: Case, reference: Reference, groups: dict[str, str]) -> Ro
     }
 
 
-def image_columns(
-    images: EntryImages, case: Case, reference: Reference, groups: dict[str, str]
-) -> Row:
-    """`groups` has each patient's public label, under which an export may have trained a model."""
+def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
     place = images.entry.places.get(case.id)
     made_from, _, seconds = place.record if place else CaseRecord()
     run = images.entry.run_of(case.id)
-    patient = map(group_hash, (case.group, groups[case.group]))
+    # A model that was trained on an export knows the patient by its public label.
+    patient = map(group_hash, (case.group, reference.patient_labels[case.group]))
     return {
         "recipe": run.recipe,
         "protocol_hash": run.protocol,
@@ -93,7 +83,7 @@ def warn_if_seen(name: str, rows: list[Row]) -> None:
 
 
 def caveat_columns(inputs: ScoringInputs, further: Iterable[Caveat] = ()) -> dict[str, Row]:
-    """By the entry's name, which the runs of one solver share.
+    """The cells `accepted` and `warnings` by the entry's name, which the runs of one solver share.
 
     A caveat whose subject is an entry or one of its files is that entry's. All others are
     everyone's, and so are those of a truth or a baseline that is also given as an entry.
@@ -108,10 +98,7 @@ def caveat_columns(inputs: ScoringInputs, further: Iterable[Caveat] = ()) -> dic
     shared += [caveat for caveat in found() if caveat.subject not in of_entries]
     for name, own in caveats.items():
         own += shared + [caveat for caveat in found() if caveat.subject in subjects[name]]
-    return {
-        name: {"accepted": " ".join(accepted_names(own)), "warnings": " ".join(warned_names(own))}
-        for name, own in caveats.items()
-    }
+    return {name: cells_naming(own) for name, own in caveats.items()}
 
 
 def _inherited(files: Iterable[Input]) -> list[Caveat]:

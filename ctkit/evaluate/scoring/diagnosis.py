@@ -31,7 +31,7 @@ from ctkit.evaluate.scoring.repairs import (
     lies_below_zero,
     misfit,
 )
-from ctkit.evaluate.scoring.scan_cases import scanned
+from ctkit.evaluate.scoring.scan_cases import are_scans
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.evaluate.scoring.value_scale import NEGATIVE
 from ctkit.files.reconstructions import Run
@@ -54,8 +54,9 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
-    """It leaves a caveat for what it finds, and refuses images that the metric would cut off."""
-    name, (repair, errors) = images.entry.name, _tested_guess(images, reference)
+    """Warn of the entry's likely error, and refuse images that the metric would cut off."""
+    name = images.entry.name
+    repair, errors = _tested_guess(images, reference)
     if repair.is_negative and repair.is_rescaled:
         _refuse_negative(name, repair)
     elif repair.is_negative:
@@ -80,10 +81,10 @@ def diagnose(images: EntryImages, reference: Reference) -> Diagnosis:
 
 
 def _refuse_wrong_guesses(entry: Entry, repair: Repair, cases: Sequence[Case]) -> None:
-    """Here the fault is not the entry's: its files left open what ctkit had to assume."""
+    """Refuse if the error lies in an order or an orientation that ctkit itself had to assume."""
     stacks = {place.stack for place in entry.places.values()}
-    # A stack for a set of scans is asked to be in their order.
-    is_in_order = len(stacks) == 1 and bool(scanned(cases[:1]))
+    # The manual asks that one stack be in the order of the scans, so that is no assumption.
+    is_in_order = len(stacks) == 1 and are_scans(cases)
     if repair.order and entry.joined.startswith("by order") and not is_in_order:
         refuse(
             Check.PAIRING,
@@ -142,7 +143,7 @@ def check_baseline(reference: Reference) -> None:
 
 
 def _tested_guess(images: EntryImages, reference: Reference) -> tuple[Repair, Errors]:
-    """Guesses are cheap. Only an entry that raises one is scored again, with and without each."""
+    """The parts of the guessed repair that help, by scoring again with and without each."""
     repair = _guess(images, reference)
     if repair == Repair():
         return repair, {}
@@ -182,7 +183,8 @@ def _order_and_placement(
     images: EntryImages, reference: Reference, own: dict[str, Thumbnail]
 ) -> Repair:
     cases, order = images.sound, dict[Case, Case]()
-    grids = {key: _grid(case) for key, case in {id(case.mask): case for case in cases}.items()}
+    one_of_each_mask = {id(case.mask): case for case in cases}
+    grids = {key: _grid(case) for key, case in one_of_each_mask.items()}
     for grid in dict.fromkeys(grids.values()):
         alike = [case for case in cases if grids[id(case.mask)] == grid]
         sides = ([side[case.id].pattern for case in alike] for side in (own, reference.thumbnails))
@@ -217,7 +219,8 @@ def _shared_with_baseline(cases: Sequence[Case], reference: Reference, repair: R
     def baseline(case: Case) -> np.ndarray:
         return np.maximum(reference.baseline(case), 0)
 
-    if (placed := Repair(orientation=repair.orientation, shift=repair.shift)) == Repair():
+    placed = Repair(orientation=repair.orientation, shift=repair.shift)
+    if placed == Repair():
         return False
     small = {case: thumbnail(baseline(case), case.mask) for case in spread_over(cases, _SAMPLES)}
     return placed == _placement(small, reference, baseline)

@@ -25,7 +25,7 @@ class Entry:
 
     @property
     def subjects(self) -> set[str]:
-        """All that a caveat may call it or its files."""
+        """Every name under which a caveat may speak of this entry or its files."""
         sources = {place.stack.source for place in self.places.values()}
         typed = {display_name(source.argument) for source in sources}
         return {self.name, self.path, *typed, *(source.name for source in sources)}
@@ -34,11 +34,9 @@ class Entry:
         """Each fold has its own model, which is judged against its own cases."""
         place = self.places.get(case_id)
         run = (place and place.stack.run) or replace(self.run, trained_on=frozenset())
-        return (
-            replace(run, recipe="", protocol="", params=self.run.params)
-            if self.is_declared
-            else run
-        )
+        if self.is_declared:
+            return replace(run, recipe="", protocol="", params=self.run.params)
+        return run
 
     def can_take(self, other: "Entry") -> bool:
         """Whether the two could be shards or folds of one run."""
@@ -61,9 +59,9 @@ class InvalidEntry:
     reason: str
     inputs: list[Input] = field(default_factory=list)
     failed_seed: int | None = None
-    """That of a study's job. Its name is then the solver's, which folds and seeds may share."""
+    """The seed of a study's failed job. `name` is then its solver's, which others may share."""
     check: str = ""
-    """The one that refused it, if any."""
+    """The check that refused the entry, if any."""
 
     @property
     def subjects(self) -> set[str]:

@@ -36,7 +36,7 @@ def entry_name(location: Location, truth: Location = None) -> str:
 
 
 def _names_on_the_way(location: Location) -> list[str]:
-    """From the file outwards."""
+    """The file's stem, and then the names of its folders from the innermost outwards."""
     path = Path(os.path.normpath(split_path(str(location))[0].absolute()))
     return [stem_of(location), *(folder.name for folder in path.parents if folder.name)]
 
@@ -50,9 +50,11 @@ def without_patients(name: str, stacks: Iterable[Stack | None], groups: Iterable
     public = name
     for secret in sorted((each for each in secrets if len(each) > 2), key=len, reverse=True):
         words = r"[\W_]*".join(map(re.escape, WORD.findall(secret)))
+        if not words:
+            continue
         # A number that follows a name may be a date of birth.
         whole = rf"(?<![^\W_]){words}(?![^\W_])[\W_]*(\d{{6,8}}(?!\d)[\W_]*)?"
-        public = re.sub(whole, "", public, flags=re.IGNORECASE) if words else public
+        public = re.sub(whole, "", public, flags=re.IGNORECASE)
     return name if public == name else public.strip("_- .")
 
 

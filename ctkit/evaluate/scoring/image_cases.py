@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False, kw_only=True)
 class ImageCase(Case):
-    """All of its pixels count. One that is not square is padded, outside the mask."""
+    """Every pixel of the image counts. If it is not square, it is padded outside the mask."""
 
     place: Place
     baseline_place: Place | None = None
@@ -56,7 +56,7 @@ class ImageCase(Case):
 
 
 def truth_cases(source: SourceFile, stacks: Sequence[Stack], rule: str | None) -> list[ImageCase]:
-    """Under the ids and patients that `import` would give them. `rule` is as in `CaseSource`."""
+    """The cases, with the ids and patients that `import` would give. `rule` is `--patients`."""
     if skipped := [stack.name for stack in stacks if stack.is_no_slice]:
         log.info(f"skipped {some(skipped, 3)} (no axial CT slices)")
     if broken := [stack.fault for stack in stacks if stack.fault and not stack.is_no_slice]:

@@ -40,14 +40,6 @@ def reason_of(error: Exception, name: str) -> str:
     return storable(f"{name} cannot be read ({type(error).__name__}: {error}). Save it again.")
 
 
-def inner_stem(source: SourceFile, stack: Stack) -> str:
-    """The path of a stack's file within the entry, without its ending."""
-    if stack.source is source:
-        return storable(stem_of(source.argument))
-    inner = stack.source.path.relative_to(source.path)
-    return storable((inner.parent / stem_of(stack.source.path)).as_posix())
-
-
 def open_stacks(
     source: SourceFile,
     files: OpenFiles,
@@ -56,9 +48,10 @@ def open_stacks(
     bare: BareUnits = AS_STORED,
     is_own: bool = False,
 ) -> list[Stack]:
-    """Either all are ctkit's own files, or none is. The user's own data may have links.
+    """A stack for each file. Either all of them are ctkit's own files, or none is.
 
-    Given the scans' image sizes, even files with checksums are tried in a child process first, so
+    `is_own` marks the user's own data, whose links may lead anywhere, unlike an entry's. With
+    `rehearsed_sizes`, those of the scans' images, every file is first tried in a child process, so
     that one forged entry cannot end the scoring of the others.
     """
     return bare.applied(_stacks(source, files, rehearsed_sizes, is_own))
@@ -101,7 +94,7 @@ def _format_of(source: SourceFile) -> Any:
 
 
 def _check_own_parts(header: SourceFile) -> None:
-    """Beside a header lie other entries, and perhaps the truth."""
+    """A header may name only its own data file: other entries and the truth may lie beside it."""
     own = re.compile(rf"{re.escape(header.path.stem)}([_.-]\d+)?\.(z?raw|img|bin|dat)(\.gz)?", re.I)
     for part in header.parts:
         if part.parent != header.path.parent or part.is_symlink() or not own.fullmatch(part.name):
@@ -112,7 +105,8 @@ def _check_own_parts(header: SourceFile) -> None:
 
 
 def open_images(source: SourceFile, files: OpenFiles) -> Stack:
-    if (stack := open_stack(source, files)).metadata.geometry is not None:
+    stack = open_stack(source, files)
+    if stack.metadata.geometry is not None:
         raise CtkitError(f"{source.name} holds scans, not images. Give their reconstructions.")
     return stack
 
@@ -141,7 +135,7 @@ def _is_ctkit_file(source: SourceFile, rehearsed_sizes: Collection[int]) -> bool
 def _outside_stack(source: SourceFile, files: OpenFiles, rehearsed_sizes: Collection[int]) -> Stack:
     """A file that cannot be read keeps the place of one case."""
     try:
-        if rehearsed_sizes:  # it may be here because it is a ctkit file that failed just this
+        if rehearsed_sizes:  # a ctkit file that failed its rehearsal also ends up here
             rehearse(source.path, source.name, rehearsed_sizes)
         return open_images(source, files)
     except Exception as error:  # a stranger's file may break its reader in any way
@@ -164,7 +158,7 @@ def history_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
 
 
 def private_inputs(source: SourceFile, stacks: Sequence[Stack]) -> list[Input]:
-    """For images that may be patients'. ctkit's own files tell by their history if they are."""
+    """As `history_inputs`, but with the paths of outside files hidden: they may name patients."""
     inputs = history_inputs(source, stacks)
     return inputs if any(stack.run for stack in stacks) else list(map(hidden, inputs))
 

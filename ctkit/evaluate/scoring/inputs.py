@@ -19,7 +19,7 @@ from ctkit.files.cases import Scans
 from ctkit.files.shards import require_whole
 from ctkit.files.spool import Spool
 from ctkit.files.streams import Locations, as_list, check_one_pipe
-from ctkit.importers.bare_units import AS_STORED, BareUnits
+from ctkit.importers.bare_units import BareUnits
 from ctkit.importers.source import OpenFiles
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,14 @@ class ScoringInputs:
     entries: list[Entry]
     invalid: list[InvalidEntry]
     caveats_of_cases: list[Caveat]
-    """Those that were left before any entry was opened."""
+    """The caveats of the scans or the truth, which concern every entry."""
 
     @property
     def cases(self) -> Sequence[Case]:
         return self.case_set.cases
 
     def read(self) -> Iterator[EntryImages]:
-        """Each takes the place of the last. An entry that proves unreadable joins `invalid`."""
+        """Each entry's images, valid until the next are read. An unreadable one joins `invalid`."""
         with Spool() as spool:
             for entry in self.entries:
                 try:
@@ -58,36 +58,43 @@ class ScoringInputs:
 def open_inputs(
     reconstructions: Locations,
     source: CaseSource,
-    window: Window | None,
     order: str,
-    need_truth: bool,
+    bare: BareUnits,
+    window: Window | None = None,
     seeds_of: Sequence[str] = (),
-    bare: BareUnits = AS_STORED,
+    *,
+    need_truth: bool = True,
 ) -> Iterator[ScoringInputs]:
     if order not in ORDERS:
         raise UsageError(f"no order '{order}'. {suggest(order, ORDERS)}")
-    if not (recon_files := as_list(reconstructions)) or not source.locations:
+    locations = as_list(reconstructions)
+    if not locations or not source.locations:
         raise UsageError("score needs at least one reconstruction, and --scans or --truth.")
-    check_one_pipe([*source.locations, *recon_files])
+    check_one_pipe([*source.locations, *locations])
     # Images of the truth, of the baseline and of an entry are read in turn.
-    with OpenFiles(most=1 if source.truth is None else 3) as opened:
-        judged = open_cases(source, opened, window, bare)
-        require_whole(judged.scans if need_truth else (), "scoring")
-        for file in judged.scans if need_truth else ():
-            _require_truth(file)
-        for case in judged.cases:
-            # Broken scans must fail here, and not pass for a fault of the first entry.
-            _ = case.measurement_hash
-        if with_truth := [case for case in judged.cases if case.has_truth]:
-            check_truth_values(with_truth, judged.inputs[0].history)
-        if need_truth and not has_water_scale(judged.cases, judged.inputs):
-            for case in judged.cases:
+    with OpenFiles(most=1 if source.truth is None else 3) as files:
+        case_set = open_cases(source, files, window, bare)
+        _check_cases(case_set, need_truth)
+        if need_truth and not has_water_scale(case_set.cases, case_set.inputs):
+            for case in case_set.cases:
                 case.has_water_scale = False
-        so_far = found()
-        entries = open_entries(
-            recon_files, judged.cases, opened, order, seeds_of, judged.bare, source.truth
+        caveats_of_cases = found()
+        entries, invalid = open_entries(
+            locations, case_set.cases, files, order, seeds_of, case_set.bare, source.truth
         )
-        yield ScoringInputs(judged, *entries, so_far)
+        yield ScoringInputs(case_set, entries, invalid, caveats_of_cases)
+
+
+def _check_cases(case_set: CaseSet, need_truth: bool) -> None:
+    """Read every case now, so that a broken one cannot pass for a fault of the first entry."""
+    if need_truth:
+        require_whole(case_set.scans, "scoring")
+        for file in case_set.scans:
+            _require_truth(file)
+    for case in case_set.cases:
+        _ = case.measurement_hash
+    if with_truth := [case for case in case_set.cases if case.has_truth]:
+        check_truth_values(with_truth, case_set.inputs[0].history)
 
 
 def _require_truth(scans: Scans) -> None:

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.notes import counted
 from ctkit.evaluate.scoring.best_join import Join, likeliest
 from ctkit.evaluate.scoring.case import Case
-from ctkit.evaluate.scoring.image_files import inner_stem, stem_of
+from ctkit.evaluate.scoring.image_files import stem_of
 from ctkit.evaluate.scoring.join_by_order import blind_cases, by_order
 from ctkit.evaluate.scoring.join_by_position import by_position, lies_at_the_origin
 from ctkit.evaluate.scoring.places import Place, Places, file_name, places_in
-from ctkit.evaluate.scoring.scan_cases import scanned
+from ctkit.evaluate.scoring.scan_cases import are_scans, scanned
 from ctkit.evaluate.scoring.truth_grid import check_pixel_size, moved_as_stated, on_the_truths_grid
+from ctkit.files.hdf5 import storable
 from ctkit.files.pseudonyms import public_id
 from ctkit.importers.name_pairs import paired_names
 from ctkit.importers.source import SourceFile
@@ -45,8 +47,9 @@ def join_cases(
         how, places = _without_positions(subject, source, stacks, cases, order, stated)
         check_pixel_size(subject, places)
     _check_fit(source.name, places)
-    if (left := sum(each.shape[0] for each in stacks if not each.is_no_slice) - len(places)) > 0:
-        where = "the scans" if scanned(cases[:1]) else "the truth"
+    left = sum(stack.shape[0] for stack in stacks if not stack.is_no_slice) - len(places)
+    if left > 0:
+        where = "the scans" if are_scans(cases) else "the truth"
         warn(
             Check.INCOMPLETE, subject, f"{left} of its images are not in {where}, and are left out."
         )
@@ -62,7 +65,7 @@ def _without_positions(
     order: str,
     perhaps_by_position: list[Join],
 ) -> Join:
-    """Ids are sure. Names, orders and a header at the origin are not, so the images are asked."""
+    """Join by id if there are ids. Else try names and orders, and take what the images fit best."""
     labels = [label for stack in stacks for label in stack.ids or ()]
     named = {} if labels and cases[0].has_own_id else _by_name(source, stacks, cases)
     if labels or cases[0].has_own_id or not named:
@@ -80,21 +83,22 @@ def _without_positions(
     stated = [*perhaps_by_position, *([Join("by name", named)] if named else [])]
     # An id's number, or a name that only some share, may be a count from another start.
     whole = [join for join in stated if len(join.places) == min(count, len(cases))]
-    sure = [] if scanned(cases[:1]) else whole
-    if not (sure or ordered or (stated and not scanned(cases[:1]))):
+    sure = [] if are_scans(cases) else whole
+    if not ordered and (are_scans(cases) or not stated):
         raise CtkitError(
-            f"{source.name} holds {count} image{'s' * (count > 1)}, and {cases[0].origin} "
+            f"{source.name} holds {counted(count, 'image')}, and {cases[0].origin} "
             f"{len(cases)} cases. Without ids, give one image for each case, in order, with NaN "
             "for a gap. Or give a folder with one file a case, named by its id."
         )
     joins = sure + ordered + [join for join in stated if join not in sure]
-    best, open_still = likeliest(joins[0], joins[1:])
-    if open_still and best not in sure:
+    best, a_little_better = likeliest(joins[0], joins[1:])
+    if a_little_better and best not in sure:
         warn(
             Check.PAIRING,
             subject,
-            f"it is joined {best.how}, but its images fit a little better {open_still[0].how}. "
-            "Name each file after its case, or confirm the usual order with --order scans.",
+            f"it is joined {best.how}, but its images fit a little better "
+            f"{a_little_better[0].how}. Name each file after its case, or confirm the usual order "
+            "with --order scans.",
         )
     return best
 
@@ -129,10 +133,12 @@ def _by_id(source: SourceFile, stacks: Sequence[Stack], cases: dict[str, Case]) 
             for at, label in enumerate(stack.ids):
                 exact[public_id(label)].append(Place(stack, at))
         elif stack.shape[0] == 1 and stack.source is not source:
-            inner = public_id(stack.source.path.relative_to(source.path).as_posix())
-            if named := [x for x in (inner_stem(source, stack), stem_of(stack.name)) if x in ids]:
+            inner = stack.source.path.relative_to(source.path)
+            stem = stem_of(stack.source.path)
+            names = storable((inner.parent / stem).as_posix()), stem_of(stack.name)
+            if named := [name for name in names if name in ids]:
                 exact[named[0]].append(Place(stack, 0))
-            elif label := _id_in_name(inner, ids):
+            elif label := _id_in_name(public_id(inner.as_posix()), ids):
                 partial[label].append(Place(stack, 0))
     claims = {label: places for label, places in (partial | exact).items() if label in ids}
     for label, (first, *others) in claims.items():
@@ -154,10 +160,8 @@ def _id_in_name(name: str, ids: set[str]) -> str:
 
 
 def _tell_of_headers(subject: str, stacks: Sequence[Stack], cases: Sequence[Case]) -> None:
-    if warning := next(
-        (stack.orientation_warning for stack in stacks if stack.orientation_warning), None
-    ):
-        log.info(f"{subject}: {warning}")  # the diagnosis tells if that reading is wrong
+    if warnings := [stack.orientation_warning for stack in stacks if stack.orientation_warning]:
+        log.info(f"{subject}: {warnings[0]}")  # the diagnosis tells if that reading is wrong
     for units in sorted({stack.units or "1/mm" for stack in stacks} - {"1/mm"}):
         water = f", with water at {cases[0].water:g} /mm" if units == "hu" else ""
         log.info(f"{subject} has the units {units}, and is converted to 1/mm{water}.")

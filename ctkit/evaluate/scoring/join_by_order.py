@@ -38,11 +38,15 @@ def by_order(
         images, cases = named
     if len(images) != len(cases):
         return []
-    blind = cases if order == "scans" else [case for _, case in blind_cases(cases)] or cases
+    blind = cases
+    if order != "scans":
+        blind = [case for _, case in blind_cases(cases)] or cases
     if order == "blind" or _looks_blind(cases, blind, images):
         return [Join("by order of the blind file", dict(zip(blind, images, strict=True)))]
     joins = [Join("by order", dict(zip(cases, images, strict=True)))]
-    for words, true, own in _other_orders(cases, images) if order == "auto" else ():
+    if order != "auto":
+        return joins
+    for words, true, own in _other_orders(cases, images):
         places = dict(zip(true, own, strict=True))
         if all(places != join.places for join in joins):
             joins.append(Join(f"by order, {words}", places))
@@ -57,7 +61,8 @@ def _other_orders(
         yield backwards, _each_backwards(cases, lambda case: case.group), images
     elif all(place.plane for place in images):
         yield backwards, cases, _each_backwards(images, lambda place: series_name(place.stack))
-    if len(paths := {case: case.stack.source.path for case in cases if case.stack}) == len(cases):
+    paths = {case: case.stack.source.path for case in cases if case.stack}
+    if len(paths) == len(cases):
         numbered = {
             case: [natural_order(x) for x in (*p.parents[::-1], p)] for case, p in paths.items()
         }
@@ -82,7 +87,7 @@ def _each_backwards(items: Sequence[T], key: Callable[[T], Hashable]) -> list[T]
 def _volumes_by_name(
     stacks: Sequence[Stack], cases: Sequence[Case]
 ) -> tuple[list[Place], list[Case]] | None:
-    """Where each stack is named after a volume or a folder of the truth, and is as long."""
+    """Images and cases in one order, if each series has a namesake of its length in the truth."""
     series, true_series = defaultdict(list), defaultdict(list)
     for place in places_in(stacks):
         series[series_name(place.stack)].append(place)

@@ -19,7 +19,7 @@ _SAME_PLACE_MM = 0.05
 
 
 def by_position(subject: str, stacks: Sequence[Stack], cases: Sequence[Case]) -> Places:
-    """It is empty if either side has no positions, or if they do not tell volumes apart."""
+    """Each case's slice. There are none if positions are lacking, or do not tell volumes apart."""
     true = {case: Place(case.stack, case.at) for case in cases if case.stack and case.plane}
     own = [place for place in places_in(stacks) if place.plane]
     if len(true) < len(cases) or not (_says_where(own) and _says_where([*true.values()])):
@@ -58,7 +58,7 @@ def lies_at_the_origin(stack: Stack) -> bool:
 
 
 def _says_where(places: Sequence[Place]) -> bool:
-    """A library that is told no position writes 0 for all."""
+    """Whether any slice has a height. A library that is told no position writes 0 for all."""
     return any(_height(place) for place in places)
 
 
@@ -132,7 +132,7 @@ class _Contenders:
         return found
 
     def _of_two(self, place: Place, rival: Place, case: Case) -> Place:
-        """One may be a slice that the truth lacks, at the height of another patient's."""
+        """Which of two slices is the case's. The other may be of a patient that the truth lacks."""
         weights = {each: self._weight(each, case) for each in (place, rival)}
         is_one_series = self._series[place.stack] == self._series[rival.stack]
         is_one_patient = _patient(place) or len({each.group for each in self._true}) == 1

@@ -29,17 +29,15 @@ class CaseSource:
     truth: Location = None
     baseline: Location = None
     patients: str | None = None
-    """As in `--patients`. None is for pictures, to which it is no matter who the patients are."""
+    """The rule of `--patients`. None is for pictures, which need not know who the patients are."""
 
     def __post_init__(self) -> None:
         if self.truth is not None and self.scan_files:
             raise UsageError("--truth stands in place of --scans. Give only one of them.")
         if self.baseline is not None and self.truth is None:
             raise UsageError("--baseline goes with --truth. The baseline of scans is their FBP.")
-        if (
-            checked_rule(AUTO if self.patients is None else self.patients) != AUTO
-            and self.truth is None
-        ):
+        has_rule = self.patients is not None and checked_rule(self.patients) != AUTO
+        if has_rule and self.truth is None:
             raise UsageError("--patients goes with --truth. For scans, give it to 'ctkit import'.")
 
     @property
@@ -68,15 +66,14 @@ def open_cases(
     if source.truth is None:
         scans = open_scans(source.scan_files, files)
         return cases_of_scans(scans, window, bare)
-    # Images come with no rule that they be in 1/mm.
-    bare, truth = replace(bare, infers_hu=True), files.source(source.truth)
+    bare = replace(bare, infers_hu=True)  # without scans, arrays may well be in HU
+    truth = files.source(source.truth)
     stacks = open_stacks(truth, files, bare=bare, is_own=True)
     cases = truth_cases(truth, stacks, source.patients)
     inputs = private_inputs(truth, stacks)
     if source.baseline is not None:
-        others = open_stacks(
-            baseline := files.source(source.baseline), files, bare=bare, is_own=True
-        )
+        baseline = files.source(source.baseline)
+        others = open_stacks(baseline, files, bare=bare, is_own=True)
         attach_baseline(baseline, others, cases)
         inputs += private_inputs(baseline, others)
     history = [step for each in inputs for step in each.history]

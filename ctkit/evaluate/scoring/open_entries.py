@@ -13,7 +13,7 @@ from ctkit.evaluate.scoring.image_files import history_inputs, open_stacks
 from ctkit.evaluate.scoring.join import join_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
 from ctkit.evaluate.scoring.pooling import check_pooled
-from ctkit.evaluate.scoring.scan_cases import scanned
+from ctkit.evaluate.scoring.scan_cases import are_scans
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.reconstructions import Run
@@ -43,12 +43,13 @@ def open_entries(
         return without_patients(name, stacks, groups) or "entry"
 
     entries, invalid = [], []
-    # A lone entry has no others to stop, and is spared the start of a second process.
+    # Entries are tried in a child process, so that a crash costs only one. A lone one need not be.
     sizes = {len(case.mask) for case in cases} if len(locations) > 1 else ()
     for path, location in {display_name(each): each for each in locations}.items():
         name, inputs = public(entry_name(location, truth)), list[Input]()
         try:
-            stacks = open_stacks(source := files.source(location), files, sizes, bare=bare)
+            source = files.source(location)
+            stacks = open_stacks(source, files, sizes, bare=bare)
             inputs = history_inputs(source, stacks)
             entries.append(replace(make_entry(source, stacks, cases, order, name), inputs=inputs))
         except EmptyShardError:
@@ -80,12 +81,12 @@ def make_entry(
     order: str = "auto",
     name: str = "",
 ) -> Entry:
-    """The entry that a file or a folder is."""
+    """One entry from a file or a folder. ctkit's own files in a folder are its shards or folds."""
     name = name or entry_name(source.argument)
     if not source.path.is_dir() or not stacks[0].run:
-        return _matched(name, source, stacks, cases, order)
+        return _joined(name, source, stacks, cases, order)
     entry, *others = (
-        replace(_matched(name, each.source, [each], cases, order), name=name) for each in stacks
+        replace(_joined(name, each.source, [each], cases, order), name=name) for each in stacks
     )
     for other in others:
         if not entry.can_take(other):
@@ -97,11 +98,11 @@ def make_entry(
     return replace(entry, path=source.name)
 
 
-def _matched(
+def _joined(
     name: str, source: SourceFile, stacks: Sequence[Stack], cases: Sequence[Case], order: str
 ) -> Entry:
     places, how = join_cases(source, stacks, cases, order)
-    if not scanned(cases[:1]):
+    if not are_scans(cases):
         log.info(f"{source.name} is joined to the truth {how}.")
     elif all(place.record.measurement_hash is None for place in places.values()):
         why = "" if how.endswith("id") else ", as it has no ids"

@@ -21,7 +21,7 @@ _LEAST_LIKENESS = 0.25  # of thumbnails: an FBP of 90 degrees has 0.7
 
 
 def other_field(images: EntryImages, reference: Reference) -> str:
-    """What the images are, in words; or nothing, if they lie like the truth."""
+    """How the images' field differs from the truth's, in words. It is empty if it does not."""
     own, true = images.thumbnails, reference.thumbnails
     cases = [case for case in images.sound if true[case.id].spread]
     if not cases:

@@ -18,7 +18,7 @@ from ctkit.units import to_per_mm
 
 
 class Place(NamedTuple):
-    """The scores record it, by the file's hash."""
+    """One image of a stack. The scores record its index, and its file's hash."""
 
     stack: Stack
     at: int

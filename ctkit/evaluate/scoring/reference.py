@@ -30,6 +30,7 @@ from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.files.cases import Scans
 from ctkit.files.hashes import image_hash
 from ctkit.files.history import recorded_settings
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.split import truth_range_of_all_folds
 from ctkit.files.spool import Spool
 from ctkit.progress import progress
@@ -58,30 +59,33 @@ class Reference:
         own: Sequence[Case] | None = None,
     ) -> None:
         self.cases, self.window, self.calibrate, self.blind = cases, window, calibrate, blind
-        self.own, self.threads, self._spool = cases if own is None else own, threads, spool
+        self.own = cases if own is None else own
+        self.threads, self._spool = threads, spool
         self.truth_hash: dict[str, str] = {}
         self.truth_rms: dict[str, float] = {}
         self.rmse_fbp: dict[str, float] = {}
         self.thumbnails: dict[str, Thumbnail] = {}
         self.outline = lru_cache(_OUTLINES_KEPT)(self._outline)
-        self._baseline_fits, self._exact = Calibrator(window), list[str]()
-        # Projectors share their tables while one is alive, so these spare each entry the set-up.
+        self._baseline_fits = Calibrator(window)
+        self._with_exact_baseline: list[str] = []
         files = {case.scans for case in scanned(cases)}
         self.has_baseline = bool(files) or cases[0].baseline() is not None
         self.baseline_name = "FBP" if files else "baseline"
+        # Projectors share their tables while one is alive, so these spare each entry the set-up.
         self._projectors = [Projector(scans.geometry, threads=threads) for scans in files]
         # Folds get the same SSIM and PSNR whether they are scored together or apart.
         ends = [max(end, 0) for scans in files for end in truth_range_of_all_folds(scans)]
         self._low, self._high = min(ends, default=math.inf), max(ends, default=-math.inf)
-        for case in () if blind else cases:
-            self._keep_truth(case, case.truth())
+        self.originals: dict[str, str] = {}
+        """For each patient that is a copy, the one that it counts as."""
+        if not blind:
+            for case in cases:
+                self._keep_truth(case, case.truth())
+            self.originals = originals((case.group, self.truth_hash[case.id]) for case in cases)
         self._add_baselines(self.own)
-        self.originals = originals(
-            (case.group, self.truth_hash[case.id]) for case in cases if not blind
-        )
 
     def complete(self) -> None:
-        """Add the baselines of the cases that are not its own."""
+        """Add the baselines of the cases of all other shards."""
         self._add_baselines([case for case in self.cases if case.id not in self.rmse_fbp])
 
     def _keep_truth(self, case: Case, truth: NDArray) -> None:
@@ -93,8 +97,9 @@ class Reference:
 
     def _add_baselines(self, cases: Sequence[Case]) -> None:
         if not self.has_baseline:
-            for case in cases:  # which tells the groups that cannot be calibrated
-                self._baseline_fits.add(case.group, true := self.truth(case), true)
+            for case in cases:  # the truth alone shows which groups cannot be calibrated
+                true = self.truth(case)
+                self._baseline_fits.add(case.group, true, true)
             return
         with progress("baseline", len(cases)) as bar:
             for case, image in zip(cases, baselines(cases, self.threads), strict=True):
@@ -107,9 +112,9 @@ class Reference:
             baseline, true = self.calibrated_baseline(case), self.truth(case)
             self.rmse_fbp[case.id] = rmse(baseline, true)
             if matches_baseline(true, baseline):
-                self._exact.append(case.id)
+                self._with_exact_baseline.append(case.id)
 
-    def warn_of_scans(self, is_window_chosen: bool) -> None:
+    def check_scans(self, is_window_chosen: bool) -> None:
         """Refuse what in the scans would make the scores wrong, and warn of lesser problems."""
         for scans, run in groupby(scanned(self.own), lambda case: case.scans):
             cases = list(run)
@@ -126,7 +131,7 @@ class Reference:
                 "some cases or patients have the same truth as others, and count as one.",
             )
 
-    def warn_of_limits(self) -> None:
+    def check_cases(self) -> None:
         """Name the cases on which the metric cannot do its work."""
         fits, groups = self._baseline_fits, dict.fromkeys(case.group for case in self.own)
         for part, amount in (("foreground", "no"), ("background", "every")):
@@ -138,21 +143,27 @@ class Reference:
                     f"the {part} is empty: {amount} pixel is above {fits.threshold:.4g} /mm, so "
                     "these are scored without calibration. Check the units, or set --window.",
                 )
-        if self._exact:
+        if exact := self._with_exact_baseline:
             # A few may be empty slices.
-            (refuse if 2 * len(self._exact) > len(self.own) else warn)(
+            report = refuse if len(exact) > len(self.own) / 2 else warn
+            report(
                 Check.BASELINE,
-                f"case {some(self._exact)}",
+                f"case {some(exact)}",
                 f"the {self.baseline_name} equals the truth, so nothing can score above 0. Use "
                 "scans with fewer views or a lower dose than those from which the truth was made.",
             )
+
+    @cached_property
+    def patient_labels(self) -> dict[str, str]:
+        """For each group, the label that results may show."""
+        return public_groups([x.id for x in self.cases], [x.group for x in self.cases])
 
     @property
     def data_range(self) -> float:
         return max(float(self._high - self._low), _LEAST_DATA_RANGE)
 
     def truth(self, case: Case) -> NDArray:
-        """As the metric's `pixels`."""
+        """The truth's pixels in the mask, as `metric.pixels` gives them."""
         return self._spool[f"truth {case.id}"].astype(np.float64)
 
     def truth_image(self, case: Case) -> NDArray:
@@ -169,9 +180,9 @@ class Reference:
 
     def outside(self, case: Case) -> NDArray:
         """The line integrals of the matter outside the mask, which no entry is asked to explain."""
-        return (
-            self._spool[f"outside {case.id}"] if case in self._with_outside else np.zeros(1, "f4")
-        )
+        if case not in self._with_outside:
+            return np.zeros(1, np.float32)
+        return self._spool[f"outside {case.id}"]
 
     @cached_property
     def _with_outside(self) -> set[Case]:
@@ -191,8 +202,9 @@ class Reference:
     def calibrations(self, cases: Sequence[Case], image_of: ImageOf) -> dict[str, Calibration]:
         """The metric's first pass: the fit of each group. The cases must be whole groups."""
         fits = Calibrator(self.window)
-        for case in cases if self.calibrate else ():
-            fits.add(case.group, pixels(image_of(case), case.mask), self.truth(case))
+        if self.calibrate:
+            for case in cases:
+                fits.add(case.group, pixels(image_of(case), case.mask), self.truth(case))
         return {case.group: fits.fit(case.group) for case in cases}
 
 

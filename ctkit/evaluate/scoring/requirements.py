@@ -1,5 +1,6 @@
 """Whether each entry meets `--require` and `--strict`."""
 
+import contextlib
 import math
 import operator
 import re
@@ -45,15 +46,16 @@ class Requirement(NamedTuple):
 
 
 def parse_requirement(text: str) -> Requirement:
-    try:
-        metric, sign, number = match.groups() if (match := _FORM.fullmatch(text)) else ("",) * 3
-        if not math.isfinite(bound := float(number)):
-            raise ValueError(number)
-    except ValueError:
+    match, bound = _FORM.fullmatch(text), math.nan
+    if match:
+        with contextlib.suppress(ValueError):
+            bound = float(match[3])
+    if not match or not math.isfinite(bound):
         raise UsageError(
             f"--require cannot be '{text}'. Give a metric, one of {' '.join(_SIGNS)}, and a "
             "number, in quotes for the shell: --require 'hr>=0.5'."
-        ) from None
+        )
+    metric, sign, _ = match.groups()
     if (name := metric.lower().replace("-", "_")) not in _NAMES:
         raise UsageError(f"--require knows no metric '{metric}'. {suggest(metric, _NAMES)}")
     return Requirement(name, sign, bound)

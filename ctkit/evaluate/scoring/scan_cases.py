@@ -108,8 +108,12 @@ def scalar_values(files: Sequence[Scans]) -> dict[str, dict[str, float]]:
 
 
 def scanned(cases: Sequence[Case]) -> list[ScanCase]:
-    """Of one set, all or none."""
+    """The cases that came as scans, which are all of a set or none of it."""
     return [case for case in cases if isinstance(case, ScanCase)]
+
+
+def are_scans(cases: Sequence[Case]) -> bool:
+    return isinstance(cases[0], ScanCase)
 
 
 def baselines(cases: Sequence[Case], threads: int | None) -> Iterator[NDArray]:
@@ -145,7 +149,10 @@ def residuals(
             measured = (whole - outside_of(case)).astype(np.float64)
             # Not np.linalg.norm, whose BLAS would spin on every core, whatever `threads` says.
             size, gap = (math.sqrt(np.square(part).sum()) for part in (measured, made - measured))
-            yield (math.inf if math.isnan(gap) else gap / size) if size else None
+            if not size:
+                yield None
+            else:
+                yield math.inf if math.isnan(gap) else gap / size
 
 
 def _batches(

@@ -1,6 +1,6 @@
 """`score`: every entry against the truth and the baseline, a few cases in memory at a time.
 
-It opens the `inputs`, makes the `reference`, and takes each entry through `case_metrics`.
+The functions below stand in the order in which `score` calls them.
 """
 
 import logging
@@ -10,9 +10,7 @@ from ctkit.caveats import Accept, Caveat, Check, RefusalError, checked, warn
 from ctkit.checks.angles import arc_in_words
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
-from ctkit.evaluate.metric import (
-    METRIC_VERSION,
-)
+from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.case_metrics import entry_metrics, failed_metrics
 from ctkit.evaluate.scoring.columns import (
@@ -22,8 +20,9 @@ from ctkit.evaluate.scoring.columns import (
     image_columns,
     warn_if_seen,
 )
-from ctkit.evaluate.scoring.diagnosis import check_baseline
+from ctkit.evaluate.scoring.diagnosis import check_baseline, diagnose
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
+from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.hide_patients import public_reason
 from ctkit.evaluate.scoring.inputs import ScoringInputs, open_inputs
 from ctkit.evaluate.scoring.open_cases import CaseSource
@@ -32,7 +31,6 @@ from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
 from ctkit.evaluate.scoring.scan_cases import scalar_values
 from ctkit.files.history import Step, are_private
 from ctkit.files.lineage import lineage
-from ctkit.files.pseudonyms import public_groups
 from ctkit.files.scores import (
     ENTRY_COLUMNS,
     INVALID,
@@ -91,107 +89,58 @@ def score(
         raise UsageError(f"no calibration '{calibration}'. {suggest(calibration, CALIBRATIONS)}")
     requirements = list(map(parse_requirement, [require] if isinstance(require, str) else require))
     methods = [seeds_of] if isinstance(seeds_of, str) else seeds_of
-    source, bare = CaseSource(scans, truth, baseline, patients), BareUnits(units, scale, offset)
+    source = CaseSource(scans, truth, baseline, patients)
+    bare = BareUnits(units, scale, offset)
     if shard is not None and requirements:
         raise UsageError("--require judges whole entries, and so cannot go with --shard.")
     if output is not None:
         check_output(output, [*source.locations, *as_list(reconstructions)], "scores")
 
     with (
-        open_inputs(reconstructions, source, window, order, True, methods, bare) as submitted,
-        Spool() as kept,
+        open_inputs(reconstructions, source, order, bare, window, methods) as inputs,
+        Spool() as spool,
     ):
-        if not submitted.entries:
-            _refuse_nothing_scored(submitted.invalid)
+        if not inputs.entries:
+            _refuse_nothing_scored(inputs.invalid)
         try:
-            part, own = _own_cases(submitted.cases, shard)
+            part, own = _own_cases(inputs.cases, shard)
         except EmptyShardError as empty:
             if output is None:
                 raise
             write_empty(output, "scores", empty.shard)
             return []
+
         calibrate = calibration != "none"
         reference = Reference(
-            submitted.cases, submitted.case_set.window, calibrate, kept, threads, own=own
+            inputs.cases, inputs.case_set.window, calibrate, spool, threads, own=own
         )
-        reference.warn_of_scans(is_window_chosen=window is not None)
-        reference.warn_of_limits()
+        reference.check_scans(is_window_chosen=window is not None)
+        reference.check_cases()
         check_baseline(reference)
-        rows = _score_entries(submitted, reference, residual, source.locations)
+
+        rows = _entry_rows(inputs, reference, residual)
+        if not rows:
+            _refuse_nothing_scored(inputs.invalid)
+        rows += _invalid_rows(inputs, reference, residual, source.locations)
+
         if output is not None:
             flags = {"order": order, "residual": residual}
-            _write(output, _with_caveats(rows, submitted), submitted, reference, part, flags)
-        rows = _with_caveats(rows, submitted, part, is_written=output is not None)
+            _write(output, _with_caveats(rows, inputs), inputs, reference, part, flags)
+        # A file knows that it is a shard, and `merge` makes it whole. A table needs a caveat.
+        of_the_shard = []
+        if part and part.count > 1:
+            of_the_shard = [Caveat(Check.INCOMPLETE, False, only_a_shard(part))]
+            if output is None:
+                warn(Check.INCOMPLETE, "the table", only_a_shard(part))
+        rows = _with_caveats(rows, inputs, of_the_shard)
     rows = [{name: row[name] for name in _PRINTED} for row in rows]
     if unmet := shortfalls(rows, requirements, strict):
         raise UnmetError(f"{'; '.join(unmet)}.", rows)
     return rows
 
 
-def _with_caveats(
-    rows: list[Row], submitted: ScoringInputs, part: Shard | None = None, is_written: bool = True
-) -> list[Row]:
-    """A file knows that it is a shard, and `merge` makes it whole. A table needs the caveat."""
-    further = []
-    if part and part.count > 1:
-        further = [Caveat(Check.INCOMPLETE, False, only_a_shard(part))]
-        if not is_written:
-            warn(Check.INCOMPLETE, "the table", only_a_shard(part))
-    of_each_entry = caveat_columns(submitted, further)
-    return [row | of_each_entry[row["solver"]] for row in rows]
-
-
-def _score_entries(
-    submitted: ScoringInputs, reference: Reference, residual: bool, judged: Sequence[Location]
-) -> list[Row]:
-    rows: list[Row] = []
-    first_with: dict[str, str] = {}
-    cases = submitted.cases
-    groups = public_groups([case.id for case in cases], [case.group for case in cases])
-    # A solver may have been run with a contest's seed.
-    secrets = secrets_in(step for file in submitted.case_set.inputs for step in file.history)
-    seeds = [x for each in submitted.entries for x in (each.run.seed, each.run.train_seed)]
-    secrets |= secrets_among(seeds, [case.id for case in cases])
-    with progress("score", len(submitted.entries) * len(reference.own)) as bar:
-        for images in submitted.read():
-            try:
-                of_the_entry = without(secrets, entry_columns(images, reference, first_with))
-            except RefusalError as error:
-                submitted.reject(images.entry, error)
-                continue
-            metrics = {}
-            for case, own in entry_metrics(images, reference, residual):
-                metrics[case] = own
-                bar.update()
-            bar.update(len(reference.own) - len(metrics))
-            own_rows = [
-                case_columns(case, reference, groups)
-                | of_the_entry
-                | image_columns(images, case, reference, groups)
-                | (metrics.get(case) or failed_metrics(case, reference, residual))
-                for case in reference.own
-            ]
-            warn_if_seen(images.entry.name, own_rows)
-            rows += own_rows
-    if not rows:
-        _refuse_nothing_scored(submitted.invalid)
-    failed = [
-        case_columns(case, reference, groups) | failed_metrics(case, reference, residual)
-        for case in (reference.own if submitted.invalid else ())
-    ]
-    for each in submitted.invalid:
-        log.warning(f"{each.name} is invalid: {each.reason}")
-        reason = each.reason
-        if are_private(submitted.case_set.inputs):
-            reason = public_reason(reason, [*judged, each.path])
-        facts = {"solver": each.name, "status": INVALID, "reason": reason, "finished": True}
-        unknown = {"verified": False, "seen": False, "params": None, "seconds": None}
-        rows += [row | facts | unknown for row in failed]
-    return rows
-
-
 def _refuse_nothing_scored(invalid: Sequence[InvalidEntry]) -> None:
-    """That every job of a study failed is a result, and no mistake in the command."""
+    """Stop, unless all entries are a study's failed jobs: that is a result, and gets its board."""
     if invalid and all(each.failed_seed is not None for each in invalid):
         return
     if len(invalid) == 1 and invalid[0].check:
@@ -199,34 +148,6 @@ def _refuse_nothing_scored(invalid: Sequence[InvalidEntry]) -> None:
     if len(invalid) == 1:
         raise CtkitError(invalid[0].reason)
     raise CtkitError(f"no entry can be scored. {' '.join(each.reason for each in invalid)}")
-
-
-def _write(
-    output: Location,
-    rows: list[Row],
-    submitted: ScoringInputs,
-    reference: Reference,
-    part: Shard | None,
-    flags: Row,
-) -> None:
-    """A shard records the `flags` too, since all shards of one run must agree in them."""
-    settings = {
-        "metric_version": METRIC_VERSION,
-        **submitted.case_set.settings,
-        "calibration": "group" if reference.calibrate else "none",
-        "window": submitted.case_set.window,
-    }
-    everyone: list[Entry | InvalidEntry] = [*submitted.entries, *submitted.invalid]
-    inputs = [file for each in everyone for file in each.inputs]
-    scans = submitted.case_set.scans
-    geometries = [f"{file.geometry}; {arc_in_words(file.geometry.angles)}" for file in scans]
-    recorded = settings | (flags if part else {}) | {"geometries": list(dict.fromkeys(geometries))}
-    recorded |= submitted.case_set.bare.given
-    recorded["made_by"] = [lineage(file) for file in submitted.case_set.inputs]
-    step = Step("score", [*submitted.case_set.inputs, *inputs], recorded)
-    in_whole = (part, _places(rows, submitted.cases)) if part else None
-    per_case = scalar_values(scans)
-    write_scores(output, step, rows, settings, reference.data_range, per_case, in_whole)
 
 
 def _own_cases(cases: Sequence[Case], shard: str | None) -> tuple[Shard | None, list[Case]]:
@@ -237,8 +158,113 @@ def _own_cases(cases: Sequence[Case], shard: str | None) -> tuple[Shard | None, 
     return part, [case for case in cases if case.group in own]
 
 
+def _entry_rows(inputs: ScoringInputs, reference: Reference, residual: bool) -> list[Row]:
+    """Diagnose and measure each entry. One that a check refuses joins `inputs.invalid`."""
+    rows: list[Row] = []
+    name_by_content: dict[str, str] = {}
+    secrets = _secret_seeds(inputs)
+    with progress("score", len(inputs.entries) * len(reference.own)) as bar:
+        for images in inputs.read():
+            try:
+                diagnosis = diagnose(images, reference)
+            except RefusalError as error:
+                inputs.reject(images.entry, error)
+                continue
+            same_as = _earlier_copy(images, name_by_content)
+            of_the_entry = without(secrets, entry_columns(images, diagnosis, same_as))
+            metrics = {}
+            for case, own in entry_metrics(images, reference, residual):
+                metrics[case] = own
+                bar.update()
+            bar.update(len(reference.own) - len(metrics))
+            own_rows = [
+                case_columns(case, reference)
+                | of_the_entry
+                | image_columns(images, case, reference)
+                | (metrics.get(case) or failed_metrics(case, reference, residual))
+                for case in reference.own
+            ]
+            warn_if_seen(images.entry.name, own_rows)
+            rows += own_rows
+    return rows
+
+
+def _secret_seeds(inputs: ScoringInputs) -> set[str]:
+    """A contest's seeds. A solver may have been run with one, and its scores must not show it."""
+    steps = [step for file in inputs.case_set.inputs for step in file.history]
+    seeds = [seed for entry in inputs.entries for seed in (entry.run.seed, entry.run.train_seed)]
+    return secrets_in(steps) | secrets_among(seeds, [case.id for case in inputs.cases])
+
+
+def _earlier_copy(images: EntryImages, name_by_content: dict[str, str]) -> str:
+    """The name of an earlier entry with the same images. Without one, this entry is recorded."""
+    name, content = images.entry.name, images.content_hash
+    if same_as := name_by_content.get(content, ""):
+        warn(Check.COPIES, name, f"it is identical to {same_as}.")
+    elif content:
+        name_by_content[content] = name
+    return same_as
+
+
+def _invalid_rows(
+    inputs: ScoringInputs, reference: Reference, residual: bool, of_the_cases: Sequence[Location]
+) -> list[Row]:
+    """An invalid entry has a failed row for each case, which gives the reason."""
+    if not inputs.invalid:
+        return []
+    failed = [
+        case_columns(case, reference) | failed_metrics(case, reference, residual)
+        for case in reference.own
+    ]
+    rows = []
+    for entry in inputs.invalid:
+        log.warning(f"{entry.name} is invalid: {entry.reason}")
+        reason = entry.reason
+        if are_private(inputs.case_set.inputs):
+            reason = public_reason(reason, [*of_the_cases, entry.path])
+        facts = {"solver": entry.name, "status": INVALID, "reason": reason, "finished": True}
+        unknown = {"verified": False, "seen": False, "params": None, "seconds": None}
+        rows += [row | facts | unknown for row in failed]
+    return rows
+
+
+def _with_caveats(rows: list[Row], inputs: ScoringInputs, more: Sequence[Caveat] = ()) -> list[Row]:
+    of_each_entry = caveat_columns(inputs, more)
+    return [row | of_each_entry[row["solver"]] for row in rows]
+
+
+def _write(
+    output: Location,
+    rows: list[Row],
+    inputs: ScoringInputs,
+    reference: Reference,
+    part: Shard | None,
+    flags: Row,
+) -> None:
+    case_set = inputs.case_set
+    settings = {
+        "metric_version": METRIC_VERSION,
+        **case_set.settings,
+        "calibration": "group" if reference.calibrate else "none",
+        "window": case_set.window,
+    }
+    recorded: Row = dict(settings)
+    if part:  # `merge` checks that all shards agree in these too
+        recorded |= flags
+    geometries = [f"{x.geometry}; {arc_in_words(x.geometry.angles)}" for x in case_set.scans]
+    recorded["geometries"] = list(dict.fromkeys(geometries))
+    recorded |= case_set.bare.given
+    recorded["made_by"] = [lineage(file) for file in case_set.inputs]
+    everyone: list[Entry | InvalidEntry] = [*inputs.entries, *inputs.invalid]
+    files = [file for entry in everyone for file in entry.inputs]
+    step = Step("score", [*case_set.inputs, *files], recorded)
+    in_whole = (part, _places(rows, inputs.cases)) if part else None
+    per_case = scalar_values(case_set.scans)
+    write_scores(output, step, rows, settings, reference.data_range, per_case, in_whole)
+
+
 def _places(rows: Sequence[Row], cases: Sequence[Case]) -> list[int]:
     """Where a shard's rows stand in the whole, which goes by entry and then by case."""
     place = {case.id: index for index, case in enumerate(cases)}
-    each = len({row["case"] for row in rows})
-    return [at // each * len(cases) + place[row["case"]] for at, row in enumerate(rows)]
+    per_entry = len({row["case"] for row in rows})
+    return [at // per_entry * len(cases) + place[row["case"]] for at, row in enumerate(rows)]

@@ -17,7 +17,7 @@ _WAY_OUT = "Nothing is resampled, so give images on the truth's grid."
 
 
 def on_the_truths_grid(subject: str, places: Places, is_baseline: bool) -> Places:
-    """Of slices that were joined by position. Past a refusal, they are taken as they are stored."""
+    """Move slices that were joined by position. Past a refusal, they stay as they are stored."""
     moved, fault, lacks_air = moved_as_stated(places, is_baseline)
     if fault:
         refuse(Check.GRID, subject, f"{fault}. {_WAY_OUT}")
@@ -61,10 +61,12 @@ def _lacking(way: PixelMap, place: Place, case: Case) -> np.ndarray:
 
 
 def check_pixel_size(subject: str, places: Places) -> None:
-    """Of images that were not joined by position."""
+    """Refuse another pixel size than the truth's, in images that were not joined by position."""
     for case, place in places.items():
-        own, true = _stated_mm(place.stack), _stated_mm(case.stack) if case.stack else None
-        if not case.stack and case.pixel_mm:
+        own, true = _stated_mm(place.stack), None
+        if case.stack:
+            true = _stated_mm(case.stack)
+        elif case.pixel_mm:
             true = case.pixel_mm, case.pixel_mm
         # The hash of the measurements vouches for the pixel size.
         if not (own and true) or place.record.measurement_hash or place.misfit(case):
@@ -77,7 +79,7 @@ def check_pixel_size(subject: str, places: Places) -> None:
 
 
 def _stated_mm(stack: Stack) -> tuple[float, float] | None:
-    """A library that is told nothing writes pixels of 1 mm, at the origin."""
+    """The pixel size, unless it is a library's default: 1 mm, at the origin."""
     if stack.spacing_mm == (1, 1):
         is_at_zero = stack.planes and not any(stack.planes[0].corner)
         if is_at_zero or lies_at_the_origin(stack):

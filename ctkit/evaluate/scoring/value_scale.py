@@ -24,7 +24,7 @@ NEGATIVE = (
 
 
 def check_truth_values(cases: Sequence[Case], history: History) -> None:
-    """It also reads each truth, so that a broken one cannot pass for a fault of the first entry."""
+    """Refuse a truth that is largely negative, as one scaled to [-1, 1] is."""
     blocks = np.array([_small(case, _BLOCKS) for case in cases], np.float64)
     if -blocks[blocks < 0].sum() > _MOST_NEGATIVE * blocks[blocks > 0].sum():
         cause = f"much of the truth is negative, and {NEGATIVE}"
@@ -32,9 +32,9 @@ def check_truth_values(cases: Sequence[Case], history: History) -> None:
 
 
 def has_water_scale(cases: Sequence[Case], inputs: Sequence[Input]) -> bool:
-    """It has, unless no water was stated and the truth is of raw counts or is nothing like tissue.
+    """Whether the metrics in HU mean anything: water was stated, or the truth is like tissue.
 
-    What water would measure in raw counts depends on a beam of which ctkit knows nothing.
+    A truth made from raw counts has no such scale, since water's value depends on the beam.
     """
     steps, stack = recorded_settings(inputs), cases[0].stack
     stated = {key for step in (*steps["import"], *steps["rebin"]) for key in step}

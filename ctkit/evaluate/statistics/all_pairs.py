@@ -55,7 +55,7 @@ class AllPairs:
         parts = self._error(a, b, self._spreads)
         self._p = p_value(self._mean, parts)
         self._pooled_p = p_value(self._mean, self._error(a, b, self._pooled_spreads))
-        # Rounded scores can differ by a constant by chance. All that is left is the sign test.
+        # Rounded scores can differ by a constant by chance, so such a pair takes the sign test.
         self._is_constant = (sum(part.variance for part in parts) == 0) & (self._mean != 0)
         self._pooled_p[self._is_constant] = 2.0 ** (1 - self._n)
         corrected, self._left = holm_steps(self._pooled_p, self.count)
@@ -65,12 +65,12 @@ class AllPairs:
         return solver in self._place
 
     def _index(self, a: NDArray | int, b: NDArray | int) -> NDArray:
-        """Of the pair, among those above the diagonal."""
+        """The pair's place among all pairs above the diagonal."""
         low, high = np.minimum(a, b), np.maximum(a, b)
         return low * (2 * len(self._place) - low - 3) // 2 + high - 1
 
     def _error(self, a: NDArray | int, b: NDArray | int, spreads: ErrorPart) -> list[ErrorPart]:
-        """That of the patients, and that of each solver's runs."""
+        """The parts of a difference's error: from the patients, and from each solver's runs."""
         parts = [ErrorPart(self._sd[self._index(a, b)] ** 2 / self._n, np.array(self._n - 1))]
         for own, rival in ((a, b), (b, a)):
             share = 1 / self._runs[own] + self._borrows[rival]
@@ -96,7 +96,10 @@ class AllPairs:
         at, mean = self._index(first, second), self.difference(a, b)
         sd, p, p_holm = float(self._sd[at]), float(self._p[at]), float(self._p_holm[at])
         row: Row = {"mean_diff": mean, "p_holm": p_holm}
-        row["dz"] = mean / sd if sd else None if mean else 0.0
+        if sd:
+            row["dz"] = mean / sd
+        else:
+            row["dz"] = None if mean else 0.0
         if self._is_constant[at]:
             return row | dict.fromkeys(["ci_low", "ci_high", "p_t"])
         half = self._reach(first, second)

@@ -14,7 +14,7 @@ DECIMALS = 12
 
 
 def size_of(*scores: ArrayLike) -> float:
-    """A power of ten, at most 1. A metric such as an MSE may be small throughout."""
+    """The scores' order of magnitude, at most 1. A metric such as an MSE may be tiny throughout."""
     largest = max(float(np.abs(each).max(initial=0)) for each in scores)
     return 10.0 ** math.ceil(math.log10(largest)) if 1e-300 < largest < 1e-3 else 1
 

@@ -29,7 +29,7 @@ class Estimates:
         return Estimates(self.value[index], self.shifts[:, *index], of_runs)
 
     def __sub__(self, other: "Estimates") -> "Estimates":
-        """Of two solvers, whose runs are independent."""
+        """The difference between two solvers, whose runs are independent."""
         of_runs = self.of_runs + other.of_runs
         return Estimates(self.value - other.value, self.shifts - other.shifts, of_runs)
 
@@ -45,7 +45,7 @@ class Estimates:
         return [ErrorPart(variance, np.array(len(self.shifts) - 1)), *self.of_runs]
 
     def interval(self) -> tuple[NDArray, NDArray]:
-        """At 95 %."""
+        """The 95 % interval."""
         half = reach(self._parts(), 0.05)
         return self.value - half, self.value + half
 

@@ -19,7 +19,7 @@ class Tiers:
     columns: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each name of `LEVELS`, the tier of each solver."""
     remarks: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For the solvers that share a tier though they are clearly behind: words, by its head."""
+    """For a solver that shares a tier though it is far behind: a remark, by the tier's head."""
 
     def cells(self, solver: str) -> dict[str, int | None]:
         return {name: self.columns.get(name, {}).get(solver) for name in LEVELS}
@@ -36,13 +36,15 @@ def make_tiers(pairs: AllPairs, solvers: Sequence[str], best: float) -> Tiers:
         separated = pairs.separated(solvers, level)
         left, number = list(range(len(solvers))), 0
         while left:
-            (first, *others), left, number = left, [], number + 1
-            column[head := solvers[first]] = number
+            first, *others = left
+            head, left, number = solvers[first], [], number + 1
+            column[head] = number
             for other in others:
                 if separated[first, other]:
                     left.append(other)
                     continue
-                column[solver := solvers[other]] = number
+                solver = solvers[other]
+                column[solver] = number
                 gap = abs(pairs.difference(head, solver))
                 if left or is_far(gap, best):
                     remark = (

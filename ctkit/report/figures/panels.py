@@ -1,6 +1,7 @@
 """A grid of titled images with their colour bars and insets, at most a journal's page wide."""
 
 import math
+import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
@@ -52,10 +53,9 @@ class Scale:
         mappable = ScalarMappable(Normalize(ticks[0], ticks[-1]), self.colors)
         bar = axes.figure.colorbar(mappable, axes, orientation="horizontal")
         digits = 4 if abs(ticks).max() >= 1000 else 3
-        bar.set_ticks(
-            list(ticks),
-            labels=[f"{x + 0:.{digits}g}".replace("-", "−", int(x < 0)) for x in ticks.round(12)],
-        )
+        rounded = ticks.round(12) + 0  # which turns -0 into 0
+        labels = [re.sub("^-", "−", f"{x:.{digits}g}") for x in rounded]
+        bar.set_ticks(list(ticks), labels=labels)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Panel:
     scale: Scale
     scores: Sequence[str] = ()
     place: int = 0
-    """That of its entry, from 1."""
+    """The number of the panel's entry, from 1."""
     is_image: bool = True
     """A sinogram takes no insets."""
 
@@ -166,14 +166,16 @@ def _figure(
 
 def _head(panel: Panel | None, side: float) -> tuple[list[str], list[str]]:
     """The lines of the title, and those of the scores."""
+    if not panel:
+        return [], []
     scores: list[str] = []
-    for score in panel.scores if panel else ():
+    for score in panel.scores:
         longer = f"{scores[-1]}, {score}" if scores else ""
         if longer and style.text_width(longer) * _SCORE_SIZE / style.FONT_SIZE <= side:
             scores[-1] = longer
         else:
             scores.append(score)
-    return _fitted(panel.title, side) if panel else [], scores
+    return _fitted(panel.title, side), scores
 
 
 def _write_head(axes: Axes, title: list[str], scores: list[str], room: float) -> None:
@@ -196,9 +198,11 @@ def _draw_panel(axes: Axes, panel: Panel, zooms: Sequence[Zoom], is_vector: bool
     colors = panel.scale.rgba(panel.image)
     # A PDF keeps every pixel, and leaves the scaling to its viewer.
     axes.imshow(colors, aspect="auto", interpolation="none" if is_vector else "antialiased")
+    if not panel.is_image:
+        return
     free = list(_CORNERS)
     centres = np.array([(zoom.column, len(colors) - zoom.row) for zoom in zooms]) / len(colors)
-    for zoom, color in zip(zooms if panel.is_image else (), _INSET_COLORS, strict=False):
+    for zoom, color in zip(zooms, _INSET_COLORS, strict=False):
         top, left = zoom.corner(panel.image.shape)
         # The first corner that hides none of the places that are enlarged, if there is one.
         corner = min(

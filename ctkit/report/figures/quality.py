@@ -74,19 +74,19 @@ def detectability(panels: Mapping[str, Sequence[Row]], solvers: Sequence[str]) -
                 (row for row in rows if row["solver"] == solver), key=lambda r: r["i0"] or 0
             )
             aside = 1.04 ** (index - len(solvers) / 2)
-            x = [(row["i0"] or math.nan) * aside if doses[1:] else index for row in own]
+            x = [(row["i0"] or math.nan) * aside if len(doses) > 1 else index for row in own]
             d, low, high = (
                 np.array([row[key] for row in own], float)
                 for key in ("d_cho", "d_cho_low", "d_cho_high")
             )
             axes.vlines(x, low, high, color=style.look(index)["color"], linewidth=0.7)
             axes.plot(x, d, **style.look(index))
-        if doses[1:]:
+        if len(doses) > 1:
             axes.set(xscale="log", xlabel="dose (I0)")
         else:
             axes.set(xticks=[], xlim=(-1, len(solvers)))
     every[0].set(ylabel="detectability d′", ylim=(0, None))
-    if doses[1:]:
+    if len(doses) > 1:
         _label_powers(every[0].xaxis)
     return figure
 

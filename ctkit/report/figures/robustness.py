@@ -58,12 +58,13 @@ def effect_map(rows: Sequence[Row], measure: Measure) -> Figure:
         mesh, aspect=12, label=textwrap.fill(f"change in {measure.compared_title}", 20)
     )
     bar.outline.set_visible(False)
+    spec = ".2f" if reach < 10 else ".0f"
+    if reach < 0.01:
+        spec = ".0e"
     for (down, across), row in zip(np.ndindex(effects.shape), rows, strict=True):
         if is_clear(row):
             effect = row["effect"]
-            text = format(
-                effect, ".0e" if reach < 0.01 else ".2f" if reach < 10 else ".0f"
-            ).replace("-", "−")
+            text = format(effect, spec).replace("-", "−")
             color = "white" if abs(effect) > 0.6 * reach else style.INK
             axes.text(across + 0.5, down + 0.5, text, ha="center", va="center", color=color, size=7)
     axes.set_xticks(np.arange(len(steps)) + 0.5, labels, rotation=90)

@@ -43,7 +43,11 @@ _CELL_FOR_TEXT, _ROOM_FOR_LEGEND = 0.5, 5.8
 
 
 def p_text(p: float | None) -> str:
-    return "" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 1 else "1"
+    if p is None:
+        return ""
+    if p < 0.001:
+        return "< 0.001"
+    return f"{p:.3f}" if p < 1 else "1"
 
 
 def _outcome(test: Row) -> str:

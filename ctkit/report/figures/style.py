@@ -81,7 +81,7 @@ def _families() -> list[str]:
 def styled() -> Iterator[None]:
     """Build figures in here: a user's own style could turn on TeX, and names must stay text."""
     settings = _SETTINGS | {"font.family": _families()}
-    # It would complain of each weight that a fallback font lacks.
+    # matplotlib would complain of each weight that a fallback font lacks.
     fonts = logging.getLogger("matplotlib.font_manager")
     level = fonts.level
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
@@ -94,7 +94,7 @@ def styled() -> Iterator[None]:
 
 
 def warn_of_missing_glyphs(texts: Iterable[str]) -> None:
-    """For PNG and PDF. An SVG leaves the choice of fonts to its viewer."""
+    """Only PNG and PDF need this: an SVG leaves the choice of fonts to its viewer."""
     if boxed := [text for text in dict.fromkeys(map(printable, texts)) if not _has_glyphs(text)]:
         log.warning(
             f"no installed font has all letters of {some(boxed, 3)}, so some are drawn as boxes. "
@@ -112,7 +112,7 @@ def _has_glyphs(text: str) -> bool:
 
 
 def look(index: int) -> dict[str, Any]:
-    """That of a solver's curve."""
+    """The colour, line and marker of a solver's curve."""
     turn, color = divmod(index, len(COLORS))
     line, marker = _LINES[turn % len(_LINES)]
     return {"color": COLORS[color], "linestyle": line, "marker": marker, "markersize": 3}

@@ -68,7 +68,7 @@ def pictures(
         )
         return Pictures([], iter(()))
 
-    display.warn_if_blind([example.truth for example in examples])
+    display.warn_if_window_misses([example.truth for example in examples])
     noun = "ranked solver" if ranked else "solver"
     state = (
         "as the solvers made them, without calibration" if display.in_hu else "as they were scored"
