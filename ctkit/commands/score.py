@@ -1,5 +1,4 @@
 import sys
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -27,7 +26,7 @@ from ctkit.commands._options import (
     print_table,
 )
 from ctkit.errors import UnmetError, UsageError
-from ctkit.report.terminal import Row, lines_below, says_something
+from ctkit.report.terminal import lines_below, says_something
 
 _FLAWS = ("failed", "status", "finished", "verified", "seen", "accepted", "warnings")
 _CHECK_COLUMNS = ("solver", "status", "cases", "failed", "joined", "accepted", "warnings")
@@ -227,7 +226,7 @@ def score(
         raise unmet
 
 
-def _print_scores(rows: Sequence[Row], style: TableFormat | None, calibration: str) -> None:
+def _print_scores(rows: list[dict], style: TableFormat | None, calibration: str) -> None:
     """A row for each case if a format was chosen, and else a line for each entry."""
     from ctkit.evaluate.known_metrics import calibration_in_words
     from ctkit.evaluate.scoring.summary import summary

@@ -66,23 +66,23 @@ def imported(sinogram=SINOGRAMS, truth=TRUTH, geometry=GEOMETRY, truth_file="x.n
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ({"sinogram": SINOGRAMS[..., ::-1]}, "if the bins run the other way"),
+        ({"sinogram": SINOGRAMS[..., ::-1]}, "--axes case,view,-bin"),
         (
             {"geometry": GEOMETRY.replace(angles=-GEOMETRY.angles)},
-            "if the scan turns the other way",
+            "sign of the arc",
         ),
         ({"truth": TRUTH[:, ::-1]}, "flipped upside down"),
         ({"truth": TRUTH.transpose(0, 2, 1)}, "transposed"),
-        ({"truth": TRUTH[[1, 2, 0]]}, "another case's truth fits better"),
+        ({"truth": TRUTH[[1, 2, 0]]}, "another case"),
         ({"truth": TRUTH * 2}, r"its contrast is (1\.9|2)"),
         ({"truth": TRUTH * 50000}, "Check --units"),
         ({"truth": TRUTH * [[[1]], [[10]], [[1]]]}, "case .*Check --units"),
-        ({"truth": np.roll(TRUTH, 3, axis=2)}, r"shifted by about 6\.[23] mm"),
-        ({"geometry": turned_by(3)}, r"turned by about 3(\.\d)? degrees"),
-        ({"geometry": turned_by(-50)}, "turned by about 5[01] degrees"),
+        ({"truth": np.roll(TRUTH, 3, axis=2)}, r"shifted.* 6\.[23] mm"),
+        ({"geometry": turned_by(3)}, r"turned.* 3(\.\d)? degrees"),
+        ({"geometry": turned_by(-50)}, "turned.* 5[01] degrees"),
         ({"geometry": GEOMETRY.replace(pixel_mm=1.05 * GEOMETRY.pixel_mm)}, r"[45]\.\d% too large"),
         ({"sinogram": np.exp(-SINOGRAMS)}, "like an intensity"),
-        ({"sinogram": 4e4 * np.exp(-SINOGRAMS)}, "must hold line integrals"),
+        ({"sinogram": 4e4 * np.exp(-SINOGRAMS)}, "--flat or --air"),
         ({"geometry": GEOMETRY.replace(angles=np.rad2deg(GEOMETRY.angles))}, "meant as degrees"),
         ({"geometry": GEOMETRY.replace(angles=np.deg2rad(GEOMETRY.angles))}, "meant as radians"),
         ({"sinogram": SINOGRAMS[..., 24:-24], "geometry": GEOMETRY.replace(bins=48)}, "--pad 12"),
@@ -356,7 +356,7 @@ def test_ids_neither_merge_strangers_nor_part_a_patient(groups, count):
 
 
 def test_an_empty_id_and_a_misspelt_part_are_refused():
-    with pytest.raises(CtkitError, match="case 2 has an empty id"):
+    with pytest.raises(CtkitError, match=r"case 2 .*empty id"):
         by_hand(case_id=["a", "", "c"])
     with pytest.raises(CtkitError, match="Name it group_id"):
         by_hand(Group_ID=list("ppq"))

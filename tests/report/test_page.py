@@ -181,7 +181,7 @@ def test_files_are_known_by_their_content(tmp_path, scans, quick, caplog, record
     assert {name for _, name in shown} == {"FBP (baseline)", "a", "b", "team"}
     for name in ("a", "b", "team"):
         np.testing.assert_allclose(shown[IDS[0], name], images[name][0], atol=6e-5)
-    assert "were not supplied for c." in out.read_text("utf-8")
+    assert "supplied for c." in out.read_text("utf-8")
     assert "junk is invalid" in out.read_text("utf-8")
 
     edited = shutil.copy(scans, tmp_path / "edited.h5")
@@ -194,7 +194,7 @@ def test_files_are_known_by_their_content(tmp_path, scans, quick, caplog, record
         tmp_path / "s.h5", out, scans=save_contest_scans(tmp_path / "o.h5", 1), recon=folder
     )
     assert not viewers(out)
-    assert f"no board was scored on {tmp_path / 'o.h5'}" in caplog.text
+    assert re.search(r"no board .*o\.h5.*--scans", caplog.text)
 
 
 def test_pooled_runs_show_one_run_under_the_pooled_name(tmp_path, scans, quick):
@@ -206,7 +206,7 @@ def test_pooled_runs_show_one_run_under_the_pooled_name(tmp_path, scans, quick):
     write_report(tmp_path / "s.h5", tmp_path / "a.html", scans=scans, recon=files[1])
     (shown,) = viewers(tmp_path / "a.html")
     np.testing.assert_allclose(shown[IDS[0], "net"], noisy(1e-3, 2)[0], atol=6e-5)
-    assert "Repeated runs of a solver were averaged" in (tmp_path / "a.html").read_text("utf-8")
+    assert re.search(r"Repeated runs[^.]* averaged", (tmp_path / "a.html").read_text("utf-8"))
 
 
 def test_a_full_page_drops_the_last_solvers_and_says_so(tmp_path, scans, quick, monkeypatch):
@@ -216,7 +216,7 @@ def test_a_full_page_drops_the_last_solvers_and_says_so(tmp_path, scans, quick, 
     write_report(board, out, scans=scans, recon=tmp_path / "b", exclude=["a"])
     assert {name for _, name in viewers(out)[0]} == {"FBP (baseline)", "b"}
     assert "no pictures of c." in out.read_text("utf-8")
-    assert "Solvers named a were left out." in out.read_text("utf-8")
+    assert re.search(r"named a [^.]*left out", out.read_text("utf-8"))
 
 
 def test_figures_are_files_whose_names_stay_text(tmp_path):
@@ -258,7 +258,7 @@ def test_refusals_leave_nothing(tmp_path, scans):
         (UsageError, "Add --scans", {"recon": scans}),
         (UsageError, "no figure format", {"figure_format": "png"}),
         (CtkitError, "no such file", {"scans": scans, "recon": tmp_path / "gone"}),
-        (CtkitError, "name of a folder", {"figures": table}),
+        (CtkitError, "is a file.*--figures", {"figures": table}),
         (CtkitError, "no solver 'c'", {"exclude": ["c"]}),
     ]:
         with pytest.raises(error, match=words):
@@ -284,4 +284,4 @@ def test_the_command_works_in_a_pipe(tmp_path, scans):
 def test_differences_that_are_all_equal_are_drawn(tmp_path):
     (table := tmp_path / "t.csv").write_text("patient,a,b\nA,0.25,0.5\nB,0.5,0.75\nC,0,0.25\n")
     write_report(table, page := tmp_path / "r.html")
-    assert "the same difference on every patient" in page.read_text("utf-8")
+    assert "same difference" in page.read_text("utf-8")

@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pytest
@@ -84,7 +85,7 @@ def test_clinical_images_are_shown_as_soft_tissue_and_a_blind_window_is_named(tm
     where(imread(tmp_path / "a.png"), [0.75] * 3)
     assert not caplog.text
     show(water, tmp_path / "a.png", window=(500, 900), units="hu")
-    assert "shows nothing of these images, whose values run from 140 to 140" in caplog.text
+    assert re.search(r"140 to 140.*--window", caplog.text)
 
 
 def test_insets_enlarge_and_a_name_chooses_pdf(tmp_path, scans):

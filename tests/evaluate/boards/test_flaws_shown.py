@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import json
+import re
 import shlex
 
 import h5py
@@ -15,7 +16,7 @@ from typer.testing import CliRunner
 import ctkit
 from ctkit.caveats import RefusalError, meaning_of
 from ctkit.commands._app import build_app
-from ctkit.evaluate.notes import BELOW_BASELINE, ONE_RUN
+from ctkit.evaluate.notes import BELOW_BASELINE, ONE_RUN, SEEN
 from ctkit.files.history import Step
 from ctkit.files.scores import SETTINGS, write_scores
 
@@ -116,7 +117,7 @@ def test_a_solver_that_saw_its_patients_has_no_rank_tier_or_test():
     assert [row["status"] for row in chosen] == ["ranked", "ranked", "seen"]
     latex = printed("rank t.csv --table paper --format latex").splitlines()
     assert [line.split()[0] for line in latex if "mathbf" in line] == ["tv"]
-    assert "net has the status seen" in latex[2]
+    assert f"net {SEEN}" in latex[2]
     assert flat("robustness t.csv --factor tilt --columns solver --format csv").endswith("net,8")
     effects = ctkit.robustness("t.csv", factors=["tilt"], table="sensitivity")
     assert {row["solver"] for row in effects} == {"tv", "wu"}
@@ -134,9 +135,7 @@ def test_one_run_of_a_trained_solver_is_a_claim_about_its_weights():
     assert f"net: {ONE_RUN}" in flat("rank t.csv")
     for line in ("stattest t.csv", "rank t.csv --columns solver,tier --format latex"):
         assert f"net: {ONE_RUN}" in flat(line)
-    assert "one run of net, so the claims are about those weights" in flat(
-        "rank t.csv --table paper"
-    )
+    assert re.search(r"one run of net,[^.]* weights", flat("rank t.csv --table paper"))
 
 
 def test_the_floor_does_not_hide_a_solver_that_is_worse_than_the_baseline(tmp_path):

@@ -1,5 +1,7 @@
 """Tables as pandas and spreadsheets lay them out, with their summaries."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,18 +93,18 @@ def test_a_summary_is_left_out_if_label_and_numbers_agree(tmp_path, caplog, line
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ({"Mean": "max"}, "'Mean' is the label of a summary, but"),
-        ({"SD": "mean"}, "'SD' is the label of a summary, but"),
-        ({"95 % CI": "sem"}, "CI' is the label of a summary, but"),
-        ({"Max": "max"}, "'Max' may be a name or a summary"),
-        ({"Max": "median", "Mean": "mean"}, "'Max' is the label of a summary, but"),
-        ({"snitt": "mean", "spridning": "std"}, "'snitt' is exactly the mean"),
-        ({"cohort": "median"}, "'cohort' is exactly the median"),
+        ({"Mean": "max"}, "'Mean' .*not confirm"),
+        ({"SD": "mean"}, "'SD' .*not confirm"),
+        ({"95 % CI": "sem"}, "CI' .*not confirm"),
+        ({"Max": "max"}, "'Max' may be"),
+        ({"Max": "median", "Mean": "mean"}, "'Max' .*not confirm"),
+        ({"snitt": "mean", "spridning": "std"}, "'snitt' .* the mean of"),
+        ({"cohort": "median"}, "'cohort' .* the median of"),
     ],
 )
 def test_the_user_is_asked_if_they_do_not(tmp_path, lines, message, layout):
     table = with_lines(lines)
-    with pytest.raises(CtkitError, match=message):
+    with pytest.raises(CtkitError, match=rf"a\.csv.*{message}"):
         ctkit.rank(saved(tmp_path, table, layout))
     table.index = [f"{label} 1" for label in table.index]  # the way out
     assert ctkit.rank(saved(tmp_path, table, layout))[0]["n"] == len(table)
@@ -119,7 +121,7 @@ def test_a_case_near_the_mean_stays(tmp_path, layout):
 
 @pytest.mark.parametrize("label", ["Mean of p1 to p6", "average (1-6)"])
 def test_a_mean_is_asked_about_though_its_label_has_digits(tmp_path, label):
-    with pytest.raises(CtkitError, match="is exactly the mean"):
+    with pytest.raises(CtkitError, match=f"'{re.escape(label)}' .* the mean of"):
         means(saved(tmp_path, with_lines({label: "mean"}), "wide"))
 
 

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import h5py
 import numpy as np
@@ -58,7 +59,7 @@ def test_a_gap_in_a_table_counts_as_failure(ranked, line, caplog):
     _, b = ranked(f"solver,case,hr,ssim\na,1,0.5,0.9\na,2,0.5,0.9\nb,1,0.8,0.9\n{line}")
     assert (b["solver"], b["hr"], b["n"], b["failed"], b["rmse"]) == ("b", 0.4, 2, 1, None)
     assert b["ssim"] == pytest.approx(-0.05)
-    assert "b has missing or failed cases" in caplog.text
+    assert re.search(r"b .*failed.* 1 of 2", caplog.text)
 
 
 def test_no_mean_is_taken_over_a_partly_filled_column(ranked):
@@ -68,7 +69,7 @@ def test_no_mean_is_taken_over_a_partly_filled_column(ranked):
 def test_slices_count_by_patient(ranked, caplog):
     (row,) = ranked("solver,patient,case,hr\na,p,1,0.2\na,p,2,0.4\na,q,1,0.9\n")
     assert (row["n"], row["hr"]) == (2, pytest.approx(0.6))
-    assert "mean over its cases" in caplog.text
+    assert re.search(r"rmse_fbp.* mean", caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_tables_as_people_save_them(ranked, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PLAIN + "a,1,0.5\n", "line 6: a has the case 1 a second time"),
+        (PLAIN + "a,1,0.5\n", "line 6: a .*case 1 .*'seed'"),
         (PLAIN.replace("a,2", "A,2"), "both 'a' and 'A'"),
         (PLAIN.replace("b,2", "b,02"), "both '2' and '02'"),
         (PLAIN + "c,1,50\n", "line 6: hr is 50"),
@@ -107,24 +108,24 @@ def test_tables_as_people_save_them(ranked, text):
         (PLAIN + "c,1,0,5\n", "4 cells"),
         (PLAIN + "c,0.5\n", "2 cells"),
         (PLAIN + ",1,0.5\n", "solver is empty"),
-        ("solver,case,ssim\na,1,0.5\n", "has the columns solver, case, ssim"),
+        ("solver,case,ssim\na,1,0.5\n", "solver, case, ssim.*--metric"),
         ("solver,case,hr,hr\na,1,0.5,0.6\n", "hr twice"),
         ("solver,case,hr,status\na,1,0.5,crashed\n", "status is 'crashed'"),
-        ("solver,case,hr,rmse_fbp\na,1,0.5,1\nb,1,0.5,2\n", "scans or settings differ"),
+        ("solver,case,hr,rmse_fbp\na,1,0.5,1\nb,1,0.5,2\n", "rmse_fbp is 1 for a.* 2 for b"),
         ("solver,group,case,hr,rmse,rmse_fbp\na,p,1,0.5,1,2\na,p,2,0,,2\n", "lacks rmse"),
         ("solver,case,hr\n", "no scores"),
         (PLAIN.replace(",", " "), "no header.* commas"),
-        ("case,hr,ssim\n1,0.5,0.9\n", "has the columns case, hr, ssim"),
-        ("solver,hr (%),x\na,0.5,0.9\n", "may hold a metric or a case"),
-        ("case,a,b,b_ssim\n1,0.5,0.4,0.9\n", "may hold a metric or a solver"),
-        ("case,a,a\n1,0.5,0.4\n", "a has the case 1 a second time"),
+        ("case,hr,ssim\n1,0.5,0.9\n", "case, hr, ssim.*--metric"),
+        ("solver,hr (%),x\na,0.5,0.9\n", r"'hr \(%\)'.* or a case"),
+        ("case,a,b,b_ssim\n1,0.5,0.4,0.9\n", "'b_ssim'.* or a solver"),
+        ("case,a,a\n1,0.5,0.4\n", "line 2: a .*case 1 .*'seed'"),
         ("case,a,b\n1,50,40\n", "line 2: a is 50"),
-        ("case,metric,a\n1,hr,0.5\n1,ssim,98\n", "line 3: ssim cannot be 98"),
-        ("solver;case;hr;seconds\na;1;0,5;1.234\n", "decimal mark is ','"),
-        ("solver,case,hr,params\na,1,0.5,195.000\n", "decimal mark is '.'"),
+        ("case,metric,a\n1,hr,0.5\n1,ssim,98\n", "line 3: ssim .*98"),
+        ("solver;case;hr;seconds\na;1;0,5;1.234\n", "'1.234'.* mark is ','"),
+        ("solver,case,hr,params\na,1,0.5,195.000\n", r"'195.000'.* mark is '\.'"),
         ("solver,case,hr,params\na,1,0.5,0.47\n", "whole number"),
-        ("solver,hr\na,0.5\na,0.6\n", "line 3: a stands on the board a second time"),
-        ("solver,hr,rank\na,0.5,1\nb,0.4,\n", "b a headroom and no rank"),
+        ("solver,hr\na,0.5\na,0.6\n", "line 3: a .*'board'"),
+        ("solver,hr,rank\na,0.5,1\nb,0.4,\n", " b .*no rank"),
         (b"PK\x03\x04 cut short", "not a whole .xlsx"),
         ("", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither HDF5, .xlsx nor text"),
@@ -224,7 +225,7 @@ def test_a_workbook(ranked, tmp_path, caplog):
             page.append([None, solver, case, hr])
     book.save(tmp_path / "t.xlsx")
     assert rank(tmp_path / "t.xlsx") == ranked(PLAIN)
-    assert "only the sheet 'Scores' is read, not 'Old'" in caplog.text
+    assert re.search(r"t.xlsx: .*'Scores'.* not 'Old'", caplog.text)
 
 
 def test_printed_rows_give_the_same_board_and_tests_as_the_file(study):
@@ -282,7 +283,7 @@ def test_files_with_other_patients_and_data_ranges(study, caplog):
     one = scored(study, "one", {"a": 0.001}, [0, 2, 5])
     rest = scored(study, "rest", {"a": 0.001}, [1, 3, 4])
     assert rank([one, rest])[0]["hr"] == pytest.approx(rank(whole)[0]["hr"])
-    assert "its own data range" in caplog.text
+    assert re.search(r"data range.* --folds", caplog.text)
     board = rank([whole, scored(study, "easy", {"b": 0.0001}, [1, 3, 4])])
     assert {row["solver"]: (row["n"], row["failed"], row["ssim"]) for row in board} == {
         "a": (3, 0, None),

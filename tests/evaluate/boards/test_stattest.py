@@ -1,5 +1,6 @@
 import csv
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -98,10 +99,10 @@ def test_the_choice_of_pairs(tested):
     assert rows[1]["p_holm"] == 3 * rows[1]["p_t"]
     for options, message in [
         ({"against": "cc"}, "Did you mean 'c'"),
-        ({"exclude": ["x"]}, "no solver 'x' to exclude"),
+        ({"exclude": ["x"]}, "'x' to exclude"),
         ({"metric": "ssim"}, "has no ssim"),
         ({"metric": "smis"}, "has no smis"),
-        ({"against": "a", "all_pairs": True}, "Leave one out"),
+        ({"against": "a", "all_pairs": True}, "--against and --all-pairs"),
     ]:
         with pytest.raises(CtkitError, match=message):
             pairs(**options)
@@ -110,8 +111,8 @@ def test_the_choice_of_pairs(tested):
 def test_small_samples_are_explained(tested, caplog):
     caplog.set_level("INFO")
     (row,) = tested(a=[0.8, 0.9, 0.7, 0.8, 0.6], b=[0.1, 0.9, 0.8, 0.0, 0.2])
-    assert (row["verdict"], row["note"]) == ("not separated", "not separated, though 0.36 apart")
-    assert "cannot fall below 0.0625, so that test cannot show a difference" in caplog.text
+    assert row["verdict"] == "not separated" and re.fullmatch(r"[^;]* 0\.36 apart", row["note"])
+    assert re.search(r"Wilcoxon.* 0\.0625.* 5 %", caplog.text)
     assert f"exceeds {stats.t.ppf(0.975, 4) / 5**0.5:.2f} at 5 %" in caplog.text
     (row,) = tested(a=[0.5] * 8 + [0.6, 0.7], b=[0.5] * 10)
     assert "only 2 differ" in row["note"]
@@ -141,7 +142,7 @@ def test_unequal_case_sets_get_words(tmp_path):
     (table := tmp_path / "t.csv").write_text(text)
     (row,) = stattest(table)
     assert (row["n"], row["mean_diff"]) == (3, pytest.approx(1.1 / 3))
-    assert "b failed on 1, counted as 0" in row["note"]
+    assert re.search(r"b failed on 1[^;]* 0", row["note"])
     for metric, words in [("rmse", "of b is infinite on 1 case"), ("ssim", "of a is unknown")]:
         (row,) = stattest(table, metric=metric)
         assert (row["mean_diff"], row["p_t"], row["verdict"]) == (None, None, "no test")

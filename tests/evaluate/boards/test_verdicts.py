@@ -10,6 +10,7 @@ from scipy import stats
 import ctkit
 from ctkit.evaluate.boards.rank import rank
 from ctkit.evaluate.boards.stattest import stattest
+from ctkit.evaluate.notes import SEEN
 from ctkit.evaluate.statistics.all_pairs import AllPairs
 from ctkit.evaluate.statistics.uncertainty import ErrorPart, p_value, pooled, run_spreads
 from ctkit.report.board_table import chosen_table
@@ -199,7 +200,7 @@ def test_a_seen_solver_is_marked_wherever_its_scores_stand(tmp_path):
     scores = simulated(np.random.default_rng(0), [1] * 3, patients=4, gaps=[0.3, 0.1, 0])
     table = pd.read_csv(path := saved(tmp_path / "t.csv", scores))
     table.assign(seen=table["solver"] == "s0").to_csv(path, index=False)
-    assert "s0 has the status seen" in chosen_table(stattest(path), "markdown", ["b", "verdict"])
+    assert f"s0 {SEEN}" in chosen_table(stattest(path), "markdown", ["b", "verdict"])
     ctkit.write_report(path, tmp_path / "a.html")
     page = (tmp_path / "a.html").read_text("utf-8")
-    assert "s0 (seen)" in page and "a claim is about those weights" in page
+    assert "s0 (seen)" in page and "those weights" in page

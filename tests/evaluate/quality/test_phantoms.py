@@ -127,10 +127,12 @@ def test_each_rod_has_its_own_end():
 
 
 def test_what_cannot_be_left_out_surely_is_refused():
-    with pytest.raises(RefusalError, match="some images lack the inserts"):
+    with pytest.raises(
+        RefusalError, match=r"lack.* of 25 .*--absent.*--accept repeats"
+    ):
         measured(slices([FAINT], [3] * 15 + [0] * 10), [FAINT])
     erased = slices([FAINT], [5, 0, 5, 5, 0, 5, 5, 5], noise=1)
-    with pytest.raises(RefusalError, match="unless it was the solver"):
+    with pytest.raises(RefusalError, match=r"2 of 8 .*insert 1.*--accept repeats"):
         measured(erased, [FAINT])
     assert measured(erased, [FAINT], accept="repeats")[0]["images"] == 8
     with pytest.raises(RefusalError, match="insert 1 is missing"):
@@ -140,10 +142,10 @@ def test_what_cannot_be_left_out_surely_is_refused():
         ctkit.quality("scan", inserts=listed(RODS))
     with pytest.raises(RefusalError, match="only its end"):
         measured(slices(shares=[0.6, 0, 0]))
-    with pytest.raises(RefusalError, match="pixels of about 1 mm"):
+    with pytest.raises(RefusalError, match=r" 1 mm.*--pixel-mm.*--accept inserts"):
         measured(slices(), pixel_mm=1.1)
     np.save("without.npy", slices(shares=[0] * 6 + [0.3], seed=1))
-    with pytest.raises(RefusalError, match="insert 1, or its end, shows in 1 of the 7"):
+    with pytest.raises(RefusalError, match=r"insert 1.* 1 of the 7 .*--absent"):
         measured(slices(), absent="without.npy")
 
 
@@ -234,10 +236,10 @@ def test_images_without_inserts_go_with_their_dose():
 def test_arrays_that_are_no_repeats_are_refused():
     mixed = np.concatenate([slices(noise=10), slices(noise=14, seed=1)])
     for rods in (RODS, []):
-        with pytest.raises(RefusalError, match="8 of 16 images are far noisier"):
+        with pytest.raises(RefusalError, match=r"8 of 16 .*noisier.*--accept repeats"):
             measured(mixed, rods)
     organs = [slices([(x, 0, 20, 300)], [1], seed=x)[0] for x in range(0, 20, 4)]
-    with pytest.raises(RefusalError, match="differ in what they show"):
+    with pytest.raises(RefusalError, match=r"uniform.*--inserts.*--accept repeats"):
         measured(organs, [])
 
 
@@ -261,7 +263,7 @@ def test_noise_needs_no_insert_and_is_taken_inside_the_object():
     assert [row["noise_hu"], row["nps_mean"]] == pytest.approx([10, 0.25], rel=0.03)
     assert ctkit.rank("noise.h5")[0]["noise_hu"] == row["noise_hu"]
     ctkit.write_report("noise.h5", page := Path("a.html"))
-    assert "The noise power spectrum, averaged" in page.read_text("utf-8")
+    assert "spectrum, averaged" in page.read_text("utf-8")
 
 
 def test_boards_pair_inserts_by_what_they_are():
@@ -272,7 +274,7 @@ def test_boards_pair_inserts_by_what_they_are():
     a, b = ctkit.rank(["a.h5", "b.h5"], metric="d_npwe")
     assert a["n"] == b["n"] == 3 and a["d_npwe"] == pytest.approx(b["d_npwe"], rel=1e-3)
     measured(images, rods[:1], names=["c"], output="c.h5")
-    with pytest.raises(CtkitError, match="no insert whose d_npwe is known for every solver"):
+    with pytest.raises(CtkitError, match=r"no insert .*d_npwe.*--metric"):
         ctkit.rank(["a.h5", "c.h5"], metric="d_npwe")
 
 

@@ -147,7 +147,7 @@ def test_images_without_inserts_must_come_from_the_same_settings(tmp_path):
     alone = [row["noise_hu"] for a, b in (soft, sharp) for row in ctkit.quality(a, absent=b)]
     for absent in ([soft[1], sharp[1]], [sharp[1], soft[1]]):
         assert [x["noise_hu"] for x in ctkit.quality([soft[0], sharp[0]], absent=absent)] == alone
-    with pytest.raises(CtkitError, match="no entry was made with the solver, settings"):
+    with pytest.raises(CtkitError, match=r"no entry .*settings"):
         ctkit.quality(soft[0], absent=sharp[1])
 
 
@@ -167,7 +167,7 @@ def test_an_outside_reconstruction_of_the_phantom(sweep, tmp_path, caplog):
     variance = images[30:, 24:40, 24:40].var(axis=0, ddof=1).mean()
     assert row["noise_hu"] == pytest.approx(np.sqrt(variance) / 0.02 * 1000, rel=0.03)
     np.save(tmp_path / "bare.npy", images)
-    with pytest.raises(RefusalError, match="some images lack the inserts"):
+    with pytest.raises(RefusalError, match=r"lack the inserts.*--absent.*--accept repeats"):
         ctkit.quality(tmp_path / "bare.npy", **flags)
 
 
@@ -220,14 +220,14 @@ def test_too_few_images_and_too_little_contrast_give_no_metric(outside, caplog):
     caplog.set_level(logging.INFO, "ctkit")
     row = outside(count=10)
     assert row["noise_hu"] and [row[name] for name in ("d_cho", "auc", "ttf50")] == [None] * 3
-    assert "too few images. That takes about 20 images of each kind" in caplog.text
-    needed = re.search(r"below 15. That takes about (\d+) images", caplog.text)[1]
+    assert re.search(r"too few images.* 20 images", caplog.text)
+    needed = re.search(r"below 15\D+(\d+) images", caplog.text)[1]
     caplog.clear()
     outside(count=round(1.15 * int(needed)))
     assert "below 15" not in caplog.text
     row = outside(contrast=0)
     assert (row["d_cho"], row["d_cho_low"]) == (None, 0) and row["d_cho_high"] < 1
-    assert "the interval of d′ reaches 0. That takes about" in caplog.text
+    assert re.search(r"no d_cho, auc .*reaches 0.* images", caplog.text)
 
 
 def test_ambiguous_input_is_refused(outside, tmp_path):
@@ -241,7 +241,7 @@ def test_ambiguous_input_is_refused(outside, tmp_path):
         outside(inserts=None)
     with pytest.raises(CtkitError, match="insert 1 lies outside"):
         outside(pixel_mm=0.4)
-    with pytest.raises(RefusalError, match=r"pixels of about (0.9\d|1) mm"):
+    with pytest.raises(RefusalError, match=r" (0.9\d|1) mm.*--pixel-mm"):
         outside(pixel_mm=0.7)
     (tmp_path / "rod.toml").write_text(ROD.replace("diameter_mm", "diameter"))
     with pytest.raises(CtkitError, match=r"rod.toml: insert 1 .* Did you mean .diameter_mm"):
@@ -270,7 +270,7 @@ def test_boards_tests_and_the_report_take_the_metrics(sweep, tmp_path):
         (name, pytest.approx(value)) for name, value in noise.items()
     ]
     assert ctkit.stattest(file)[0]["n"] == 4  # the doses of one insert are not independent
-    with pytest.raises(CtkitError, match="no insert whose ttf50 is known"):
+    with pytest.raises(CtkitError, match=r"no insert .*ttf50"):
         ctkit.rank(file, metric="ttf50")
     ctkit.score(sweep[1][:2], tmp_path / "scores.h5", scans=sweep[0] / "4e+07.h5", residual=False)
     written = ctkit.write_report(
@@ -289,7 +289,7 @@ def test_two_settings_are_not_one_solver(sweep, tmp_path):
     assert {row["accepted"] for row in rows} == {"mixed-runs"}
     assert ctkit.rank(tmp_path / "a.h5")[0]["accepted"] == "mixed-runs"
     ctkit.write_report(tmp_path / "a.h5", tmp_path / "a.html")
-    assert "found fault with the images" in (tmp_path / "a.html").read_text("utf-8")
+    assert "mixed-runs" in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_each_lesion_keeps_its_own_size_and_contrast(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import h5py
 import numpy as np
@@ -147,7 +148,7 @@ def test_one_test_set_at_several_doses_is_a_paired_sweep(tmp_path):
         0.49 + hard.mean()
     )
     assert [row["at"] for row in found.tables["crossings"]] == pytest.approx([10**4.25])
-    with pytest.raises(CtkitError, match="clean has cases without a value of i0"):
+    with pytest.raises(CtkitError, match=r"clean .*without.* i0.*--factor"):
         analyse([*files, save(tmp_path / "clean", {"net": hard, "tv": hard}, {})])
 
 
@@ -267,7 +268,7 @@ def test_a_files_data_range_is_no_effect(tmp_path, caplog):
     assert row["effect"] == pytest.approx(0, abs=1e-9)
     assert "data range" not in caplog.text
     robustness(files, factors="views", metric="ssim")
-    assert "its own data range" in caplog.text
+    assert re.search(r"SSIM.* data range.*--metric psnr", caplog.text)
 
 
 def test_a_loss_and_a_gain_of_one_size_have_one_p(tmp_path):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -74,7 +76,7 @@ def test_a_fault_is_named_with_the_score_it_costs_and_not_repaired(contest, word
         assert hr == pytest.approx(honest, abs=1e-5)
     else:
         assert hr < honest - 0.1
-    assert f"{words}. With that undone, its hr would be {hr_if_fixed:.4f}" in caplog.text
+    assert re.search(rf"{re.escape(words)}\..* {hr_if_fixed:.4f}", caplog.text)
 
 
 @pytest.mark.parametrize("order", [1, 3])

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 
 import h5py
 import numpy as np
@@ -59,7 +60,8 @@ def test_every_format_and_layout_gives_the_same_scores_and_is_flagged(study, cap
         assert of(rows, name, "hr") == of(rows, "own", "hr")
         assert of(rows, name, "same_as") == ["own"] * 6
     assert of(rows, "own", "same_as") == of(rows, "other", "same_as") == [""] * 6
-    assert all(of(rows, "shards", "verified")) and "tiff: it is identical to own" in caplog.text
+    assert all(of(rows, "shards", "verified"))
+    assert re.search(r"tiff: .*identical to own", caplog.text)
     assert (of(rows, "own", "warnings")[0], of(rows, "tiff", "warnings")[0]) == ("", "copies")
 
 
@@ -262,7 +264,7 @@ def test_requirements_are_held_against_the_boards_metrics(study):
     for test, message in [(f"hr>{hr}", "x fails hr>"), ("params<9", "has no params")]:
         with pytest.raises(UnmetError, match=message):
             score(file, scans=study.scans, require=["hr>0", test])
-    with pytest.raises(UnmetError, match="absent fails hr>=0, as its status is invalid"):
+    with pytest.raises(UnmetError, match=r"absent fails hr>=0.* invalid"):
         score([file, "absent"], scans=study.scans, require="hr>=0")
     for test in ("hr", "hr=0.5", "hr>=nan", "hr>=0,5", "headroom>1", "hr>0 or 1"):
         with pytest.raises(UsageError, match="--require"):

@@ -1,6 +1,7 @@
 """Folds and seeds on one board."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -106,7 +107,7 @@ def test_tables_with_their_own_data_ranges_are_remarked_on(study, tmp_path, capl
         rows = [row | {"psnr": row["psnr"] + 3 * fold} for row in rows]
         (tmp_path / f"{fold}.csv").write_text(format_table(rows, "csv"))
     ctkit.rank(list(tmp_path.glob("*.csv")))
-    assert "its own data range" in caplog.text
+    assert re.search(r"data range.* --folds", caplog.text)
 
 
 @pytest.mark.parametrize("failed", [[(1, 1)], [(1, 1), (2, 0)], [(1, 1), (2, 1), (3, 1)]])

@@ -64,7 +64,7 @@ def test_a_missing_slice_is_a_failure_and_another_place_no_match():
     assert sorted(set(np.round(column(rows, "hr"), 3)))[0] == 0
     with pytest.raises(CtkitError, match="patient and position"):
         ctkit.score(series("moved", TRUTH, shift=1), truth=full, baseline=low)
-    with pytest.raises(CtkitError, match="the baseline gap has no image for"):
+    with pytest.raises(CtkitError, match=r"gap has no image.*--baseline"):
         ctkit.score(low, truth=full, baseline="gap")
 
 
@@ -89,7 +89,7 @@ def test_such_scores_share_no_board_with_those_of_scans(study):
     ours, full = stack("ours", study.noisy(0.001)), stack("full", study.truth)
     ctkit.score(ours, "a.h5", scans=study.scans)
     ctkit.score(ours, "b.h5", truth=full, baseline=stack("low", study.fbp))
-    with pytest.raises(CtkitError, match="cannot share a board"):
+    with pytest.raises(CtkitError, match=r"a.h5 and b.h5.* baseline.*--compare"):
         ctkit.rank(["a.h5", "b.h5"])
     with pytest.raises(UsageError, match="only one"):
         ctkit.score(ours, scans=study.scans, truth=full)
@@ -111,7 +111,7 @@ def test_an_error_of_100_hu_in_water_shows_though_calibration_hides_it():
 @pytest.mark.parametrize(("slip", "words"), [(np.s_[::-1], "shuffled"), (np.s_[:, ::-1], "flip")])
 def test_a_baseline_that_does_not_match_is_refused(slip, words):
     files = {"truth": stack("truth", TRUTH), "baseline": stack("low", (TRUTH + NOISE)[slip])}
-    with pytest.raises(CtkitError, match=f"low.npy: .* baseline is likely {words}"):
+    with pytest.raises(CtkitError, match=f"low.npy: .* {words}.*--accept baseline"):
         ctkit.score(stack("ours", TRUTH + NOISE / 2), **files)
 
 

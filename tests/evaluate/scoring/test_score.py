@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import h5py
@@ -345,13 +346,13 @@ def test_cases_seen_in_training_are_flagged_up_to_the_board(study, caplog):
 def test_an_empty_foreground_gets_a_warning_and_no_calibration(study, caplog):
     scans = study.save_scans("wide", window=(0, 5))
     rows = score(study.save("x", 2 * study.truth), scans=scans)
-    assert "a, b, c: the foreground is empty" in caplog.text
+    assert re.search(r"a, b, c: .*foreground.*--window", caplog.text)
     assert column(rows, "rmse") == column(rows, "rmse_uncalibrated")
 
 
 def test_a_truth_that_is_the_fbp_leaves_no_headroom(study):
     entry, scans = study.save("x", study.fbp), study.save_scans("same", truth=study.fbp)
-    with pytest.raises(CtkitError, match="the FBP equals the truth"):
+    with pytest.raises(CtkitError, match=r"FBP equals.*--accept baseline"):
         score(entry, scans=scans)
     assert column(score(entry, scans=scans, accept="baseline"), "hr_raw") == [0] * 6
 
