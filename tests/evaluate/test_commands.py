@@ -47,7 +47,8 @@ def test_boards_side_by_side_keep_names_as_text(tmp_path):
         (tmp_path / f"{stem}.csv").write_text("solver,hr\n{},{}\ntv,{}\n".format(name, *scores))
     words = ["rank", "--compare", tmp_path / "clean.csv", tmp_path / "noisy.csv"]
     printed = run(*words).stdout.decode()
-    assert "noisy move" in printed and "spearman" in printed and "\x1b" not in printed
+    assert [line.split()[-1] for line in printed.splitlines()[:2]] == ["noisy", "move"]
+    assert "spearman" in printed and "\x1b" not in printed
     assert r"[red]=a_b--c\x1b[2J: below_floor on noisy" in printed
     latex = run(*words, "--table", "places", "--columns", "solver", "--format", "latex").stdout
     assert rb"{[}red]=a\_b-{}-c\textbackslash{}x1b{[}2J \\" in latex

@@ -127,9 +127,7 @@ def test_each_rod_has_its_own_end():
 
 
 def test_what_cannot_be_left_out_surely_is_refused():
-    with pytest.raises(
-        RefusalError, match=r"lack.* of 25 .*--absent.*--accept repeats"
-    ):
+    with pytest.raises(RefusalError, match=r"lack.* of 25 .*--absent.*--accept repeats"):
         measured(slices([FAINT], [3] * 15 + [0] * 10), [FAINT])
     erased = slices([FAINT], [5, 0, 5, 5, 0, 5, 5, 5], noise=1)
     with pytest.raises(RefusalError, match=r"2 of 8 .*insert 1.*--accept repeats"):
