@@ -91,8 +91,10 @@ def _note_lines(rows: Sequence[Row], phrases: Sequence[str] = ("",)) -> list[str
     everyone = set(map(_subject, rows))
     remarks: dict[str, list[str]] = {}
     for remark, own in subjects.items():
-        shared = "every row" if own.keys() == everyone else ", ".join(own)
-        for subject in [shared] if len(own) > 2 else own:
+        named = list(own)
+        if len(own) > 2:
+            named = ["every row" if own.keys() == everyone else ", ".join(own)]
+        for subject in named:
             remarks.setdefault(subject, []).append(remark)
     return [f"{subject}: {'; '.join(own)}" for subject, own in remarks.items()]
 

@@ -230,7 +230,8 @@ def _panels_across(count: int) -> int:
 
 
 def _image(entry: Entry, case: Case) -> NDArray | None:
-    return place.image(case) if (place := entry.places.get(case.id)) else None
+    place = entry.places.get(case.id)
+    return place.image(case) if place else None
 
 
 def _sinograms(cases: Sequence[Case]) -> dict[Case, list[Panel]]:

@@ -68,7 +68,7 @@ def _value_columns(sheet: Sheet, metric: str) -> dict[int, dict[str, str]]:
         return {sheet.header.index("value"): {}}
     across = "case" if "solver" in header else "solver"
     own = [index for index, name in enumerate(sheet.header) if name not in _NOT_SCORES]
-    left_out = summary_columns(sheet, filled_lines(sheet), own, across)
+    left_out = summary_columns(sheet, filled_lines(sheet), own)
     titles = {index: plain_text(sheet.titles[index]) for index in own if index not in left_out}
     if not titles or header & {*METRICS, metric, "value", "score"}:
         raise unclear

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.cells import NO_VALUE, decimal_mark, read_number
 from ctkit.evaluate.boards.headers import UNITS, Line, Sheet
-from ctkit.evaluate.known_metrics import column_name
 from ctkit.evaluate.notes import Note
 
 _STATISTICS: dict[str, Callable[[NDArray], list[float]]] = {
@@ -68,11 +67,6 @@ def _statistic_named(label: str) -> str | None:
     return found["first"] if found else None
 
 
-def _names_a_summary(label: str, column: str) -> bool:
-    # A solver may well be a median filter.
-    return (column, column_name(label)) != ("solver", "median") and bool(_statistic_named(label))
-
-
 def labelled_lines(sheet: Sheet, lines: Sequence[Line]) -> dict[int, str]:
     """The labels that name a statistic, by their place in `lines`. No summary has a status."""
     status = sheet.header.index("status") if "status" in sheet.header else None
@@ -80,7 +74,7 @@ def labelled_lines(sheet: Sheet, lines: Sequence[Line]) -> dict[int, str]:
     for index, name in enumerate(sheet.header):
         if name not in _LABELS:
             continue
-        labels = {x for x in {cells[index] for _, cells in lines} if _names_a_summary(x, name)}
+        labels = set(filter(_statistic_named, {cells[index] for _, cells in lines}))
         for at, (_, cells) in enumerate(lines):
             if cells[index] not in labels:
                 continue
@@ -92,7 +86,7 @@ def labelled_lines(sheet: Sheet, lines: Sequence[Line]) -> dict[int, str]:
 def summary_lines(sheet: Sheet, lines: Sequence[Line]) -> set[int]:
     """The numbers of the lines that summarise others, among all `lines` of the sheet."""
     labelled, cells = labelled_lines(sheet, lines), _cells(lines)
-    keys = {i: name for i, name in enumerate(sheet.header) if name in {*_LABELS, "board", "metric"}}
+    keys = [i for i, name in enumerate(sheet.header) if name in {*_LABELS, "board", "metric"}]
     is_score = [
         index not in keys and name not in _NEVER_SUMMARISED and not _statistic_named(name)
         for index, name in enumerate(sheet.header)
@@ -101,9 +95,9 @@ def summary_lines(sheet: Sheet, lines: Sequence[Line]) -> set[int]:
     is_ordinary = np.isin(range(len(lines)), list(labelled), invert=True)
     for at, label in labelled.items():
         peers = is_ordinary.copy()  # the lines that share this one's other labels
-        for index, name in keys.items():
+        for index in keys:
             cell = cells[at, index]
-            if cell.lower() not in {*NO_VALUE, "all"} and not _names_a_summary(cell, name):
+            if cell.lower() not in {*NO_VALUE, "all"} and not _statistic_named(cell):
                 peers &= cells[:, index] == cell
         place = f"{sheet.name}, line {lines[at][0]}"
         _confirm(label, values[at], values[peers], labelled.values(), place)
@@ -111,11 +105,9 @@ def summary_lines(sheet: Sheet, lines: Sequence[Line]) -> set[int]:
     return {lines[at][0] for at in labelled}
 
 
-def summary_columns(
-    sheet: Sheet, lines: Iterable[Line], columns: Sequence[int], across: str
-) -> list[int]:
-    """Those of a wide table's `columns` that summarise the rest. Each holds one `across`."""
-    labelled = {i: sheet.titles[i] for i in columns if _names_a_summary(sheet.titles[i], across)}
+def summary_columns(sheet: Sheet, lines: Iterable[Line], columns: Sequence[int]) -> list[int]:
+    """Those of a wide table's `columns` that summarise the rest."""
+    labelled = {i: sheet.titles[i] for i in columns if _statistic_named(sheet.titles[i])}
     if not labelled or not (lines := list(lines)):
         return []
     values = np.delete(_numbers(_cells(lines)), list(labelled_lines(sheet, lines)), axis=0).T

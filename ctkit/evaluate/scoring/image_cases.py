@@ -52,7 +52,8 @@ class ImageCase(Case):
     @cached_property
     def measurement_hash(self) -> str:
         """The baseline stands for what the solvers were given."""
-        return image_hash(self.truth() if (image := self.baseline()) is None else image)
+        baseline = self.baseline()
+        return image_hash(self.truth() if baseline is None else baseline)
 
 
 def truth_cases(source: SourceFile, stacks: Sequence[Stack], rule: str | None) -> list[ImageCase]:

@@ -128,7 +128,8 @@ def _is_ctkit_file(source: SourceFile, rehearsed_sizes: Collection[int]) -> bool
         if rehearsed_sizes:
             rehearse(source.path, source.name, rehearsed_sizes)
         with File(source.path) as file:
-            return not (shard := read_shard(file)) or bool(shard.places)
+            shard = read_shard(file)
+            return shard is None or bool(shard.places)
     return False
 
 

@@ -125,6 +125,14 @@ def test_a_mean_is_asked_about_though_its_label_has_digits(tmp_path, label):
         means(saved(tmp_path, with_lines({label: "mean"}), "wide"))
 
 
+@layouts
+def test_a_median_over_the_solvers_is_no_solver(tmp_path, layout):
+    table = WIDE.assign(Median=WIDE.median(axis=1))
+    assert means(saved(tmp_path, table, layout)) == RIGHT
+    with pytest.raises(CtkitError, match=r"a\.csv.*'Median' .*not confirm"):
+        means(saved(tmp_path, table.assign(Median=0.1), layout))
+
+
 def test_subtotals_are_those_of_their_own_patient(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "solver;patient;case;hr\na;p;1;0,20\na;p;2;0,41\na;p;mean;0,305 (0,148)\n"
