@@ -17,6 +17,10 @@ WORK ?= ../out/results
 
 # $(call missing,PATTERN,NAMES) gives the names for which there is no such file.
 missing = $(strip $(foreach name,$2,$(if $(wildcard $(subst %,$(name),$1)),,$(name))))
+# $(call stems,PATTERN,FILES) gives what % stands for in those that match.
+stems = $(patsubst $1,%,$(filter $1,$2))
+# The studies' plans say which runs there are: $(shell $(ASK) -C STUDY SETTINGS print-VARIABLE).
+ASK = MAKEFLAGS= $(MAKE) --no-print-directory CTKIT='$(CTKIT)'
 KEEP = $(MAKE) --no-print-directory --keep-going keep
 
 # A run that failed or did not finish is no result.

@@ -1,6 +1,6 @@
 # The study factors at 96 x 96, with default settings. The Makefile includes this.
 
-geometries := 96-360 48-360 96-180 48-180
+geometries = $(shell $(ASK) -C ../studies/factors SCALE=small print-GEOMETRIES)
 varied := $(abspath $(WORK))/factors
 ROBUSTNESS = $(CTKIT) robustness $(geometries:%=$(varied)/scores/%.h5) --format csv
 

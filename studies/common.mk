@@ -12,33 +12,30 @@
 #   TUNED        in place of TUNE, the folder OUT/tuned of another run, such as a smaller one
 #   FOLDS        the number of folds of a cross-validation
 #   SEEDS        the seeds of training, such as '0 1 2'; by default SEED
-#   QUALITY      the repeats of a phantom, such as 100, to measure detectability; see quality.mk
+#   QUALITY      the repeats of a phantom, such as 100, to measure noise and detectability
+#   QUALITY_I0   the dose of that phantom's scans; by default the median of the test scans
 #   SEED         the seed of the data and of each job
 #   DEVICE       that of each job
 #   TITLE        that of the report
 #   AGAINST      the solver that the report compares the others with; by default the leader
 #   OUT          the output folder, without spaces; by default the scale's name
-#   CTKIT_ACCEPT checks whose refusals every job goes past, as with --accept
 #   SLURM        yes, or options for srun, such as SLURM='--partition=gpu --gpus=1'
+#   CTKIT_ACCEPT        checks whose refusals every job goes past, as with --accept
+#   CTKIT_ALLOW_PATHS   more files and folders that solvers may reach
+#   CTKIT_ALLOW_ENV     more environment variables that solvers get
 # A study sets its own defaults, and then includes this file.
 
 here := $(dir $(lastword $(MAKEFILE_LIST)))
-comma := ,
 define newline
 
 
 endef
+# $(call quoted,TEXT) is one word for the shell.
 quoted = '$(subst $(newline), ,$(subst ','\'',$1))'
-
-# Make would expand a $ in what is typed for these.
-$(foreach name,TITLE PROPOSER,$(if $(filter-out file,$(origin $(name))), \
-	$(eval override $(name) := $$(value $(name)))))
+# $(call typed,NAME) is a variable's value, in which a $ from the command line stays a $.
+typed = $(if $(filter file,$(origin $1)),$($1),$(value $1))
 override DATA := $(if $(shell [ -e $(call quoted,$(value DATA)) ] && echo it),$(value DATA),$(DATA))
 unexport TITLE PROPOSER DATA
-
-# $(call require,NAME,PATTERN,WAY OUT) stops make unless the variable's value matches.
-require = $(if $(shell printf '%s\n' $(call quoted,$($1)) | grep -Ex -e '$2' >/dev/null && echo it),, \
-	$(error $1 is '$($1)'. $3))
 
 SCALE ?= small
 OUT ?= $(SCALE)
@@ -51,28 +48,29 @@ DEVICE ?= auto
 CTKIT ?= ctkit
 THREADS ?= $(if $(filter paper,$(SCALE)),4,1)
 SOLVERS ?= $(if $(filter smoke,$(SCALE)),fbp sirt cgls tv-iterative dd-supervised,all)
-
-plain_path := [^][ "'\''$$&|;:<>()*?%\#`\\=]
-$(call require,SCALE,smoke|small|full|paper,Choose smoke$(comma) small$(comma) full or paper)
-$(call require,OUT,$(plain_path)+,Make needs a path without spaces$(comma) quotes and such marks)
-$(call require,TUNED,$(plain_path)*,Make needs a path without spaces$(comma) quotes and such marks)
-$(call require,CLOCK,cpu|own|wall,Choose cpu$(comma) own or wall)
-$(call require,TUNE, *[0-9]* *,Give the number of iterations$(comma) or 0)
-$(call require,FOLDS, *[0-9]* *,Give the number of folds)
-$(call require,SEEDS, *([0-9]+ *)+,Give whole numbers with spaces between them)
-override TUNE := $(filter-out 0,$(TUNE))
 override FOLDS := $(filter-out 0 1,$(FOLDS))
-ifneq ($(and $(TUNE),$(TUNED)),)
-$(error give TUNE to search, or TUNED to use an earlier search, and not both)
+
+# 'ctkit study plan' checks the other settings, but these two are needed before it runs.
+ifeq ($(filter /smoke/ /small/ /full/ /paper/,/$(SCALE)/),)
+$(error SCALE is '$(SCALE)'. Choose smoke, small, full or paper)
+endif
+ifneq ($(words $(OUT)x)$(strip $(foreach mark,: ; % = | $$,$(findstring $(mark),$(OUT)))),1)
+$(error OUT is '$(OUT)'. Make needs a path without spaces, quotes and such marks)
 endif
 
-export CTKIT_ACCEPT
+export CTKIT_ACCEPT CTKIT_ALLOW_PATHS CTKIT_ALLOW_ENV
+export CTKIT_STUDY_OUT := $(abspath $(OUT))
 export CTKIT_CACHE ?= $(abspath $(OUT))/.cache
 
 MAKEFLAGS += --no-builtin-rules
 .SECONDEXPANSION:
 .DEFAULT_GOAL := all
-.PHONY: all failures retry
+.PHONY: all always failures reconstructions retry
+
+# With -n or -q, and for goals that only print, nothing is written to OUT, and another make may run.
+letters := $(firstword $(filter-out --% -I% -O%,$(MFLAGS)))
+working := $(filter-out failures print-%,$(or $(MAKECMDGOALS),all))
+dry_run := $(if $(findstring n,$(letters))$(findstring q,$(letters))$(if $(working),,yes),--dry-run)
 
 # Every job waits for cores of its own, and a GPU if it uses one, so any -j is fair to the budgets.
 srun = srun --ntasks=1 --cpus-per-task=$(THREADS) --job-name=$(@F) $(filter-out yes,$(SLURM))
@@ -82,33 +80,27 @@ RUN_ON_DEVICE = $(job) --device $(DEVICE) -- $(CTKIT)
 PROJECT = $(RUN_ON_DEVICE) project --device $(DEVICE)
 # A solver's failure is written to the target, and is listed on the board.
 TRY = $(job) --device $(DEVICE) --record-failure $@ -- $(CTKIT)
+# A checkpoint that is older than the inputs is not of this run.
+FORGET_STALE = @for input in $^; do [ ! $$input -nt $@.checkpoint ] || rm -f $@.checkpoint; done
 
-# $(call setting,NAME,TEXT), as a prerequisite, remakes a target when TEXT changes.
+# As a prerequisite, $(call setting,NAME,TEXT) remakes a target when TEXT changes, and
+# $(call input,NAME,PATH,TEXT) also when what the file or folder PATH holds changes.
 setting = $(OUT)/.settings/$1@$(firstword $(shell printf %s $(call quoted,$2) | cksum))
+input = $(or $(shell $(CTKIT) study stamp $(dry_run) --text=$(call quoted,$3) $4 -- \
+	$(call quoted,$(OUT)) $1 $(call quoted,$2)),always)
 .PRECIOUS: $(OUT)/.settings/%
 $(OUT)/.settings/%:
-	@mkdir -p $(@D) && rm -f $(firstword $(subst @, ,$@))@* && touch $@
+	@mkdir -p $(@D) && rm -f $(@D)/$(firstword $(subst @, ,$(@F)))@* && touch $@
 
-# $(call contents,FOLDER) changes when a file in FOLDER comes, goes or changes its size.
-contents = $(shell find -L $(call quoted,$1) -type f -exec wc -c {} + | LC_ALL=C sort | cksum)
-
-# The folds are 1, 2 and so on. Without FOLDS there is one, ".", whose files lie in no subfolder.
-folds := $(if $(FOLDS),$(shell seq $(FOLDS)),.)
-in_fold = $(filter-out ./,$1/)
+# $(call in_folds,PATH) repeats PATH for each fold, with 1/, 2/ or, without FOLDS, nothing for {fold}/.
+folds := $(if $(FOLDS),$(shell seq $(call quoted,$(FOLDS)) 2>/dev/null),.)
+in_folds = $(foreach fold,$(folds),$(subst {fold}/,$(filter-out ./,$(fold)/),$1))
 # The targets of a pattern rule for 'split', as only those make several files in every make.
-split_parts := $(foreach fold,$(folds),$(addprefix %/$(call in_fold,$(fold)),train.h5 val.h5 test.h5))
+split_parts := $(call in_folds,%/{fold}/train.h5 %/{fold}/val.h5 %/{fold}/test.h5)
 # Make overlooks a missing setting that only a pattern rule names, so settings are given to these.
 split_files := $(subst %,$(OUT)/data,$(split_parts))
 splitting = $(if $(FOLDS),--folds $(FOLDS) $(addprefix --val ,$(N_VAL)),$(SPLIT)) --seed $(SEED)
 FORGET_FOLDS = @rm -rf $*/[0-9] $*/[0-9][0-9]*
-
-include $(here)solvers.mk
-include $(here)quality.mk
-
-DESCRIBING = --title $(call quoted,$(TITLE)) $(NOTES) $(solver_notes) \
-	$(addprefix --tuned ,$(tuned_folders))
-against = $(if $(AGAINST),--against $(call quoted,$(AGAINST)))
-REPORTING = $(DESCRIBING) --figures $(OUT)/figures $(against)
 
 failures:
 	@$(CTKIT) study failures $(OUT)
@@ -116,3 +108,6 @@ failures:
 retry:
 	@$(CTKIT) study failures $(OUT) --remove
 	@$(MAKE) --no-print-directory
+
+print-%:
+	@echo $(call quoted,$($*))

@@ -44,6 +44,9 @@ ctkit quality repeats.h5 -o quality.h5
 
 ctkit study init breast study
 ctkit study solvers fbp
+ctkit study plan OUT=study/out SOLVERS=fbp TRAIN=1m SOLVE=1m training.main.train=data/train.h5 \
+    training.main.val=data/val.h5 board.main.test=data/test.h5
+ctkit study stamp study/out data data
 ctkit study job -- ctkit --version
 ctkit study tune sirt --iterations 1 -o tuned-sirt -- --solver sirt --val data/val.h5 --seeds 0
 ctkit study failures study

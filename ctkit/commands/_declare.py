@@ -26,7 +26,8 @@ _WITHOUT_CHECKS = {
     *("info", "solvers"),
     *("lab branch", "lab hint", "lab log", "lab page", "lab replay"),
     *("lab run", "lab seeds", "lab try", "lab verify"),
-    *("study failures", "study init", "study job", "study solvers", "study tune"),
+    *("study failures", "study init", "study job", "study plan", "study solvers"),
+    *("study stamp", "study tune"),
 }
 
 

@@ -43,5 +43,7 @@ def study_job(
     score' lists it as invalid. A refusal that --accept would go past is never recorded.
     """
     from ctkit.study.jobs import run_job
+    from ctkit.study.lock import shared_with_make
 
-    raise Exit(run_job(words, threads=threads, record=record_failure, device=device))
+    with shared_with_make():
+        raise Exit(run_job(words, threads=threads, record=record_failure, device=device))

@@ -1,1 +1,1 @@
-"""What Makefile studies call: their jobs, their list of solvers, and their templates."""
+"""What Makefile studies call: their plan, their jobs, and their templates."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from ctkit.clocks import CPU
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import temporary_folder
+from ctkit.importers.paths import files_below
 from ctkit.lab.job.launch import own_ctkit
 from ctkit.lab.job.process import die_with_parent, supervise
 from ctkit.lab.workspace.ledger import file_hash, write_whole
@@ -18,23 +19,33 @@ from ctkit.solving.catalogue import solvers
 from ctkit.solving.registry import built_in, find_solver
 from ctkit.solving.running import LEAST_SECONDS_TO_SET_UP, stray_modules
 from ctkit.solving.source import Source, read_source, solver_names, weights_path
+from ctkit.study.checksums import Memory
+from ctkit.version import __version__
 
 
-def roster(names: Sequence[str] = (), own: str = "solvers") -> list[dict[str, str]]:
+def roster(
+    names: Sequence[str] = (), own: str = "solvers", memory: Memory | None = None
+) -> list[dict[str, str]]:
     """The named solvers, or all. OWN/NAME.py adds a solver, or takes an installed one's place."""
-    files = _solver_files(Path(own))
+    folder = Path(own)
+    if memory and any(folder.glob("*.py")):
+        # Loading a user's solver takes seconds, and its weights may be gigabytes.
+        files = [file for file in files_below(folder) if "__pycache__" not in file.parts]
+        variables = [os.environ.get(name, "") for name in _variables_for_solvers()]
+        key = json.dumps([__version__, sys.prefix, str(folder.absolute()), list(names), variables])
+        own_rows = memory.result(key, files, lambda: _own_rows(folder, names))
+    else:
+        own_rows = _own_rows(folder, names)[0]
     trainable = {row["name"]: row["trainable"] for row in solvers()}
     rows = []
-    for name in dict.fromkeys(names or [*trainable, *files]):
+    for name in dict.fromkeys(names or [*trainable, *own_rows]):
         if not re.fullmatch(r"\w[\w.+-]*", name):
             raise CtkitError(
                 f"make cannot work with a solver called '{name}'. Name its file in {own} with "
                 "letters, digits, '-' and '_'."
             )
-        if name in files:
-            trained, others = _loaded(f"{Path(own, name)}.py:{name}")
-            hashes = [files[name].sha256, *(file_hash(Path(file)) for file in others)]
-            digest = hashlib.sha256("".join(hashes).encode()).hexdigest() if others else hashes[0]
+        if name in own_rows:
+            trained, digest = own_rows[name]
         elif name in built_in():  # spares importing torch
             trained = trainable[name]
             digest = hashlib.sha256(built_in()[name].read_bytes()).hexdigest()
@@ -44,6 +55,29 @@ def roster(names: Sequence[str] = (), own: str = "solvers") -> list[dict[str, st
         kind = "trained" if trained else "untrained"
         rows.append({"name": name, "kind": kind, "source": digest[:16]})
     return rows
+
+
+def _variables_for_solvers() -> list[str]:
+    """Those by which a solver may find other modules or weights."""
+    return ["PYTHONPATH", *re.findall(r"\w+", os.environ.get("CTKIT_ALLOW_ENV", ""))]
+
+
+def _own_rows(
+    folder: Path, names: Sequence[str]
+) -> tuple[dict[str, tuple[bool, str]], list[str] | None]:
+    """Whether each is trained, and its hash; and the files that they name, if all of them load."""
+    rows, named, all_load = {}, [], True
+    for name, source in _solver_files(folder).items():
+        if names and name not in names:
+            continue
+        loaded = _loaded(f"{folder / name}.py:{name}")
+        trained, files = loaded or (False, [])
+        others = [file_hash(Path(file)) for file in files if Path(file).is_file()]
+        whole = hashlib.sha256("".join([source.sha256, *others]).encode()).hexdigest()
+        rows[name] = trained, whole if others else source.sha256
+        named += files
+        all_load = all_load and loaded is not None
+    return rows, named if all_load else None
 
 
 def _solver_files(folder: Path) -> dict[str, Source]:
@@ -57,7 +91,7 @@ def _solver_files(folder: Path) -> dict[str, Source]:
     }
 
 
-def _loaded(solver: str) -> tuple[bool, list[str]]:
+def _loaded(solver: str) -> tuple[bool, list[str]] | None:
     """Whether it is trained, and the files that it uses and that only running it can tell.
 
     In a child, since that is the user's code. If it fails, the solver's job will say why.
@@ -70,14 +104,14 @@ def _loaded(solver: str) -> tuple[bool, list[str]]:
             seconds=LEAST_SECONDS_TO_SET_UP,
             clock=CPU,
         )
-        return tuple(json.loads(answer.read_bytes())) if answer.exists() else (False, [])
+        return tuple(json.loads(answer.read_bytes())) if answer.exists() else None
 
 
 def _answer(solver: str, answer: str) -> None:
     found, folder = find_solver(solver), Path(solver).parent
     named = found.cls.parameters().get("weights")
-    weights = folder / weights_path(str(named.default) if named else "", folder)[0]
-    files = [str(file) for file in (weights, *stray_modules()) if file.is_file()]
+    weights = [folder / weights_path(str(named.default), folder)[0]] if named else []
+    files = [str(file) for file in (*weights, *stray_modules()) if not file.is_dir()]
     write_whole(Path(answer), json.dumps([found.cls.trainable, files]))
 
 

@@ -1,6 +1,7 @@
 """Copying a study out of the package."""
 
 import os
+import re
 from pathlib import Path
 
 from ctkit.errors import CtkitError, suggest
@@ -17,11 +18,8 @@ def init_study(name: str, folder: str | os.PathLike[str]) -> None:
     if name not in names:
         raise CtkitError(f"there is no study '{name}'. {suggest(name, names)}")
     own = [path for path in (root / name).iterdir() if path.is_file()]
-    text = "".join(
-        path.read_text("utf-8") for path in (root / name / "Makefile", root / "common.mk")
-    )
-    included = [path for path in root.glob("*.mk") if path.name in text]
-    copies = {Path(folder) / path.name: path.read_bytes() for path in own + included}
+    included = _included(root / name / "Makefile", root)
+    copies = {Path(folder) / path.name: path.read_bytes() for path in [*own, *sorted(included)]}
     for path, content in copies.items():
         if path.exists() and (not path.is_file() or path.read_bytes() != content):
             raise CtkitError(f"{path} exists, and would be lost. Choose a new folder.")
@@ -29,6 +27,11 @@ def init_study(name: str, folder: str | os.PathLike[str]) -> None:
         for path, content in copies.items():
             with whole_output(path) as stream:
                 stream.write(content)
-    if name == "compare":  # scripts for the other studies make this folder themselves
-        (Path(folder) / "solvers").mkdir(exist_ok=True)
+    (Path(folder) / "solvers").mkdir(exist_ok=True)
     announce(f"the top of {Path(folder) / 'Makefile'} says how to run it.")
+
+
+def _included(makefile: Path, root: Path) -> set[Path]:
+    lines = re.findall(r"^include .*", makefile.read_text("utf-8"), re.MULTILINE)
+    parts = {path for path in root.glob("*.mk") if any(path.name in line for line in lines)}
+    return parts.union(*(_included(part, root) for part in parts))

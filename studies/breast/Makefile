@@ -34,7 +34,7 @@ include $(firstword $(wildcard common.mk ../common.mk))
 ifdef DATA
 NOTES := --note 'The scans are those of the DL-Sparse-View challenge.'
 
-$(OUT)/data/all.h5: $(call setting,data,$(call contents,$(DATA)))
+$(OUT)/data/all.h5: $(call input,data,$(DATA))
 	$(RUN) import $(call quoted,$(DATA)) -o $@
 else
 NOTES := --note 'As in the challenge, the scans were made by the matrix that the solvers use. \
@@ -50,4 +50,4 @@ endif
 
 SPLIT := --train $(N_TRAIN) --val $(N_VAL) --test $(N_TEST)
 
-include $(firstword $(wildcard boards.mk ../boards.mk))
+include $(here)boards.mk

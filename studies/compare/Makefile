@@ -35,7 +35,7 @@ all: $(OUT)/report.html $(OUT)/table.tex $(OUT)/paper-table.tex
 
 ifneq ($(shell [ -f $(call quoted,$(DATA)) ] && echo found),)
 scans := $(call quoted,$(DATA))
-source := $(call setting,data,$(shell cksum < $(scans)))
+source := $(call input,data,$(DATA))
 else ifeq ($(SCALE)$(DATA),smoke)
 NOTES := --note 'Torso phantoms stand in for patients.'
 scans := $(OUT)/data/all.h5
@@ -46,9 +46,8 @@ $(scans): $(call setting,data,torso $(SEED))
 		--oversample 2 | $(CTKIT) degrade --views 36 | $(CTKIT) simulate-noise --i0 1000 -o $@
 else
 source := no-data
-.PHONY: no-data
-no-data:
-	$(error $(if $(DATA),there is no file $(DATA) in $(CURDIR). Give its whole path,give DATA=FILE$(comma) scans with truth))
+no-data: always
+	$(error $(if $(DATA),there is no file $(DATA) in $(CURDIR). Give its whole path,give DATA=FILE of scans with truth))
 endif
 
 $(split_files): $(source) $(call setting,split,$(splitting))
@@ -56,26 +55,13 @@ $(split_parts):
 	$(FORGET_FOLDS)
 	$(RUN) split $(scans) $(splitting) -o $*
 
-# Of the fold that the variable `fold` names.
-files = $(patsubst %,$(OUT)/$1/$(call in_fold,$(fold))%.h5,$2)
-part = $(call files,data,$1)
-# For SOLVER, TUNING, SEED and the run's name.
-run = $(if $(filter $1,$(TRAINED)), \
-		$(call train,$(call files,models,$4),$1,$2,$3,$(call part,train),$(call part,val))) \
-	$(call solve,$(call files,recon,$4),$1,$2,$3,$(call part,test),$(call files,models,$4))
+# The trainings and the boards. The top of solvers.mk explains these variables.
+training.main.train = $(OUT)/data/{fold}/train.h5
+training.main.val = $(OUT)/data/{fold}/val.h5
+BOARDS := main
+board.main.test = $(OUT)/data/{fold}/test.h5
 
-tuning_of = $(call tuning,$1,,$(fold),$(call part,train),$(call part,val))
-model_of = $(call files,models,$2)
-
-$(foreach fold,$(folds),$(foreach solver,$(ENTRIES), \
-	$(call for_each_run,run,$(solver),$(call tuning_of,$(solver)))))
-$(foreach fold,$(firstword $(folds)),$(call measure_quality,$(call part,test),model_of))
-
-tests := $(foreach fold,$(folds),$(call part,test))
-entries := $(foreach fold,$(folds),$(call files,recon,$(call run_names,$(ENTRIES))))
-
-$(OUT)/scores.h5: $(tests) $(entries) $(call setting,entries,$(entries))
-	$(RUN) score $(addprefix --scans ,$(tests)) $(entries) -o $@
+include $(here)solvers.mk $(here)report.mk
 
 $(OUT)/table.tex: $(OUT)/scores.h5 $(call setting,table,$(TABLE_COLUMNS))
 	$(CTKIT) rank $< --format latex --columns $(call quoted,$(TABLE_COLUMNS)) > $@.partial
@@ -86,6 +72,3 @@ $(OUT)/paper-table.tex: $(OUT)/scores.h5 $(call setting,paper-table,$(PAPER_COLU
 	$(CTKIT) rank $< --table paper --format latex --columns $(call quoted,$(PAPER_COLUMNS)) \
 		$(against) > $@.partial || [ -n "$$($(CTKIT) study failures $(OUT))" ]
 	@mv $@.partial $@
-
-$(OUT)/report.html: $(OUT)/scores.h5 $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))
-	$(RUN) report $< $(quality_file) $(addprefix --scans ,$(tests)) --recon $(OUT)/recon $(REPORTING) -o $@

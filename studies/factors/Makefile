@@ -53,11 +53,8 @@ endif
 TITLE := Robustness to many factors
 
 include $(firstword $(wildcard common.mk ../common.mk))
-$(if $(QUALITY),$(error this study takes no QUALITY. Use the study compare))
-
-ifdef FOLDS
-$(error this study tests on phantoms of their own, so it has no FOLDS. SEEDS repeats its training)
-endif
+$(if $(filter-out 0,$(QUALITY)),$(error this study takes no QUALITY. Use the study compare))
+$(if $(FOLDS),$(error this study tests on phantoms of their own, so it has no FOLDS. Use SEEDS))
 
 trained_nominal := at $(NOMINAL_I0) photons a ray, and without faults
 trained_doses := at $(subst :, to ,$(I0)) photons a ray, and without faults
@@ -118,25 +115,17 @@ $(OUT)/data/train.h5 $(OUT)/data/val.h5: $(call setting,split,$(N_TRAIN) $(N_VAL
 %/train.h5 %/val.h5: %/scans/training.h5
 	$(RUN) split $< --train $(N_TRAIN) --val $(N_VAL) --test 0 --seed $(SEED) -o $*
 
-# For SOLVER, TUNING, SEED and the run's name. One model meets every geometry, as the views are a
-# factor too.
+# The trainings and the boards. The top of solvers.mk explains these variables.
+training.main.train = $(OUT)/data/train.h5
+training.main.val = $(OUT)/data/val.h5
+BOARDS := $(SETS)
+board.test = $(OUT)/data/scans/{board}.h5
+# One model meets every geometry, as the views are a factor too.
 WITH_MODEL := --any-geometry
-training_scans := $(OUT)/data/train.h5
-validation_scans := $(OUT)/data/val.h5
-model = $(OUT)/models/$4.h5
-run = $(if $(filter $1,$(TRAINED)),$(call train,$(model),$1,$2,$3,$(training_scans),$(validation_scans))) \
-	$(foreach set,$(SETS), \
-		$(call solve,$(OUT)/recon/$(set)/$4.h5,$1,$2,$3,$(call data,scans,$(set)),$(model)))
 
-$(foreach solver,$(ENTRIES),$(call for_each_run,run,$(solver), \
-	$(call tuning,$(solver),,.,$(training_scans),$(validation_scans))))
+include $(here)solvers.mk
 
-entries = $(patsubst %,$(OUT)/recon/$1/%.h5,$(call run_names,$(ENTRIES)))
-scores = $(patsubst %,$(OUT)/scores/%.h5,$1)
-$(call scores,$(SETS)): $(call scores,%): \
-		$(call data,scans,%) $$(call entries,$$*) $(call setting,entries,$(call run_names,$(ENTRIES)))
-	$(RUN) score --scans $< $(call entries,$*) -o $@
-
+comma := ,
 NOTES += --note 'Each model was trained on $(N_TRAIN) phantoms \
 	($(subst $(comma),$(comma) ,$(ANATOMY))) with lesions: $(call views,training) views over \
 	$(call arc,training) degrees, $(trained_$(TRAIN_ON)). The same model meets every condition, \
@@ -144,6 +133,6 @@ NOTES += --note 'Each model was trained on $(N_TRAIN) phantoms \
 NOTES += --note 'The images have $(SIZE) x $(SIZE) pixels, and were scanned on a grid twice as \
 	fine. The sweep has the views of training, and neither lesions nor faults.'
 
-$(OUT)/report.html: $(call scores,$(SETS)) $(call setting,notes,$(DESCRIBING) $(GEOMETRIES))
-	$(RUN) robustness $(call scores,$(GEOMETRIES)) --sweep $(call scores,sweep) \
+$(OUT)/report.html: $(SCORES) $(call setting,notes,$(DESCRIBING) $(GEOMETRIES))
+	$(RUN) robustness $(GEOMETRIES:%=$(OUT)/scores/%.h5) --sweep $(OUT)/scores/sweep.h5 \
 		$(DESCRIBING) -o $@ > $(OUT)/summary.txt

@@ -33,7 +33,7 @@ include $(firstword $(wildcard common.mk ../common.mk))
 ifdef DATA
 NOTES := --note 'The scans are simulated from scanner images, on a grid twice as fine.'
 
-$(OUT)/data/slices.h5: $(call setting,data,$(SIZE) $(PIXEL_MM) $(call contents,$(DATA)))
+$(OUT)/data/slices.h5: $(call input,data,$(DATA),$(SIZE) $(PIXEL_MM))
 	$(RUN) import $(call quoted,$(DATA)) --size $(SIZE) --pixel-mm $(PIXEL_MM) -o $@
 else ifeq ($(SCALE),smoke)
 NOTES := --note 'Torso phantoms stand in for patients.'
@@ -41,9 +41,7 @@ NOTES := --note 'Torso phantoms stand in for patients.'
 $(OUT)/data/slices.h5: $(call setting,data,torso $(SIZE) $(SEED))
 	$(RUN) phantom torso -n 20 --size $(SIZE) --seed $(SEED) -o $@
 else
-$(OUT)/data/slices.h5: no-data
-.PHONY: no-data
-no-data:
+$(OUT)/data/slices.h5: always
 	$(error give DATA=FOLDER, a folder tree of DICOM CT series)
 endif
 
@@ -53,4 +51,4 @@ $(OUT)/data/dense.h5: $(OUT)/data/slices.h5
 $(OUT)/data/all.h5: $(OUT)/data/dense.h5 $(call setting,views,$(VIEWS))
 	$(RUN) degrade $< --views $(VIEWS) -o $@
 
-include $(firstword $(wildcard boards.mk ../boards.mk))
+include $(here)boards.mk

@@ -38,11 +38,7 @@ TITLE := Mayo low-dose CT
 
 include $(firstword $(wildcard common.mk ../common.mk))
 
-PATIENTS := $(TRAIN_PATIENTS) $(VAL_PATIENTS) $(TEST_PATIENTS)
-ifneq ($(words $(PATIENTS)),$(words $(sort $(PATIENTS))))
-$(error a patient stands twice in TRAIN_PATIENTS, VAL_PATIENTS and TEST_PATIENTS)
-endif
-scans = $(patsubst %,$(OUT)/data/%.h5,$1)
+PATIENTS := $(sort $(TRAIN_PATIENTS) $(VAL_PATIENTS) $(TEST_PATIENTS))
 
 all: $(OUT)/report.html $(OUT)/boards.txt
 	@cat $(OUT)/boards.txt
@@ -52,10 +48,14 @@ all: $(OUT)/report.html $(OUT)/boards.txt
 ifdef DATA
 NOTES := --note 'The scans are the low-dose projections of the Mayo Clinic, rebinned to fan beams.'
 download := $(DATA)
+source = $(call input,rebin-$*,$(DATA),$(rebinning),--part "$(views)" --part "$(images)")
 else
 NOTES := --note 'Simulated ellipsoids stand in for the patients, whose names they only borrow.'
 download := $(OUT)/simulated
-simulated = $(download)/$1.done
+# Folders of 0.1.0 have a stamp with --strict, which changes no scan.
+stamp = $(call setting,rebin-$*,$(download) $1)
+source = $(download)/$*.done $(or $(wildcard $(call stamp,$(subst --no-p,--strict --no-p,$(rebinning)))), \
+	$(call stamp,$(rebinning)))
 
 # The real patients' fields of view.
 fields := L075=340 L123=340 L219=340 L014=360 L056=360 L058=380 L209=380 L277=380
@@ -68,60 +68,31 @@ $(PATIENTS:%=$(download)/%.done): $(download)/%.done: $(call setting,simulate,$(
 	@touch $@
 endif
 
-# $(call series,VARIABLE,NAME) sets a shell variable to the patient's one folder with that name.
-series = $1=$$(find -L $(call quoted,$(download)) -type d \( -iname '*dose?projections*' -o \
-	-iname '*dose?images*' \) -prune -path '*/$*/*' -iname '*$(subst -,?,$2)*'); [ -d "$$$1" ] || \
-	{ echo $(call quoted,$(download))" must hold one folder '$(subst -, ,$2)' under $*." >&2; exit 1; }
-rebinning = --patient $1 --size $(SIZE) $(REBIN) $(REBIN_$1)
+# For the patient $*: the flags, and the shell's search for the folders of the two series.
+rebinning = --patient $* --size $(SIZE) $(REBIN) $(REBIN_$*)
+series = $$(find -L $(call quoted,$(download)) -type d \( -iname '*dose?projections*' -o \
+	-iname '*dose?images*' \) -prune -path '*/$*/*' -iname '*$1*')
+views = $(call series,low?dose?projections)
+images = $(call series,full?dose?images)
+lacking = { echo $(call quoted,$(download))" must hold one folder '$1' under $*." >&2; exit 1; }
 
-$(call scans,$(PATIENTS)): $(OUT)/data/%.h5: $$(call simulated,$$*) \
-		$$(call setting,rebin-$$*,$$(download) $$(call rebinning,$$*))
-	@echo 'rebin $(call rebinning,$*) -o $@'
-	@$(call series,views,low-dose-projections); $(call series,images,full-dose-images); \
-	$(RUN) rebin "$$views" --truth "$$images" $(call rebinning,$*) -o $@
+$(PATIENTS:%=$(OUT)/data/%.h5): $(OUT)/data/%.h5: $$(source)
+	@echo 'rebin $(rebinning) -o $@'
+	@views=$(views); [ -d "$$views" ] || $(call lacking,low dose projections); \
+	images=$(images); [ -d "$$images" ] || $(call lacking,full dose images); \
+	$(RUN) rebin "$$views" --truth "$$images" $(rebinning) -o $@
 
 .PHONY: scans
-scans: $(call scans,$(PATIENTS))
+scans: $(PATIENTS:%=$(OUT)/data/%.h5)
 
-# In the fold that the variable `fold` names, every FOLDS-th patient is tested, and the next one in
-# the list validates.
-turn = $(shell printf '%s\n' $1 | awk '(NR - 1) % $(FOLDS) + 1 == $(fold)')
-in_test = $(if $(FOLDS),$(call turn,$(PATIENTS)),$(TEST_PATIENTS))
-following = $(wordlist 2,$(words $(PATIENTS)),$(PATIENTS)) $(firstword $(PATIENTS))
-in_val = $(if $(FOLDS),$(firstword $(call turn,$(following))),$(VAL_PATIENTS))
-in_train = $(if $(FOLDS),$(filter-out $(in_test) $(in_val),$(PATIENTS)),$(TRAIN_PATIENTS))
-ifneq ($(and $(FOLDS),$(strip $(foreach fold,$(folds),$(if $(and $(in_test),$(in_train)),,short)))),)
-$(error FOLDS is $(FOLDS), which leaves a fold of $(words $(PATIENTS)) patients none to test or train on)
-endif
-of_the_split := $(call setting,split,$(TRAIN_PATIENTS) / $(VAL_PATIENTS) $(if $(FOLDS),/ $(TEST_PATIENTS) $(FOLDS)))
+# The trainings and the boards. The top of solvers.mk explains these variables.
+training.main.train = $(OUT)/data/{patient}.h5
+training.main.val = $(OUT)/data/{patient}.h5
+BOARDS := main
+board.main.test = $(OUT)/data/{patient}.h5
 
-# For SOLVER, TUNING, SEED and the run's name. One file has one geometry, so each run makes a file
-# for each patient: recon/RUN/PATIENT.h5.
-model = $(OUT)/models/$(call in_fold,$(fold))$4.h5
-run = $(if $(filter $1,$(TRAINED)), \
-		$(call train,$(model),$1,$2,$3,$(call scans,$(in_train)),$(call scans,$(in_val)))) \
-	$(foreach patient,$(in_test), \
-		$(call solve,$(OUT)/recon/$4/$(patient).h5,$1,$2,$3,$(call scans,$(patient)),$(model)))
-
-tuning_of = $(call tuning,$1,,$(fold),$(call scans,$(in_train)),$(call scans,$(in_val)))
-model_of = $(call model,,,,$2)
-
-$(foreach fold,$(folds),$(foreach solver,$(ENTRIES), \
-	$(call for_each_run,run,$(solver),$(call tuning_of,$(solver)))))
-$(foreach fold,$(firstword $(folds)),$(call measure_quality,$(call scans,$(firstword $(in_test))),model_of))
-
-all_tested := $(foreach fold,$(folds),$(in_test))
-entries := $(foreach run,$(call run_names,$(ENTRIES)),$(all_tested:%=$(OUT)/recon/$(run)/%.h5))
-tested := $(addprefix --scans ,$(call scans,$(all_tested)))
-
-$(OUT)/scores.h5: $(entries) $(call setting,entries,$(entries))
-	$(RUN) score $(tested) $(entries) -o $@
+include $(here)solvers.mk $(here)report.mk
 
 $(OUT)/boards.txt: $(OUT)/scores.h5
 	@{ $(CTKIT) rank $< && { $(if $(word 2,$(ENTRIES)),echo; $(CTKIT) stattest $<;) true; }; } \
 		> $@.partial && mv $@.partial $@
-
-SOLVED_AT_ONCE := each patient
-
-$(OUT)/report.html: $(OUT)/scores.h5 $(quality_file) $(call setting,notes,$(REPORTING) $(quality_file))
-	$(RUN) report $< $(quality_file) $(tested) $(addprefix --recon ,$(entries)) $(REPORTING) -o $@

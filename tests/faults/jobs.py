@@ -119,5 +119,6 @@ WORKSPACE_JOBS = {
 }
 ONLY_PRINT = {
     *("info", "solvers", "study solvers", "lab log", "lab replay", "lab verify"),
+    *("study plan", "study stamp"),  # they keep a study's own records, which each make renews
     "study failures",  # with --remove it deletes, but it never writes
 }

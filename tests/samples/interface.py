@@ -9,6 +9,9 @@ import enum
 import inspect
 import pkgutil
 import re
+import shlex
+import subprocess
+import sys
 import tempfile
 from ast import literal_eval
 from pathlib import Path
@@ -110,12 +113,21 @@ def solvers():
 
 
 def studies():
-    shared = "".join(path.read_text("utf-8") for path in shipped("studies").glob("*.mk"))
+    """The targets that make knows in each study, and the settings of the files that it reads."""
+    own = shlex.join([sys.executable, "-m", "ctkit"])
     for path in shipped("studies").glob("*/Makefile"):
-        text = shared + path.read_text("utf-8")
-        for pattern in (r"^(\w+) *\?=", r"\$\((DATA|SLURM)\)", r"^([a-z]+):"):
-            for name in re.findall(pattern, text, re.MULTILINE):
-                yield f"study {path.parent.name} {name}"
+        command = ["make", "-pn", f"CTKIT={own}", "SOLVERS=fbp", "failures"]
+        known = subprocess.check_output(command, cwd=path.parent, text=True)
+        read = re.search(r"^MAKEFILE_LIST :=(.*)", known, re.MULTILINE)[1].split()
+        files = [path.parent / name for name in read if (path.parent / name).exists()]  # no plan
+        text = "".join(file.read_text("utf-8") for file in files)
+        names = [
+            *re.findall(r"^(?<!# Not a target:\n)([a-z]+):(?!=)", known, re.MULTILINE),
+            *re.findall(r"^(\w+) *\?=", text, re.MULTILINE),
+            *re.findall(r"\$\((SLURM)\)", text),
+            *re.findall(r"\$\((DATA)\)", path.read_text("utf-8")),
+        ]
+        yield from (f"study {path.parent.name} {name}" for name in names if name != "always")
 
 
 def row_keys():

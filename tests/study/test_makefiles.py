@@ -1,47 +1,18 @@
-"""The shipped Makefiles, through the real make."""
+"""The shipped studies, with their real jobs."""
 
 import os
-import re
-import shlex
 import signal
 import subprocess
-import sys
 import time
-from itertools import pairwise
-from pathlib import Path
 
 import pytest
+from making import ENVIRONMENT, MINE, add_to_boards, board_of_the_manual, make, stale
 
 import ctkit
 from ctkit.study.jobs import failures
 from ctkit.study.roster import roster
 
 pytestmark = pytest.mark.slow
-
-PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
-ENVIRONMENT["PATH"] = PATH
-MINE = """
-from ctkit import Solver
-
-class Mine(Solver):
-    name = "mine"
-
-    def reconstruct(self, sinogram, context):
-        return {}
-"""
-
-
-def make(folder, *words):
-    command = ["make", "-j4", "SCALE=smoke", *words]
-    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def stale(folder, *words):
-    """The scans and images that make would write."""
-    return set(re.findall(r"-o smoke/((?:data|recon)\S*)\.h5", make(folder, "-n", *words)))
 
 
 def board(folder, name):
@@ -64,10 +35,13 @@ def test_smoke_ends_in_three_boards_of_five_and_a_report(tmp_path):
         assert "test" not in training
 
 
-def test_the_low_dose_study_feeds_the_same_boards(tmp_path):
+def test_the_low_dose_study_feeds_the_same_boards_and_one_more(tmp_path):
     ctkit.init_study("low-dose", tmp_path)
+    add_to_boards(tmp_path / "boards.mk", board_of_the_manual())
     make(tmp_path, "SOLVERS=tv-iterative")
     assert board(tmp_path, "noisy")["tv-iterative"]["hr"] > 0
+    assert board(tmp_path, "dim")["tv-iterative"]["hr"] > 0
+    assert ctkit.info(tmp_path / "smoke/data/dim-test.h5")["median_i0"] == 100
 
 
 def test_the_factors_smoke_judges_a_trained_solver_and_a_classical_one(tmp_path):
@@ -92,7 +66,6 @@ def test_the_mayo_study_pools_each_patients_file_into_one_board(tmp_path):
 
 def test_a_study_outlives_a_kill_and_a_broken_solver_and_remakes_only_what_changed(tmp_path):
     ctkit.init_study("breast", folder := tmp_path / "my study")
-    (folder / "solvers").mkdir()
     (folder / "solvers/mine.py").write_text(MINE.format("1 / 0"))
     solvers = "SOLVERS=sirt mine"
     with subprocess.Popen(
@@ -120,64 +93,6 @@ def test_a_study_outlives_a_kill_and_a_broken_solver_and_remakes_only_what_chang
     }
     (folder / "solvers/mine.py").write_text(MINE.format("context.A.fbp(sinogram)"))
     assert stale(folder, solvers) == {"recon/noiseless/mine", "recon/noisy/mine"}
-
-
-def planned(folder, *words):
-    """The words of each command that make would run, by its output."""
-    lines = make(folder, "-n", *words).replace("\\\n", " ").splitlines()
-    commands = [shlex.split(line) for line in lines if line.startswith("ctkit study job")]
-    return {words[words.index("-o") + 1].removeprefix("smoke/"): words for words in commands}
-
-
-def after(flag, words):
-    return [value.removeprefix("smoke/") for key, value in pairwise(words) if key == flag]
-
-
-def test_each_board_gets_the_tuning_of_its_own_fold_and_kind(tmp_path):
-    ctkit.init_study("breast", tmp_path)
-    solvers = "SOLVERS=sirt red-cnn robust-compact"
-    plan = planned(tmp_path, solvers, "TUNE=3", "RETUNE=yes", "FOLDS=2", "SEEDS=0 1")
-    for output, search in {
-        "recon/noisy/2/sirt.h5": "noiseless/2/sirt",
-        "recon/retuned/2/sirt.h5": "retuned/2/sirt",
-        "models/noisy/1/red-cnn-seed1.h5": "noiseless/1/red-cnn",
-        "models/retuned/1/red-cnn.h5": "retuned/1/red-cnn",
-        "models/mixed/2/robust-compact.h5": "mixed/2/robust-compact",
-    }.items():
-        assert after("--tuned", plan[output]) == [f"tuned/{search}"]
-    assert after("--val", plan["tuned/retuned/2/sirt"]) == ["data/2/noisy-val.h5"]
-    assert after("--train", plan["tuned/noiseless/1/red-cnn"]) == ["data/1/train.h5"]
-    assert not [
-        w for out, words in plan.items() if out[:3] in ("tun", "mod") for w in words if "test" in w
-    ]
-    # Two folds of one classical solver, and of two seeds of two networks.
-    assert sum("/recon/" in word for word in plan["scores/retuned.h5"]) == 2 * (1 + 2 * 2)
-    assert after("--seed", plan["data/1/noisy-test.h5"]) == ["0"]
-
-
-def test_mayos_folds_test_each_patient_once_and_never_train_on_them(tmp_path):
-    ctkit.init_study("mayo", tmp_path)
-    plan = planned(tmp_path, "SOLVERS=red-cnn", "FOLDS=3")
-    tested = {
-        Path(out).stem: after("--model", words)[0] for out, words in plan.items() if "recon/" in out
-    }
-    assert len(tested) == 10 and len(set(tested.values())) == 3
-    for patient, model in tested.items():
-        assert sum("/data/" in word for word in plan[model]) in (6, 7)
-        assert not [word for word in plan[model] if patient in word]
-
-
-def test_text_stays_text(tmp_path):
-    ctkit.init_study("compare", tmp_path)
-    text = """Andy's $5 "study" #1, `id` $(shell touch ran); 100% \\"""
-    (tmp_path / text).write_text("scans")
-    proposer = f"--agent {shlex.quote(text)}"
-    plan = planned(
-        tmp_path, f"TITLE={text}", f"DATA={text}", f"PROPOSER={proposer}", "TUNE=1", "OUT=smoke"
-    )
-    assert after("--title", plan["report.html"]) == after("split", plan["data"]) == [text]
-    assert f"--proposer={proposer}" in plan["tuned/sirt"]
-    assert not (tmp_path / "ran").exists()
 
 
 def test_a_changed_module_or_config_is_run_again_and_a_module_is_no_solver(tmp_path, monkeypatch):
@@ -210,16 +125,6 @@ def test_weights_from_elsewhere_count_for_a_solvers_hash(tmp_path):
         weights.write_text(content)
         hashes.add(roster(["mine"], str(tmp_path))[0]["source"])
     assert len(hashes) == 2
-
-
-def test_quality_uses_one_fold_its_tuning_and_the_models_that_met_noise(tmp_path):
-    ctkit.init_study("breast", tmp_path)
-    words = ["SOLVERS=sirt red-cnn", "TUNE=3", "FOLDS=2", "SEEDS=1 2", "QUALITY=20"]
-    assert "overriding" not in make(tmp_path, "-n", *words)
-    plan = planned(tmp_path, *words)
-    assert after("--model", plan["quality/recon/red-cnn.h5"]) == ["models/noisy/1/red-cnn-seed1.h5"]
-    assert after("--tuned", plan["quality/recon/sirt.h5"]) == ["tuned/noiseless/1/sirt"]
-    assert "smoke/quality.h5" in plan["report.html"]
 
 
 def test_a_comparison_with_quality_and_a_broken_solver(tmp_path):
