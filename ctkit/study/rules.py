@@ -10,7 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.config import read_toml
 from ctkit.files.searches import SETTINGS
 from ctkit.solving.budget import parse_budget
-from ctkit.study.description import MAIN
+from ctkit.study.description import MAIN, Study
 from ctkit.study.inputs import any_newer
 from ctkit.study.runs import PlannedBoard, PlannedImages, PlannedModel, PlannedSearch, Runs
 from ctkit.study.stamps import Stamps
@@ -23,7 +23,7 @@ class Rules:
         self.runs, self.study, self.stamps = runs, runs.study, stamps
         self.sources, self.configured = {}, {}
         for solver, row in sources.items():
-            named = _files_named(_words(self.study.as_typed(f"SET_{solver}")))
+            named = _files_named(_words(self.study, f"SET_{solver}"))
             checksums = " ".join(map(stamps.memory.checksum, named))
             tuned = "tuned" if self.study.tune else self.study["TUNED"]
             self.sources[solver] = f"{row} {checksums} {tuned}"
@@ -218,13 +218,13 @@ def _fact(name: str) -> str:
     return f"$$($(CTKIT) info $< --format csv | sed -n 's/^{name},//p')"
 
 
-def _words(flags: str) -> list[str]:
+def _words(study: Study, variable: str) -> list[str]:
     """As the shell will give them to the job, with its ~ and its variables."""
-    if not flags:
+    if not (flags := study[variable]):
         return []
     done = subprocess.run(["sh", "-c", f"printf '%s\\0' {flags}"], capture_output=True, text=True)
     if done.returncode:
-        raise CtkitError(f"the shell cannot read the flags {flags}. Check their quotes.")
+        raise CtkitError(f"the shell cannot read {variable}, which is {flags}. Check its quotes.")
     return done.stdout.split("\0")
 
 

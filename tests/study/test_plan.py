@@ -189,6 +189,7 @@ def test_a_board_beside_the_main_one_moves_none_of_its_files(tmp_path):
         ({"FOLDS": "3", "TEST_PATIENTS": "a b"}, "FOLDS"),
         ({"TEST_PATIENTS": "a", "VAL_PATIENTS": "a"}, "TEST_PATIENTS"),
         ({"TRAIN": "5 minutes"}, "TRAIN is"),
+        ({"SET_fbp": "--set 'filter=hann"}, "SET_fbp"),
         ({"SEEDS": "0,1"}, "SEEDS"),
         ({"TUNE": "2", "TUNED": "earlier"}, "TUNE.*TUNED"),
         ({"TUNED": "earlier"}, "earlier/fbp"),
