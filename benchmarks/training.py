@@ -36,15 +36,15 @@ def measure(name: str, path: Path, device: str, threads: int, seconds: float) ->
     import torch
 
     from ctkit.solving.budget import Deadline
-    from ctkit.solving.reconstruct import prepare_torch
+    from ctkit.solving.prepare import machine_for
     from ctkit.solving.registry import find_solver
+    from ctkit.solving.spec import RunSpec
     from ctkit.solving.training.data import Dataset
     from ctkit.solving.training.trainer import Trainer
 
     with ctkit.Scans(path) as scans:
         solver = find_solver(name).cls()
-        A = ctkit.Projector(scans.geometry, device=device, threads=threads)
-        prepare_torch(A, seed=0)
+        A = machine_for(RunSpec(device=device, threads=threads), scans.geometry, True).A
         data = Dataset([scans], A)
         solver.attenuation = data.typical_attenuation()
         trainer = Trainer(solver, data, data, seed=0)

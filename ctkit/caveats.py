@@ -89,7 +89,6 @@ class RefusalError(CtkitError):
         self.check = check
 
 
-_WAY_PAST = "To go on anyway, give --accept"
 _is_settled: ContextVar[bool] = ContextVar("is_settled", default=False)
 _accepted: ContextVar[frozenset[str]] = ContextVar("accepted", default=frozenset())
 _found: ContextVar[list[Caveat] | None] = ContextVar("found", default=None)
@@ -104,8 +103,8 @@ def refuse(check: Check, subject: str, cause: str, history: History = ()) -> Non
     if check in _accepted.get() or _is_settled.get():
         _leave(Caveat(check, True, cause, subject), f"{cause} (--accept {check})")
     elif check not in accepted_names(caveats_in(history)):
-        message = f"{subject}: {cause} {_WAY_PAST} {check}; the results will show it."
-        raise RefusalError(message, check)
+        way_past = f"To go on anyway, give --accept {check}; the results will show it."
+        raise RefusalError(f"{subject}: {cause} {way_past}", check)
 
 
 def warn(check: Check, subject: str, cause: str, history: History = ()) -> None:
@@ -123,11 +122,6 @@ def _leave(caveat: Caveat, words: str) -> None:
             return
         so_far.append(caveat)
     log.log(logging.INFO if _is_settled.get() else logging.WARNING, f"{caveat.subject}: {words}")
-
-
-def is_refusal(message: str) -> bool:
-    """Whether another process ended with a refusal."""
-    return _WAY_PAST in message
 
 
 def found() -> list[Caveat]:

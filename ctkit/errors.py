@@ -15,6 +15,10 @@ class UsageError(CtkitError):
     """Flags that are missing or do not go together; commands exit with 2."""
 
 
+class BusyError(CtkitError):
+    """Another process is at work there. The same command may succeed later."""
+
+
 class NoSliceError(CtkitError):
     """A sound DICOM file that is no axial CT slice, such as a localiser."""
 

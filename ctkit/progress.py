@@ -1,6 +1,7 @@
 """Progress on long work: a bar in a terminal, and elsewhere a line now and then."""
 
 import logging
+import os
 import sys
 from typing import Any
 
@@ -24,7 +25,8 @@ class _Lines:
 
 
 def progress(label: str, total: float | None, unit: str = "case", **options: Any) -> tqdm:
-    if sys.stderr is not None and sys.stderr.isatty():
+    is_a_job = "CTKIT_HELD_CORES" in os.environ  # of which several may share the terminal
+    if sys.stderr is not None and sys.stderr.isatty() and not is_a_job:
         # The delay keeps the quick stages of a pipeline from drawing over each other.
         return tqdm(desc=label, total=total, unit=unit, leave=False, delay=1, **options)
     layout = "{desc} at {percentage:.0f}% after {elapsed}{postfix}" if total else "{desc}: {n_fmt}"

@@ -1,6 +1,5 @@
 """Gathering the subcommands, and turning every failure into one message and an exit code."""
 
-import contextlib
 import gc
 import importlib
 import logging
@@ -8,19 +7,18 @@ import os
 import pkgutil
 import sys
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
-from ctkit import watchdog
 from ctkit.commands._declare import GROUPS, Command, HelpSection
 from ctkit.commands._help import command_class, group_class
+from ctkit.commands._messages import drop_unwritten, print_messages
 from ctkit.commands._stopping import Stopping
 from ctkit.commands._usage import paragraphs
-from ctkit.errors import CtkitError, UsageError
+from ctkit.failures import Failure, failure_of, tell_the_job
 from ctkit.files.history import command_line
 from ctkit.files.streams import prepare_standard_streams, standard_output
-from ctkit.report.terminal import printable
 from ctkit.version import __version__
 
 
@@ -75,39 +73,14 @@ def build_app(asked: str = "") -> typer.Typer:
     return app
 
 
-class _Messages(logging.Handler):
-    """Names the command in each message, as the stages of a pipeline share standard error."""
-
-    def __init__(self, prefix: str) -> None:
-        super().__init__()
-        self.prefix = prefix
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        clear_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        line = f"{clear_bar}{self.prefix}: {level}{printable(record.getMessage())}\n"
-        try:
-            sys.stderr.write(line)
-        except OSError:  # a log that nobody reads must not cost the result
-            _drop_unwritten(sys.stderr)
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, CtkitError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "out of memory. Use smaller images or a smaller batch."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return f"{type(error).__name__}: {error} (set CTKIT_DEBUG=1 for the traceback)"
-
-
 def _run(words: list[str]) -> None:
     try:
         build_app(*words[:1])(words, prog_name="ctkit")
     except SystemExit as end:
         if not end.code:
             _flush()
+        elif usage := getattr(end.__context__, "format_message", None):  # typer has printed it
+            tell_the_job(Failure(message=usage(), status=2))
         raise
 
 
@@ -116,26 +89,15 @@ def _flush() -> None:
     try:
         standard_output().flush()
     except BrokenPipeError:
-        _drop_unwritten(standard_output())
+        drop_unwritten(standard_output())
         sys.exit(1)
 
 
 def main() -> None:
-    try:
-        _main()
-    except SystemExit as end:
-        watchdog.note_status(end.code if isinstance(end.code, int) else end.code is not None)
-        raise
-
-
-def _main() -> None:
     words = sys.argv[1:]
     command_line.set(words)
+    print_messages(words)
     log = logging.getLogger("ctkit")
-    name = words[: 2 if words and words[0] in GROUPS else 1]
-    log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *name]))], False
-    log.setLevel(logging.WARNING)
-    logging.getLogger("ctkit.progress").setLevel(logging.INFO)
     stopping = Stopping()
     prepare_standard_streams()
     try:
@@ -145,22 +107,19 @@ def _main() -> None:
             stopping.finish()
     except BaseException as error:
         if stopping.number is not None:
-            _drop_unwritten(standard_output())
+            drop_unwritten(standard_output())
             log.error(str(stopping))
             sys.exit(128 + stopping.number)
-        if not isinstance(error, Exception) or os.environ.get("CTKIT_DEBUG"):
+        if not isinstance(error, Exception):
             raise
-        log.error(_explain(error))
+        tell_the_job(failure := failure_of(error))
+        if os.environ.get("CTKIT_DEBUG"):
+            raise
+        log.error(failure.message)
         try:
             standard_output().flush()
         except OSError:
-            _drop_unwritten(standard_output())
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+            drop_unwritten(standard_output())
+        sys.exit(failure.status)
     finally:
         gc.freeze()  # or the interpreter would search every module for garbage on its way out
-
-
-def _drop_unwritten(stream: TextIO) -> None:
-    """Or the interpreter would try it again on its way out, and wait or complain."""
-    with contextlib.suppress(OSError, ValueError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,12 +1,17 @@
 """What the commands that run a solver's code share."""
 
-from typing import Annotated
+import contextlib
+import dataclasses
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
 
 from typer import Option
 
+from ctkit.failures import FailureError, failure_of
 from ctkit.files.history import command_line
 from ctkit.files.streams import divert_standard_output
-from ctkit.watchdog import watch
 
 Clock = Annotated[
     str,
@@ -28,10 +33,32 @@ Tuned = Annotated[
 ]
 
 
-def contain(solver: str | None, tuned: str | None = None) -> None:
-    """From here on, nothing that a solver prints or does to its process can pass for a result."""
-    if command_line.get() is None:  # another program is calling, and the process is its own
-        return
-    divert_standard_output()
+def call_solver(function: str, own_code: str | None, **arguments: Any) -> Any:
+    """Call MODULE:NAME so that nothing a solver prints or does to its process passes for a result.
+
+    The user's `own_code` gets a process of its own for that. Dataclasses return as dictionaries.
+    """
+    if command_line.get() is not None:  # or another program is calling, and owns the process
+        if own_code:
+            from ctkit.solving.child import Call, in_child
+
+            return in_child(Call(function, arguments), own_code)
+        divert_standard_output()
+    result: Any = pkgutil.resolve_name(function)(**arguments)
+    return vars(result) if dataclasses.is_dataclass(result) else result
+
+
+def own_code(solver: str | None, tuned: str | None = None) -> str | None:
+    """What to call the solver in a message, unless it is an installed one."""
     if tuned or ".py" in (solver or ""):
-        watch(str(solver or tuned))
+        return solver or tuned
+    return None
+
+
+@contextlib.contextmanager
+def naming_the_run(name: str | None, seed: int) -> Iterator[None]:
+    """A study lists a failure under this name and seed."""
+    try:
+        yield
+    except Exception as error:
+        raise FailureError(replace(failure_of(error), solver=name or "", seed=seed)) from error

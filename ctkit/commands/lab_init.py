@@ -114,7 +114,8 @@ def lab_init(
     """Make a workspace, and score the unchanged solver as iteration 0.
 
     The workspace holds a solver.py and the modules that it imports, which you may edit, and
-    instructions for a coding agent. The data, metric, projector, budget and seed are now fixed.
+    instructions for a coding agent. The data, metric, projector, budget, device and seed are now
+    fixed.
 
     --require knows the same metrics as in 'ctkit score', and applies to each validation file that
     has the metric. If the start fails it, the first change that passes is kept.
@@ -127,7 +128,7 @@ def lab_init(
     workspaces that should run side by side. A workspace runs one job at a time.
     """
     from ctkit.lab.init import lab_init
-    from ctkit.solving.registry import parse_assignments
+    from ctkit.solving.spec import parse_assignments
 
     lab_init(
         folder,

@@ -103,12 +103,12 @@ def lab_run(
     Several workspaces run side by side, and each job has cores of its own. If the command is
     killed, give it again to go on.
 
-    The solver's code runs with your rights. Use a container if an agent or a model writes that
-    code.
+    On Linux, the solver and the agent are confined: they can open neither the data nor the
+    workspace. CTKIT_ALLOW_PATHS and CTKIT_ALLOW_ENV give them more files and variables.
 
-    The proposers take turns in this order: each --agent, then --llm. --second tuner, or optuna,
-    adds the tuner after them. --second agent or --second llm moves that kind to the end, and the
-    tuner goes first if no other proposer is left.
+    The proposers take turns in this order: each --agent, then --llm. --second tuner adds the tuner
+    after them. --second agent or --second llm moves that kind to the end, and the tuner goes first
+    if no other proposer is left.
 
     An unusable answer is sent back with the reason, up to three times. After three such turns of
     every proposer, the run ends with exit 1. A Slurm job asks for at most a day, and is queued

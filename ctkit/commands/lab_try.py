@@ -58,7 +58,7 @@ def lab_try(
     """
     from ctkit.lab.log import lab_log
     from ctkit.lab.try_ import lab_try
-    from ctkit.solving.registry import parse_assignments
+    from ctkit.solving.spec import parse_assignments
 
     record = lab_try(
         folder,

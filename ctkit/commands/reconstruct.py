@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -17,7 +17,8 @@ from ctkit.commands._options import (
     Shard,
     Threads,
 )
-from ctkit.commands._solving import Clock, Tuned, contain
+from ctkit.commands._solving import Clock, Tuned, call_solver, naming_the_run, own_code
+from ctkit.failures import is_in_a_job
 
 
 @command(
@@ -88,15 +89,10 @@ def reconstruct(
     run. If a solver still runs out of time, the file is written with the status dnf (did not
     finish), and the exit status is 0.
     """
-    contain(solver, tuned)
-    from ctkit.solving.reconstruct import reconstruct
-    from ctkit.solving.registry import parse_assignments
+    from ctkit.solving.spec import RunSpec, parse_assignments
 
-    reconstruct(
-        scans,
-        output,
+    spec = RunSpec(
         solver=solver,
-        model=model,
         name=name,
         preset=preset,
         config=config,
@@ -105,12 +101,19 @@ def reconstruct(
         budget=budget,
         clock=clock,
         steps=steps,
-        batch_size=batch_size,
-        any_geometry=any_geometry,
-        outside=outside,
         seed=seed,
+        outside=outside,
         device=device,
         backend=backend,
         threads=threads,
-        shard=shard,
     )
+    arguments: dict[str, Any] = {"spec": spec, "scans": scans, "output": output, "shard": shard}
+    arguments |= {"model": model, "batch_size": batch_size, "any_geometry": any_geometry}
+    if is_in_a_job():
+        from ctkit.study.confined import confined_reconstruct
+
+        with naming_the_run(name, seed):
+            confined_reconstruct(**arguments)
+    else:
+        function = "ctkit.solving.reconstruct:reconstruct_run"
+        call_solver(function, own_code(solver, tuned), **arguments)

@@ -4,7 +4,7 @@ from typer import Argument
 
 from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._options import Format, Preset, TableFormat, print_table
-from ctkit.commands._solving import contain
+from ctkit.commands._solving import call_solver, own_code
 from ctkit.files.streams import standard_output
 
 
@@ -34,18 +34,18 @@ def solvers(
     --format csv and json add each solver's citation, and how it departs from that publication. For
     a single solver, json also gives its parameters.
     """
-    contain(name)
     from ctkit.solving import catalogue
 
-    rows = catalogue.solvers(name, preset=preset)
+    entries = call_solver("ctkit.solving.catalogue:entries", own_code(name), source=name)
+    rows = catalogue.solver_rows(entries, preset)
     if style is TableFormat.CSV or (style is TableFormat.JSON and name is None):
         print_table(rows, style)
     elif name is None:
         print_table([{key: row[key] for key in catalogue.SUMMARY} for row in rows], style)
     elif style is TableFormat.JSON:
-        print_table([rows[0] | {"parameters": catalogue.parameters(name, preset)}], style)
+        print_table([rows[0] | {"parameters": catalogue.parameters(entries[0], preset)}], style)
     else:
-        (entry,) = catalogue.entries(name)
+        (entry,) = entries
         if style in (None, TableFormat.TABLE):
             print(catalogue.introduction(entry, preset), end="\n\n", file=standard_output())
         print_table(catalogue.parameter_rows(entry, preset), style)

@@ -1,5 +1,5 @@
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +16,8 @@ from ctkit.commands._options import (
     Set,
     Threads,
 )
-from ctkit.commands._solving import Clock, Tuned, contain
+from ctkit.commands._solving import Clock, Tuned, call_solver, naming_the_run, own_code
+from ctkit.failures import is_in_a_job
 from ctkit.files.streams import is_standard_stream, standard_output
 
 
@@ -86,14 +87,9 @@ def train(
     Under torchrun, the processes share each batch, either on the CPU or with one GPU each. For
     example: torchrun --standalone --nproc-per-node 4 -m ctkit train ...
     """
-    contain(solver, tuned)
-    from ctkit.solving.registry import parse_assignments
-    from ctkit.solving.training.train import train
+    from ctkit.solving.spec import RunSpec, parse_assignments
 
-    summary = train(
-        scans,
-        output,
-        val=val,
+    spec = RunSpec(
         solver=solver,
         preset=preset,
         config=config,
@@ -102,14 +98,23 @@ def train(
         budget=budget,
         clock=clock,
         steps=steps,
-        resume=resume,
-        outside=outside,
         seed=seed,
+        outside=outside,
         device=device,
         backend=backend,
         threads=threads,
     )
-    if summary and is_standard_stream(output):  # which holds the model
-        logging.getLogger(__name__).info(summary)
-    elif summary:
-        print(summary, file=standard_output(), flush=True)
+    arguments: dict[str, Any] = {"spec": spec, "scans": scans or [], "output": output}
+    arguments |= {"val": val, "resume": resume}
+    if is_in_a_job():
+        from ctkit.study.confined import confined_train
+
+        with naming_the_run(None, seed):
+            training = confined_train(**arguments)
+    else:
+        function = "ctkit.solving.training.train:train_run"
+        training = call_solver(function, own_code(solver, tuned), **arguments)
+    if training and is_standard_stream(output):  # which holds the model
+        logging.getLogger(__name__).info(training["summary"])
+    elif training:
+        print(training["summary"], file=standard_output(), flush=True)

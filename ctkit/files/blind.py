@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctkit.caveats import Check, refuse
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.hashes import measurement_hash
-from ctkit.files.history import Step, recorded_settings
+from ctkit.files.history import UnrecordedStep, recorded_settings
 from ctkit.files.secret_seeds import is_secret
 from ctkit.files.streams import Location
 from ctkit.files.writers import write_scans
@@ -16,13 +16,6 @@ from ctkit.progress import progress
 _ALWAYS_THE_SAME = ("shepp-logan", "low-contrast", "inserts")
 # An id tells of phantoms that lost their history in another format.
 _PHANTOM_ID = re.compile(r"(?:breast|ellipses|torso)\d+-s(\d{1,10})-\d{5}")
-
-
-class _Unrecorded(Step):
-    """A step with no record, as its command line and input hash would confirm a guessed seed."""
-
-    def history(self) -> list[str]:
-        return []
 
 
 def blind_ids(case_ids: Sequence[str], hashes: Sequence[str]) -> dict[str, int]:
@@ -44,7 +37,8 @@ def write_blind(scans: Location, output: Location) -> None:
     with Scans(scans) as source:
         _refuse_guessable(source)
         source.check_if_foreign()
-        step, geometry = _Unrecorded("export", [source]), source.geometry
+        # Even this one step would tell: its command line and its input's hash confirm a guess.
+        step, geometry = UnrecordedStep("export", [source]), source.geometry
         with (
             write_scans(output, step, geometry=geometry, window=source.window) as out,
             progress("blind", 2 * len(source), unit="step") as bar,

@@ -114,6 +114,13 @@ class Step:
         return list(dict.fromkeys(json.dumps(step, default=str) for step in [*steps, entry]))
 
 
+class UnrecordedStep(Step):
+    """For a file that must tell nothing of its making, not even its command line."""
+
+    def history(self) -> list[str]:
+        return []
+
+
 def recorded_settings(inputs: Iterable[Input]) -> defaultdict[str, list[dict[str, Any]]]:
     """The settings and the seed of each step that led to these files, by its operation."""
     steps = defaultdict(list)

@@ -95,6 +95,11 @@ def check_replaceable(path: Path, kinds: tuple[str, ...]) -> None:
     raise CtkitError(f"{path} {state}, and would be lost: -o replaces only {wanted}. {way_out}")
 
 
+def holds_cases(path: Path) -> bool:
+    """Whether it is one of ctkit's files of scans or images, and so may hold a truth."""
+    return path.is_file() and _hdf5_kind(path, _ends(path)) in ("scans", "images")
+
+
 def _ends(path: Path) -> bytes:
     """The first and the last bytes; of a compressed file, the first that it holds."""
     with path.open("rb") as file:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from typing import Any
 
 import h5py
@@ -18,6 +18,7 @@ from ctkit.files.hdf5 import File, create_file, plain, write_texts
 from ctkit.files.history import OutsideInput, Step, recorded_settings
 from ctkit.files.reconstructions import was_edited
 from ctkit.files.run_hash import RUN_HASH
+from ctkit.files.runs import SAME_COMMAND, difference, difference_of_shards
 from ctkit.files.shards import ATTRIBUTES, ROWS, read_shard
 from ctkit.files.streams import (
     Location,
@@ -131,38 +132,20 @@ def _check_complete(parts: Sequence[_ShardFile]) -> None:
 
 
 def _check_same_run(a: _ShardFile, b: _ShardFile) -> None:
-    for own, theirs in zip_longest(a.shard.lineage, b.shard.lineage, fillvalue=dict[str, Any]()):
-        if own.get("operation") != theirs.get("operation"):
-            raise _mixed(a, b, "they went through different commands")
-        if own["inputs"] != theirs["inputs"]:
-            raise _mixed(a, b, f"{own['operation']} had different inputs")
-        if difference := _difference(own, theirs):
-            raise _mixed(a, b, f"{own['operation']} had {difference}")
+    if found := difference_of_shards(a.shard, b.shard):
+        raise _mixed(a, b, found)
     attributes = (
         {key: plain(value) for key, value in part.attributes.items() if key not in _COMBINED}
         for part in (a, b)
     )
-    if difference := _difference(*attributes):
-        raise _mixed(a, b, f"they have {difference}")
+    if found := difference(*attributes):
+        raise _mixed(a, b, f"they have {found}")
     if a.geometry != b.geometry:
         raise _mixed(a, b, "their geometries differ")
 
 
-def _difference(a: dict[str, Any], b: dict[str, Any]) -> str:
-    for key in a | b:
-        own, theirs = a.get(key), b.get(key)
-        if isinstance(own, dict) and isinstance(theirs, dict):
-            if found := _difference(own, theirs):
-                return found
-        elif repr(own) != repr(theirs) and own != theirs:  # NaN is not equal to itself
-            return f"{key} {own} in one and {theirs} in the other"
-    return ""
-
-
 def _mixed(a: _ShardFile, b: _ShardFile, how: str) -> CtkitError:
-    return CtkitError(
-        f"{a.name} and {b.name} are not of one run: {how}. Make all shards with the same command."
-    )
+    return CtkitError(f"{a.name} and {b.name} are not of one run: {how}. {SAME_COMMAND}")
 
 
 def _attributes(parts: Sequence[_ShardFile]) -> dict[str, Any]:

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.errors import UsageError
 from ctkit.files.cases import read_geometry
 from ctkit.files.hdf5 import File, create_file, write_texts
 from ctkit.files.history import Step
-from ctkit.files.streams import Location
+from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.writers import write_geometry
 from ctkit.geometry import Geometry
 
@@ -63,6 +65,16 @@ def write_model(output: Location, model: Model, step: Step) -> None:
         write_texts(h5, "trained_on", model.trained_on)
         write_arrays(h5, "curve", model.curve)
         write_arrays(h5, "weights", model.weights)
+
+
+def checkpoint_beside(output: Location, is_needed: bool) -> Path | None:
+    """Where a training keeps its state until the model is written. A pipe has no such place."""
+    path = Path(str(output))
+    if not is_standard_stream(output) and not path.is_char_device():
+        return path.with_name(f"{path.name}.checkpoint")
+    if is_needed:
+        raise UsageError("--resume needs -o FILE, beside which the checkpoint is kept.")
+    return None
 
 
 def write_arrays(h5: h5py.Group, name: str, arrays: Mapping[str, NDArray]) -> None:

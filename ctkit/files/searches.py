@@ -36,6 +36,8 @@ class Search:
     """Its path from the folder."""
     head: str = ""
     failure: str = ""
+    confined: bool = False
+    """Whether every iteration was kept from the validation truth."""
     caveats: list[dict[str, Any]] = field(default_factory=list)
     """As a step of a history stores them."""
 

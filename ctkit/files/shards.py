@@ -14,7 +14,7 @@ import h5py
 from ctkit.caveats import Check, warn
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.hdf5 import File, create_file, write_texts
-from ctkit.files.history import Input, Step
+from ctkit.files.history import Input, Step, UnrecordedStep
 from ctkit.geometry import checked_count
 
 log = logging.getLogger(__name__)
@@ -86,17 +86,12 @@ def passed_on(shard: Shard, asked: str | None, name: str) -> Shard:
 
 def write_empty(output: Any, kind: str, shard: Shard) -> None:
     # Its command line is left out: no input was looked at, so none is known to be free of names.
-    with create_file(output, kind, step := _Silent("empty shard")) as h5:
+    with create_file(output, kind, step := UnrecordedStep("empty shard")) as h5:
         write_shard(h5, shard, step)
     log.info(
         f"shard {shard} is empty, because there are only {shard.total} cases or patients to share "
         "out. It can still be merged with the others."
     )
-
-
-class _Silent(Step):
-    def history(self) -> list[str]:
-        return []
 
 
 def write_shard(h5: h5py.File, shard: Shard, step: Step) -> None:

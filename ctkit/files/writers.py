@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
 from ctkit.errors import CtkitError
-from ctkit.files.cases import Batch, ImageBatch, ScanBatch
+from ctkit.files.cases import Batch, ImageBatch, ScanBatch, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
 from ctkit.files.hdf5 import TEXT, create_file
-from ctkit.files.history import Step
+from ctkit.files.history import Step, UnrecordedStep
 from ctkit.files.run_hash import RUN_HASH, run_hash
 from ctkit.files.secret_seeds import without_seed
 from ctkit.files.shards import Shard, require_whole, write_shard
@@ -155,3 +155,12 @@ def write_scans(
     with _cases_file(output, "scans", step, shard) as h5:
         yield (writer := ScanWriter(h5, window, geometry))
         writer._require_cases()
+
+
+def write_measurements(source: Scans, output: Location) -> None:
+    """All that a solver is handed: no truth, patients, history or values of `/per_case`."""
+    step, geometry = UnrecordedStep("measurements"), source.geometry
+    with write_scans(output, step, geometry=geometry, window=source.window) as out:
+        for cases in source.index_batches():
+            ids = [source.stored_ids[case] for case in cases]  # which seed the solver
+            out.append(ScanBatch(case_id=ids, group_id=ids, sinogram=source.sinograms(cases)))

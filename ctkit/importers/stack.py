@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError, some, suggest
 from ctkit.files.cases import Images
 from ctkit.files.hdf5 import File, NotCtkitError
-from ctkit.files.reconstructions import CaseRecord, Run, read_records
+from ctkit.files.reconstructions import CaseRecord, read_records
+from ctkit.files.runs import Run
 from ctkit.files.untrusted import check_expansion, check_stack_size, damaged
 from ctkit.geometry import same_length
 from ctkit.importers.axes import Axes, named_axes, usual_axes

@@ -7,8 +7,9 @@ from typing import Any
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.files.config import lower_keys
-from ctkit.lab.essence import essence, is_seed
 from ctkit.lab.job.launch import OK, Progress, describe
+from ctkit.lab.reach import reach_of
+from ctkit.lab.repeats import effective_code, is_seed
 from ctkit.lab.workspace.records import CRASH, DNF, Record, declared
 from ctkit.lab.workspace.workspace import SOLVER, Workspace, require_room_for
 from ctkit.solving.solver import former_settings
@@ -99,13 +100,14 @@ def candidate(workspace: Workspace, proposal: Proposal) -> tuple[Record, Source]
     while not settled.solver:
         settled = workspace.record(settled.parent or 0)
     _apply_settings(record, settled, proposal.settings, _drift(workspace, record, settled))
-    record.edited = _essence(source, record) != _essence(workspace.source(parent), parent)
+    record.edited = _code_of(source, record) != _code_of(workspace.source(parent), parent)
     _check_rules(workspace, record, source, proposal.several)
     return record, source
 
 
 def described_in(workspace: Workspace, source: Source, name: str) -> Progress:
-    return describe(source, name, workspace.manifest.budget, workspace.manifest.clock)
+    manifest = workspace.manifest
+    return describe(source, name, manifest.budget, manifest.clock, reach_of(workspace))
 
 
 def _drift(workspace: Workspace, record: Record, parent: Record) -> dict[str, Any]:
@@ -145,9 +147,9 @@ def _check_rules(workspace: Workspace, record: Record, source: Source, several: 
         raise Refused(_SEEDS)
     if not record.edited and not record.changed and record.again is None:
         raise Refused(
-            f"this is a repeat of iteration {record.parent}: comments, labels, seeds, unused code "
-            "and settings at their present value change nothing. Give a setting another value, "
-            f"or edit {SOLVER}."
+            f"this is a repeat of iteration {record.parent}: comments, labels, seeds and "
+            "settings at their present value change nothing. Give a setting another value, or "
+            f"edit {SOLVER}."
         )
     twin = _repeat_of(workspace, record, source)
     if twin and (record.again is None or twin.status not in _MAY_BE_THE_MACHINE):
@@ -188,20 +190,19 @@ def once_more(workspace: Workspace, proposal: Proposal, iteration: int) -> Propo
 
 def _repeat_of(workspace: Workspace, record: Record, source: Source) -> Record | None:
     """The latest, as only failures can come before it."""
-    code = _essence(source, record)
+    code = _code_of(source, record)
     for other in reversed(workspace.records):
         shared = [key for key in record.settings if key in other.settings and not is_seed(key)]
         same = all(_equal(record.settings[key], other.settings[key]) for key in shared)
-        if same and _essence(workspace.source(other), other) == code:
+        if same and _code_of(workspace.source(other), other) == code:
             return other
     return None
 
 
-def _essence(source: Source, record: Record) -> dict[str, str]:
+def _code_of(source: Source, record: Record) -> dict[str, str]:
     classes = record.solver.get("classes", ())
     return source.hashes | {
-        name: essence(text, classes, record.settings, is_main=name == SOLVER)
-        for name, text in source.python.items()
+        name: effective_code(text, classes, record.settings) for name, text in source.python.items()
     }
 
 

@@ -10,7 +10,7 @@ from ctkit.files.hdf5 import File
 from ctkit.files.searches import PAGE, SEEN, SETTINGS, SUMMARY, Search, settings_text
 from ctkit.lab.iteration import steps_allowed
 from ctkit.lab.workspace.ledger import LEDGER
-from ctkit.lab.workspace.records import KEEP, Record
+from ctkit.lab.workspace.records import KEEP, Record, unconfined
 from ctkit.lab.workspace.workspace import Folder, Workspace
 
 
@@ -50,6 +50,7 @@ def lab_export(
         steps=[steps, steps_allowed(workspace.manifest, best) or steps] if steps else None,
         ledger=Path(os.path.relpath(workspace.folder / LEDGER, Path(output).resolve())).as_posix(),
         head=workspace.head,
+        confined=not unconfined(records),
         caveats=[caveat.stored() for caveat in (*_of_the_data(workspace, best), *found())],
         failure="" if kept else f"no iteration was kept: {start.cause or '; '.join(start.unmet)}",
     )

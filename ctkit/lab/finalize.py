@@ -17,6 +17,7 @@ from ctkit.files.tables import Row
 from ctkit.lab.iteration import check_frozen, cores_for_steps, geometries, new_stage, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, MODEL, OK, recon_name, run_job
 from ctkit.lab.job.score import RECORDED_METRICS, scored, scored_fbp
+from ctkit.lab.reach import reach_of
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.records import Record
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace, working_in
@@ -116,14 +117,14 @@ def _reconstruct(workspace: Workspace, best: Record, files: list[Scans], stage: 
     model = workspace.checked(f"{best.folder}/{MODEL}") if best.solver["trainable"] else None
     request = replace(
         request_for(workspace, best),
-        scans=list(map(str, data.copy_without_truth(files, blind, "test"))),
+        scans=data.copy_without_truth(files, blind, "test"),
         fit=[],
         held_out=[],
-        model=str(model) if model else None,
+        model=model,
         recon_steps=[_steps(best)] * len(files),
         seconds=HANG_FACTOR * more * manifest.budget,
     )
-    done = run_job(workspace.source(best), request, stage)
+    done = run_job(workspace.source(best), request, reach_of(workspace), stage)
     shutil.rmtree(blind)
     if done.status != OK:
         raise CtkitError(

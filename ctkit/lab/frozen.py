@@ -21,8 +21,8 @@ from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry, even_angles
-from ctkit.lab.essence import without_prose
 from ctkit.lab.job.score import scored
+from ctkit.lab.repeats import without_prose
 from ctkit.projector import Projector
 
 _CODE = {

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,8 +24,9 @@ from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.prompt import brief_text
 from ctkit.lab.frozen import code_hashes, probes
 from ctkit.lab.iteration import run_iteration
-from ctkit.lab.job.launch import OK, describe
+from ctkit.lab.job.launch import OK, Reach, describe
 from ctkit.lab.job.score import scored_fbp
+from ctkit.lab.reach import hashes_of_named_files, weights_from_elsewhere
 from ctkit.lab.try_ import measure_seeds
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK, Ledger
@@ -37,6 +37,7 @@ from ctkit.lab.workspace.workspace import (
     SOLVER,
     Folder,
     Workspace,
+    kind_of_device,
     replacements,
     require_room_for,
     turn,
@@ -46,11 +47,10 @@ from ctkit.projector import Projector
 from ctkit.projector.devices import resolve_device
 from ctkit.solving.budget import parse_budget
 from ctkit.solving.registry import built_in, find_installed
-from ctkit.solving.source import Source, read_source, weights_path
+from ctkit.solving.source import Source, read_source
+from ctkit.solving.spec import RunSpec
 from ctkit.threads import available_threads
 from ctkit.version import __version__
-
-log = logging.getLogger(__name__)
 
 
 @checked
@@ -83,7 +83,9 @@ def lab_init(
     With `renew`, a workspace that was made with the same arguments is left as it is, and any
     other is set aside.
     """
-    clock = clock_on(resolve_device(device), clock)
+    source, name, solver_folder = _source_of(str(solver))
+    found = resolve_device(device, uses_torch=source.uses_torch)
+    device, clock = kind_of_device(found) if device == "auto" else device, clock_on(found, clock)
     ledger, seconds = Ledger(Path(folder).resolve()), parse_budget(budget, clock)
     _check_folder(folder, ledger, renew)
     wanted = list(map(parse_requirement, [require] if isinstance(require, str) else require))
@@ -92,7 +94,6 @@ def lab_init(
     if threads and threads > available_threads():
         with reserved_cores(threads):  # which says why not
             pass
-    source, name = _source_of(str(solver))
     require_room_for(source, folder)
     with contextlib.ExitStack() as stack:
         train_files, val_files = (
@@ -106,19 +107,24 @@ def lab_init(
             Projector(val_files[0].geometry, device=device, backend=backend)
         seen = data.hashes_apart(train_files, (), "")
         seen |= data.hashes_apart(val_files, seen, "training")
-        loaded = describe(source, name, seconds, clock)
+        for file in train_files:
+            file.check_if_foreign()
+        closed = [ledger.folder, *(Path(file.name) for file in (*train_files, *val_files))]
+        loaded = describe(source, name, seconds, clock, Reach(closed))
         if loaded.status != OK:
             raise CtkitError(loaded.cause.replace(SOLVER, str(solver).removesuffix(f":{name}")))
         if loaded.solver["trainable"] and not train_files:
             raise UsageError(f"{loaded.solver['name']} must be trained. Give --train.")
         overrides = _overrides(loaded.solver, preset, config, settings or {})
         start = defaults(loaded.solver) | overrides
-        _check_weights(str(start.get("weights", "")), source)
+        overrides |= weights_from_elsewhere(start, overrides, source, solver_folder)
+        start |= overrides
         manifest = Manifest(
             version=__version__,
             solver=loaded.solver["name"],
             overrides=overrides,
             beside=sorted(source.beside),
+            named_files=hashes_of_named_files(start),
             train=data.described(train_files, ledger.folder),
             val=data.described(val_files, ledger.folder),
             held_out=data.held_out_groups(train_files, holdout),
@@ -172,8 +178,12 @@ def _is_same(workspace: Workspace, manifest: Manifest, source: Source) -> bool:
         hashes = {part: [f["sha256"] for f in getattr(each, part)] for part in ("train", "val")}
         return vars(each) | hashes | dict.fromkeys(["version", "code", "probes", "outside_rule"])
 
-    begun = workspace.manifest
+    begun = replace(workspace.manifest, device=workspace.device)
     manifest = replace(manifest, batch_size=begun.batch_size)  # the first release had none
+    if not begun.named_files:  # nor had version 0.1 these
+        manifest = replace(manifest, named_files={})
+    if begun.device == "auto":  # no job has chosen one yet
+        manifest = replace(manifest, device="auto")
     return (
         options(begun) == options(manifest)
         and workspace.source_in("frozen", begun.beside) == source
@@ -186,15 +196,6 @@ def set_aside(folder: Path) -> None:
     with turn(folder):
         folder.rename(old := next(name for name in names if not name.exists()))
     announce(f"{folder.name} had other data, code or options, and is now {old.name}.")
-
-
-def _check_weights(named: str, source: Source) -> None:
-    file = Path(weights_path(named, Path())[0])
-    if file.is_file() and file.as_posix() not in source.beside:
-        log.warning(
-            f"the workspace will not record {file}. Put the weights beside the solver, and name "
-            "them in its class."
-        )
 
 
 def _check_lesions(wanted: list[Requirement], val: list[Scans]) -> None:
@@ -219,20 +220,14 @@ def _check_folder(folder: Folder, ledger: Ledger, renew: bool) -> None:
         raise CtkitError(f"{folder} exists, and is not an empty folder. Choose another.")
 
 
-def _source_of(solver: str) -> tuple[Source, str]:
-    """The source and the solver's name in it, if that is known without running it."""
-    file, _, name = solver.rpartition(":")
-    path: Folder | None
-    if file.endswith(".py"):
-        path = file
-    elif solver.endswith(".py"):
-        path, name = solver, ""
-    else:
-        path, name = built_in().get(solver) or find_installed(solver).path, solver
-    if path is None:
+def _source_of(solver: str) -> tuple[Source, str, Path]:
+    """The source, the solver's name in it if that is known without running it, and its folder."""
+    if file := RunSpec(solver=solver).solver_file:
+        name = "" if solver.endswith(".py") else solver.rpartition(":")[2]
+        return read_source(file), name, file.parent
+    if (path := built_in().get(solver) or find_installed(solver).path) is None:
         raise CtkitError(f"the solver {solver} has no source file to copy. Give FILE.py.")
-    is_installed = not solver.endswith(".py") and not file.endswith(".py")
-    return Source(Path(path).read_bytes(), {}) if is_installed else read_source(Path(path)), name
+    return Source(path.read_bytes(), {}), solver, path.parent
 
 
 def _overrides(
@@ -265,7 +260,7 @@ def _freeze(
             own = set(file.group_ids)
             for part, groups in {"fit": own - held, "held-out": own & held}.items():
                 if groups:
-                    data.copy_scans(file, frozen / f"{part}-{number}.h5", groups, truth=True)
+                    data.copy_scans(file, frozen / f"{part}-{number}.h5", groups)
         source.write(frozen)
         (frozen / "seen.txt").write_text("".join(f"{sha}\n" for sha in sorted(seen)))
         (frozen / "fbp.json").write_text(json.dumps(list(map(_fbp_diagnosis, val)), indent=1))

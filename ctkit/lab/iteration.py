@@ -18,6 +18,7 @@ from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.result import result_text
 from ctkit.lab.job.launch import OK, Request, recon_name, run_job
 from ctkit.lab.job.score import metrics_of, non_finite_cases, scored
+from ctkit.lab.reach import check_named_files, reach_of
 from ctkit.lab.verdict import judge, seed_noise
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK
@@ -26,6 +27,7 @@ from ctkit.lab.workspace.workspace import RECORD, SOLVER, Workspace, replacement
 from ctkit.progress import announce
 from ctkit.projector.devices import gpus_to_reserve
 from ctkit.solving.source import Source
+from ctkit.solving.spec import RunSpec
 from ctkit.threads import available_threads
 from ctkit.version import __version__
 
@@ -46,6 +48,7 @@ def check_frozen(workspace: Workspace) -> list[Path]:
     """The validation files, once data, metric and projector are known to be those of `init`."""
     manifest, best = workspace.manifest, workspace.best
     val = [data.located(file, workspace.folder) for file in manifest.val]
+    check_named_files(workspace)
     changed = frozen.changed_parts(manifest.probes, geometries(val))
     if not changed and best and frozen.code_hashes() != best.code:
         recon = workspace.checked(f"{best.folder}/{recon_name(1)}")
@@ -64,22 +67,25 @@ def check_frozen(workspace: Workspace) -> list[Path]:
 
 def request_for(workspace: Workspace, record: Record) -> Request:
     manifest, trains = workspace.manifest, record.solver["trainable"]
-    return Request(
+    spec = RunSpec(
         name=record.solver["name"],
-        seconds=manifest.budget,
         settings=record.settings,
-        scans=list(map(str, workspace.frozen("val"))),
-        fit=list(map(str, workspace.frozen("fit"))) if trains else [],
-        held_out=list(map(str, workspace.frozen("held-out"))) if trains else [],
         clock=manifest.clock,
-        train_steps=steps_allowed(manifest, record),
-        max_params=manifest.max_params,
+        steps=steps_allowed(manifest, record),
         seed=record.seed,
-        threads=manifest.threads,
-        device=manifest.device,
-        backend=manifest.backend,
         outside=manifest.outside,
         outside_rule=manifest.outside_rule,
+        device=workspace.device,
+        backend=manifest.backend,
+        threads=manifest.threads,
+    )
+    return Request(
+        spec=spec,
+        seconds=manifest.budget,
+        scans=workspace.frozen("val"),
+        fit=workspace.frozen("fit") if trains else [],
+        held_out=workspace.frozen("held-out") if trains else [],
+        max_params=manifest.max_params,
         suited_filter=next(
             filter(None, (r.run.get("suited_filter") for r in workspace.records)), None
         ),
@@ -97,11 +103,11 @@ def steps_allowed(manifest: Manifest, record: Record) -> int | None:
 def cores_for_steps(workspace: Workspace) -> contextlib.AbstractContextManager[list[int]]:
     """Work that is bounded by steps gives the same numbers on a machine with fewer cores."""
     threads = min(workspace.manifest.threads, available_threads())
-    return reserved_cores(threads, gpus_to_reserve(workspace.manifest.device))
+    return reserved_cores(threads, gpus_to_reserve(workspace.device))
 
 
 def _cores_for_a_budget(workspace: Workspace) -> contextlib.AbstractContextManager[list[int]]:
-    return reserved_cores(workspace.manifest.threads, gpus_to_reserve(workspace.manifest.device))
+    return reserved_cores(workspace.manifest.threads, gpus_to_reserve(workspace.device))
 
 
 def new_stage(workspace: Workspace) -> Path:
@@ -167,7 +173,7 @@ def run_other_seed(workspace: Workspace, original: Record) -> Record:
 def _measure(
     workspace: Workspace, record: Record, source: Source, stage: Path, in_full: bool
 ) -> None:
-    done = run_job(source, request_for(workspace, record), stage)
+    done = run_job(source, request_for(workspace, record), reach_of(workspace, record), stage)
     record.params, record.run, record.seconds = done.params, done.run, done.seconds
     if done.status != OK:
         record.status, record.cause = done.status, done.cause
@@ -177,7 +183,7 @@ def _measure(
         record.status, record.cause = NON_FINITE, f"NaN or infinity in {some(broken)}"
         return
     results: list[dict[str, Any]] = []
-    shown = []
+    shown, largest_error = [], 0.0
     for number, (file, recon) in enumerate(zip(workspace.manifest.val, recons, strict=True), 1):
         scans = data.located(file, workspace.folder)  # again, as the job may have taken long
         metrics, rows = scored(recon, scans, stage / f"scores-{number}.h5")
@@ -190,13 +196,14 @@ def _measure(
         if require := workspace.manifest.require:
             names = [parse_requirement(text).metric for text in require]
             results[-1]["required"] = metrics_of(rows, names)
-        shown.append((file["name"], scans, recon, rows))
+        shown.append((file["name"], scans, recon))
+        largest_error = max(largest_error, *(row["rmse_fbp"] for row in rows))
     record.val = results
     record.headroom = record.worst["hr_raw"]
     if in_full:
         from ctkit.lab.feedback import figure  # matplotlib is slow to load
 
-        figure.draw_figure(stage / "figure.png", shown)
+        figure.draw_figure(stage / "figure.png", shown, largest_error)
 
 
 def _diff(before: Source, after: Source, record: Record) -> str:

@@ -1,10 +1,8 @@
 """The unattended loop of one workspace. All its state is in the ledger, so it resumes anywhere."""
 
-import contextlib
 import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctkit.errors import CtkitError, UsageError, suggest
@@ -14,7 +12,6 @@ from ctkit.lab.feedback.prompt import PATIENCE, runner_up, stalled
 from ctkit.lab.feedback.result import headline
 from ctkit.lab.iteration import check_frozen, run_iteration
 from ctkit.lab.proposers.protocol import (
-    OPENAI_KEY,
     Exhausted,
     Proposer,
     Turn,
@@ -31,7 +28,6 @@ from ctkit.solving.source import MAIN, Source
 log = logging.getLogger(__name__)
 
 KINDS = ("tuner", "agent", "llm")
-_FORMER_NAME_OF_THE_TUNER = "optuna"
 _ANSWERS_IN_A_TURN = 3
 _FRUITLESS_TURNS = 3
 _ITERATIONS_BETWEEN_SEEDS = 10
@@ -56,11 +52,10 @@ class Plan:
             raise UsageError("--llm URL and --model NAME go together.")
         if self.small_model and self.llm is None:
             raise UsageError("--small-model needs --llm.")
-        if self.second not in (None, *KINDS, _FORMER_NAME_OF_THE_TUNER):
+        if self.second not in (None, *KINDS):
             raise UsageError(
                 f"--second cannot be '{self.second}'. {suggest(str(self.second), KINDS)}"
             )
-        second = "tuner" if self.second == _FORMER_NAME_OF_THE_TUNER else self.second
         found: list[Proposer] = []
         if self.agents:
             from ctkit.lab.proposers.agent import Agent
@@ -72,17 +67,17 @@ class Plan:
             found.append(Chat(self.llm, self.model, self.key_env, self.timeout, self.small_model))
         if self.second in ("agent", "llm") and all(p.kind != self.second for p in found):
             raise UsageError(f"--second {self.second} needs --{self.second}.")
-        if second == "tuner" or all(p.kind == second for p in found):
+        if self.second == "tuner" or all(p.kind == self.second for p in found):
             from ctkit.lab.proposers.tuner import Tuner
 
             found.append(Tuner())
-        return sorted(found, key=lambda proposer: proposer.kind == second)
+        return sorted(found, key=lambda proposer: proposer.kind == self.second)
 
 
 def run_loop(folder: Folder, plan: Plan) -> None:
     """Go on until the workspace has `plan.iterations` iterations after the start."""
     proposers = plan.proposers()
-    with working_in(folder) as workspace, _hidden(plan.key_env):
+    with working_in(folder) as workspace:
         workspace.require_open()
         show(workspace, workspace.base)
         check_frozen(workspace)  # before anyone pays for a proposal
@@ -99,21 +94,6 @@ def run_loop(folder: Folder, plan: Plan) -> None:
                 return
             record = run_iteration(workspace, *found, workspace.source(workspace.base))
             announce(f"{folder}: {headline(record)}")
-
-
-@contextlib.contextmanager
-def _hidden(variable: str | None) -> Iterator[None]:
-    """Whatever the key's variable is called, the solver's process does not inherit it."""
-    variable = variable or OPENAI_KEY
-    key = os.environ.get(variable, "").strip()
-    names = [
-        n for n, value in os.environ.items() if n == variable or (len(key) >= 8 and key in value)
-    ]
-    taken = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(taken)
 
 
 def _measure_seeds_when_due(workspace: Workspace) -> None:

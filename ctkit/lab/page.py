@@ -14,12 +14,13 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from ctkit.clocks import CPU
+from ctkit.errors import some
 from ctkit.files.streams import Location, as_list, whole_output
 from ctkit.lab.feedback.result import headline
 from ctkit.lab.finalize import final_rows
 from ctkit.lab.log import iteration_rows, standing
 from ctkit.lab.workspace.ledger import HEAD, LEDGER
-from ctkit.lab.workspace.records import DISCARD, KEEP, Record
+from ctkit.lab.workspace.records import DISCARD, KEEP, Record, unconfined
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace
 from ctkit.report.figures import style
 from ctkit.report.html import (
@@ -95,14 +96,8 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
         overview.insert(
             0, Callout("These workspaces have different validation data.", warning=True)
         )
-    if (
-        len(
-            set(
-                map(attrgetter("budget", "clock", "threads", "steps"), (w.manifest for w in spaces))
-            )
-        )
-        > 1
-    ):
+    limits = attrgetter("budget", "clock", "threads", "steps")
+    if len({limits(workspace.manifest) for workspace in spaces}) > 1:
         overview.insert(0, Callout("These workspaces have different budgets.", warning=True))
     sections = [Section("Progress", overview), *map(_section, spaces)]
     subtitle = "Validation chose every step, so only a test score is free of that choice."
@@ -112,12 +107,16 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
 def _section(workspace: Workspace) -> Section:
     manifest = workspace.manifest
     facts = {
-        "budget": f"{manifest.budget:g} s{' of CPU time' * (manifest.clock == CPU)}",
+        "budget": f"{manifest.budget:g} s{' of CPU time' if manifest.clock == CPU else ''}",
+        "device": workspace.device,
         "threads": str(manifest.threads),
         "validation": ", ".join(file["name"] for file in manifest.val),
         "ledger head": workspace.head[:16],
     }
     blocks: list[Block] = [Facts(facts)]
+    if free := unconfined(workspace.records):
+        text = f"These iterations were not confined: {some(list(map(str, free)), 12)}."
+        blocks.append(Callout(f"{text} Their code could have opened the validation truth."))
     if final := final_rows(workspace):
         blocks.append(Table(final, caption="The one test of the validation-best."))
     rows = [row | {"dropped": row["status"] != KEEP} for row in iteration_rows(workspace)]

@@ -12,6 +12,7 @@ from ctkit.lab.changes import described_in
 from ctkit.lab.iteration import SAME_SCORE, check_frozen, cores_for_steps, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, OK, recon_name, run_job
 from ctkit.lab.job.score import non_finite_cases, scored
+from ctkit.lab.reach import reach_of
 from ctkit.lab.workspace.records import NON_FINITE, Record
 from ctkit.lab.workspace.workspace import Folder, Workspace
 
@@ -51,17 +52,15 @@ def _run_again(workspace: Workspace, record: Record, stage: Path) -> str:
         return described_in(workspace, source, name).status
     request = request_for(workspace, record)
     if "recon_steps" in record.run:  # a job that never got that far gets the budget again
-        request = replace(
-            request,
-            train_steps=record.run.get("train_steps"),
-            recon_steps=record.run["recon_steps"],
-            seconds=HANG_FACTOR * budget,
-            **{key: record.run[key] for key in ("threads", "device", "backend")},
-        )
-        if record.run.get("validation_thinned"):  # full validation might keep another step
-            settings = request.settings | {"validation_gap": 0}
-            request = replace(request, train_steps=record.run["best_step"], settings=settings)
-    status = run_job(source, request, stage).status
+        run = record.run
+        machine = {key: run[key] for key in ("threads", "device", "backend")}
+        spec = replace(request.spec, steps=run.get("train_steps"), **machine)
+        if run.get("validation_thinned"):  # full validation might keep another step
+            settings = {**spec.settings, "validation_gap": 0}
+            spec = replace(spec, steps=run["best_step"], settings=settings)
+        seconds = HANG_FACTOR * budget
+        request = replace(request, spec=spec, recon_steps=run["recon_steps"], seconds=seconds)
+    status = run_job(source, request, reach_of(workspace), stage).status
     is_broken = status == OK and any(map(non_finite_cases, stage.glob("recon-*.h5")))
     return NON_FINITE if is_broken else status
 

@@ -1,13 +1,13 @@
 """`lab run`: the loops of many workspaces, side by side here or as Slurm jobs."""
 
-import contextlib
 import json
 import logging
 import math
 import os
-import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
@@ -16,15 +16,13 @@ from ctkit.files.streams import as_list
 from ctkit.files.tables import Row
 from ctkit.lab.branch import require_no_edit
 from ctkit.lab.feedback.prompt import PATIENCE
-from ctkit.lab.job.launch import own_ctkit
-from ctkit.lab.job.process import die_with_parent
 from ctkit.lab.log import standing
 from ctkit.lab.loop import Plan, run_loop
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.workspace import Folder, Workspace
-from ctkit.progress import announce
 from ctkit.report.terminal import printable
 from ctkit.solving.budget import parse_budget
+from ctkit.supervisor import die_with_parent, own_ctkit, python_module, supervise
 
 _SECONDS_AROUND_A_JOB = 120
 _LONGEST_SLURM_MINUTES = 24 * 60
@@ -78,19 +76,22 @@ def lab_run(
 
 def _side_by_side(folders: list[str], plan: Plan) -> None:
     """A process for each. Their jobs wait for cores of their own, so no budget is shared."""
-    with contextlib.ExitStack() as stack:
-        children = [
-            stack.enter_context(
-                subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, folder, json.dumps(asdict(plan))],
-                    env=os.environ | own_ctkit(),
-                    stdin=subprocess.PIPE,  # closing it, as a kill does too, ends the child
-                    start_new_session=True,
-                )
-            )
-            for folder in folders
-        ]
-        failed = [folder for folder, child in zip(folders, children, strict=True) if child.wait()]
+    stopped = threading.Event()
+
+    def search(folder: str) -> int | None:
+        return supervise(
+            python_module(__name__, folder, json.dumps(asdict(plan))),
+            environment=os.environ | own_ctkit(),
+            is_overdue=lambda pid: stopped.is_set(),
+            in_background=False,
+        ).code
+
+    with ThreadPoolExecutor(len(folders)) as threads:
+        try:
+            codes = list(threads.map(search, folders))
+        finally:
+            stopped.set()
+    failed = [folder for folder, code in zip(folders, codes, strict=True) if code != 0]
     if failed:
         raise CtkitError(
             f"the search in {some(failed)} stopped early. Run the same command again to continue "
@@ -112,16 +113,8 @@ class _Resumable:
 
 
 def _needs_a_gpu(workspace: Workspace, sbatch: Mapping[str, str]) -> bool:
-    """A login node has no GPU, so what "auto" means shows only in the jobs that have run."""
-    if any(key.startswith(("gres", "gpus")) for key in sbatch):
-        return False
-    device = workspace.manifest.device
-    if device == "auto":
-        used = [record.run["device"] for record in workspace.records if "device" in record.run]
-        if not used:
-            announce(f"{workspace.name} asks for no GPU. For one, add --sbatch gpus=1.")
-        device = used[-1] if used else "cpu"
-    return device.startswith("cuda")
+    is_asked_for = any(key.startswith(("gres", "gpus")) for key in sbatch)
+    return workspace.device.startswith("cuda") and not is_asked_for
 
 
 def _submit(workspace: Workspace, plan: Plan, cluster: str, sbatch: Mapping[str, str]) -> Row:
@@ -166,5 +159,7 @@ if __name__ == "__main__":
     _log_to_stderr()
     try:
         run_loop(sys.argv[1], Plan(**json.loads(sys.argv[2])))
+    except KeyboardInterrupt:  # the parent says so
+        sys.exit(1)
     except (CtkitError, OSError) as failure:
         sys.exit(f"ctkit lab run: error: {printable(str(failure))}")

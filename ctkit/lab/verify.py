@@ -113,7 +113,7 @@ def _rescored(
     workspace: Workspace, file: dict[str, Any], number: int, claims: dict[str, dict[str, Any]]
 ) -> Iterator[str]:
     if not data.places(file, workspace.folder):
-        log.warning(f"{file['path']} is not here, so the scores on it were not computed again.")
+        yield f"{file['path']} is gone, so the scores on it cannot be computed again"
         return
     try:
         scans = data.located(file, workspace.folder)

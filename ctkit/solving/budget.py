@@ -188,7 +188,7 @@ class BatchBudget:
         return 4 * batch.elapsed < self.deadline.seconds and set_up > _SET_UP_SHARE * batch.elapsed
 
     def _shorten(self, planned: int, fitting: int) -> None:
-        """One step is tried even if it may not fit: a dnf is truer than half of a schedule."""
+        """The plan keeps at least one step. If even that does not fit, the case ends as a dnf."""
         self._has_stepped = True
         if fitting < planned:
             self.max_steps = self.allowed_steps = max(fitting, 1)

@@ -35,8 +35,8 @@ CATALOGUE = shipped("solvers") / "catalogue.json"
 
 def describe(source: str | os.PathLike[str]) -> CatalogueEntry:
     """The entry of a solver, from its code."""
+    from ctkit.solving.loading import blaming
     from ctkit.solving.registry import find_solver
-    from ctkit.solving.running import blaming
 
     found = find_solver(source)
     cls = found.cls
@@ -111,9 +111,8 @@ def introduction(entry: CatalogueEntry, preset: str | None = None) -> str:
     return "\n".join([entry["description"], "", *facts])
 
 
-def parameters(source: str, preset: str | None = None) -> dict[str, dict[str, Any]]:
+def parameters(entry: CatalogueEntry, preset: str | None = None) -> dict[str, dict[str, Any]]:
     """A solver's declared parameters, each with the `value` that it has under the preset."""
-    (entry,) = entries(source)
     settings = _preset(entry, preset)["settings"]
     return {
         name: declared | {"value": settings.get(name, declared["default"])}
@@ -160,7 +159,10 @@ def solvers(
     name: str | os.PathLike[str] | None = None, *, preset: str | None = None
 ) -> list[dict[str, Any]]:
     """A row for each installed solver, or for the one named. `params` counts learned weights."""
-    found = entries(name)
+    return solver_rows(entries(name), preset)
+
+
+def solver_rows(found: list[CatalogueEntry], preset: str | None) -> list[dict[str, Any]]:
     offering = [entry for entry in found if preset is None or preset in entry["presets"]]
     extras = ("citation", "departures", "description")
     return [

@@ -12,11 +12,12 @@ from ctkit.projector import Projector
 from ctkit.projector.filters import FILTERS
 from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.blocks.soap import Soap, can_fuse
-from ctkit.solving.scaled_projector import ScaledProjector, SolverProjector
+from ctkit.solving.scaled_projector import ScaledProjector
 from ctkit.solving.solver import Context, Parameter, Solver, param
 
 _VALUES_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 _STEPS_BETWEEN_BASES = 10
+_FILTER_CHOICES = ("auto", *FILTERS)
 
 
 @dataclass(kw_only=True)
@@ -72,7 +73,7 @@ class LearnedSolver(Solver):
     filter = param(
         "auto",
         "The filter of the solver's FBP. With auto, training chooses it by the scans' noise.",
-        choices=("auto", *FILTERS),
+        choices=_FILTER_CHOICES,
         formerly="hann",
     )
 
@@ -133,14 +134,20 @@ class LearnedSolver(Solver):
         return self.infer(sinogram[:, None] / A.line_integral, A, context)[:, 0] * self.attenuation
 
     def scaled_projector(self, A: Projector) -> ScaledProjector:
-        declared = self.parameters().get("filter")
-        is_inherited = declared and declared.formerly
-        follows = is_inherited and self.settings.get("implicit_filter")
-        return SolverProjector(A, self.attenuation, self.chosen_filter() if follows else "hann")
+        scaled = ScaledProjector(A, self.attenuation)
+        if self._inherits_filter() and self.settings.get("implicit_filter"):
+            scaled.filter = self.chosen_filter()
+        return scaled
 
     def chooses_filter(self) -> bool:
-        """Whether training has yet to choose `filter`. A solver may have its own of that name."""
-        return self.settings.get("filter") == "auto" and bool(self.parameters()["filter"].formerly)
+        """Whether training has yet to choose `filter`."""
+        return self._inherits_filter() and self.filter == "auto"
+
+    @classmethod
+    def _inherits_filter(cls) -> bool:
+        """Not if it is removed, or declared anew: stored models of such solvers rely on that."""
+        declared = cls.parameters().get("filter")
+        return declared is not None and declared.choices == _FILTER_CHOICES
 
     def chosen_filter(self) -> str:
         """`filter`, or Hann's before training has chosen one."""

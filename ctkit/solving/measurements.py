@@ -4,7 +4,6 @@ import contextlib
 import logging
 import weakref
 from collections.abc import Sequence
-from contextvars import ContextVar
 
 from numpy.typing import NDArray
 
@@ -19,8 +18,6 @@ from ctkit.projector import Projector
 log = logging.getLogger(__name__)
 
 SUBTRACT, KEEP = "subtract", "keep"
-rule_in_force: ContextVar[int] = ContextVar("rule_in_force", default=RULE)
-"""How matter outside the grid is found. A lab job sets the rule that its workspace began with."""
 
 
 class OutsideMatter:
@@ -44,18 +41,18 @@ _KNOWN: weakref.WeakValueDictionary[tuple, OutsideMatter] = weakref.WeakValueDic
 
 
 class Measurements:
-    """Making one does the work, which is the same for every solver and so is not on its clock."""
+    """The constructor fits the outside matter. That is the same for all solvers, and not timed."""
 
     def __init__(
-        self, scans: Scans, A: Projector, outside: str = SUBTRACT, rule: int | None = None
+        self, scans: Scans, A: Projector, outside: str | None = None, rule: int | None = None
     ) -> None:
-        if outside not in (SUBTRACT, KEEP):
+        if outside not in (None, SUBTRACT, KEEP):
             hint = suggest(str(outside), (SUBTRACT, KEEP))
             raise UsageError(f"--outside cannot be '{outside}'. {hint}")
         self.scans, self._matter = scans, None
         if outside == KEEP:
             return
-        rule = rule or rule_in_force.get()
+        rule = rule or RULE
         key = scans.sha256, scans.case_ids[0], len(scans), A.device, rule
         self._matter = _KNOWN.get(key) or _KNOWN.setdefault(key, OutsideMatter(scans, A, rule))
         if count := len(self._matter.spool):

@@ -1,33 +1,31 @@
 """`reconstruct`: a solver over a file of scans, a batch at a time."""
 
 import contextlib
-import ctypes
 import json
 import logging
 import math
 import os
-import platform
-import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, Check, checked, warn
-from ctkit.clocks import OWN, checked_clock, clock_on
-from ctkit.errors import CtkitError, UsageError, some
+from ctkit.clocks import OWN
+from ctkit.errors import CtkitError, some
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ImageBatch, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.models import Model, ModelFile
 from ctkit.files.per_case import OF_EACH_RAY
-from ctkit.files.streams import Location, check_output
+from ctkit.files.runs import IDENTITY, identity_of
+from ctkit.files.streams import Location, check_output, display_name
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
 from ctkit.projector import Projector
-from ctkit.projector.devices import is_out_of_memory, processor_name, use_device
-from ctkit.projector.requested import requested_projector
+from ctkit.projector.devices import is_out_of_memory
 from ctkit.seeds import derive_seed
 from ctkit.solving.budget import (
     BatchBudget,
@@ -38,13 +36,14 @@ from ctkit.solving.budget import (
     parse_budget,
     warm_up,
 )
-from ctkit.solving.counting import WeightCount
-from ctkit.solving.measurements import KEEP, SUBTRACT, Measurements
-from ctkit.solving.model import check_geometry, load_weights, solver_of
-from ctkit.solving.registry import FoundSolver, SolverSource, configured, find_solver
-from ctkit.solving.running import blaming, setting_up
+from ctkit.solving.counting import weight_count
+from ctkit.solving.loading import blaming
+from ctkit.solving.measurements import Measurements
+from ctkit.solving.model import check_geometry, load_weights
+from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
+from ctkit.solving.registry import SolverSource
 from ctkit.solving.solver import Context, Solver
-from ctkit.solving.tuned import read_tuning
+from ctkit.solving.spec import RunSpec
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -80,108 +79,174 @@ def reconstruct(
     accept: Accept = (),
 ) -> None:
     """Write a solver's images of the scans. Cases that miss the budget are NaN, with status dnf."""
-    seconds = parse_budget(budget)
-    if solver is None and model is None:
-        raise UsageError("give --solver NAME or --model FILE. 'ctkit solvers' lists the names.")
+    spec = RunSpec(
+        solver=solver,
+        name=name,
+        preset=preset,
+        config=config,
+        settings=settings or {},
+        tuned=tuned,
+        budget=budget,
+        clock=clock,
+        steps=steps,
+        seed=seed,
+        outside=outside,
+        device=device,
+        backend=backend,
+        threads=threads,
+    )
+    reconstruct_run(
+        spec,
+        scans,
+        output,
+        model=model,
+        batch_size=batch_size,
+        any_geometry=any_geometry,
+        shard=shard,
+    )
+
+
+@checked
+def reconstruct_run(
+    spec: RunSpec,
+    scans: Location,
+    output: Location,
+    *,
+    model: Location = None,
+    batch_size: int | None = None,
+    any_geometry: bool = False,
+    shard: str | None = None,
+    original: tuple[str, float] | None = None,
+) -> "Reconstruction":
+    """If the scans are a copy, `original` has their file's name, and their share of its cases."""
     check_output(output, [scans], "images")
+    result = Reconstruction()
     with case_loop("images", output, shard) as loop, contextlib.ExitStack() as files:
-        step = Step("reconstruct", seed=seed)
-        tuning, trained = read_tuning(tuned, step), None
-        if model is not None:
-            model_file = files.enter_context(ModelFile(model))
-            step.inputs.append(model_file)
-            trained = model_file.read()
-        solver = tuning.code(solver or cast(Model, trained).solver) or solver
-        with setting_up(solver, seconds, checked_clock(clock)):
-            found = solver_of(trained, model_file, solver) if trained else _untrained(solver)
-            method = configured(
-                found,
-                trained_with=trained.parameters if trained else None,
-                preset=preset,
-                config=config,
-                settings=settings,
-                tuned=tuning.settings,
-                inputs=step.inputs,
+        step = Step("reconstruct", seed=spec.seed)
+        model_file = None if model is None else files.enter_context(ModelFile(model))
+        run = load_run(spec, step, model_file)
+        if run.method.trainable and not run.model:
+            raise CtkitError(
+                f"{run.found.name} must be trained first. Run 'ctkit train', and give its output "
+                "as --model."
             )
         source = loop.open(Scans, scans)
         step.inputs.insert(0, source)
-        A = requested_projector(source.geometry, device, backend, threads, method.uses_torch)
-        prepare_torch(A, seed)
-        seconds = parse_budget(budget, clock := clock_on(A.device, clock))
-        with blaming(found.path), setting_up(solver, seconds, clock):
-            loaded = method.load_files(A.device)
-            step.inputs += [file for file in loaded if file not in step.inputs]
-            if trained:
-                learned = cast("LearnedSolver", method)
-                check_geometry(learned, trained, model_file.name, source.geometry, any_geometry)
-                load_weights(learned, trained, model_file.name, A.device)
-            size = cases_in_a_batch(method, A, batch_size)
-            count = method.parameter_count(source.geometry)
-        if trained:
-            _warn_of_unfamiliar_values(source, A, trained)
-        if outside is None:
-            outside = (
-                trained.outside if trained else KEEP if method.takes_raw_sinograms else SUBTRACT
-            )
-        measured = Measurements(source, A, outside, trained.outside_rule if trained else None)
-        run = {"threads": A.threads, "device": A.device, "backend": A.backend}
-        step.settings = {"solver": found.name, "parameters": method.settings, **run}
-        step.settings |= {"solver_sha256": found.sha256, "max_steps": steps, "outside": outside}
-        step.settings["budget"] = seconds if math.isfinite(seconds) else None
-        step.settings |= {"clock": clock, "tuned": tuning.label}
-        step.settings["name"] = name or found.name
-        step.settings["processor"] = processor_name(A.device)
+        share = len(source) / source.shard.total if source.shard else 1  # shards share one budget
+        if original:
+            source.name, share = original
+        machine = machine_for(spec, source.geometry, run.method.uses_torch)
+        A = machine.A
+
+        with run.building(machine):
+            loaded = run.method.load_files(A.device)
+            if run.model and model_file is not None:
+                learned = cast("LearnedSolver", run.method)
+                check_geometry(learned, run.model, model_file.name, source.geometry, any_geometry)
+                load_weights(learned, run.model, model_file.name, A.device)
+            size = cases_in_a_batch(run.method, A, batch_size)
+            stated_count = run.method.parameter_count(source.geometry)
+        if run.model:
+            _warn_of_unfamiliar_values(source, A, run.model)
+        measured = Measurements(source, A, run.spec.outside, run.spec.outside_rule)
+
+        step.inputs += [file for file in loaded if file not in step.inputs]
+        step.settings = run.record(machine)
+        step.settings |= {"name": spec.name or run.found.name, "solver_sha256": run.found.sha256}
         if loaded:
             step.settings["files_sha256"] = [file.sha256 for file in loaded]
-        attributes = run | {"name": name or found.name, "solver": found.name, "seed": seed}
-        attributes |= {"parameters": json.dumps(method.settings)}
-        attributes |= {"family": method.family, "physics": method.physics, "prior": method.prior}
-        if trained:
-            attributes |= {"train_seed": trained.seed, "train_seconds": trained.seconds}
-
-        share = len(source) / source.shard.total if source.shard else 1  # N shards have one budget
-        if trained and trained.status == "dnf":
-            log.warning(f"{model_file.name} has the status dnf: its training never began.")
-            deadline = Deadline(0, clock=clock)
-        else:
-            if math.isfinite(seconds):
-                warm_up(A)
-            deadline = Deadline(parse_budget(budget, clock) * share, clock=clock)
-        allowance, weights = BatchBudget(deadline, len(source), steps), WeightCount(method)
+        seen = sorted(run.tuning.seen.union(run.model.trained_on if run.model else ()))
+        attributes = _attributes(run, step, seen)
+        budget = BatchBudget(_start_clock(run, machine, share, model), len(source), spec.steps)
 
         def batches() -> Iterator[ImageBatch]:
-            with blaming(found.path):
-                solved = _solved(method, measured, A, allowance, size, seed, weights)
-                attributes.update((yield from _summed_up(solved, len(source), found.name)))
-            step.settings |= {"steps": attributes["steps"], "cut_short": allowance.has_cut_short}
-            if (total := weights.total(count)) is not None:
-                attributes["parameter_count"] = total
-            else:
-                log.info(
-                    f"the weights of {found.name} could not be counted. Derive it from "
-                    "ctkit.PretrainedSolver, or give it a parameter_count method."
-                )
+            with blaming(run.found.path):
+                for batch in _solved(run.method, measured, A, budget, size, spec.seed):
+                    result.add(batch)
+                    yield batch
+            result.cut_short = budget.has_cut_short
+            result.parameter_count = weight_count(run.found, run.method, stated_count)
+            result.tell(run.found.name, len(source))
+            attributes.update(result.attributes())
+            step.settings |= {"steps": result.steps, "cut_short": result.cut_short}
 
-        seen = sorted(tuning.seen.union(trained.trained_on if trained else ()))
         loop.write(
             step,
             batches(),
             pixel_mm=source.geometry.pixel_mm,
             window=source.window,
             attributes=attributes,
-            texts={"trained_on": seen} if trained or seen else {},
+            texts={"trained_on": seen} if run.model or seen else {},
         )
-        if allowance.allowed_steps:
-            log.info(f"the budget allowed {allowance.allowed_steps} steps for each case.")
+        if budget.allowed_steps:
+            log.info(f"the budget allowed {budget.allowed_steps} steps for each case.")
+    return result
 
 
-def _untrained(solver: SolverSource | None) -> FoundSolver:
-    if (found := find_solver(cast(SolverSource, solver))).cls.trainable:
-        raise CtkitError(
-            f"{found.name} must be trained first. Run 'ctkit train', and give its output as "
-            "--model."
-        )
-    return found
+@dataclass
+class Reconstruction:
+    """How a file's reconstruction went."""
+
+    seconds: float = 0.0
+    steps: int = 0
+    """The most that a finished case took."""
+    cut_short: bool = False
+    unfinished: int = 0
+    not_finite: list[str] = field(default_factory=list)
+    parameter_count: int | None = None
+
+    def add(self, batch: ImageBatch) -> None:
+        done = batch.per_case["status"] == "ok"
+        finite = np.isfinite(batch.image).all(axis=(1, 2))
+        self.not_finite += [batch.case_id[index] for index in np.flatnonzero(done & ~finite)]
+        self.unfinished += int((~done).sum())
+        self.seconds += float(batch.per_case["seconds"].sum())
+        self.steps = max([self.steps, *batch.per_case["steps"][done].tolist()])
+
+    def tell(self, solver: str, cases: int) -> None:
+        if self.unfinished:
+            log.warning(
+                f"{solver} did not finish {self.unfinished} of {cases} cases: the status is dnf."
+            )
+        if self.not_finite:
+            log.warning(
+                f"{solver} gave NaN or infinity for {some(self.not_finite)}. Those cases will "
+                "score 0."
+            )
+        if self.parameter_count is None:
+            log.info(
+                f"the weights of {solver} could not be counted. Derive it from "
+                "ctkit.PretrainedSolver, or give it a parameter_count method."
+            )
+
+    def attributes(self) -> dict[str, Any]:
+        status = "dnf" if self.unfinished else "ok"
+        found: dict[str, Any] = {"status": status, "seconds": self.seconds, "steps": self.steps}
+        if self.parameter_count is not None:
+            found["parameter_count"] = self.parameter_count
+        return found
+
+
+def _attributes(run: LoadedRun, step: Step, seen: list[str]) -> dict[str, Any]:
+    """What the file says of the run before it has begun."""
+    method, recorded = run.method, step.settings
+    attributes = {key: recorded[key] for key in ("name", "solver", "threads", "device", "backend")}
+    attributes |= {"seed": step.seed, "parameters": json.dumps(method.settings)}
+    attributes |= {"family": method.family, "physics": method.physics, "prior": method.prior}
+    if run.model:
+        attributes |= {"train_seed": run.model.seed, "train_seconds": run.model.seconds}
+    attributes[IDENTITY] = identity_of(step, seen).stored()
+    return attributes
+
+
+def _start_clock(run: LoadedRun, machine: Machine, share: float, model: Location) -> Deadline:
+    if run.model and run.model.status == "dnf":
+        log.warning(f"{display_name(model)} has the status dnf: its training never began.")
+        return Deadline(0, clock=machine.clock)
+    if math.isfinite(machine.seconds):
+        warm_up(machine.A)
+    # A budget that is itself a deadline has run on during the set-up.
+    return Deadline(parse_budget(run.spec.budget, machine.clock) * share, clock=machine.clock)
 
 
 def _warn_of_unfamiliar_values(source: Scans, A: Projector, trained: Model) -> None:
@@ -202,7 +267,6 @@ def _solved(
     budget: BatchBudget,
     size: int,
     seed: int,
-    weights: WeightCount,
 ) -> Iterator[ImageBatch]:
     source, first, allowed, unhurried = measured.scans, 0, set(), 0
     while first < len(source):
@@ -212,7 +276,7 @@ def _solved(
         context = Context(A=A, seeds=seeds, deadline=own, max_steps=budget.max_steps)
         context.trial = budget.trial(own)
         try:
-            with weights.watching(), enforced(budget.deadline):
+            with enforced(budget.deadline):
                 image, status = run_solver(method, sinograms, context), "ok"
         except OutOfTime:
             image, status = np.full((len(batch), *A.geometry.image_shape), np.nan, "f4"), "dnf"
@@ -255,56 +319,6 @@ def _solved(
             f"cases got between {min(allowed)} and {most} steps: see /per_case/steps. "
             f"--steps {min(allowed)} gives all the same.",
         )
-
-
-def _summed_up(
-    batches: Iterator[ImageBatch], total: int, label: str
-) -> Generator[ImageBatch, None, dict[str, Any]]:
-    """Pass the batches on, and return the attributes that describe them all."""
-    unfinished, broken, seconds, steps = 0, [], 0.0, set()
-    for batch in batches:
-        yield batch
-        done = batch.per_case["status"] == "ok"
-        finite = np.isfinite(batch.image).all(axis=(1, 2))
-        broken += [batch.case_id[index] for index in np.flatnonzero(done & ~finite)]
-        unfinished += int((~done).sum())
-        seconds += float(batch.per_case["seconds"].sum())
-        steps |= set(batch.per_case["steps"][done].tolist())
-    if unfinished:
-        log.warning(f"{label} did not finish {unfinished} of {total} cases: the status is dnf.")
-    if broken:
-        log.warning(f"{label} gave NaN or infinity for {some(broken)}. Those cases will score 0.")
-    status = "dnf" if unfinished else "ok"
-    return {"status": status, "seconds": seconds, "steps": max(steps, default=0)}
-
-
-def prepare_torch(A: Projector, seed: int) -> None:
-    """Set torch's threads, seed and memory, and on a GPU its repeatable kernels, if in use."""
-    if seed >= 1 << 64:
-        raise UsageError("a solver's --seed must fit in 64 bits. Choose a smaller one.")
-    use_device(A.device)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(A.threads)
-        torch.manual_seed(seed)
-        if A.device == "cpu":
-            _keep_freed_memory()
-        if A.device.startswith("cuda"):
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            # TF32 would make results differ between batch sizes by about 1e-3.
-            torch.backends.cudnn.allow_tf32 = False
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives large tensors back to the system, and then every layer faults its pages in anew.
-
-    At 512 x 512 that can take almost half of a network's time. The setting holds only for the main
-    arena, which glibc leaves once an allocation has failed.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        set_option, most_mappings, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
-        set_option(most_mappings, 0)
-        set_option(trim_threshold, 2**31 - 1)
 
 
 def case_seeds(seed: int, case_ids: Sequence[str]) -> list[int]:

@@ -3,21 +3,21 @@
 import inspect
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.errors import CtkitError, suggest
 from ctkit.files.config import lower_keys, read_toml
 from ctkit.files.history import Input, OutsideInput
-from ctkit.files.streams import Location
 from ctkit.shipped import shipped
-from ctkit.solving.running import blaming, loaded
+from ctkit.solving.loading import blaming, loaded
 from ctkit.solving.solver import Solver, former_settings
 from ctkit.solving.source import Source, read_source, solver_names
+from ctkit.solving.spec import RunSpec
 
 log = logging.getLogger(__name__)
 
@@ -128,32 +128,21 @@ def _from_file(path: Path, name: str | None, installed: bool) -> FoundSolver:
     return FoundSolver(solvers[name], name, path, source, installed)
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    pairs = [text.partition("=") for text in assignments]
-    for key, equals, value in pairs:
-        if not (key.strip() and equals):
-            raise UsageError(f"--set takes key=value, not '{key}{equals}{value}'.")
-    return {key.strip(): value for key, _, value in pairs}
-
-
 def configured(
     found: FoundSolver,
-    *,
-    trained_with: Mapping[str, Any] | None = None,
-    preset: str | None = None,
-    config: Location = None,
-    settings: Mapping[str, Any] | None = None,
-    tuned: Mapping[str, Any] | None = None,
+    spec: RunSpec,
+    tuned: Mapping[str, Any],
+    trained_with: Mapping[str, Any] | None,
     inputs: list[Input],
 ) -> Solver:
     """The solver with its settings. What was read is appended to `inputs`, for the history."""
     inputs += found.records()
     with blaming(found.path):
         values = {} if trained_with is None else former_settings(found.cls.parameters())
-        values |= {**(trained_with or {}), **found.cls.preset(preset)}
+        values |= {**(trained_with or {}), **found.cls.preset(spec.preset)}
         given: set[str] = set()
-        if config is not None:
-            table, record = read_toml(config)
+        if spec.config is not None:
+            table, record = read_toml(spec.config)
             inputs.append(record)
             try:
                 values |= (table := _as_declared(table, found.cls))
@@ -161,7 +150,7 @@ def configured(
                 found.cls(**values)
             except CtkitError as error:
                 raise CtkitError(f"{record.name}: {error}") from None
-        asked, searched = (_as_declared(layer or {}, found.cls) for layer in (settings, tuned))
+        asked, searched = _as_declared(spec.settings, found.cls), _as_declared(tuned, found.cls)
         values |= asked | searched
         if lost := [key for key in asked if str(asked[key]).lower() != str(values[key]).lower()]:
             replaced = ", ".join(f"{key}={values[key]}" for key in lost)

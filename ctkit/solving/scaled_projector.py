@@ -17,7 +17,7 @@ class ScaledProjector:
     """
 
     filter = "hann"
-    """That of `fbp`, unless one is named."""
+    """That of `fbp`, unless one is named. A learned solver's projector has the solver's."""
 
     def __init__(self, projector: Projector, attenuation: float, norm: float | None = None) -> None:
         self.projector, self.geometry = projector, projector.geometry
@@ -32,8 +32,8 @@ class ScaledProjector:
     def T(self, sinogram: Array) -> Array:
         return self.projector.T(sinogram) / self._norm
 
-    def fbp(self, sinogram: Array, filter: str = "hann") -> Array:
-        return self.projector.fbp(sinogram, filter) * self._norm
+    def fbp(self, sinogram: Array, filter: str | None = None) -> Array:
+        return self.projector.fbp(sinogram, filter or self.filter) * self._norm
 
     def with_views(self, views: slice | ArrayLike) -> Self:
         """For `sinogram[..., views, :]`. It keeps this one's units, so its norm is below 1."""
@@ -41,17 +41,6 @@ class ScaledProjector:
         subset.projector = view_subset(self.projector, views)
         subset.geometry = subset.projector.geometry
         return subset
-
-
-class SolverProjector(ScaledProjector):
-    """What a learned solver is handed. Its FBP has the solver's filter, unless one is named."""
-
-    def __init__(self, projector: Projector, attenuation: float, filter: str) -> None:
-        super().__init__(projector, attenuation)
-        self.filter = filter
-
-    def fbp(self, sinogram: Array, filter: str | None = None) -> Array:
-        return super().fbp(sinogram, filter or self.filter)
 
 
 def view_subset(A: Projector, views: slice | ArrayLike) -> Projector:

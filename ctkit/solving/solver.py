@@ -150,7 +150,7 @@ class Solver:
     """Subclass it, set `name`, declare parameters with `param`, and write `reconstruct`.
 
     The docstring is the solver's entry in the catalogue. A subclass changes the default of an
-    inherited parameter by assigning a plain value.
+    inherited parameter by assigning a plain value, and removes it by assigning None.
     """
 
     name: ClassVar[str] = ""
@@ -218,14 +218,11 @@ class Solver:
             for name, value in vars(base).items():
                 if isinstance(value, Parameter):
                     declared[name] = value
+                elif name in declared and value is None:
+                    del declared[name]
                 elif name in declared:
-                    try:
-                        default = declared[name].checked(name, value)
-                        declared[name] = replace(declared[name], default=default)
-                    except CtkitError:
-                        # The subclass may have had the name first, for something else.
-                        if declared.pop(name).formerly is None:
-                            raise
+                    default = declared[name].checked(name, value)
+                    declared[name] = replace(declared[name], default=default)
         return declared
 
     @classmethod

@@ -98,6 +98,10 @@ def solver_names(source: bytes) -> list[str]:
     return list(class_texts(_parsed(source), "name"))
 
 
+def stated_weights(source: bytes) -> list[str]:
+    return list(class_texts(_parsed(source), "weights"))
+
+
 def class_texts(tree: ast.Module, attribute: str) -> Iterator[str]:
     """The texts that the classes of a module assign to an attribute."""
     for node in tree.body:

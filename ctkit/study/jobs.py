@@ -1,28 +1,23 @@
 """One job of a study: on cores of its own, and with its failure recorded instead of fatal."""
 
-import contextlib
+import json
 import logging
 import os
-import signal
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 
-from ctkit.caveats import is_refusal
+from ctkit.confinement import thread_limits
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError
-from ctkit.files.hdf5 import failure_reason, write_failure
+from ctkit.failures import FAILURE_FILE, Failure
+from ctkit.files.atomic import temporary_folder
 from ctkit.files.searches import SETTINGS, SUMMARY, searches_below
 from ctkit.projector.devices import gpus_to_reserve
+from ctkit.supervisor import cause_of_exit, supervise
+from ctkit.watchdog import STOPS
 
 log = logging.getLogger(__name__)
-
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_SECONDS_FOR_LAST_WORDS = 5
-# Someone stopped the study: the job is not at fault, and runs again next time.
-_STOPS = {signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}
 
 
 def run_job(
@@ -30,77 +25,45 @@ def run_job(
 ) -> int:
     """The command's exit status; or 0 after a failure, if that was written to `record`."""
     with reserved_cores(threads, gpus_to_reserve(device)):
-        status, reason = run_command(command, dict.fromkeys(_THREAD_LIMITS, str(threads)))
-    if not reason or record is None or is_refusal(reason):  # which is no fault of the solver's
-        return status
-    earlier = (failure_reason(word) for word in command if word != record and _is_h5_file(word))
-    flags = dict(pairwise(command))
-    seed = int(text) if (text := flags.get("--seed", "")).isdecimal() else 0
-    write_failure(record, next(filter(None, earlier), reason), flags.get("--name", ""), seed)
+        failure = run_command(command, thread_limits(threads))
+    if failure is None:
+        return 0
+    if record is None or failure.stops_a_study:
+        return failure.status
+    from ctkit.files.hdf5 import write_failure  # h5py is slow to load
+
+    write_failure(record, failure.message, failure.solver, failure.seed)
     log.warning(f"{record} records the failure, and the study goes on.")
     return 0
 
 
-def _is_h5_file(word: str) -> bool:
-    return word.endswith(".h5") and Path(word).is_file()
-
-
 def run_command(
     command: Sequence[str], variables: Mapping[str, str] = {}, quiet: bool = False
-) -> tuple[int, str]:
-    """Its exit status, and why it failed. There is no reason if it succeeded or was stopped."""
-    status, last_line = _run(
-        command, {**os.environ, **variables}, subprocess.DEVNULL if quiet else None
-    )
-    if not status or -status in _STOPS or status - 128 in _STOPS:
-        return 128 - status if status < 0 else status, ""
-    if status < 0:
-        hint = ", perhaps for lack of memory" if -status == 9 else ""
-        return 128 - status, f"killed by {signal.Signals(-status).name}{hint}."
-    return status, last_line.partition("error: ")[2] or last_line or f"exit status {status}"
-
-
-def _run(
-    command: Sequence[str], environment: dict[str, str], stdout: int | None
-) -> tuple[int, str]:
-    try:
-        child = subprocess.Popen(
-            command, env=environment, stdout=stdout, stderr=subprocess.PIPE, bufsize=0
-        )
-    except OSError as error:
-        raise CtkitError(f"{command[0]} cannot be run: {error.strerror}. Check PATH.") from None
-    last_line = ""
-
-    def pass_on() -> None:
-        nonlocal last_line
-        # Unbuffered, since a thread that holds a buffer's lock keeps Python from ending.
-        for line in child.stderr or ():
-            with contextlib.suppress(OSError):
-                os.write(2, line)
-            text = line.decode(errors="replace").strip()
-            # What a solver prints on its way out must not hide the cause.
-            if "error: " in text or (text and not _is_ctkits_error(last_line)):
-                last_line = text
-
-    reader = threading.Thread(target=pass_on, daemon=True)
-    try:
-        reader.start()
-        child.wait()
-    except BaseException:
-        child.terminate()
-        child.wait()  # its cores stay reserved until it has gone
-        raise
-    finally:
-        reader.join(_SECONDS_FOR_LAST_WORDS)  # an orphan of the solver's may hold the pipe for ever
-    return child.returncode, last_line
-
-
-def _is_ctkits_error(line: str) -> bool:
-    return line.startswith("ctkit ") and "error: " in line
+) -> Failure | None:
+    """A command of ctkit's says why it failed. Of any other, only the exit status is known."""
+    with temporary_folder() as folder:
+        told = folder / "failure.json"
+        code = supervise(
+            command,
+            environment={**os.environ, **variables, FAILURE_FILE: str(told)},
+            in_background=False,
+            stdin=None,
+            stdout=subprocess.DEVNULL if quiet else None,
+        ).code
+        if not code:
+            return None
+        status = 128 - code if code < 0 else code
+        if status - 128 in STOPS:
+            return Failure(message="it was stopped.", status=status, stops_a_study=True)
+        if told.is_file() and told.stat().st_size:
+            return Failure(**json.loads(told.read_bytes()))
+    return Failure(message=f"the job {cause_of_exit(code)}.", status=status)
 
 
 def failures(folder: str | os.PathLike[str], *, remove: bool = False) -> list[dict[str, str]]:
     """The failed jobs under a folder. Once their records are removed, make runs them again."""
+    from ctkit.files.hdf5 import failure_reason  # h5py is slow to load
+
     if not Path(folder).is_dir():
         raise CtkitError(f"{folder} is not a folder. Name the study's output folder.")
     reasons = {path: failure_reason(path) for path in sorted(Path(folder).rglob("*.h5"))}

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ctkit.clocks import CPU
+from ctkit.confinement import Confinement, solver_environment
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import temporary_folder
 from ctkit.importers.paths import files_below
-from ctkit.lab.job.launch import own_ctkit
-from ctkit.lab.job.process import die_with_parent, supervise
 from ctkit.lab.workspace.ledger import file_hash, write_whole
 from ctkit.solving.catalogue import solvers
+from ctkit.solving.loading import LEAST_SECONDS_TO_SET_UP, stray_modules
 from ctkit.solving.registry import built_in, find_solver
-from ctkit.solving.running import LEAST_SECONDS_TO_SET_UP, stray_modules
 from ctkit.solving.source import Source, read_source, solver_names, weights_path
 from ctkit.study.checksums import Memory
+from ctkit.supervisor import TimeLimit, die_with_parent, own_ctkit, python_module, supervise
 from ctkit.version import __version__
 
 
@@ -97,12 +97,12 @@ def _loaded(solver: str) -> tuple[bool, list[str]] | None:
     In a child, since that is the user's code. If it fails, the solver's job will say why.
     """
     with temporary_folder() as folder:
+        answer, code = folder / "answer.json", Path(solver).parent
         supervise(
-            [sys.executable, "-P", "-m", __name__, solver, str(answer := folder / "answer.json")],
-            folder=Path.cwd(),
-            environment=os.environ | own_ctkit(),
-            seconds=LEAST_SECONDS_TO_SET_UP,
-            clock=CPU,
+            python_module(__name__, solver, str(answer)),
+            environment=solver_environment() | own_ctkit(),
+            confinement=Confinement(work=folder, closed=[Path.cwd()], code=[code]),
+            is_overdue=TimeLimit(LEAST_SECONDS_TO_SET_UP, CPU),
         )
         return tuple(json.loads(answer.read_bytes())) if answer.exists() else None
 

@@ -56,4 +56,6 @@ def test_the_man_page_of_the_solvers_is_whole_and_says_shared_things_once():
             assert all(row["meaning"] in page for row in rows)
         assert [text for text in texts if " ".join(text.split()) not in section] == []
     assert len(sections) == len(re.findall('"citation":', catalogue.CATALOGUE.read_text("utf-8")))
-    assert page.count(catalogue.parameters("itnet")["gradient_clip"]["help"]) == 1
+    assert (
+        page.count(catalogue.parameters(*catalogue.entries("itnet"))["gradient_clip"]["help"]) == 1
+    )

@@ -179,17 +179,17 @@ def _warm(commands):
     from ctkit.commands._app import build_app, declared_commands
     from ctkit.lab.feedback import figure
     from ctkit.lab.job import launch, worker
-    from ctkit.lab.job.process import Ended
+    from ctkit.supervisor import Ended
 
     def in_process(command, *, folder, **_):
         with contextlib.chdir(folder), contextlib.redirect_stderr(output := io.StringIO()):
             worker.work()
-        return Ended(0, 0.0, output.getvalue())
+        return Ended(0, output.getvalue())
 
     # Jobs in processes of their own, and their pictures, are tested with the lab.
     launch.supervise, figure.draw_figure = (
         in_process,
-        lambda path, _: Image.new("L", (9, 9)).save(path),
+        lambda path, *_: Image.new("L", (9, 9)).save(path),
     )
     # OpenMP's threads do not survive a fork, and a child would wait for them forever.
     torch.set_num_threads(1)

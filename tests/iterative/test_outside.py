@@ -1,6 +1,5 @@
 """Matter outside the image's grid. The scans are closed forms, and so is the part outside."""
 
-import contextvars
 from dataclasses import replace
 
 import h5py
@@ -11,10 +10,11 @@ from support import SHARED, needs_shared, save_scans
 
 import ctkit
 from ctkit import Projector, UsageError
+from ctkit.files.cases import Scans
 from ctkit.files.history import Step
 from ctkit.files.models import ModelFile, write_model
 from ctkit.iterative.outside import Surroundings
-from ctkit.solving.measurements import rule_in_force
+from ctkit.solving.measurements import Measurements
 
 SIZE = 40
 TABLE = [(0.02, 0, -1.25, 0.7, 0.12, 0)]
@@ -109,10 +109,10 @@ def test_a_patient_who_is_a_pixel_wider_than_the_grid_but_centred_is_subtracted(
 
 def test_a_lab_job_can_keep_to_the_first_rule(tmp_path):
     sinogram = exact_sinogram(FEW_VIEWS, wide_patient(1.5))[None].astype("f4")
-    path, method = save_scans(tmp_path / "s.h5", FEW_VIEWS, sinogram), {"solver": "cgls"}
-    (job := contextvars.copy_context()).run(rule_in_force.set, 1)
-    assert job.run(error, path, **method) == error(path, outside="keep", **method)
-    assert error(path, **method) != error(path, outside="keep", **method)
+    with Scans(save_scans(tmp_path / "s.h5", FEW_VIEWS, sinogram)) as scans:
+        first, newest = (Measurements(scans, Projector(FEW_VIEWS), rule=rule) for rule in (1, None))
+        assert np.array_equal(first.sinograms([0]), sinogram)
+        assert not np.array_equal(newest.sinograms([0]), sinogram)
 
 
 def test_noise_opens_no_edge_of_a_grid_whose_corners_the_detector_misses():

@@ -11,7 +11,7 @@ from ctkit.lab import frozen
 from ctkit.lab.feedback import figure
 from ctkit.lab.init import lab_init
 from ctkit.lab.job import launch, worker
-from ctkit.lab.job.process import Ended
+from ctkit.supervisor import Ended
 
 SOLVER = '''\
 import numpy as np
@@ -49,13 +49,14 @@ def without_a_process(patch):
     def supervise(command, *, folder, **_):
         with contextlib.chdir(folder):
             worker.work()
-        return Ended(0, 0.0, "")
+        return Ended(0, "")
 
     patch.setattr(launch, "supervise", supervise)
 
 
 def without_figures(patch):
-    patch.setattr(figure, "draw_figure", lambda path, _: Image.new("L", (1, 1)).save(path))
+    patch.setattr(figure, "draw_figure", lambda path, *_: Image.new("L", (1, 1)).save(path))
+    patch.setattr(figure, "draw_for_an_agent", figure.draw_figure)
 
 
 @pytest.fixture(autouse=True)

@@ -90,7 +90,7 @@ print("Thinking {aloud}.", json.dumps(answer))
 )
 def test_a_failing_agent_is_recorded_and_the_second_takes_over(lab, command, fault):
     seconds = 0.1 if "sleep" in command else 60
-    lab_run(lab, iterations=1, agent=command, second="optuna", timeout=seconds)
+    lab_run(lab, iterations=1, agent=command, second="tuner", timeout=seconds)
     workspace = Workspace(lab)
     assert fault in workspace.of_kind("no-proposal")[0].data["faults"][-1]
     assert workspace.records[1].proposer["kind"] == "tuner"

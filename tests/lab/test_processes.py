@@ -11,7 +11,7 @@ import psutil
 import pytest
 from support import run
 
-from ctkit.lab.job.launch import describe
+from ctkit.lab.job.launch import Reach, describe
 from ctkit.lab.log import lab_log
 from ctkit.lab.run import lab_run
 from ctkit.lab.verify import lab_verify
@@ -21,6 +21,14 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and sleep"),
 ]
+
+
+@pytest.fixture
+def notes(tmp_path, monkeypatch):
+    """A folder that a confined solver may write to."""
+    (folder := tmp_path / "notes").mkdir()
+    monkeypatch.setenv("CTKIT_ALLOW_PATHS", str(folder))
+    return folder
 
 
 def has_ended(pid):
@@ -47,22 +55,22 @@ time.sleep(300)
 """
 
 
-def test_an_overrun_is_killed_with_its_children(tmp_path, monkeypatch):
+def test_an_overrun_is_killed_with_its_children(notes, monkeypatch):
     monkeypatch.setattr("ctkit.lab.job.launch._LEAST_SECONDS_TO_LOAD", 0)
-    done = describe(Source(hanging(tmp_path / "pids").encode(), {}), "", 2)
+    done = describe(Source(hanging(notes / "pids").encode(), {}), "", 2, "wall", Reach())
     assert (done.status, done.cause) == ("dnf", "killed at the limit of 2 s, while loading")
-    assert all(map(has_ended, json.loads((tmp_path / "pids").read_text())))
+    assert all(map(has_ended, json.loads((notes / "pids").read_text())))
 
 
 def test_a_hard_crash_has_a_cause_and_no_key_reaches_the_solver(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "made-up-for-this-test")
     code = "import os\nassert 'SOME_API_KEY' not in os.environ\nos.kill(os.getpid(), 9)"
-    done = describe(Source(code.encode(), {}), "", 60)
+    done = describe(Source(code.encode(), {}), "", 60, "wall", Reach())
     assert done.status == "crash" and "signal 9" in done.cause
 
 
-def test_a_killed_run_takes_its_job_along_and_resumes(quick, new_lab, started, tmp_path):
-    note, flag = tmp_path / "pids", tmp_path / "hang"
+def test_a_killed_run_takes_its_job_along_and_resumes(quick, new_lab, started, notes):
+    note, flag = notes / "pids", notes / "hang"
     hang = f"        if __import__('os').path.exists({str(flag)!r}):\n"
     hang += f"            exec({hanging(note)!r}, {{}})\n"
     source = (started / "solver.py").read_text()

@@ -13,9 +13,9 @@ from support import run
 
 import ctkit
 from ctkit.errors import CtkitError
-from ctkit.solving import running
+from ctkit.solving import loading
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it forks, and calls the C library")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it calls the C library")
 
 SOLVER = """
 import atexit, ctypes, os, sys, threading, time
@@ -94,7 +94,7 @@ def test_a_kill_reaches_the_process_that_runs_it(tiny, write, number):
 
 
 def test_a_hang_at_import_or_in_build_ends(tiny, write, monkeypatch):
-    monkeypatch.setattr(running, "LEAST_SECONDS_TO_SET_UP", 0.3)
+    monkeypatch.setattr(loading, "LEAST_SECONDS_TO_SET_UP", 0.3)
     solver = write("mine.py", SOLVER.format("time.sleep(999)", ""))
     with pytest.raises(CtkitError, match=r"mine\.py was still loading"):
         ctkit.reconstruct(tiny / "test.h5", "r.h5", solver=solver, budget=0.1)

@@ -72,13 +72,13 @@ def test_the_average_does_not_depend_on_how_the_patient_lies(symmetries, agrees)
 def test_names_that_a_solver_had_first_keep_their_meaning():
     class Declared(Dilated):
         filter = param("ram-lak", "Its own.")
-        symmetries = 4
+        symmetries = None
 
     class Plain(Dilated):
         filter = "ram-lak"
 
     assert Declared().scaled_projector(A).filter == "hann"
-    assert Declared().symmetries == 4
+    assert "symmetries" not in Declared().settings
     assert not {"filter", "symmetries"} & set(former_settings(Declared.parameters()))
     older = Plain(**former_settings(Plain.parameters()))
     assert (older.filter, older.scaled_projector(A).filter) == ("ram-lak", "hann")

@@ -2,12 +2,14 @@ import os
 import subprocess
 import sys
 
+import h5py
 import pytest
-from support import run
+from support import run, save_noisy_scans
 
 from ctkit import CtkitError, Images
+from ctkit.caveats import accepted_names, caveats_in
 from ctkit.cores import reserved_cores
-from ctkit.files.hdf5 import failure_reason
+from ctkit.files.hdf5 import FailedJobError, failure_reason
 from ctkit.projector.devices import gpus_to_reserve
 from ctkit.study.jobs import failures, run_job
 from ctkit.study.templates import init_study
@@ -56,13 +58,17 @@ def test_cores_are_given_back_and_a_nested_job_does_not_wait_for_its_parent():
 def test_a_failure_is_recorded_passed_on_listed_and_removed(tmp_path):
     model, images = str(tmp_path / "model.h5"), str(tmp_path / "images.h5")
     assert run_job(python("raise SystemExit(3)")) == 3
-    assert run_job(python("raise SystemExit('ctkit train: error: no luck.')"), record=model) == 0
-    assert run_job([*python("raise SystemExit('a consequence')"), model], record=images) == 0
-    with pytest.raises(CtkitError, match="failed job: no luck"):
+    scans, ctkit = str(save_noisy_scans(tmp_path / "scans")), [sys.executable, "-m", "ctkit"]
+    training = ["train", scans, "--val", scans, "--solver", "no-luck", "-o", model]
+    assert run_job([*ctkit, *training], record=model) == 0
+    solving = ["reconstruct", scans, "--model", model, "--name", "ours", "--seed=7", "-o", images]
+    assert run_job([*ctkit, *solving], record=images) == 0
+    with pytest.raises(FailedJobError, match="no solver 'no-luck'") as failed:
         Images(images)
-    assert failures(tmp_path, remove=True) == [
-        {"file": file, "reason": "no luck."} for file in (images, model)
-    ]
+    assert (failed.value.solver, failed.value.seed) == ("ours", 7)
+    assert run_job([*ctkit, *solving, "--sed"], record=images) == 0
+    assert "--sed" in failure_reason(images)
+    assert [row["file"] for row in failures(tmp_path, remove=True)] == [images, model]
     assert not list(tmp_path.glob("*.h5"))
 
 
@@ -70,7 +76,7 @@ def test_a_failure_is_recorded_passed_on_listed_and_removed(tmp_path):
 def test_a_crash_is_a_failure_but_being_stopped_is_not(tmp_path, number, status):
     record = str(tmp_path / "a.h5")
     assert run_job(python(f"import os; os.kill(os.getpid(), {number})"), record=record) == status
-    assert (failure_reason(record) or "").startswith("killed by SIG") == (status == 0)
+    assert (f"signal {number}" in (failure_reason(record) or "")) == (status == 0)
 
 
 def test_init_never_overwrites_an_edit(tmp_path):
@@ -115,13 +121,15 @@ def test_a_second_job_gets_the_other_gpu_and_a_nested_one_keeps_its_parents(monk
 
 
 def test_a_refusal_stops_the_study_and_its_variable_goes_past(tmp_path, monkeypatch):
-    refusing = (
-        "from ctkit.caveats import *; from ctkit.commands._common import with_common_flags;"
-        "with_common_flags(lambda: refuse(Check.TRUTH, 'a.h5', 'it is wrong.'), True)()"
-    )
-    words = ["study", "job", "--record-failure", tmp_path / "a.h5", "--", sys.executable, "-c"]
-    command = [sys.executable, "-m", "ctkit", *words, refusing]
+    scans, record = save_noisy_scans(tmp_path / "scans.h5"), tmp_path / "a.h5"
+    with h5py.File(scans, "r+") as h5:
+        h5["truth"][...] = h5["truth"][()][:, ::-1]
+    words = ["study", "job", "--record-failure", record, "--", sys.executable, "-m", "ctkit"]
+    words += ["reconstruct", scans, "--solver", "fbp", "-o", record]
+    command = [sys.executable, "-m", "ctkit", *words]
     assert subprocess.run(command, capture_output=True).returncode == 1
+    assert not record.exists()
     monkeypatch.setenv("CTKIT_ACCEPT", "angles truth")
     assert subprocess.run(command, capture_output=True).returncode == 0
-    assert not (tmp_path / "a.h5").exists()
+    with Images(record) as images:
+        assert accepted_names(caveats_in(images.history)) == ["truth"]

@@ -1,6 +1,5 @@
 """Which rows are repeated runs of one solver, and so are pooled."""
 
-import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -9,10 +8,8 @@ from ctkit.caveats import Check
 from ctkit.errors import CtkitError, some
 from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.notes import Note
+from ctkit.files.runs import parse_run_name
 
-_RUN_MARK = re.compile(
-    r"(?P<stem>.+?)[-_ .@#/(\[]+(?:(?P<word>seed|run)[-_ =]?|s)?(?P<number>\d+)[)\]]?", re.I
-)
 _SEEDS = ["train_seed", "seed"]
 _RECIPE = "their settings, source, limits of steps or time, or training data"
 _OWN_NAMES = "Give each setting its own name, with 'ctkit reconstruct --name' or in the table."
@@ -63,10 +60,9 @@ def _kept_apart(entries: pd.DataFrame) -> Iterator[Note]:
 
 
 def _stem(name: str, *seeds: str) -> str:
-    match = _RUN_MARK.fullmatch(name)
-    return (
-        match["stem"] if match and (match["word"] or str(int(match["number"])) in seeds) else name
-    )
+    """The name without its seed. Folds stay apart, since each may have been scored on all cases."""
+    parsed = parse_run_name(name, [int(seed) for seed in seeds if seed.isdecimal()])
+    return name if parsed.seed is None else parsed.method + parsed.fold
 
 
 def _seeds(table: pd.DataFrame) -> pd.Series:

@@ -34,7 +34,7 @@ from ctkit.evaluate.scoring.repairs import (
 from ctkit.evaluate.scoring.scan_cases import are_scans
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.evaluate.scoring.value_scale import NEGATIVE
-from ctkit.files.reconstructions import Run
+from ctkit.files.runs import Run
 from ctkit.files.spool import Spool
 from ctkit.files.streams import display_name
 from ctkit.orientations import ORIENTATIONS

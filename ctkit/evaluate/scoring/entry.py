@@ -6,7 +6,7 @@ from ctkit.caveats import RefusalError
 from ctkit.evaluate.scoring.image_files import reason_of
 from ctkit.evaluate.scoring.places import Place
 from ctkit.files.history import Input
-from ctkit.files.reconstructions import Run
+from ctkit.files.runs import Run
 from ctkit.files.streams import display_name
 
 

@@ -1,7 +1,6 @@
 """Which entries are one, which are repeated runs of a solver, and what each is called."""
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,12 +10,9 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.image_files import stem_of
 from ctkit.files.hdf5 import storable
+from ctkit.files.runs import EQUAL_IN_PARTS, Run, parse_run_name
 
 log = logging.getLogger(__name__)
-
-
-_FOLD = re.compile(r"fold[-_ =]?\d+", re.IGNORECASE)
-_SEED = re.compile(r"[\W_]*(?:seed|run)[-_ =]?(\d{1,18})[\W_]*", re.IGNORECASE)
 
 
 def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
@@ -24,17 +20,21 @@ def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
     for method in methods:
         found = False
         for entry in entries:
-            for name in () if entry.is_declared else (entry.name, stem_of(entry.path)):
-                rest = _FOLD.sub("", name.removeprefix(method))
-                if name.startswith(method) and (seed := _SEED.fullmatch(rest)):
-                    entry.name, entry.is_declared, found = method, True, True
-                    entry.run = replace(entry.run, recipe="", protocol="", seed=None)
-                    entry.run = replace(entry.run, train_seed=int(seed[1]))
+            if not entry.is_declared and (seed := _seed_in_name(entry, method)) is not None:
+                entry.name, entry.is_declared, found = method, True, True
+                entry.run = replace(entry.run, recipe="", protocol="", seed=None, train_seed=seed)
         if not found:
             raise CtkitError(
                 f"no entry is named like a seed of {method}. Name them {method}-seed1, "
                 f"{method}-seed2 and so on."
             )
+
+
+def _seed_in_name(entry: Entry, method: str) -> int | None:
+    for name in map(parse_run_name, (entry.name, stem_of(entry.path))):
+        if name.seed is not None and method in (name.method, name.method + name.fold):
+            return name.seed
+    return None
 
 
 def named_entries(
@@ -46,7 +46,7 @@ def named_entries(
     """
     failed = [each for each in invalid if each.failed_seed is not None]
     unread = [each for each in invalid if each.failed_seed is None]
-    entries = _with_shards_joined(entries, {each.name for each in failed})
+    entries = _with_parts_joined(entries, {each.name for each in failed})
     _tell_apart(entries, unread, {each.name for each in failed}, public)
     for job in failed:
         runs = [entry for entry in entries if entry.name == job.name]
@@ -62,35 +62,30 @@ def named_entries(
     return entries, unread
 
 
-def _seeds(entry: Entry) -> tuple[int | None, int | None]:
-    return entry.run.seed, entry.run.train_seed
+def _with_parts_joined(entries: list[Entry], with_failures: set[str]) -> list[Entry]:
+    for key in EQUAL_IN_PARTS:
+        entries = _joined(entries, key)
+    # What is left under one name becomes one entry too, which `check_pooled` then refuses.
+    return _joined(entries, lambda run: run.name in with_failures and run.seeds)
 
 
-def _with_shards_joined(entries: list[Entry], with_failures: set[str]) -> list[Entry]:
-    """Shards of one run first, and then its folds, so that runs with one name are not mixed."""
-    keys: list[Callable[[Entry], object]] = [
-        lambda entry: (entry.run.shard and entry.run.shard.making, entry.run.recipe, _seeds(entry)),
-        lambda entry: (entry.run.recipe, _seeds(entry)),
-        lambda entry: (entry.run.protocol, _seeds(entry)),
-        lambda entry: entry.name in with_failures and _seeds(entry),
-    ]
-    for key in keys:
-        kept: list[Entry] = []
-        for entry in entries:
-            if host := next((e for e in kept if key(e) == key(entry) and e.can_take(entry)), None):
-                host.take(entry)
-            else:
-                kept.append(entry)
-        entries = kept
-    return entries
+def _joined(entries: list[Entry], key: Callable[[Run], object]) -> list[Entry]:
+    kept: list[Entry] = []
+    for entry in entries:
+        hosts = [each for each in kept if key(each.run) == key(entry.run) and each.can_take(entry)]
+        if hosts:
+            hosts[0].take(entry)
+        else:
+            kept.append(entry)
+    return kept
 
 
 def _differ_only_in_seeds(runs: Sequence[Entry]) -> bool:
-    recipes = {(case, run.run_of(case).recipe) for run in runs for case in run.places}
-    is_one_method = len({run.run.protocol for run in runs}) == 1 and len(dict(recipes)) == len(
-        recipes
-    )
-    return is_one_method and len(set(map(_seeds, runs))) == len(runs)
+    recipes = {(case, entry.run_of(case).recipe) for entry in runs for case in entry.places}
+    has_one_recipe_a_case = len(dict(recipes)) == len(recipes)
+    has_one_protocol = len({entry.run.protocol for entry in runs}) == 1
+    have_own_seeds = len({entry.run.seeds for entry in runs}) == len(runs)
+    return has_one_recipe_a_case and has_one_protocol and have_own_seeds
 
 
 def _tell_apart(

@@ -16,7 +16,7 @@ from ctkit.evaluate.scoring.pooling import check_pooled
 from ctkit.evaluate.scoring.scan_cases import are_scans
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
-from ctkit.files.reconstructions import Run
+from ctkit.files.runs import Run
 from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import Location, display_name
 from ctkit.importers.bare_units import AS_STORED, BareUnits

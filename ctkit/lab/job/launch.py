@@ -2,56 +2,58 @@
 
 import json
 import os
-import re
-import sys
+import pickle
 import tempfile
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctkit.clocks import OWN, WALL
+from ctkit.clocks import OWN
+from ctkit.confinement import Confinement, can_confine, explained, solver_environment, thread_limits
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, full_disk_in
 from ctkit.files.atomic import temporary_folder
-from ctkit.iterative.outside import RULE
-from ctkit.lab.job.process import supervise
 from ctkit.lab.workspace.records import CRASH, DNF
 from ctkit.solving.source import MAIN, Source
-from ctkit.watchdog import cause_of_exit
+from ctkit.solving.spec import RunSpec
+from ctkit.supervisor import TimeLimit, cause_of_exit, own_ctkit, python_module, supervise
 
-REQUEST, PROGRESS, SOURCE, MODEL = "request.json", "progress.json", MAIN, "model.h5"
+REQUEST, PROGRESS, SOURCE, MODEL = "request", "progress.json", MAIN, "model.h5"
 OK = "ok"
 HANG_FACTOR = 4
 """A job that is bounded by steps may take this many budgets."""
 _LEAST_SECONDS_TO_LOAD = 5.0
-_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that the log is whole after a kill
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """Without `scans`, the solver is only loaded and described."""
 
-    name: str
+    spec: RunSpec
+    """Its `name` is that of the solver in solver.py, and its `steps` are those of training."""
     seconds: float
-    clock: str = WALL
-    settings: dict[str, Any] = field(default_factory=dict)
-    scans: list[str] = field(default_factory=list)
-    fit: list[str] = field(default_factory=list)
-    held_out: list[str] = field(default_factory=list)
-    model: str | None = None
+    """For training and reconstruction together."""
+    scans: Sequence[Path] = ()
+    fit: Sequence[Path] = ()
+    held_out: Sequence[Path] = ()
+    model: Path | None = None
     """Weights to use, in place of training."""
-    train_steps: int | None = None
     recon_steps: list[int | None] | None = None
     """If given, steps alone bound the work, and `seconds` only guards against a hang."""
     max_params: int | None = None
-    seed: int = 0
-    threads: int = 1
-    device: str = "cpu"
-    backend: str = "auto"
-    outside: str | None = None
-    outside_rule: int = RULE
     suited_filter: str | None = None
     """What `filter=auto` means on the training data, if an earlier job has found out."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a job's confinement owes to its workspace."""
+
+    closed: Sequence[Path] = ()
+    named: Sequence[Path] = ()
+    """Files that the user's settings name, such as weights from elsewhere."""
 
 
 @dataclass(kw_only=True)
@@ -71,20 +73,21 @@ def recon_name(number: int) -> str:
     return f"recon-{number}.h5"
 
 
-def describe(source: Source, name: str, budget: float, clock: str = WALL) -> Progress:
+def describe(source: Source, name: str, budget: float, clock: str, reach: Reach) -> Progress:
     """Even loading runs the solver's code, so it happens in a child."""
-    seconds = max(budget, _LEAST_SECONDS_TO_LOAD)
+    spec = RunSpec(name=name, clock=clock, threads=1)
+    request = Request(spec=spec, seconds=max(budget, _LEAST_SECONDS_TO_LOAD))
     with reserved_cores(1), temporary_folder() as folder:
-        return _run(source, Request(name=name, seconds=seconds, clock=clock), folder)[0]
+        return _run(source, request, reach, folder)[0]
 
 
-def run_job(source: Source, request: Request, stage: Path) -> Progress:
+def run_job(source: Source, request: Request, reach: Reach, stage: Path) -> Progress:
     """Leaves log.txt in `stage` and, as far as the job got, its weights and reconstructions.
 
     The caller reserves the cores, and keeps them while it scores: that too would slow other jobs.
     """
     with tempfile.TemporaryDirectory(dir=stage.parent, prefix="job-") as name:
-        progress, output = _run(source, request, Path(name))
+        progress, output = _run(source, request, reach, Path(name))
         (stage / "log.txt").write_text(output, "utf-8")
         for file in [MODEL, *map(recon_name, range(1, len(request.scans) + 1))]:
             if (made := Path(name, file)).is_file():
@@ -92,53 +95,39 @@ def run_job(source: Source, request: Request, stage: Path) -> Progress:
     return progress
 
 
-def _run(source: Source, request: Request, folder: Path) -> tuple[Progress, str]:
+def _run(source: Source, request: Request, reach: Reach, folder: Path) -> tuple[Progress, str]:
     source.write(folder)
-    (folder / REQUEST).write_text(json.dumps(asdict(request)))
+    (folder / REQUEST).write_bytes(pickle.dumps(request))
+    clock, threads = request.spec.clock, request.spec.threads or 1
+    readable = [*request.scans, *request.fit, *request.held_out, *reach.named]
+    if request.model:
+        readable.append(request.model)
+    limit = TimeLimit(request.seconds, clock, threads, has_started=(folder / PROGRESS).exists)
     ended = supervise(
-        [sys.executable, "-P", "-u", "-m", "ctkit.lab.job.worker"],
+        python_module("ctkit.lab.job.worker"),
         folder=folder,
-        environment=_environment(request.threads),
-        seconds=request.seconds,
-        clock=request.clock,
-        threads=request.threads,
-        has_started=(folder / PROGRESS).exists,
+        environment=solver_environment() | thread_limits(threads) | own_ctkit() | _UNBUFFERED,
+        confinement=Confinement(work=folder, readable=readable, closed=reach.closed),
+        is_overdue=limit,
     )
     if not (folder / PROGRESS).exists():  # none of the solver's code has run, so it is not to blame
         last = ended.output.strip().splitlines()[-1:] or ["it gave no reason"]
         raise CtkitError(f"the solver's process could not start: {last[0]}")
     progress = Progress(**json.loads((folder / PROGRESS).read_bytes()))
     if not progress.status:
-        progress.seconds = ended.seconds
+        progress.seconds = limit.spent
         if ended.code is None:
             progress.status = DNF
             progress.cause = f"killed at the limit of {request.seconds:g} s, while {progress.phase}"
         else:
             progress.status = CRASH
             progress.cause = f"the process {cause_of_exit(ended.code)}, while {progress.phase}"
-    elif progress.status == OK and request.clock == OWN and progress.seconds > request.seconds:
+    elif progress.status == OK and clock == OWN and progress.seconds > request.seconds:
         # Only the job itself knows its own time exactly, so it may have outlived its limit.
         progress.status = DNF
         progress.cause = f"it took {progress.seconds:.3g} s, and the limit is {request.seconds:g} s"
     # A full disk is not the solver's fault, and is not recorded.
     if progress.status == CRASH and (number := full_disk_in(progress.cause + ended.output[-500:])):
         raise OSError(number, os.strerror(number), str(folder.parent))
+    progress.cause, progress.run["confined"] = explained(progress.cause), can_confine()
     return progress, ended.output
-
-
-def _environment(threads: int) -> dict[str, str]:
-    """Without keys and passwords."""
-    kept = {name: value for name, value in os.environ.items() if not is_secret(name)}
-    pools = dict.fromkeys(
-        ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads)
-    )
-    return kept | pools | own_ctkit()
-
-
-def is_secret(variable: str) -> bool:
-    return _SECRET.search(variable) is not None
-
-
-def own_ctkit() -> dict[str, str]:
-    """The variable that makes a child import what this process does, from any folder."""
-    return {"PYTHONPATH": os.pathsep.join(str(Path(path).resolve()) for path in sys.path)}

@@ -1,8 +1,9 @@
-"""The solver's process. It starts in an empty folder, and is told of no validation truth."""
+"""The solver's process. It starts confined, in a folder that holds only its source."""
 
 import json
 import logging
 import os
+import pickle
 import sys
 import traceback
 from dataclasses import asdict
@@ -12,13 +13,12 @@ from typing import Any
 from ctkit.caveats import settled
 from ctkit.errors import CtkitError
 from ctkit.lab.job.launch import OK, PROGRESS, REQUEST, SOURCE, Progress, Request
-from ctkit.lab.job.process import die_with_parent
 from ctkit.lab.workspace.records import CRASH
 from ctkit.solving.budget import Deadline
+from ctkit.solving.loading import blaming, is_beside_a_solver
 from ctkit.solving.registry import FoundSolver, find_solver
-from ctkit.solving.running import blaming, is_beside_a_solver
 from ctkit.solving.source import read_source
-from ctkit.watchdog import kill_descendants
+from ctkit.supervisor import die_with_parent, kill_descendants
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
 
 def work() -> None:
     here, progress = Path.cwd(), Progress()
-    request = Request(**json.loads(Path(REQUEST).read_bytes()))
+    request: Request = pickle.loads(Path(REQUEST).read_bytes())
 
     def save(phase: str) -> None:
         progress.phase = phase
@@ -43,13 +43,13 @@ def work() -> None:
     if read_source(Path(SOURCE)).uses_torch:
         import ctkit.solving.learned  # noqa: F401 - torch loads before the clock starts
     if request.scans:
-        from ctkit.lab.job.schedule import Job
+        from ctkit.lab.job.job import Job
 
         job = Job(request, progress, save)
     save("loading")  # which starts the parent's clock
-    limit = Deadline(request.seconds, clock=request.clock)
+    limit = Deadline(request.seconds, clock=request.spec.clock)
     try:
-        found = _find(request.name)
+        found = _find(request.spec.name)
         with blaming(found.path):
             progress.solver = _description(found)
         progress.status, progress.cause = job.run(found, limit) if request.scans else (OK, "")
@@ -61,7 +61,7 @@ def work() -> None:
     save("ending")
 
 
-def _find(name: str) -> FoundSolver:
+def _find(name: str | None) -> FoundSolver:
     """By name, unless the file's only solver was given another."""
     try:
         return find_solver(f"{SOURCE}:{name}" if name else SOURCE)

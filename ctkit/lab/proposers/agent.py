@@ -1,4 +1,4 @@
-"""Any command-line coding agent as a proposer. It works on a copy, far from the records.
+"""Any command-line coding agent as a proposer. It works on a copy, and is confined.
 
 The prompt is also on its standard input. It may print its proposal instead of writing the file, and
 must exit with 0. The optional key `from` names the iteration to change, and `tokens` records what
@@ -11,12 +11,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+from ctkit.confinement import Confinement, explained, is_secret
 from ctkit.errors import UsageError
 from ctkit.files.atomic import temporary_folder
 from ctkit.lab.changes import Proposal
 from ctkit.lab.feedback.prompt import filled
-from ctkit.lab.job.launch import is_secret
-from ctkit.lab.job.process import supervise
+from ctkit.lab.job.launch import recon_name
 from ctkit.lab.proposers.protocol import (
     Turn,
     Unavailable,
@@ -25,9 +25,12 @@ from ctkit.lab.proposers.protocol import (
     proposal_from,
     redacted,
 )
+from ctkit.lab.reach import reach_of
+from ctkit.lab.workspace import data
 from ctkit.lab.workspace.workspace import SOLVER
+from ctkit.solving.own_files import named_files
 from ctkit.solving.source import read_source
-from ctkit.watchdog import cause_of_exit
+from ctkit.supervisor import TimeLimit, cause_of_exit, supervise
 
 PROMPT, ANSWER, FIGURE = "PROMPT.md", "proposal.json", "figure.png"
 _CANNOT_RUN = (126, 127)  # a shell's statuses
@@ -46,6 +49,8 @@ class Agent:
         self.name = Path(words[0]).name  # the rest could hold a key
         self.command, self.seconds, self.environment = command, seconds, dict(os.environ)
         self.secrets = [value for name, value in os.environ.items() if is_secret(name)]
+        self.files = named_files(words)
+        self.programs = [Path(found).resolve() for found in map(shutil.which, words) if found]
         for word in sorted(set(words) - {SOLVER, PROMPT, ANSWER, FIGURE}):
             # It will run in another folder, where a script named from here would not be found.
             if (
@@ -61,15 +66,14 @@ class Agent:
             turn.workspace.source(turn.parent).write(folder)
             (folder / PROMPT).write_text(turn.prompt(filled("agent.md")), "utf-8")
             if turn.parent.val:
-                shutil.copyfile(
-                    turn.workspace.checked(f"{turn.parent.folder}/{FIGURE}"), folder / FIGURE
-                )
+                _draw_result(turn, folder / FIGURE)
             with (folder / PROMPT).open("rb") as prompt:
                 ended = supervise(
                     self.command,
                     folder=folder,
                     environment=self.environment,
-                    seconds=self.seconds,
+                    confinement=self._confinement(turn, folder),
+                    is_overdue=TimeLimit(self.seconds),
                     stdin=prompt,
                 )
             turn.count(requests=1)
@@ -78,7 +82,8 @@ class Agent:
                 raise Unusable(f"the agent was killed after {self.seconds:g} s")
             if ended.code:
                 fault = Unavailable if ended.code in _CANNOT_RUN else Unusable
-                raise fault(f"the agent {cause_of_exit(ended.code)}: {output.strip()[-300:]}")
+                cause = f"the agent {cause_of_exit(ended.code)}: {output.strip()[-300:]}"
+                raise fault(explained(cause))
             if not (folder / SOLVER).is_file():
                 raise Unusable(f"{SOLVER} was deleted")
             written = (
@@ -91,3 +96,25 @@ class Agent:
             answer = find_answer(output)
             turn.count(tokens=answer.get("tokens"))
             return proposal_from(answer, turn, read_source(folder / SOLVER))
+
+    def _confinement(self, turn: Turn, folder: Path) -> Confinement:
+        """An agent keeps its settings, its log-in and often itself in the home's hidden folders."""
+        installed = [path.parent.parent for path in self.programs if path.parent.name == "bin"]
+        scripts = [path for path in (*self.files, *self.programs) if path.is_file()]
+        return Confinement(
+            work=folder,
+            closed=reach_of(turn.workspace).closed,
+            readable=[*installed, *scripts],
+            writable=list(Path.home().glob(".*")),
+            code=[script.parent for script in scripts],
+        )
+
+
+def _draw_result(turn: Turn, output: Path) -> None:
+    from ctkit.lab.feedback import figure  # matplotlib is slow to load
+
+    workspace, results = turn.workspace, []
+    for number, file in enumerate(workspace.manifest.val, 1):
+        recon = workspace.checked(f"{turn.parent.folder}/{recon_name(number)}")
+        results.append((file["name"], data.located(file, workspace.folder), recon))
+    figure.draw_for_an_agent(output, results)

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctkit.lab.changes import Proposal, Refused, candidate
-from ctkit.lab.essence import is_seed
 from ctkit.lab.feedback.result import failure_of
 from ctkit.lab.proposers.protocol import Exhausted, Turn
+from ctkit.lab.repeats import is_seed
 from ctkit.lab.workspace.records import DNF, KEEP, Record, declared
 from ctkit.solving.solver import Parameter
 

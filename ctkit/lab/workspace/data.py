@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ctkit.files.hashes import group_hash, image_hash, measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.pseudonyms import patient_group, patients_named, public_groups
 from ctkit.files.streams import Location, is_standard_stream
+from ctkit.files.writers import write_measurements
 from ctkit.lab.workspace.ledger import file_hash
 from ctkit.seeds import derive_seed
 
@@ -113,21 +113,20 @@ def held_out_groups(files: Sequence[Scans], count: int | None) -> list[str]:
     return sorted(chosen)
 
 
-def copy_scans(file: Scans, output: Path, groups: Collection[str], *, truth: bool) -> None:
-    """The cases of some groups. Without truth, /per_case goes too: it may hold lesion masks."""
+def copy_scans(file: Scans, output: Path, groups: Collection[str]) -> None:
+    """The cases of some groups."""
     cases = [index for index, group in enumerate(file.group_ids) if group in groups]
 
     def copy(places: range) -> ScanBatch:
-        batch = file.read(cases[places.start : places.stop])
-        return batch if truth else replace(batch, truth=None, per_case={})
+        return file.read(cases[places.start : places.stop])
 
     with case_loop("scans", output) as loop:
-        step, batches = Step("lab", [file], {"truth": truth}), in_batches(loop.choose(len(cases)))
+        step, batches = Step("lab", [file]), in_batches(loop.choose(len(cases)))
         loop.write(step, map(copy, batches), geometry=file.geometry, window=file.window)
 
 
 def copy_without_truth(files: Sequence[Scans], folder: Path, prefix: str) -> list[Path]:
     paths = [folder / f"{prefix}-{number}.h5" for number in range(1, len(files) + 1)]
     for file, path in zip(files, paths, strict=True):
-        copy_scans(file, path, set(file.group_ids), truth=False)
+        write_measurements(file, path)
     return paths

@@ -1,6 +1,7 @@
 """What a workspace's manifest.json and each record.json hold."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -55,6 +56,8 @@ class Manifest(_Stored):
     """That of the start. `steps` are steps of this size, and larger batches get fewer."""
     beside: list[str] = field(default_factory=list)
     """The files that the solver came with."""
+    named_files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file elsewhere that its settings name, such as weights, by its path."""
 
 
 @dataclass(kw_only=True)
@@ -83,7 +86,7 @@ class Record(_Stored):
     params: int | None = None
     seconds: float = 0.0
     run: dict[str, Any] = field(default_factory=dict)
-    """Steps, threads and device, which repeat the job."""
+    """Steps, threads and device, which repeat the job; and whether it was confined."""
     headroom: float | None = None
     """Unfloored, on the worst validation file."""
     val: list[dict[str, Any]] = field(default_factory=list)
@@ -115,6 +118,11 @@ class Record(_Stored):
         settings = [f"{key}={new}" for key, (_, new) in self.changed.items()]
         again = [] if self.again is None else [f"{self.again} again"]
         return ", ".join(["code"] * self.edited + settings + again)
+
+
+def unconfined(records: Iterable[Record]) -> list[int]:
+    """The iterations whose score came from a job that could have opened the validation truth."""
+    return [each.iteration for each in records if each.val and not each.run.get("confined")]
 
 
 def declared(solver: dict[str, Any]) -> dict[str, Parameter]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ctkit.errors import CtkitError
+from ctkit.errors import BusyError, CtkitError
 from ctkit.lab.workspace.ledger import WORK, Ledger, LedgerEntry, Replacement, file_hash
 from ctkit.lab.workspace.records import KEEP, LAB_FORMAT, Manifest, Record
 from ctkit.solving.source import MAIN, Source, read_source
@@ -36,6 +36,11 @@ def replacements(shown: Source | None, new: Source, copy: str) -> list[Replaceme
     ]
 
 
+def kind_of_device(device: str) -> str:
+    """Without its number, so that a job may take whichever GPU is free."""
+    return device.partition(":")[0]
+
+
 def ledger_of(folder: Folder) -> Ledger:
     ledger = Ledger(Path(folder).resolve())
     if not ledger.exists():
@@ -51,7 +56,7 @@ def turn(folder: Folder) -> Iterator[None]:
     try:
         lock = FileLock(Path(folder) / WORK / "turn.lock").acquire(blocking=False)
     except Timeout:
-        raise CtkitError(
+        raise BusyError(
             f"{folder} is busy with another job. Wait for it, or use a second workspace."
         ) from None
     with lock:
@@ -106,6 +111,14 @@ class Workspace:
     @property
     def head(self) -> str:
         return self.entries[-1].hash
+
+    @property
+    def device(self) -> str:
+        """Version 0.1 could freeze "auto". Such a workspace keeps to its first device."""
+        used = [record.run["device"] for record in self.records if "device" in record.run]
+        if self.manifest.device == "auto" and used:
+            return kind_of_device(used[0])
+        return self.manifest.device
 
     @property
     def best(self) -> Record | None:

@@ -42,6 +42,20 @@ def protocol(board: Board) -> Iterator[str]:
             "reconstruction" if steps["train"] else "Reconstruction": runs,
         }
         yield ", and ".join(f"{what} had {_seeds(own)}" for what, own in seeds.items() if own) + "."
+        yield _confinement([*steps["train"], *runs])
+
+
+def _confinement(steps: list[Step]) -> str:
+    solvers = distinct(step.get("solver") for step in steps)
+    free = distinct(step.get("solver") for step in steps if not step.get("confined"))
+    if not free:
+        return "Every solver that ctkit ran was confined, and could not open the test truth."
+    who = (
+        "The solvers were not confined"
+        if len(free) == len(solvers)
+        else f"The runs of {some(free, 40)} were not confined"
+    )
+    return f"{who}, so nothing closed the test truth to their code."
 
 
 def _seeds(steps: Iterable[Step]) -> str:

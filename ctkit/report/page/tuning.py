@@ -46,7 +46,13 @@ def tuning(folders: Sequence[Location], page: Location) -> tuple[Section, list[s
     notes = [f"These searches failed, so their solvers are not tuned: {failed}."] if failed else []
     for note in notes:
         log.warning(note.replace("These", "these", 1))
-    return Section("Tuning", [Table(rows, _COLUMNS, _CAPTION)]), notes
+    caption = _CAPTION
+    if open_ones := [row["search"] for row in rows if row["source"] and not row["confined"]]:
+        caption += (
+            " These searches were not confined, so their code could have opened the validation "
+            f"truth: {some(open_ones, 12)}."
+        )
+    return Section("Tuning", [Table(rows, _COLUMNS, caption)]), notes
 
 
 def _row(folder: Path, search: Search, top: Path, home: Path) -> Row:

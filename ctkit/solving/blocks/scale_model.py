@@ -9,7 +9,7 @@ import torch
 
 from ctkit.projector import Projector
 from ctkit.solving.blocks.patches import random_mosaic
-from ctkit.solving.scaled_projector import SolverProjector
+from ctkit.solving.scaled_projector import ScaledProjector
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import TrainingBatch
@@ -25,7 +25,8 @@ def miniature(batch: "TrainingBatch", size: int = 128) -> "TrainingBatch":
     A, geometry = batch.A, batch.A.geometry
     if (factor := geometry.image_size // size) < 2:
         return batch
-    small = SolverProjector(_scale_model(A.projector, factor), A.attenuation, A.filter)
+    small = ScaledProjector(_scale_model(A.projector, factor), A.attenuation)
+    small.filter = A.filter
     views, bins = small.geometry.sinogram_shape
     seen = torch.as_tensor(small.geometry.field_of_view_mask(), device=batch.truth.device)
     truth = random_mosaic(batch.truth, small.geometry.image_size) * seen

@@ -23,15 +23,11 @@ class _CheckpointFile(File):
     expected_kind = "checkpoint"
 
 
-def _path_beside(output: Path) -> Path:
-    return output.with_name(f"{output.name}.checkpoint")
-
-
-def settings_of_older_run(output: Path) -> dict[str, Any] | None:
+def settings_of_older_run(path: Path) -> dict[str, Any] | None:
     """Those of a checkpoint from before `--outside`, whose run must keep that time's defaults."""
-    if not _path_beside(output).exists():
+    if not path.exists():
         return None
-    with _CheckpointFile(_path_beside(output)) as file, file.reading():
+    with _CheckpointFile(path) as file, file.reading():
         run = json.loads(file.texts("state", 1)[0])[0]
         return None if "--outside" in run else dict(run["settings"])
 
@@ -40,9 +36,9 @@ class Checkpoint:
     """`run` is what must be the same for a run to go on: the inputs, the settings and the seed."""
 
     def __init__(
-        self, output: Path, run: Mapping[str, Any], is_same_source: Callable[[str], bool]
+        self, path: Path, run: Mapping[str, Any], is_same_source: Callable[[str], bool]
     ) -> None:
-        self.path, self._is_same_source = _path_beside(output), is_same_source
+        self.path, self._is_same_source = path, is_same_source
         self.run = json.loads(json.dumps(run))
 
     def save(self, trainer: Trainer) -> None:
@@ -63,8 +59,8 @@ class Checkpoint:
             for name, group in tensors.items():
                 write_arrays(h5, name, {key: t.numpy(force=True) for key, t in group.items()})
 
-    def restore(self, trainer: Trainer) -> None:
-        with _CheckpointFile(self.path) as file, file.reading():
+    def restore(self, trainer: Trainer, path: Path) -> None:
+        with _CheckpointFile(path) as file, file.reading():
             run, record = json.loads(file.texts("state", 1)[0])
             run.setdefault("--outside", KEEP)
             run["settings"] = former_settings(trainer.solver.parameters()) | run["settings"]
@@ -73,7 +69,7 @@ class Checkpoint:
                 run["solver"][1] = source
             if changed := [key for key, value in self.run.items() if run.get(key) != value]:
                 raise CtkitError(
-                    f"{self.path} is from a run with other {' and '.join(changed)}. Repeat that "
+                    f"{path} is from a run with other {' and '.join(changed)}. Repeat that "
                     "run's command, or leave --resume out to start again."
                 )
 

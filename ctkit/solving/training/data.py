@@ -14,7 +14,7 @@ from ctkit.projector import Projector
 from ctkit.projector.symmetries import scan_symmetries
 from ctkit.seeds import random_for
 from ctkit.solving.learned import LearnedSolver, TrainingBatch
-from ctkit.solving.measurements import SUBTRACT, Measurements
+from ctkit.solving.measurements import Measurements
 from ctkit.solving.reconstruct import sampled_attenuations
 
 _CASES_FOR_THE_SCALE = 16
@@ -23,13 +23,20 @@ _CASES_FOR_THE_SCALE = 16
 class Dataset:
     """Files of scans, each with the projector of its geometry."""
 
-    def __init__(self, files: Sequence[Scans], like: Projector, outside: str = SUBTRACT) -> None:
+    def __init__(
+        self,
+        files: Sequence[Scans],
+        like: Projector,
+        outside: str | None = None,
+        rule: int | None = None,
+    ) -> None:
         self.files = files
         others = {file.geometry for file in files} - {like.geometry}
         by_geometry = {like.geometry: like} | {other: like.for_geometry(other) for other in others}
         self.projectors = [by_geometry[file.geometry] for file in files]
         self.measured = [
-            Measurements(file, A, outside) for file, A in zip(files, self.projectors, strict=True)
+            Measurements(file, A, outside, rule)
+            for file, A in zip(files, self.projectors, strict=True)
         ]
 
     def __len__(self) -> int:

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +13,34 @@ import numpy as np
 from tqdm import tqdm
 
 from ctkit.caveats import Accept, Check, checked, warn
-from ctkit.clocks import OWN, checked_clock, clock_on
+from ctkit.clocks import OWN
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.files.history import Step
-from ctkit.files.models import CURVE, Model, write_model
+from ctkit.files.models import CURVE, Model, checkpoint_beside, write_model
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
+from ctkit.iterative.outside import RULE
 from ctkit.progress import announce, progress
-from ctkit.projector.devices import is_out_of_memory, processor_name
-from ctkit.projector.requested import requested_projector
+from ctkit.projector.devices import is_out_of_memory
 from ctkit.solving.budget import (
     Budget,
     OutOfTime,
-    parse_budget,
     training_deadlines,
     warm_up,
 )
 from ctkit.solving.learned import LearnedSolver
-from ctkit.solving.measurements import KEEP, SUBTRACT, rule_in_force
+from ctkit.solving.loading import blaming
+from ctkit.solving.measurements import KEEP
 from ctkit.solving.model import can_serve
-from ctkit.solving.reconstruct import prepare_torch
-from ctkit.solving.registry import SolverSource, configured, find_solver
-from ctkit.solving.running import blaming, setting_up
+from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
+from ctkit.solving.registry import SolverSource
+from ctkit.solving.spec import RunSpec
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.distributed import Processes, training_processes
 from ctkit.solving.training.overlap import hashes_seen
 from ctkit.solving.training.trainer import Trainer
-from ctkit.solving.tuned import read_tuning
 
 log = logging.getLogger(__name__)
 
@@ -81,122 +81,167 @@ def train(
     It returns a line on how the training went. Under torchrun, the processes share each batch, and
     only the first writes the model and returns that line.
     """
-    with training_processes(device, threads) as processes, contextlib.ExitStack() as stack:
-        budget = DEFAULT_BUDGET if budget is None and steps is None else budget
-        seconds = parse_budget(budget)
-        scans, val = as_list(scans) or [None], as_list(val) or [None]
+    spec = RunSpec(
+        solver=solver,
+        preset=preset,
+        config=config,
+        settings=settings or {},
+        tuned=tuned,
+        budget=budget,
+        clock=clock,
+        steps=steps,
+        seed=seed,
+        outside=outside,
+        device=device,
+        backend=backend,
+        threads=threads,
+    )
+    training = train_run(spec, scans, output, val=val, resume=resume)
+    return training.summary if training else None
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a training went."""
+
+    summary: str
+    steps: int
+    best_step: int
+    """0 if no step was validated."""
+    seconds: float
+    validation_thinned: bool
+
+
+@checked
+def train_run(
+    spec: RunSpec,
+    scans: Locations,
+    output: Location,
+    *,
+    val: Locations,
+    resume: bool = False,
+    resume_from: Path | None = None,
+) -> Training | None:
+    """None in a process that does not lead. By default, `resume_from` lies beside the output."""
+    if spec.budget is None and spec.steps is None:
+        spec = replace(spec, budget=DEFAULT_BUDGET)
+    scans, val = as_list(scans) or [None], as_list(val) or [None]
+    with (
+        training_processes(spec.device, spec.threads) as processes,
+        contextlib.ExitStack() as stack,
+    ):
         if processes.size > 1 and any(map(is_standard_stream, [*scans, *val])):
             raise UsageError("several processes cannot share standard input. Name the files.")
-        check_output(output, [*scans, *val, *([] if config is None else [config])], "model")
-        is_file = not is_standard_stream(output) and not Path(str(output)).is_char_device()
-        if resume and not is_file:
-            raise UsageError("--resume needs -o FILE, beside which the checkpoint is kept.")
-        step = Step("train", seed=seed)
-        tuning = read_tuning(tuned, step)
-        solver, max_steps, steps = tuning.code(solver) or solver, steps, tuning.steps(steps)
-        older = settings_of_older_run(Path(str(output))) if resume else None
-        with setting_up(solver, seconds, checked_clock(clock)):
-            found = find_solver(solver)
-            method = configured(
-                found,
-                preset=preset,
-                config=config,
-                settings=settings,
-                tuned=tuning.settings,
-                inputs=step.inputs,
-                trained_with=older,
-            )
-        outside = outside or (KEEP if older or method.takes_raw_sinograms else SUBTRACT)
-        if not isinstance(method, LearnedSolver):
-            raise CtkitError(f"{found.name} has nothing to train. Give it to 'ctkit reconstruct'.")
+        check_output(output, [*scans, *val], "model")
+        save_to = checkpoint_beside(output, is_needed=resume)
+        resume_from = resume_from or save_to
+        older = settings_of_older_run(resume_from) if resume and resume_from else None
+        spec = replace(spec, device=processes.device, threads=processes.threads)
+        if older and not spec.outside:
+            spec = replace(spec, outside=KEEP)
 
-        files, val_files = ([stack.enter_context(Scans(s)) for s in some] for some in (scans, val))
+        step = Step("train", seed=spec.seed)
+        run = load_run(spec, step, trained_with=older)
+        method, name = run.method, run.found.name
+        if not isinstance(method, LearnedSolver):
+            raise CtkitError(f"{name} has nothing to train. Give it to 'ctkit reconstruct'.")
+        files = [stack.enter_context(Scans(location)) for location in scans]
+        val_files = [stack.enter_context(Scans(location)) for location in val]
         step.inputs[:0] = [*files, *val_files]
-        for some in (files, val_files):
-            require_whole(some, "training")
         check_output(output, [source.location for source in step.inputs])
-        for file in [*files, *val_files] if method.needs_truth else []:
-            file.require_truth(f"training {found.name}")
+        _require_trainable(method, files, val_files)
         seen: list[str] = []
         if processes.leads:
             seen = hashes_seen(files, val_files)
             _check(files, val_files, processes.threads)
-        A = requested_projector(
-            files[0].geometry, processes.device, backend, processes.threads, uses_torch=True
-        )
-        prepare_torch(A, seed)
-        seconds = parse_budget(budget, clock := clock_on(A.device, clock))
-        data, val_data = Dataset(files, A, outside), Dataset(val_files, A, outside)
-        geometries = list(dict.fromkeys(file.geometry for file in files))
-        for file in val_files:
-            if not can_serve(method, geometries, file.geometry):
-                log.warning(
-                    f"{file.name} has another geometry than the training scans, so the model will "
-                    "refuse it without --any-geometry."
-                )
+
+        machine = machine_for(spec, files[0].geometry, uses_torch=True)
+        data = Dataset(files, machine.A, run.spec.outside, spec.outside_rule)
+        val_data = Dataset(val_files, machine.A, run.spec.outside, spec.outside_rule)
         method.attenuation = data.typical_attenuation()
-        warm_up(A)
-        run = {
-            "scans": [[file.sha256 for file in some] for some in (files, val_files)],
-            "solver": [found.name, None if found.installed else found.sha256],
-            "settings": method.settings,
-            "seed": seed,
-            "--outside": outside,
-        }
-        checkpoint = Checkpoint(Path(str(output)), run, found.was) if is_file else None
-        with blaming(found.path):
+        warm_up(machine.A)
+        facts = _facts_of_the_run(run, files, val_files)
+        checkpoint = Checkpoint(save_to, facts, run.found.was) if save_to else None
+        steps = run.tuning.steps(spec.steps)
+        with blaming(run.found.path):
             if method.chooses_filter():  # which takes ctkit's time, and not the solver's
                 method.filter = data.suited_filter()
-            with setting_up(solver, seconds, clock):
-                trainer = Trainer(method, data, val_data, seed, processes)
-            if checkpoint:
-                _resume_or_restart(checkpoint, trainer, resume)
-            processes.require_same(run | {"steps": steps, "checkpoint": trainer.record.step})
+            with run.building(machine):
+                trainer = Trainer(method, data, val_data, spec.seed, processes)
+            if checkpoint and resume_from and resume_from.exists():
+                _resume_or_restart(checkpoint, resume_from, trainer, resume)
+            processes.require_same(facts | {"steps": steps, "checkpoint": trainer.record.step})
             _describe(processes, trainer)
-            fit(trainer, budget, steps, checkpoint, clock)
+            fit(trainer, spec.budget, steps, checkpoint, machine.clock)
         if not processes.leads:
             return None
-        if checkpoint and not trainer.record.best_step:
-            checkpoint.path.unlink(missing_ok=True)  # there is nothing in it to go on from
-        summary = report(trainer, found.name)
 
-        record = trainer.record
-        model = Model(
-            solver=found.name,
-            solver_sha256=found.sha256,
-            solver_installed=found.installed,
-            parameters=method.settings,
-            parameter_count=method.parameter_count(),
-            attenuation=method.attenuation,
-            status="ok" if record.best_step else "dnf",
-            steps=trainer.last_validated or 0,
-            best_step=record.best_step,
-            seconds=record.seconds,
-            seed=seed,
-            threads=A.threads,
-            device=A.device,
-            processes=processes.size,
-            outside=outside,
-            outside_rule=rule_in_force.get(),
-            geometries=geometries,
-            trained_on=sorted({*seen, *tuning.seen}),
-            curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
-            weights={name: tensor.numpy() for name, tensor in trainer.best.items()},
-        )
-        step.settings = {"solver": found.name, "parameters": method.settings, "steps": model.steps}
-        step.settings |= {"threads": A.threads, "device": A.device, "backend": A.backend}
-        step.settings |= {"processes": processes.size, "outside": outside, "clock": clock}
-        step.settings |= {"tuned": tuning.label, "processor": processor_name(A.device)}
-        step.settings |= {"validation_cases": trainer.validation_cases}
-        step.settings |= {"validation_thinned": trainer.has_thinned_validation}
-        step.settings |= {
-            "max_steps": max_steps,
-            "budget": seconds if math.isfinite(seconds) else None,
+        if save_to and not trainer.record.best_step:
+            save_to.unlink(missing_ok=True)  # there is nothing in it to go on from
+        summary = report(trainer, name)
+        model = _model(run, machine, trainer, seen)
+        step.settings = run.record(machine) | {
+            "steps": model.steps,
+            "processes": processes.size,
+            "validation_cases": trainer.validation_cases,
+            "validation_thinned": trainer.has_thinned_validation,
         }
         write_model(output, model, step)
-    if checkpoint:
-        checkpoint.path.unlink(missing_ok=True)
-    return summary
+    if save_to:
+        save_to.unlink(missing_ok=True)
+    thinned = trainer.has_thinned_validation
+    return Training(summary, model.steps, model.best_step, model.seconds, thinned)
+
+
+def _require_trainable(method: LearnedSolver, files: list[Scans], val_files: list[Scans]) -> None:
+    require_whole(files, "training")
+    require_whole(val_files, "training")
+    if method.needs_truth:
+        for file in (*files, *val_files):
+            file.require_truth(f"training {method.name or type(method).__name__}")
+    for file in val_files:
+        if not can_serve(method, [each.geometry for each in files], file.geometry):
+            log.warning(
+                f"{file.name} has another geometry than the training scans, so the model will "
+                "refuse it without --any-geometry."
+            )
+
+
+def _facts_of_the_run(run: LoadedRun, files: list[Scans], val_files: list[Scans]) -> dict[str, Any]:
+    """What must be the same for a checkpoint to go on, and in all processes."""
+    return {
+        "scans": [[file.sha256 for file in part] for part in (files, val_files)],
+        "solver": [run.found.name, None if run.found.installed else run.found.sha256],
+        "settings": run.method.settings,
+        "seed": run.spec.seed,
+        "--outside": run.spec.outside,
+    }
+
+
+def _model(run: LoadedRun, machine: Machine, trainer: Trainer, seen: list[str]) -> Model:
+    record, method = trainer.record, trainer.solver
+    return Model(
+        solver=run.found.name,
+        solver_sha256=run.found.sha256,
+        solver_installed=run.found.installed,
+        parameters=method.settings,
+        parameter_count=method.parameter_count(),
+        attenuation=method.attenuation,
+        status="ok" if record.best_step else "dnf",
+        steps=trainer.last_validated or 0,
+        best_step=record.best_step,
+        seconds=record.seconds,
+        seed=run.spec.seed,
+        threads=machine.A.threads,
+        device=machine.A.device,
+        processes=trainer.processes.size,
+        outside=str(run.spec.outside),
+        outside_rule=run.spec.outside_rule or RULE,
+        geometries=list(dict.fromkeys(file.geometry for file in trainer.data.files)),
+        trained_on=sorted({*seen, *run.tuning.seen}),
+        curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
+        weights={name: tensor.numpy() for name, tensor in trainer.best.items()},
+    )
 
 
 def _check(files: list[Scans], val_files: list[Scans], threads: int | None) -> None:
@@ -223,14 +268,14 @@ def _describe(processes: Processes, trainer: Trainer) -> None:
         log.warning("batch normalisation sees only each process's own part of a batch.")
 
 
-def _resume_or_restart(checkpoint: Checkpoint, trainer: Trainer, resume: bool) -> None:
-    if resume and checkpoint.path.exists():
-        checkpoint.restore(trainer)
-        record = trainer.record
-        if trainer.processes.leads:
-            announce(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
-    elif checkpoint.path.exists():
-        log.warning(f"starting again, although --resume could go on from {checkpoint.path}.")
+def _resume_or_restart(checkpoint: Checkpoint, path: Path, trainer: Trainer, resume: bool) -> None:
+    if not resume:
+        log.warning(f"starting again, although --resume could go on from {path}.")
+        return
+    checkpoint.restore(trainer, path)
+    record = trainer.record
+    if trainer.processes.leads:
+        announce(f"resuming at step {record.step}, with {record.seconds:.0f} s already spent.")
 
 
 def fit(

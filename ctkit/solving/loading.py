@@ -1,4 +1,4 @@
-"""Running a solver's code: loading the very bytes that were hashed, and blaming its failures."""
+"""Loading the very bytes of a solver that were hashed, and tracing a failure to its own line."""
 
 import contextlib
 import importlib.abc

@@ -21,10 +21,8 @@ def without_prose(source: bytes) -> ast.Module:
     return tree
 
 
-def essence(
-    source: bytes, classes: Collection[str], parameters: Collection[str], is_main: bool = True
-) -> str:
-    """Also without seeds, unused definitions, labels, and defaults, which count as settings.
+def effective_code(source: bytes, classes: Collection[str], parameters: Collection[str]) -> str:
+    """Without prose, seeds, labels, and defaults, which count as settings.
 
     `classes` are the solver's class and its bases.
     """
@@ -37,8 +35,6 @@ def essence(
             node.body = [s for s in node.body if _target(s) not in {*_LABELS, *parameters}]
         for number in _seed_numbers(node):
             number.value = 0
-    if classes and is_main:  # what a module is used for shows only in other files
-        tree.body = _used(tree.body, set(classes))
     return ast.dump(tree)
 
 
@@ -63,19 +59,3 @@ def _seed_numbers(node: ast.AST) -> Iterator[ast.Constant]:
     for value in values:
         if isinstance(value, ast.Constant) and type(value.value) is int:
             yield value
-
-
-def _used(body: list[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
-    """Without the plain functions and classes that the solver never names, such as its siblings."""
-
-    def is_needed(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
-            return statement.name in wanted or bool(statement.decorator_list)
-        return True
-
-    while True:
-        kept = list(filter(is_needed, body))
-        named = {node.id for part in kept for node in ast.walk(part) if isinstance(node, ast.Name)}
-        if named <= wanted:
-            return kept
-        wanted |= named

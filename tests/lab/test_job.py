@@ -1,6 +1,6 @@
 import pytest
 
-from ctkit.lab.job.schedule import projected_seconds
+from ctkit.lab.job.job import projected_seconds
 from ctkit.solving.budget import OutOfTime
 
 

@@ -1,0 +1,152 @@
+"""The set-up that `train`, `reconstruct` and the lab's job share.
+
+It has two steps. `load_run` needs no scans, so a wrong solver is refused before a pipe is read.
+`machine_for` needs their geometry.
+"""
+
+import contextlib
+import ctypes
+import math
+import os
+import platform
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctkit.clocks import checked_clock, clock_on
+from ctkit.confinement import is_confined
+from ctkit.errors import UsageError
+from ctkit.files.history import Step
+from ctkit.files.models import Model, ModelFile
+from ctkit.geometry import Geometry
+from ctkit.projector import Projector
+from ctkit.projector.devices import processor_name, use_device
+from ctkit.projector.requested import requested_projector
+from ctkit.solving.budget import parse_budget
+from ctkit.solving.loading import blaming, setting_up
+from ctkit.solving.measurements import KEEP, SUBTRACT
+from ctkit.solving.model import solver_of
+from ctkit.solving.registry import FoundSolver, configured, find_solver
+from ctkit.solving.solver import Solver
+from ctkit.solving.spec import RunSpec
+from ctkit.solving.tuned import Tuning, read_tuning
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a run computes, and what its budget comes to there."""
+
+    A: Projector
+    clock: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LoadedRun:
+    spec: RunSpec
+    """As asked, but with the code of its tuning as the solver, and with `outside` decided."""
+    found: FoundSolver
+    method: Solver
+    tuning: Tuning
+    model: Model | None
+
+    @contextlib.contextmanager
+    def building(self, machine: Machine) -> Iterator[None]:
+        """For the solver's own set-up, which its budget does not pay for."""
+        with blaming(self.found.path), setting_up(self.spec.solver, machine.seconds, machine.clock):
+            yield
+
+    def record(self, machine: Machine) -> dict[str, Any]:
+        """The run's settings, for the history."""
+        A = machine.A
+        return {
+            "solver": self.found.name,
+            "parameters": self.method.settings,
+            "tuned": self.tuning.label,
+            "outside": self.spec.outside,
+            "budget": machine.seconds if math.isfinite(machine.seconds) else None,
+            "clock": machine.clock,
+            "max_steps": self.spec.steps,
+            "threads": A.threads,
+            "device": A.device,
+            "backend": A.backend,
+            "processor": processor_name(A.device),
+            "confined": is_confined(),
+        }
+
+
+def load_run(
+    spec: RunSpec,
+    step: Step,
+    model_file: ModelFile | None = None,
+    trained_with: Mapping[str, Any] | None = None,
+) -> LoadedRun:
+    """The solver with its settings. The files that this reads are added to the `step`.
+
+    `trained_with` are the settings of a training that has no model yet.
+    """
+    seconds, tuning = parse_budget(spec.budget), read_tuning(spec.tuned, step)
+    model = None
+    if model_file is not None:
+        step.inputs.append(model_file)
+        model = model_file.read()
+        trained_with = model.parameters
+    asked = spec.solver or (model and model.solver)
+    if not asked:
+        raise UsageError("give --solver NAME or --model FILE. 'ctkit solvers' lists the names.")
+    solver = tuning.code(asked) or spec.solver
+    with setting_up(solver, seconds, checked_clock(spec.clock)):
+        if model and model_file is not None:
+            found = solver_of(model, model_file, solver)
+        else:
+            found = find_solver(solver or asked)
+        method = configured(found, spec, tuning.settings, trained_with, step.inputs)
+    outside = spec.outside or _usual_outside(method, model)
+    rule = model.outside_rule if model else spec.outside_rule
+    spec = replace(spec, solver=solver, outside=outside, outside_rule=rule)
+    return LoadedRun(spec, found, method, tuning, model)
+
+
+def _usual_outside(method: Solver, model: Model | None) -> str:
+    if model:
+        return model.outside
+    return KEEP if method.takes_raw_sinograms else SUBTRACT
+
+
+def machine_for(spec: RunSpec, geometry: Geometry, uses_torch: bool) -> Machine:
+    """It also gives this process the run's device, threads and seed."""
+    if spec.seed >= 1 << 64:
+        raise UsageError("a solver's --seed must fit in 64 bits. Choose a smaller one.")
+    A = requested_projector(geometry, spec.device, spec.backend, spec.threads, uses_torch)
+    use_device(A.device)
+    if "torch" in sys.modules:
+        _prepare_torch(A, spec.seed)
+    clock = clock_on(A.device, spec.clock)
+    return Machine(A, clock, parse_budget(spec.budget, clock))
+
+
+def _prepare_torch(A: Projector, seed: int) -> None:
+    import torch
+
+    torch.set_num_threads(A.threads)
+    torch.manual_seed(seed)
+    if A.device == "cpu":
+        _keep_freed_memory()
+    if A.device.startswith("cuda"):
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        # TF32 would make results differ between batch sizes by about 1e-3.
+        torch.backends.cudnn.allow_tf32 = False
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives large tensors back to the system, and then every layer faults its pages in anew.
+
+    At 512 x 512 that can take almost half of a network's time. The setting holds only for the main
+    arena, which glibc leaves once an allocation has failed.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        set_option, most_mappings, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
+        set_option(most_mappings, 0)
+        set_option(trim_threshold, 2**31 - 1)
