@@ -58,7 +58,8 @@ ifneq ($(words $(OUT)x)$(strip $(foreach mark,: ; % = | $$,$(findstring $(mark),
 $(error OUT is '$(OUT)'. Make needs a path without spaces, quotes and such marks)
 endif
 
-export CTKIT_ACCEPT CTKIT_ALLOW_PATHS CTKIT_ALLOW_ENV
+override CTKIT_CLOSE_PATHS := $(OUT):$(DATA):$(CTKIT_CLOSE_PATHS)
+export CTKIT_ACCEPT CTKIT_ALLOW_PATHS CTKIT_ALLOW_ENV CTKIT_CLOSE_PATHS
 export CTKIT_STUDY_OUT := $(abspath $(OUT))
 export CTKIT_CACHE ?= $(abspath $(OUT))/.cache
 

@@ -41,6 +41,10 @@ def study_job(
     The command waits until they are free of your other jobs, so time budgets are fair however many
     jobs 'make -j' starts. A recorded failure takes the place of the command's output, and 'ctkit
     score' lists it as invalid. A refusal that --accept would go past is never recorded.
+
+    Under this command, 'ctkit train' and 'ctkit reconstruct' confine their solver. It gets no test
+    truth and only some environment variables, and on Linux it can open only its own files.
+    CTKIT_ALLOW_PATHS and CTKIT_ALLOW_ENV give it more.
     """
     from ctkit.study.jobs import run_job
     from ctkit.study.lock import shared_with_make

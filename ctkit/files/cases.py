@@ -70,7 +70,7 @@ class CaseFile(File):
     ) -> None:
         self._may_be_shard, self._first = may_be_shard, 0
         super().__init__(source)
-        if not (self.is_sealed or unchecked) and self.attribute("window", None) is None:
+        if not (self.has_checksums or unchecked) and self.attribute("window", None) is None:
             with contextlib.suppress(
                 CtkitError
             ):  # the error is raised again when that case is read
@@ -84,7 +84,7 @@ class CaseFile(File):
         raise NotImplementedError
 
     def check_if_foreign(self) -> None:
-        if not self.is_sealed:
+        if not self.has_checksums:
             self.check()
 
     @classmethod

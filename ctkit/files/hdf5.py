@@ -91,7 +91,7 @@ class File:
         self.location: Location = source.location if isinstance(source, File) else source
         self.name: str = name or (source.name if isinstance(source, File) else display_name(source))
         self._stream: IO[bytes] = source._stream if isinstance(source, File) else open_input(source)
-        self.is_sealed: bool = isinstance(source, File) and source.is_sealed
+        self.has_checksums: bool = isinstance(source, File) and source.has_checksums
         """Whether it ends in checksums, and so is just as ctkit wrote it."""
         try:
             self.h5: h5py.File = source.h5 if isinstance(source, File) else self._open_hdf5()
@@ -109,7 +109,7 @@ class File:
         if not start:
             raise CtkitError(f"{self.name} is empty. Did the command that makes it fail?")
         checked = CheckedStream.of(self._stream)
-        self.is_sealed = checked is not None
+        self.has_checksums = checked is not None
         if checked is None and self._has_signature():
             with self._as_path() as path:
                 rehearse(path, self.name)

@@ -15,7 +15,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_WITHOUT_DATA_BYTES = 1024
 # ctkit writes the attributes `format` and `kind` first, so they open HDF5's first heap of texts.
 _FIRST_TEXTS = re.compile(rb"GCOL.{28}ctkit\0{3}.{16}([a-z]+)", re.S)
-_SEAL = b"ctkitCRC"
+_CHECKSUMS_MARK = b"ctkitCRC"
 _DAMAGED = "damaged"
 _OTHER_FORMATS = (
     *(".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".toml", ".yaml", ".yml", ".xml"),
@@ -116,8 +116,8 @@ def _ends(path: Path) -> bytes:
 
 def _hdf5_kind(path: Path, ends: bytes) -> str | None:
     """None unless the file is ctkit's. Its bytes tell even if it is cut short or damaged."""
-    is_sealed = ends.endswith(_SEAL)
-    if not is_sealed and not ends.startswith(_HDF5):
+    has_checksums = ends.endswith(_CHECKSUMS_MARK)
+    if not has_checksums and not ends.startswith(_HDF5):
         return None
     if found := _FIRST_TEXTS.search(ends[: 1 << 12]):
         return found[1].decode()
@@ -126,7 +126,7 @@ def _hdf5_kind(path: Path, ends: bytes) -> str | None:
     try:
         return isolated(str(path), _stored_kind, path.resolve())
     except CtkitError:
-        return _DAMAGED if is_sealed or len(ends) < _HDF5_WITHOUT_DATA_BYTES else None
+        return _DAMAGED if has_checksums or len(ends) < _HDF5_WITHOUT_DATA_BYTES else None
 
 
 def _stored_kind(path: Path) -> str | None:

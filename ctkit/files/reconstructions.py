@@ -38,7 +38,7 @@ def read_records(images: Images) -> tuple[Run, list[CaseRecord]]:
 
 def was_edited(file: File) -> bool:
     """Files of the first release have no hash of their run, so there any change counts."""
-    if file.is_sealed or "solver" not in file.h5.attrs:
+    if file.has_checksums or "solver" not in file.h5.attrs:
         return False
     if (stated := file.attribute(RUN_HASH, None)) is None:
         return any(step.get("operation") == "reconstruct" for step in file.history)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ctkit.files.kinds import holds_cases
-from ctkit.solving.source import weights_path
+from ctkit.solving.source import stated_weights, weights_path
 
 
 def named_files(values: Iterable[object], folder: Path = Path()) -> list[Path]:
@@ -17,3 +17,9 @@ def named_files(values: Iterable[object], folder: Path = Path()) -> list[Path]:
             if os.path.exists(path) and not holds_cases(path):  # noqa: PTH110 - any text may come
                 found.append(path.resolve())
     return found
+
+
+def files_of_solver(file: Path) -> list[Path]:
+    """Its own file, and the weights that it names, wherever they lie."""
+    weights = named_files(stated_weights(file.read_bytes()), file.parent)
+    return [file, *filter(Path.is_file, weights)]

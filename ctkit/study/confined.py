@@ -26,8 +26,7 @@ from ctkit.files.runs import IDENTITY, fold_in
 from ctkit.files.streams import Location, check_output, is_standard_stream, whole_output
 from ctkit.files.writers import write_measurements
 from ctkit.solving.child import Call, in_child
-from ctkit.solving.own_files import named_files
-from ctkit.solving.source import stated_weights
+from ctkit.solving.own_files import files_of_solver, named_files
 from ctkit.solving.spec import RunSpec
 
 _OF_ANY_IMAGES = ("format", "format_version", "kind", "window", "pixel_mm")
@@ -144,8 +143,7 @@ def _confinement(
     own = [*_paths([*readable, spec.config, spec.tuned]), *named_files(values)]
     code = []
     if (file := spec.solver_file) and file.is_file():
-        weights = named_files(stated_weights(file.read_bytes()), file.parent)
-        own += [file, *filter(Path.is_file, weights)]
+        own += files_of_solver(file)
         code = [file.parent]
     return Confinement(work=work, readable=own, code=code, closed=_paths(closed))
 

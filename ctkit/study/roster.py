@@ -16,6 +16,7 @@ from ctkit.importers.paths import files_below
 from ctkit.lab.workspace.ledger import file_hash, write_whole
 from ctkit.solving.catalogue import solvers
 from ctkit.solving.loading import LEAST_SECONDS_TO_SET_UP, stray_modules
+from ctkit.solving.own_files import files_of_solver
 from ctkit.solving.registry import built_in, find_solver
 from ctkit.solving.source import Source, read_source, solver_names, weights_path
 from ctkit.study.checksums import Memory
@@ -70,7 +71,7 @@ def _own_rows(
     for name, source in _solver_files(folder).items():
         if names and name not in names:
             continue
-        loaded = _loaded(f"{folder / name}.py:{name}")
+        loaded = _loaded(folder / f"{name}.py")
         trained, files = loaded or (False, [])
         others = [file_hash(Path(file)) for file in files if Path(file).is_file()]
         whole = hashlib.sha256("".join([source.sha256, *others]).encode()).hexdigest()
@@ -91,17 +92,20 @@ def _solver_files(folder: Path) -> dict[str, Source]:
     }
 
 
-def _loaded(solver: str) -> tuple[bool, list[str]] | None:
+def _loaded(file: Path) -> tuple[bool, list[str]] | None:
     """Whether it is trained, and the files that it uses and that only running it can tell.
 
-    In a child, since that is the user's code. If it fails, the solver's job will say why.
+    In a confined child, since that is the user's code. If it fails, the solver's job will say why.
     """
     with temporary_folder() as folder:
-        answer, code = folder / "answer.json", Path(solver).parent
+        answer = folder / "answer.json"
+        confinement = Confinement(
+            work=folder, closed=[Path.cwd()], readable=files_of_solver(file), code=[file.parent]
+        )
         supervise(
-            python_module(__name__, solver, str(answer)),
+            python_module(__name__, f"{file}:{file.stem}", str(answer)),
             environment=solver_environment() | own_ctkit(),
-            confinement=Confinement(work=folder, closed=[Path.cwd()], code=[code]),
+            confinement=confinement,
             is_overdue=TimeLimit(LEAST_SECONDS_TO_SET_UP, CPU),
         )
         return tuple(json.loads(answer.read_bytes())) if answer.exists() else None

@@ -80,7 +80,7 @@ class _UnreadFile(File):
 
     def __init__(self, location: Location) -> None:
         self.location, self.name = location, display_name(location)
-        self._stream, self.is_sealed = open_input(location), False
+        self._stream, self.has_checksums = open_input(location), False
 
     def is_spreadsheet(self) -> bool:
         """Empty or damaged input is left to the HDF5 reader, which names the fault."""

@@ -101,7 +101,8 @@ class SuppliedImages:
         ]
         steps = [s for part in parts for s in part.source.history if s.get("operation") == "score"]
         self._bare, scans = BareUnits.recorded_in(steps), source.scan_files
-        if source.truth is not None:
+        self._is_of_images = source.truth is not None
+        if self._is_of_images:
             judged = open_cases(source, files, None, self._bare)
             self._scans, self._bare, scans = [judged.cases], judged.bare, [source.truth]
         self._files, self._stacks = files, dict[str, list[Stack]]()
@@ -139,7 +140,18 @@ class SuppliedImages:
             if shared and all(_is_scored_case(c, rows[c.id]) for c in (shared[0], shared[-1])):
                 found |= {case.id: case for case in shared}
                 self._unused.pop(shared[0].origin, None)
+        if self._is_of_images and not found:
+            return self._cases_by_truth(rows)
         return {case: found[case] for case in rows if case in found}
+
+    def _cases_by_truth(self, rows: dict[str, Row]) -> dict[str, Case]:
+        """Version 0.1 gave the images of --truth other ids, which its scores still hold."""
+        by_hash = {image_hash(case.truth()): case for case in self._scans[0]}
+        known = {name: row for name, row in rows.items() if row["truth_hash"] in by_hash}
+        found = {name: by_hash[row["truth_hash"]] for name, row in known.items()}
+        for case in found.values():
+            self._unused.pop(case.origin, None)
+        return found
 
     def _open(self, hashes: set[str]) -> None:
         for source in self._offers if hashes else ():
