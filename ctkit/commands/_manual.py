@@ -107,6 +107,9 @@ def _overview(commands: list[Command]) -> Iterator[str]:
     yield from _items(
         [
             ("CTKIT_ACCEPT", "Names for --accept, between spaces, as for all jobs of a study."),
+            ("CTKIT_ALLOW_ENV", "More variables for a confined solver, between spaces."),
+            ("CTKIT_ALLOW_PATHS", "More files and folders for a confined solver, between colons."),
+            ("CTKIT_CLOSE_PATHS", "Folders that stay closed to it within an open one."),
             ("CTKIT_CACHE", "A folder that keeps the fits of matter outside the image's grid."),
             ("CTKIT_DEBUG", "If this is set, a failure prints its traceback."),
             ("NUMBA_CACHE_DIR", "The folder in which compiled kernels are kept."),

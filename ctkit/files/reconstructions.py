@@ -10,7 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.cases import Images
 from ctkit.files.hdf5 import File, storable
 from ctkit.files.run_hash import RUN_HASH, run_hash
-from ctkit.files.runs import IDENTITY, History, Identity, Run, digest, identify, last_step
+from ctkit.files.runs import IDENTITY, History, Run, RunIdentity, digest, identify, last_step
 from ctkit.files.shards import Shard
 
 log = logging.getLogger(__name__)
@@ -74,11 +74,13 @@ def _read_run(images: Images) -> Run:
         )
 
 
-def _identity(images: Images, trained_on: frozenset[str]) -> Identity:
+def _identity(images: Images, trained_on: frozenset[str]) -> RunIdentity:
     """Files of version 0.1 do not store it, so there it is inferred from the history."""
     if (stored := images.attribute(IDENTITY, None)) is not None and "solver" in images.h5.attrs:
-        known = Identity.__dataclass_fields__
-        return Identity(**{key: x for key, x in dict(json.loads(stored)).items() if key in known})
+        known = RunIdentity.__dataclass_fields__
+        return RunIdentity(
+            **{key: x for key, x in dict(json.loads(stored)).items() if key in known}
+        )
     try:
         history = images.history
         solving = dict(last_step(history, "reconstruct").get("settings", {}))

@@ -17,7 +17,7 @@ from ctkit.files.history import Step
 from ctkit.files.shards import Shard
 
 IDENTITY = "run_identity"
-"""The attribute in which a reconstruction stores its `Identity`."""
+"""The attribute in which a reconstruction stores its `RunIdentity`."""
 
 History = Sequence[Mapping[str, Any]]
 
@@ -28,7 +28,7 @@ _SEED = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Identity:
+class RunIdentity:
     """Hashes, which are empty for an outside file. Scores store them, so they must never change."""
 
     recipe: str = ""
@@ -45,7 +45,7 @@ class Identity:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Identity):
+class Run(RunIdentity):
     """What a file of images says of its making. An outside file says none of this."""
 
     name: str = ""
@@ -67,7 +67,7 @@ class Run(Identity):
         return self.seed, self.train_seed
 
 
-def identity_of(step: Step, trained_on: Collection[str]) -> Identity:
+def identity_of(step: Step, trained_on: Collection[str]) -> RunIdentity:
     """That of the reconstruction which this step is about to record."""
     history = [earlier for source in step.inputs for earlier in source.history]
     solving = step.settings
@@ -81,12 +81,12 @@ def identify(
     solving: Mapping[str, Any],
     trained_on: Collection[str],
     history: History,
-) -> Identity:
+) -> RunIdentity:
     """`solving` are the reconstruction's settings. The `history` is that of its scans and model."""
     training_step = last_step(history, "train")
     weights = digest([solving.get("files_sha256"), training_step])
     if not solver:
-        return Identity(weights=weights, fold=fold_in(history))
+        return RunIdentity(weights=weights, fold=fold_in(history))
     training = _training_settings(training_step)
     source, limits = solving.get("solver_sha256"), _limits(solving, training)
     recipe = [solver, parameters, sorted(trained_on), source, *limits]
@@ -99,7 +99,7 @@ def identify(
         if "files_sha256" in solving:
             chosen.pop("weights", None)
         protocol = [solver, chosen, source, *limits]
-    return Identity(
+    return RunIdentity(
         recipe=digest(recipe), protocol=digest(protocol), weights=weights, fold=fold_in(history)
     )
 
@@ -117,7 +117,7 @@ def last_step(history: History, operation: str) -> Mapping[str, Any]:
 
 
 def digest(parts: list[Any]) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:12]
 
 
 def _training_settings(step: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from ctkit.confinement import solver_environment
 from ctkit.errors import CtkitError, UsageError
 from ctkit.lab.feedback.prompt import lab_hint
 from ctkit.lab.proposers import chat
@@ -144,8 +145,9 @@ def holds_key(lab):
 
 
 def test_a_model_is_retried_its_tokens_counted_and_its_key_kept(lab, endpoint, caplog):
-    check = "assert 'LAB_PHRASE' not in __import__('os').environ\n        image = 1 * A.fbp("
-    edit = {"edits": [{"old": "image = A.fbp(", "new": check}], "hypothesis": f"echo {KEY}"}
+    assert "LAB_PHRASE" not in solver_environment()
+    change = {"old": "image = A.fbp(", "new": "image = 1 * A.fbp("}
+    edit = {"edits": [change], "hypothesis": f"echo {KEY}"}
     endpoint.replies = [
         (429, f"slow down, {KEY}"),
         (None, 0),

@@ -46,7 +46,7 @@ def test_a_larger_batch_gets_fewer_steps(lab):
     workspace.manifest.steps, workspace.manifest.batch_size = 120, 2
     solver = {"name": "net", "trainable": True}
     records = [Record(iteration=1, solver=solver, settings={"batch_size": n}) for n in (1, 2, 12)]
-    assert [request_for(workspace, record).train_steps for record in records] == [240, 120, 20]
+    assert [request_for(workspace, record).spec.steps for record in records] == [240, 120, 20]
 
 
 def test_files_of_one_patient_each_can_be_trained_on(data, new_lab, tmp_path):

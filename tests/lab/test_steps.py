@@ -13,7 +13,7 @@ from ctkit.lab.changes import Refused
 from ctkit.lab.feedback.prompt import lab_hint
 from ctkit.lab.finalize import lab_finalize
 from ctkit.lab.init import lab_init
-from ctkit.lab.job import schedule
+from ctkit.lab.job import job
 from ctkit.lab.log import lab_log
 from ctkit.lab.replay import lab_replay
 from ctkit.lab.try_ import lab_seeds
@@ -285,13 +285,13 @@ def test_a_slower_validation_file_gets_more_of_the_time(new_lab, data, monkeypat
         "        __import__('time').sleep(0.2 * (A.geometry.views == 4))\n"
         "        return self.predict(sinogram, A)\n"
     )
-    shares, reconstruct = [], schedule.reconstruct
+    shares, reconstruct = [], job.reconstruct_run
 
-    def noting(*files, budget, **options):
-        shares.append(budget.seconds)
-        reconstruct(*files, budget=budget, **options)
+    def noting(spec, *files, **options):
+        shares.append(spec.budget.seconds)
+        return reconstruct(spec, *files, **options)
 
-    monkeypatch.setattr(schedule, "reconstruct", noting)
+    monkeypatch.setattr(job, "reconstruct_run", noting)
     new_lab(slow, "", train=data / "train.h5", val=[fewer, data / "val.h5"], steps=1, clock="wall")
     assert shares[0] > 0.7 * shares[1]  # the second gets all that is left; by cases it would be 0.5
 

@@ -122,7 +122,7 @@ def test_nor_after_they_lost_their_history():
 
 
 @pytest.mark.parametrize("is_older", [False, True])
-def test_a_page_shows_no_folder_of_images(is_older):
+def test_a_page_shows_no_folder_of_images(is_older, caplog):
     Path("Doe_Jane").mkdir()
     ctkit.phantom("ellipses", "images.h5", count=3, size=32)
     with h5py.File("images.h5") as file:
@@ -140,11 +140,13 @@ def test_a_page_shows_no_folder_of_images(is_older):
 
     if is_older:
         replace("Doe_Jane/scores.h5", "history", as_released)
+        replace("Doe_Jane/scores.h5", "case", lambda case: f"full-{case[-4:]}")
     line = "report Doe_Jane/scores.h5 --truth Doe_Jane/full.npy --recon Doe_Jane -o Doe_Jane/a.html"
     flags |= {"recon": "Doe_Jane", "metric": "rmse"}
     typed(line, ctkit.write_report, "Doe_Jane/scores.h5", "a.html", **flags)
     page = Path("a.html").read_text("utf-8")
     assert "Doe" not in page and "--truth PATH --recon PATH" in page
+    assert "no board was scored on" not in caplog.text
     assert "Doe" not in str(ctkit.info("Doe_Jane/scores.h5")["history"])
 
 

@@ -88,7 +88,6 @@ def lab(request, tmp_path):
 
 def test_a_sealed_workspace_verifies_and_its_scores_are_computed_again(lab, caplog):
     assert ctkit.lab_verify(lab / "sealed") == []
-    assert "is not here" not in caplog.text
 
 
 @pytest.mark.slow

@@ -173,12 +173,14 @@ def test_a_pt_file_in_the_wrong_place_says_how(tiny, write, network):
         ctkit.import_data("w.pt", "r.h5")
 
 
-@pytest.mark.parametrize(("network", "count"), [("NETWORK", COUNT), (BUILD, None)])
-def test_a_plain_solvers_network_never_counts_as_no_weights(tiny, write, network, count):
+@pytest.mark.parametrize(
+    ("held", "network", "count"), [(f"NETWORK = {BUILD}", "NETWORK", COUNT), ("", BUILD, None)]
+)
+def test_a_plain_solvers_network_never_counts_as_no_weights(tiny, write, held, network, count):
     source = f"""
 from torch import nn
 from ctkit import Solver
-NETWORK = {BUILD}
+{held}
 
 class Plain(Solver):
     name, uses_torch = "plain", True

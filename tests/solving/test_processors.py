@@ -16,8 +16,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def move_to(monkeypatch):
     def move_to(processor):
-        for module in ("reconstruct", "training.train"):
-            monkeypatch.setattr(f"ctkit.solving.{module}.processor_name", lambda _: processor)
+        monkeypatch.setattr("ctkit.solving.prepare.processor_name", lambda _: processor)
 
     return move_to
 

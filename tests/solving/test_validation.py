@@ -10,7 +10,6 @@ from torch import nn
 import ctkit
 from ctkit import CtkitError, LearnedSolver, Solver
 from ctkit.projector import devices
-from ctkit.solving import reconstruct
 
 SPENT = {"now": 0.0, "validating": 0.0}
 
@@ -118,7 +117,7 @@ def test_a_budget_waits_for_the_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr("ctkit.solving.budget.now", lambda _: clock["now"])
     monkeypatch.setattr(torch.accelerator, "synchronize", synchronize)
     monkeypatch.setattr(devices, "_in_use", [])
-    monkeypatch.setattr(reconstruct, "use_device", lambda _: devices.use_device("cuda:0"))
+    monkeypatch.setattr("ctkit.solving.prepare.use_device", lambda _: devices.use_device("cuda:0"))
     scans, output = save_noisy_scans(tmp_path / "test.h5", 8, seed=8), tmp_path / "out.h5"
     ctkit.reconstruct(scans, output, solver=Queueing, budget=800, batch_size=1, device="cpu")
     with h5py.File(output) as file:

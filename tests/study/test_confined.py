@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run, save_noisy_scans
+from support import ROOT, run, save_noisy_scans
 
 import ctkit
-from ctkit.confinement import can_confine
+from ctkit.confinement import VARIABLES, can_confine
 from ctkit.files.reconstructions import read_records
 
 needs_landlock = pytest.mark.skipif(not can_confine(), reason="the kernel has no Landlock")
@@ -170,3 +170,8 @@ def test_a_confined_training_resumes_after_a_kill_and_ends_as_a_free_one():
         assert [step["settings"].get("confined") for step in confined.history[-2:]] == [
             can_confine()
         ] * 2
+
+
+def test_the_manual_states_the_variables():
+    manual = (ROOT / "docs/confinement.md").read_text("utf-8")
+    assert manual.partition("```text")[2].partition("```")[0].split() == VARIABLES.split()

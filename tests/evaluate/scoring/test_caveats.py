@@ -116,7 +116,7 @@ def test_shards_go_together_by_their_weights(study, tmp_path):
 
 def test_merge_is_quiet_where_the_clock_ended_nothing(study, caplog, monkeypatch):
     for index in (1, 2):
-        monkeypatch.setattr("ctkit.solving.reconstruct.processor_name", lambda _, x=index: str(x))
+        monkeypatch.setattr("ctkit.solving.prepare.processor_name", lambda _, x=index: str(x))
         flags = {"solver": "sirt", "steps": 2, "budget": "1h", "shard": f"{index}/2"}
         ctkit.reconstruct(study.scans, f"{index}.h5", **flags)
     ctkit.merge(["1.h5", "2.h5"], "all.h5")
