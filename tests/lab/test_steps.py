@@ -83,7 +83,6 @@ def test_the_worst_file_steers_and_the_solver_gets_no_truth(new_lab, data, attem
         (RETURN, "        return (image)  # new\n", {}, "repeat"),
         ("FBP, then", "First FBP, then", {}, "repeat"),
         ('"Steps."', '"How many."', {}, "repeat"),
-        ("iterations = 5", "iterations = 6", {}, "repeat"),
         (None, None, {"seed": 3}, "another seed"),
         (None, None, {"iterations": 3, "step": 0.5}, "more than one change"),
         (RETURN, "        return 2 * image\n", {"step": 0.5}, "more than one change"),

@@ -86,7 +86,7 @@ def lab(request, tmp_path):
     return shutil.copytree(RELEASES[request.param] / "lab", tmp_path / "lab")
 
 
-def test_a_sealed_workspace_verifies_and_its_scores_are_computed_again(lab, caplog):
+def test_a_sealed_workspace_verifies_and_its_scores_are_computed_again(lab):
     assert ctkit.lab_verify(lab / "sealed") == []
 
 
