@@ -34,23 +34,15 @@ def test_a_pipeline_from_phantom_to_board_never_imports_torch(tmp_path):
         data = run(*line.split(), stdin=data, **options).stdout
     run("simulate-noise", "-", "--i0", "1e5", "-o", "my scans.h5", stdin=data, **options)
     run("reconstruct", "my scans.h5", "--solver", "fbp", "-o", "recon/fbp.h5", **options)
-    tv = run(
-        "reconstruct",
-        "my scans.h5",
-        "--solver",
-        "tv-iterative",
-        "--name",
-        "tv",
-        "--verbose",
-        **options,
-    )
+    line = "reconstruct 'my scans.h5' --solver tv-iterative --name tv --verbose"
+    tv = run(*shlex.split(line), **options)
     assert "device cpu" in tv.stderr
     scores = run("score", "--scans", "my scans.h5", "recon/fbp.h5", "-", stdin=tv.stdout, **options)
     board = json.loads(run("rank", "--format", "json", stdin=scores.stdout, **options).stdout)
     assert [(row["solver"], row["rank"]) for row in board] == [("tv", 1), ("fbp", None)]
 
     (facts,) = json.loads(run("info", "--format", "json", stdin=scores.stdout, **options).stdout)
-    assert "ctkit reconstruct 'my scans.h5' --solver tv-iterative --name tv" in facts["history"]
+    assert f"ctkit {line}" in facts["history"]
     assert facts["history"].count("ctkit degrade --views 7") == 1
     listed = json.loads(run("solvers", "--format", "json", **options).stdout)
     assert {row["name"]: row["params"] for row in listed}["dd-supervised"] == 465_762

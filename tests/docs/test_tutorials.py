@@ -74,7 +74,7 @@ def test_the_examples_of_quality_in_small(tmp_path):
         "ctkit train train.h5 --val val.h5 --solver ours.py --steps 2 -o ours.h5\n"
         "ctkit phantom torso --size 64 -o slices.h5\n"
     )
-    phantom, _, anatomy, *_ = blocks("quality", "sh")
+    phantom, anatomy, *_ = blocks("quality", "sh")
     script += phantom.replace("--size 256", "--size 64").strip() + " -o 1.h5\n"
     script += anatomy.replace("tv-iterative", "fbp").strip() + " -o 2.h5\n"
     run_script(re.sub(r"2e4 --repeats \d+", "2e7 --repeats 20", script), tmp_path, tmp_path)
