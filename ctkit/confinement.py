@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from ctkit.shipped import shipped
+
 ALLOW_PATHS, CLOSE_PATHS, ALLOW_ENV = "CTKIT_ALLOW_PATHS", "CTKIT_CLOSE_PATHS", "CTKIT_ALLOW_ENV"
 _CONFINED = "CTKIT_CONFINED"
 _LEAST_LANDLOCK = 2  # the first version forbids moving a file between folders, as caches do
@@ -64,9 +66,12 @@ class Confinement:
     work: Path
     """The folder in which it leaves its results."""
     closed: Sequence[Path]
-    """Data and outputs. They stay closed in a folder that is open, unless they are named below."""
+    """Data and outputs. They stay closed in a folder that is open."""
+    named: Sequence[Path] = ()
+    """What a solver's code or settings ask for. It can be read, unless it is closed."""
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+    """These two are what ctkit hands over, and are open even within what is closed."""
     code: Sequence[Path] = ()
     """Folders of the user's own code. Of one that also holds data, only the modules are open."""
 
@@ -101,7 +106,7 @@ def explained(cause: str) -> str:
         return cause
     return (
         f"{cause.rstrip('.')}. It ran confined, to keep it from the truth. If it needs that file, "
-        f"name the file or its folder in {ALLOW_PATHS}."
+        f"name it in {ALLOW_PATHS}. For new files, name a folder that holds no data."
     )
 
 
@@ -158,9 +163,11 @@ def _rules(confinement: Confinement, caches: list[Path]) -> Any:
     from py_landlock import AccessFs, Landlock
 
     closed = [path.resolve() for path in (*confinement.closed, *_paths_in(os.environ, CLOSE_PATHS))]
+    closed = [path for path in closed if not path.is_relative_to("/proc")]  # where pipes resolve to
     module_folders = [*confinement.code, *_folders_of_modules()]
     readable = [*_system(), *confinement.readable]
-    readable += [module for folder in module_folders for module in _modules_in(folder, closed)]
+    readable += [x for x in confinement.named if not any(map(x.resolve().is_relative_to, closed))]
+    readable += [module for folder in module_folders for module in _modules_in(folder)]
     readable += [folder for folder in confinement.code if not _held(folder.resolve(), closed)]
     writable = [*_matching(_DEVICES), *caches, confinement.work, *confinement.writable]
     writable += _paths_in(os.environ, ALLOW_PATHS)
@@ -186,6 +193,7 @@ def _system() -> list[Path]:
         *map(Path, [*python, *installed, "/etc/resolv.conf"]),  # which is often a link
         *(folder for folder in programs if folder.is_absolute()),
         Path(__file__).parent,
+        shipped("solvers"),
     ]
 
 
@@ -202,21 +210,21 @@ def _folders_of_modules() -> Iterator[Path]:
                 yield Path(unquote(urlparse(origin["url"]).path))
 
 
-def _modules_in(folder: Path, closed: list[Path]) -> Iterator[Path]:
-    if os.path.isfile(folder):  # noqa: PTH113 - a zip file; this one ignores a lack of rights
+def _modules_in(folder: Path) -> Iterator[Path]:
+    """A package counts whole. Of a folder of scripts, only the scripts count."""
+    if folder.suffix in (".zip", ".egg"):
         yield folder
     for path in _children(folder):
-        if path.suffix in (".py", ".so", ".dist-info", ".egg-info"):
+        inside = [child.name for child in _children(path)]
+        if path.suffix in (".py", ".so", ".dist-info", ".egg-info") or "__init__.py" in inside:
             yield path
-        elif any(each.suffix == ".py" for each in _children(path)):
-            is_package = (path / "__init__.py").exists()
-            if is_package or not _held(path.resolve(), closed):
-                yield path
+        elif not path.is_symlink() and any(name.endswith(".py") for name in inside):
+            yield from _modules_in(path)
 
 
 def _without(paths: Iterable[Path], closed: list[Path]) -> Iterator[Path]:
     """Those that exist. A rule opens all of a folder, so one that holds data is taken apart."""
-    for path in dict.fromkeys(path.resolve() for path in paths if os.path.exists(path)):  # noqa: PTH110
+    for path in filter(os.path.exists, dict.fromkeys(path.resolve() for path in paths)):
         if not (path.is_dir() and _held(path, closed)):
             yield path
             continue

@@ -57,7 +57,7 @@ def _message(error: Exception) -> str:
 
 
 def is_in_a_job() -> bool:
-    """Whether `ctkit study job` runs this command."""
+    """Whether `ctkit study job` runs this command, which then confines its solver."""
     return FAILURE_FILE in os.environ
 
 

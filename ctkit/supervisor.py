@@ -20,6 +20,8 @@ from ctkit.errors import CtkitError
 from ctkit.files.atomic import temporary_folder
 
 _PARENT = "CTKIT_PARENT"
+# `die_with_parent` for a shell in a process group of its own.
+_WATCH_THE_PARENT = "( (while kill -0 $PPID; do sleep 1; done; kill -9 0) >/dev/null 2>&1 & )\n"
 _KEPT_BYTES = 1 << 16
 _START_UP_SECONDS = 900
 _POLL_SECONDS = 0.02
@@ -91,6 +93,8 @@ def supervise(
     if in_background:
         options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         options |= {"start_new_session": True}
+        if isinstance(command, str) and os.name == "posix":
+            command = _WATCH_THE_PARENT + command
     else:
         options |= {"stdout": stdout, "close_fds": False}  # an input may be /dev/fd/63
     environment = {**environment, _PARENT: str(os.getpid())}

@@ -40,6 +40,7 @@ from ctkit.lab.workspace.workspace import (
     kind_of_device,
     replacements,
     require_room_for,
+    source_for_a_job,
     turn,
 )
 from ctkit.progress import announce
@@ -47,7 +48,7 @@ from ctkit.projector import Projector
 from ctkit.projector.devices import resolve_device
 from ctkit.solving.budget import parse_budget
 from ctkit.solving.registry import built_in, find_installed
-from ctkit.solving.source import Source, read_source
+from ctkit.solving.source import Source
 from ctkit.solving.spec import RunSpec
 from ctkit.threads import available_threads
 from ctkit.version import __version__
@@ -224,7 +225,7 @@ def _source_of(solver: str) -> tuple[Source, str, Path]:
     """The source, the solver's name in it if that is known without running it, and its folder."""
     if file := RunSpec(solver=solver).solver_file:
         name = "" if solver.endswith(".py") else solver.rpartition(":")[2]
-        return read_source(file), name, file.parent
+        return source_for_a_job(file), name, file.parent
     if (path := built_in().get(solver) or find_installed(solver).path) is None:
         raise CtkitError(f"the solver {solver} has no source file to copy. Give FILE.py.")
     return Source(path.read_bytes(), {}), solver, path.parent

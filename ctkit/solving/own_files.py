@@ -19,7 +19,7 @@ def named_files(values: Iterable[object], folder: Path = Path()) -> list[Path]:
     return found
 
 
-def files_of_solver(file: Path) -> list[Path]:
-    """Its own file, and the weights that it names, wherever they lie."""
+def weights_of(file: Path) -> list[Path]:
+    """Those that the classes in a solver's file name, wherever they lie."""
     weights = named_files(stated_weights(file.read_bytes()), file.parent)
-    return [file, *filter(Path.is_file, weights)]
+    return list(filter(Path.is_file, weights))

@@ -26,7 +26,7 @@ from ctkit.files.runs import IDENTITY, fold_in
 from ctkit.files.streams import Location, check_output, is_standard_stream, whole_output
 from ctkit.files.writers import write_measurements
 from ctkit.solving.child import Call, in_child
-from ctkit.solving.own_files import files_of_solver, named_files
+from ctkit.solving.own_files import named_files, weights_of
 from ctkit.solving.spec import RunSpec
 
 _OF_ANY_IMAGES = ("format", "format_version", "kind", "window", "pixel_mm")
@@ -114,7 +114,6 @@ def confined_train(
             Call("ctkit.solving.training.train:train_run", arguments),
             spec.solver,
             confinement,
-            reads_input=any(map(is_standard_stream, data)),
             meanwhile=keep_checkpoint,
         )
         if training is None:  # under torchrun, only the leader has a model
@@ -140,12 +139,12 @@ def _confinement(
     values = list(spec.settings.values())
     if spec.config is not None and Path(spec.config).is_file():
         values += read_toml(spec.config)[0].values()
-    own = [*_paths([*readable, spec.config, spec.tuned]), *named_files(values)]
-    code = []
+    handed, named, code = _paths([*readable, spec.config, spec.tuned]), named_files(values), []
     if (file := spec.solver_file) and file.is_file():
-        own += files_of_solver(file)
-        code = [file.parent]
-    return Confinement(work=work, readable=own, code=code, closed=_paths(closed))
+        handed.append(file)
+        named += weights_of(file)
+        code.append(file.parent)
+    return Confinement(work=work, closed=_paths(closed), named=named, readable=handed, code=code)
 
 
 def _paths(locations: Sequence[Location]) -> list[Path]:

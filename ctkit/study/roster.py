@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ctkit.clocks import CPU
-from ctkit.confinement import Confinement, solver_environment
+from ctkit.confinement import ALLOW_ENV, ALLOW_PATHS, Confinement, solver_environment
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import temporary_folder
 from ctkit.importers.paths import files_below
 from ctkit.lab.workspace.ledger import file_hash, write_whole
 from ctkit.solving.catalogue import solvers
 from ctkit.solving.loading import LEAST_SECONDS_TO_SET_UP, stray_modules
-from ctkit.solving.own_files import files_of_solver
+from ctkit.solving.own_files import weights_of
 from ctkit.solving.registry import built_in, find_solver
 from ctkit.solving.source import Source, read_source, solver_names, weights_path
 from ctkit.study.checksums import Memory
@@ -60,7 +60,7 @@ def roster(
 
 def _variables_for_solvers() -> list[str]:
     """Those by which a solver may find other modules or weights."""
-    return ["PYTHONPATH", *re.findall(r"\w+", os.environ.get("CTKIT_ALLOW_ENV", ""))]
+    return ["PYTHONPATH", ALLOW_PATHS, *re.findall(r"\w+", os.environ.get(ALLOW_ENV, ""))]
 
 
 def _own_rows(
@@ -100,7 +100,11 @@ def _loaded(file: Path) -> tuple[bool, list[str]] | None:
     with temporary_folder() as folder:
         answer = folder / "answer.json"
         confinement = Confinement(
-            work=folder, closed=[Path.cwd()], readable=files_of_solver(file), code=[file.parent]
+            work=folder,
+            closed=[Path("Makefile")],  # so that no rule opens the study's whole folder
+            named=weights_of(file),
+            readable=[file],
+            code=[file.parent],
         )
         supervise(
             python_module(__name__, f"{file}:{file.stem}", str(answer)),

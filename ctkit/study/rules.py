@@ -29,7 +29,8 @@ class Rules:
             self.sources[solver] = f"{row} {checksums} {tuned}"
             self.configured[solver] = _files_named(_texts_in(named))
 
-    # The flags of a solver's commands. Without a search and a seed, they are the text of a stamp.
+    # The flags of a solver's commands. Stamps use them too, with no search and no seed, so that a
+    # job is repeated when its flags change.
 
     def _solver(self, solver: str, search: PlannedSearch | None = None) -> str:
         own = f"solvers/{solver}.py"
@@ -183,7 +184,8 @@ class Rules:
     def _stamp_of_entries(self, board: PlannedBoard) -> str:
         if board.name == MAIN:
             return self.stamps.of("entries", " ".join(images.file for images in board.images))
-        # The files stand in a group for each fold of each board that has these scans so far.
+        # The files are listed by board and fold, in the order that 0.1.0 had, or the stamp would
+        # differ and finished boards would be scored again.
         earlier = self.runs.boards[: self.runs.boards.index(board) + 1]
         groups = {
             (each.name, fold.folder): list[str]()

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -107,3 +108,17 @@ def test_a_workspace_keeps_its_device(lab, attempt, quick, monkeypatch):
     older = Workspace(lab)
     older.manifest.device = "auto"
     assert older.device == "cpu"
+
+
+def test_scans_are_not_copied_into_a_job_as_weights(new_lab, started, data, tmp_path, quick):
+    shutil.copy(data / "scans.h5", tmp_path / "prior.pt")
+    source = (started / "solver.py").read_text()
+    with pytest.raises(CtkitError, match=r"mine\.py names prior\.pt"):
+        new_lab(source.replace('name = "toy"', 'name = "toy"; weights = "prior.pt"'))
+
+
+def test_foreign_training_data_are_checked(new_lab, data, tmp_path, quick):
+    with h5py.File(shutil.copy(data / "train.h5", tmp_path), "r+") as h5:
+        h5["truth"][...] = h5["truth"][()][:, ::-1]
+    with pytest.raises(CtkitError, match=r"train\.h5.*--accept truth"):
+        new_lab(train=tmp_path / "train.h5")

@@ -93,6 +93,16 @@ def test_a_killed_run_takes_its_job_along_and_resumes(quick, new_lab, started, n
     assert lab_verify(lab) == []
 
 
+def test_a_killed_run_takes_its_agent_along(lab, notes):
+    agent = f"echo $$ > {notes}/new; mv {notes}/new {notes}/pid; sleep 300"
+    loop = subprocess.Popen([sys.executable, "-m", "ctkit", "lab", "run", lab, "--agent", agent])
+    while not (notes / "pid").exists() and loop.poll() is None:
+        time.sleep(0.05)
+    loop.kill()
+    loop.wait()
+    assert has_ended(int((notes / "pid").read_text()))
+
+
 def test_workspaces_run_side_by_side(quick, lab, new_lab):
     rows = lab_run([lab, new_lab(name=":sibling")], iterations=1)
     assert [(row["solver"], row["iterations"]) for row in rows] == [("toy", 1), ("sibling", 1)]

@@ -39,6 +39,7 @@ def works(action):
 
 class Probe(Solver):
     name = "probe"
+    weights = {weights!r}
 
     def reconstruct(self, sinogram, context):
         found = {{name: works(Path(name).read_bytes) for name in {reads!r}}}
@@ -73,7 +74,7 @@ class Net(LearnedSolver):
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CTKIT_HELD_CORES", "0")
-    for folder in ("data", "recon", "solvers", "extra", "cache/downloads"):
+    for folder in ("data", "recon", "solvers", "extra", "cache/downloads", "project/raw"):
         Path(folder).mkdir(parents=True)
     for seed, name in enumerate(("train", "val", "test")):
         save_noisy_scans(Path(f"data/{name}.h5"), count=3, seed=seed)
@@ -83,11 +84,14 @@ def project(tmp_path, monkeypatch):
 @pytest.mark.parametrize("home", ["solvers", "."])
 def test_a_solver_has_its_own_files_and_no_others(home, monkeypatch):
     closed = ["data/test.h5", "data/train.h5", "all.h5", "recon/rival.h5", "cache/downloads/a.dcm"]
-    opened = ["extra/prior.txt", f"{home}/helper.py"]
+    closed += ["project/raw/all.npy"]
+    opened = ["project/raw/prepare.py", "extra/prior.txt", f"{home}/helper.py"]
     for name in {*closed, *opened}:
         Path(name).touch()
     writes = {"recon/new.h5": False, f"{home}/new.py": False, "extra/log": True}
-    Path(home, "probe.py").write_text(PROBE.format(reads=closed + opened, writes=list(writes)))
+    weights = str(Path("cache/downloads/a.dcm").absolute())
+    source = PROBE.format(reads=closed + opened, writes=list(writes), weights=weights)
+    Path(home, "probe.py").write_text(source)
     variables = {
         "MINE": "1",
         "MINE_TOO": "1",
@@ -95,7 +99,7 @@ def test_a_solver_has_its_own_files_and_no_others(home, monkeypatch):
         "CTKIT_ALLOW_ENV": "MINE",
     }
     variables |= {"CTKIT_ALLOW_PATHS": "extra", "CTKIT_CLOSE_PATHS": "cache/downloads"}
-    variables |= {"XDG_CACHE_HOME": str(Path("cache").absolute())}
+    variables |= {"XDG_CACHE_HOME": str(Path("cache").absolute()), "PYTHONPATH": "project"}
     words = ["reconstruct", "data/test.h5", "--solver", f"{home}/probe.py", "-o", "recon/a.h5"]
     said = run(*JOB, *words, env=os.environ | variables).stderr
     assert json.loads(said.partition("found")[2].splitlines()[0]) == {
@@ -175,3 +179,28 @@ def test_a_confined_training_resumes_after_a_kill_and_ends_as_a_free_one():
 def test_the_manual_states_the_variables():
     manual = (ROOT / "docs/confinement.md").read_text("utf-8")
     assert manual.partition("```text")[2].partition("```")[0].split() == VARIABLES.split()
+
+
+def test_scans_from_a_pipe_that_has_a_name_close_nothing_else():
+    words = ["reconstruct", "/dev/stdin", "--solver", "fbp", "-o", "a.h5"]
+    assert not run(*JOB, *words, stdin=Path("data/test.h5").read_bytes()).stderr
+
+
+@needs_landlock
+def test_the_plan_loads_a_solver_with_what_make_opens_and_closes():
+    run("study", "init", "compare", "study")
+    Path("study/solvers/scans.npy").touch()
+    Path("extra/width").write_text("3")
+    at_import = f"""
+open({str(Path("extra/width").absolute())!r})
+try:
+    open("solvers/scans.npy")
+except PermissionError:
+    pass
+else:
+    raise SystemExit
+"""
+    Path("study/solvers/net.py").write_text(LEARNED + at_import)
+    words = ["make", "-sC", "study", f"CTKIT={sys.executable} -m ctkit", "SOLVERS=net fbp"]
+    words += ["DATA=solvers/scans.npy", "CTKIT_ALLOW_PATHS=../extra", "print-TRAINED"]
+    assert subprocess.run(words, capture_output=True, text=True).stdout.split() == ["net"]

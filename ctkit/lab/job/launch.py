@@ -49,7 +49,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reach:
-    """What a job's confinement owes to its workspace."""
+    """The paths that a workspace closes to its jobs, and those that it opens."""
 
     closed: Sequence[Path] = ()
     named: Sequence[Path] = ()
@@ -99,15 +99,18 @@ def _run(source: Source, request: Request, reach: Reach, folder: Path) -> tuple[
     source.write(folder)
     (folder / REQUEST).write_bytes(pickle.dumps(request))
     clock, threads = request.spec.clock, request.spec.threads or 1
-    readable = [*request.scans, *request.fit, *request.held_out, *reach.named]
+    readable = [*request.scans, *request.fit, *request.held_out]
     if request.model:
         readable.append(request.model)
+    confinement = Confinement(
+        work=folder, closed=reach.closed, named=reach.named, readable=readable
+    )
     limit = TimeLimit(request.seconds, clock, threads, has_started=(folder / PROGRESS).exists)
     ended = supervise(
         python_module("ctkit.lab.job.worker"),
         folder=folder,
         environment=solver_environment() | thread_limits(threads) | own_ctkit() | _UNBUFFERED,
-        confinement=Confinement(work=folder, readable=readable, closed=reach.closed),
+        confinement=confinement,
         is_overdue=limit,
     )
     if not (folder / PROGRESS).exists():  # none of the solver's code has run, so it is not to blame

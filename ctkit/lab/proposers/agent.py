@@ -9,8 +9,11 @@ import os
 import re
 import shlex
 import shutil
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import ctkit
 from ctkit.confinement import Confinement, explained, is_secret
 from ctkit.errors import UsageError
 from ctkit.files.atomic import temporary_folder
@@ -100,14 +103,25 @@ class Agent:
     def _confinement(self, turn: Turn, folder: Path) -> Confinement:
         """An agent keeps its settings, its log-in and often itself in the home's hidden folders."""
         installed = [path.parent.parent for path in self.programs if path.parent.name == "bin"]
+        installed = [folder for folder in installed if folder != Path.home().resolve()]
         scripts = [path for path in (*self.files, *self.programs) if path.is_file()]
         return Confinement(
             work=folder,
             closed=reach_of(turn.workspace).closed,
-            readable=[*installed, *scripts],
-            writable=list(Path.home().glob(".*")),
+            named=[*installed, *scripts],
+            writable=list(_without_ctkit(Path.home().glob(".*"))),
             code=[script.parent for script in scripts],
         )
+
+
+def _without_ctkit(paths: Iterable[Path]) -> Iterator[Path]:
+    """An agent must not change the code that scores it, which may lie in ~/.local or ~/.conda."""
+    installed = [Path(sys.prefix).resolve(), Path(ctkit.__file__).resolve().parent]
+    for path in paths:
+        if not any(folder.is_relative_to(path.resolve()) for folder in installed):
+            yield path
+        elif path.resolve() not in installed:
+            yield from _without_ctkit(child for child in path.iterdir() if not child.is_symlink())
 
 
 def _draw_result(turn: Turn, output: Path) -> None:

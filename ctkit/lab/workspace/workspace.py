@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ctkit.errors import BusyError, CtkitError
+from ctkit.files.kinds import holds_cases
 from ctkit.lab.workspace.ledger import WORK, Ledger, LedgerEntry, Replacement, file_hash
 from ctkit.lab.workspace.records import KEEP, LAB_FORMAT, Manifest, Record
 from ctkit.solving.source import MAIN, Source, read_source
@@ -25,6 +26,18 @@ def require_room_for(source: Source, folder: object) -> None:
             raise CtkitError(
                 f"{folder} needs the name {top} for itself. Rename the solver's {top}."
             )
+
+
+def source_for_a_job(path: Path) -> Source:
+    """A job gets a copy of the weights that the solver names, so these must hold no truth."""
+    source = read_source(path)
+    for name in source.beside:
+        if holds_cases(path.parent / name):
+            raise CtkitError(
+                f"{path} names {name} as its weights, but that is a file of scans or images, "
+                "which a solver must not see. Name a file of weights."
+            )
+    return source
 
 
 def replacements(shown: Source | None, new: Source, copy: str) -> list[Replacement]:
@@ -152,7 +165,7 @@ class Workspace:
 
     def working_source(self) -> Source:
         path = self.folder / SOLVER
-        return read_source(path) if path.exists() else self.source(self.base)
+        return source_for_a_job(path) if path.exists() else self.source(self.base)
 
     def require_open(self) -> None:
         if self.of_kind("seal"):
