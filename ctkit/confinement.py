@@ -237,7 +237,7 @@ def _without(paths: Iterable[Path], closed: list[Path]) -> Iterator[Path]:
 
 
 def _held(folder: Path, closed: list[Path]) -> bool:
-    return any(path.is_relative_to(folder) for path in closed)
+    return any(path.parts[: len(folder.parts)] == folder.parts for path in closed)
 
 
 def _children(folder: Path) -> list[Path]:

@@ -3,6 +3,10 @@
 A command imports the library inside its function, so that help and the other commands start fast.
 """
 
-from ctkit.commands._app import main
+import sys
 
-__all__ = ["main"]
+
+def main() -> None:
+    from ctkit.commands._app import run_words  # a solver's process need not load typer
+
+    run_words(sys.argv[1:])

@@ -93,10 +93,10 @@ def _flush() -> None:
         sys.exit(1)
 
 
-def main() -> None:
-    words = sys.argv[1:]
+def run_words(words: list[str]) -> None:
+    """Run the command with these words after `ctkit`. It always ends in SystemExit."""
     command_line.set(words)
-    print_messages(words)
+    print_messages(words[: 2 if words and words[0] in GROUPS else 1])
     log = logging.getLogger("ctkit")
     stopping = Stopping()
     prepare_standard_streams()

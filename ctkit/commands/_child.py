@@ -35,7 +35,7 @@ def main(folder: Path) -> None:
 
 def _answer(call: Call, caller: Caller) -> dict[str, Any]:
     command_line.set(caller.words)
-    print_messages(caller.words, caller.log_level)
+    print_messages(caller.words[:1], caller.log_level)
     stopping = Stopping()
     prepare_standard_streams()
     divert_standard_output()

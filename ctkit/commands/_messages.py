@@ -7,15 +7,13 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from ctkit.commands._declare import GROUPS
 from ctkit.report.terminal import printable
 
 
-def print_messages(words: Sequence[str], level: int = logging.WARNING) -> None:
-    """From now on, under the name of the command that has these words."""
-    name = words[: 2 if words and words[0] in GROUPS else 1]
+def print_messages(command: Sequence[str], level: int = logging.WARNING) -> None:
+    """From now on, under the name of this command, such as ["lab", "run"]."""
     log = logging.getLogger("ctkit")
-    log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *name]))], False
+    log.handlers, log.propagate = [_Messages(" ".join(["ctkit", *command]))], False
     log.setLevel(level)
     logging.getLogger("ctkit.progress").setLevel(logging.INFO)
 

@@ -1,3 +1,8 @@
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -46,8 +51,27 @@ def study_job(
     truth and only some environment variables, and on Linux it can open only its own files.
     CTKIT_ALLOW_PATHS and CTKIT_ALLOW_ENV give it more.
     """
-    from ctkit.study.jobs import run_job
+    from ctkit.study.jobs import in_a_child, run_job
     from ctkit.study.lock import shared_with_make
 
+    start = _in_this_process if _is_this_program(words[0]) else in_a_child
     with shared_with_make():
-        raise Exit(run_job(words, threads=threads, record=record_failure, device=device))
+        status = run_job(words, threads=threads, record=record_failure, device=device, start=start)
+    raise Exit(status)
+
+
+def _is_this_program(name: str) -> bool:
+    found = shutil.which(name)
+    return found is not None and Path(found).resolve() == Path(sys.argv[0]).resolve()
+
+
+def _in_this_process(command: Sequence[str], variables: Mapping[str, str]) -> int:
+    """That spares a start of Python. A solver still gets a process of its own."""
+    from ctkit.commands._app import run_words
+
+    os.environ.update(variables)  # in time for NumPy, which has not been loaded
+    try:
+        run_words(list(command[1:]))
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 0

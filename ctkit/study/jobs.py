@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ctkit.confinement import thread_limits
@@ -20,12 +20,32 @@ from ctkit.watchdog import STOPS
 log = logging.getLogger(__name__)
 
 
+Start = Callable[[Sequence[str], Mapping[str, str]], int]
+"""Runs a command with more environment variables, and gives its exit status."""
+
+
+def in_a_child(command: Sequence[str], variables: Mapping[str, str], quiet: bool = False) -> int:
+    ended = supervise(
+        command,
+        environment={**os.environ, **variables},
+        in_background=False,
+        stdin=None,
+        stdout=subprocess.DEVNULL if quiet else None,
+    )
+    return ended.code or 0
+
+
 def run_job(
-    command: Sequence[str], *, threads: int = 1, record: str | None = None, device: str = "cpu"
+    command: Sequence[str],
+    *,
+    threads: int = 1,
+    record: str | None = None,
+    device: str = "cpu",
+    start: Start = in_a_child,
 ) -> int:
     """The command's exit status; or 0 after a failure, if that was written to `record`."""
     with reserved_cores(threads, gpus_to_reserve(device)):
-        failure = run_command(command, thread_limits(threads))
+        failure = run_command(command, start, thread_limits(threads))
     if failure is None:
         return 0
     if record is None or failure.stops_a_study:
@@ -38,18 +58,12 @@ def run_job(
 
 
 def run_command(
-    command: Sequence[str], variables: Mapping[str, str] = {}, quiet: bool = False
+    command: Sequence[str], start: Start, variables: Mapping[str, str] = {}
 ) -> Failure | None:
     """A command of ctkit's says why it failed. Of any other, only the exit status is known."""
     with temporary_folder() as folder:
         told = folder / "failure.json"
-        code = supervise(
-            command,
-            environment={**os.environ, **variables, FAILURE_FILE: str(told)},
-            in_background=False,
-            stdin=None,
-            stdout=subprocess.DEVNULL if quiet else None,
-        ).code
+        code = start(command, {**variables, FAILURE_FILE: str(told)})
         if not code:
             return None
         status = 128 - code if code < 0 else code

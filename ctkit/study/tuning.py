@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,7 +15,7 @@ from ctkit.lab.export import export_failure, lab_export
 from ctkit.lab.init import set_aside
 from ctkit.lab.workspace.ledger import WORK, write_whole
 from ctkit.lab.workspace.workspace import Workspace
-from ctkit.study.jobs import run_command
+from ctkit.study.jobs import in_a_child, run_command
 from ctkit.supervisor import python_module
 
 log = logging.getLogger(__name__)
@@ -59,4 +60,4 @@ def _search(
 
 
 def _lab(*words: str) -> Failure | None:
-    return run_command(python_module("ctkit", "lab", *words), quiet=True)
+    return run_command(python_module("ctkit", "lab", *words), partial(in_a_child, quiet=True))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import pytest
@@ -133,3 +134,18 @@ def test_a_refusal_stops_the_study_and_its_variable_goes_past(tmp_path, monkeypa
     assert subprocess.run(command, capture_output=True).returncode == 0
     with Images(record) as images:
         assert accepted_names(caveats_in(images.history)) == ["truth"]
+
+
+def test_ctkits_own_command_runs_in_the_job_on_its_cores_and_fails_alike(tmp_path):
+    program, record = Path(sys.executable).with_name("ctkit"), tmp_path / "a.h5"
+    (solver := tmp_path / "mine.py").write_text(
+        "import os, psutil\n"
+        "job = psutil.Process().parent().cmdline()\n"
+        "raise ValueError('job' in job, len(os.sched_getaffinity(0)), os.getenv('OMP_NUM_THREADS'))"
+    )
+    words = [program, "study", "job", "--record-failure", record, "--", program, "reconstruct"]
+    words += [save_noisy_scans(tmp_path / "s.h5"), "--solver", solver, "--name=ours", "-o", record]
+    subprocess.run(words, check=True, env=os.environ | {"OMP_NUM_THREADS": "9"})
+    with pytest.raises(FailedJobError, match=r"\(True, 1, '1'\)") as failed:
+        Images(record)
+    assert failed.value.solver == "ours"

@@ -1,0 +1,2 @@
+from .operator import Array as Array
+from .operator import Projector as Projector
