@@ -4,6 +4,7 @@ Linux's Landlock closes every file that no rule opens, so this module lists what
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -56,6 +57,9 @@ _MOVED_CACHES = (
     *("MIOPEN_USER_DB_PATH", "MPLCONFIGDIR"),
 )
 """By default these lie outside the user's cache folder, where they would be closed."""
+_PR_CAPBSET_DROP = 24
+_CAPABILITIES_TO_DROP = (21, 38)
+"""With CAP_SYS_ADMIN or CAP_PERFMON, root could read its parent's variables in /proc."""
 _OWN_KERNELS = ("projector/cpu", "iterative", "solving/blocks")
 
 
@@ -151,6 +155,8 @@ def start_confined(
     rules = _rules(confinement, [scratch, *caches])
 
     def start() -> subprocess.Popen:
+        for capability in _CAPABILITIES_TO_DROP:
+            ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(capability))
         rules.apply()
         return subprocess.Popen(command, env=environment, **options)
 

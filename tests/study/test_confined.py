@@ -46,6 +46,7 @@ class Probe(Solver):
         found |= {{name: works(Path(name).touch) for name in {writes!r}}}
         held = Path(f"/proc/{{os.getppid()}}/fd")
         found["parent"] = works(lambda: [path.open("rb") for path in held.iterdir()])
+        found["its variables"] = works(held.with_name("environ").read_bytes)
         found["temporary"] = works(tempfile.TemporaryFile)
         own = [path for path in Path("/proc/self/fd").iterdir() if path.is_file()]
         handed = [h5py.File(x.open("rb")) for x in own if x.resolve().name == "measurements"]
@@ -107,6 +108,7 @@ def test_a_solver_has_its_own_files_and_no_others(home, monkeypatch):
         **dict.fromkeys(opened, True),
         **writes,
         "parent": False,
+        "its variables": False,
         "temporary": True,
         "handed": [["case_id", "geometry", "group_id", "history", "per_case", "sinogram"]],
         "variables": ["MINE"],
