@@ -49,7 +49,7 @@ from ctkit.projector.devices import resolve_device
 from ctkit.solving.budget import parse_budget
 from ctkit.solving.registry import built_in, find_installed
 from ctkit.solving.source import Source
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import file_and_name
 from ctkit.threads import available_threads
 from ctkit.version import __version__
 
@@ -223,8 +223,8 @@ def _check_folder(folder: Folder, ledger: Ledger, renew: bool) -> None:
 
 def _source_of(solver: str) -> tuple[Source, str, Path]:
     """The source, the solver's name in it if that is known without running it, and its folder."""
-    if file := RunSpec(solver=solver).solver_file:
-        name = "" if solver.endswith(".py") else solver.rpartition(":")[2]
+    file, name = file_and_name(solver)
+    if file:
         return source_for_a_job(file), name, file.parent
     if (path := built_in().get(solver) or find_installed(solver).path) is None:
         raise CtkitError(f"the solver {solver} has no source file to copy. Give FILE.py.")

@@ -17,7 +17,7 @@ from ctkit.shipped import shipped
 from ctkit.solving.loading import blaming, loaded
 from ctkit.solving.solver import Solver, former_settings
 from ctkit.solving.source import Source, read_source, solver_names
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import RunSpec, file_and_name
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +67,10 @@ def plug_ins() -> dict[str, metadata.EntryPoint]:
 def find_solver(source: SolverSource) -> FoundSolver:
     if isinstance(source, type):
         return _from_class(source, installed=False)
-    text = os.fspath(source)
-    file, _, name = text.rpartition(":")
-    if file.endswith(".py"):
-        return _from_file(Path(file), name, installed=False)
-    if text.endswith(".py"):
-        return _from_file(Path(text), None, installed=False)
-    return find_installed(text)
+    file, name = file_and_name(source)
+    if file:
+        return _from_file(file, name, installed=False)
+    return find_installed(name)
 
 
 def find_installed(name: str) -> FoundSolver:
@@ -104,7 +101,7 @@ def _from_class(cls: type[Solver], installed: bool, name: str = "") -> FoundSolv
     return FoundSolver(cls, name, path, source if stands_alone else read_source(path), installed)
 
 
-def _from_file(path: Path, name: str | None, installed: bool) -> FoundSolver:
+def _from_file(path: Path, name: str, installed: bool) -> FoundSolver:
     module = loaded(path, source := read_source(path))
     classes = [
         item
@@ -121,7 +118,7 @@ def _from_file(path: Path, name: str | None, installed: bool) -> FoundSolver:
     solvers = dict(named)
     if len(solvers) < len(named):
         raise CtkitError(f"{path} gives two solvers the same name. Rename one.")
-    if name is None and len(solvers) > 1:
+    if not name and len(solvers) > 1:
         raise CtkitError(f"{path} holds {', '.join(solvers)}. Pick one, as {path}:{named[0][0]}.")
     if (name := name or named[0][0]) not in solvers:
         raise CtkitError(f"{path} holds no solver '{name}'. {suggest(name, solvers)}")

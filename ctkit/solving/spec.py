@@ -42,14 +42,18 @@ class RunSpec:
     backend: str = "auto"
     threads: int | None = None
 
-    @property
-    def solver_file(self) -> Path | None:
-        """That of FILE.py or FILE.py:NAME."""
-        if self.solver is None or isinstance(self.solver, type):
-            return None
-        text = os.fspath(self.solver)
-        file = text if text.endswith(".py") else text.rpartition(":")[0]
-        return Path(file) if file.endswith(".py") else None
+
+def file_and_name(solver: "SolverSource | None") -> tuple[Path | None, str]:
+    """The parts of NAME, FILE.py or FILE.py:NAME. A class has neither."""
+    if solver is None or isinstance(solver, type):
+        return None, ""
+    text = os.fspath(solver)
+    file, _, name = text.rpartition(":")
+    if file.endswith(".py"):
+        return Path(file), name
+    if text.endswith(".py"):
+        return Path(text), ""
+    return None, text
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

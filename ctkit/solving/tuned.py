@@ -14,6 +14,7 @@ from ctkit.files.searches import SEEN, SETTINGS, SUMMARY, Search, read_search, r
 from ctkit.files.streams import open_input
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.source import MAIN, read_source, solver_names
+from ctkit.solving.spec import file_and_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Tuning:
         """The edited solver, if there is one. The only solver of a file may have been renamed."""
         if self.folder is None:
             return None
-        path, name = _file_and_name(given)
+        path, name = _file_and_own_name(given)
         search = self.search if self.search and self.search.source else None
         edited = self.folder / MAIN if (self.folder / MAIN).is_file() else None
         now = solver_names(edited.read_bytes()) if edited else []
@@ -65,16 +66,16 @@ class Tuning:
         return limits[1] if limits and asked == limits[0] else asked
 
 
-def _file_and_name(solver: SolverSource) -> tuple[Path | None, str]:
+def _file_and_own_name(solver: SolverSource) -> tuple[Path | None, str]:
     """As far as they are known without running it."""
     if isinstance(solver, type):
         return None, solver.name
-    file, _, name = (text := os.fspath(solver)).rpartition(":")
-    if text.endswith(".py"):
-        with open_input(text) as stream:
+    file, name = file_and_name(solver)
+    if file and not name:
+        with open_input(file) as stream:
             names = solver_names(stream.read())
-        return Path(text), names[0] if len(names) == 1 else ""
-    return Path(file) if file else None, name
+        name = names[0] if len(names) == 1 else ""
+    return file, name
 
 
 def read_tuning(folder: str | os.PathLike[str] | None, step: Step) -> Tuning:

@@ -27,7 +27,7 @@ from ctkit.files.streams import Location, check_output, is_standard_stream, whol
 from ctkit.files.writers import write_measurements
 from ctkit.solving.child import Call, in_child
 from ctkit.solving.own_files import named_files, weights_of
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import RunSpec, file_and_name
 
 _OF_ANY_IMAGES = ("format", "format_version", "kind", "window", "pixel_mm")
 
@@ -140,7 +140,8 @@ def _confinement(
     if spec.config is not None and Path(spec.config).is_file():
         values += read_toml(spec.config)[0].values()
     handed, named, code = _paths([*readable, spec.config, spec.tuned]), named_files(values), []
-    if (file := spec.solver_file) and file.is_file():
+    file, _ = file_and_name(spec.solver)
+    if file and file.is_file():
         handed.append(file)
         named += weights_of(file)
         code.append(file.parent)

@@ -318,9 +318,10 @@ def test_a_fault_in_a_users_solver_is_one_message(tmp_path, body, message):
         reconstruct(solver="mine.py")
 
 
-def test_a_family_file_needs_a_name():
+@pytest.mark.parametrize("solver", ["tiny.py", "tiny.py:"])
+def test_a_family_file_needs_a_name(solver):
     with pytest.raises(CtkitError, match=r"tiny\.py:tiny"):
-        train(solver="tiny.py")
+        train(solver=solver)
 
 
 def test_another_package_adds_a_solver(tmp_path, monkeypatch):
