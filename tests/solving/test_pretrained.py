@@ -174,7 +174,12 @@ def test_a_pt_file_in_the_wrong_place_says_how(tiny, write, network):
 
 
 @pytest.mark.parametrize(
-    ("held", "network", "count"), [(f"NETWORK = {BUILD}", "NETWORK", COUNT), ("", BUILD, None)]
+    ("held", "network", "count"),
+    [
+        (f"NETWORK = {BUILD}", "NETWORK", COUNT),
+        ("", BUILD, None),
+        (f"ONE = {BUILD}; MORE = [ONE, {BUILD}]; LAST = dict(a={BUILD})", "ONE", 3 * COUNT),
+    ],
 )
 def test_a_plain_solvers_network_never_counts_as_no_weights(tiny, write, held, network, count):
     source = f"""
@@ -190,3 +195,20 @@ class Plain(Solver):
 """
     ctkit.reconstruct(tiny / "test.h5", "r.h5", solver=write("plain.py", source))
     assert {row["params"] for row in ctkit.score("r.h5", scans=tiny / "test.h5")} == {count}
+
+
+def test_a_network_counts_although_only_its_package_names_torch(tiny, write, monkeypatch):
+    package = write("installed/denoisers.py", f"from torch import nn\nNETWORK = {BUILD}")
+    monkeypatch.syspath_prepend(Path(package).parent)
+    source = """
+from ctkit import Solver
+from denoisers import NETWORK
+
+class Plain(Solver):
+    name = "plain"
+
+    def reconstruct(self, sinogram, context):
+        return context.A.fbp(sinogram)
+"""
+    ctkit.reconstruct(tiny / "test.h5", "r.h5", solver=write("mine/plain.py", source))
+    assert {row["params"] for row in ctkit.score("r.h5", scans=tiny / "test.h5")} == {COUNT}
