@@ -30,6 +30,8 @@ def input_stamp(
     key = f"input {name} {Path(data).absolute()}"
     if all(found):
         checksum = stamps.memory.result(key, files, lambda: (_checksum(found), []))
+    elif any(any_newer(files, stamp) for stamp in existing):  # what is left may have changed
+        checksum = None
     elif checksum := stamps.memory.last(key):
         log.warning(f"{data} no longer has the files for {name}, so what was made of them stays.")
     whole_text = f"{text} {checksum} {array or ''}".strip()

@@ -257,6 +257,22 @@ def test_data_count_by_what_they_hold(tmp_path, name, remade):
     assert "data/B.h5" not in plan
 
 
+def test_what_was_made_does_not_stay_if_one_part_is_removed_and_another_changes(tmp_path):
+    write(views := tmp_path / "data/views/1.dcm", "views")
+    write(tmp_path / "data/images/1.dcm", "images")
+
+    def stamp():
+        out, data = str(tmp_path / "out"), str(tmp_path / "data")
+        parts = [f"{data}/views", f"{data}/images"]
+        return input_stamp(out, "rebin", data, text="", parts=parts, dry_run=False)
+
+    write(Path(made := stamp()), "", seconds_ago=60)
+    shutil.rmtree(tmp_path / "data/images")
+    assert stamp() == made
+    views.write_text("other views")
+    assert stamp() == "always"
+
+
 def test_untouched_data_are_read_once_and_may_then_be_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(checksums, "_TICK_SECONDS", -1)
     write(file := tmp_path / "data/1.dcm", "slice")
