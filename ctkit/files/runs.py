@@ -13,6 +13,8 @@ from dataclasses import asdict, dataclass
 from itertools import combinations, zip_longest
 from typing import Any, NamedTuple
 
+from ctkit.caveats import Check
+from ctkit.checks.problems import Problem
 from ctkit.files.history import Step
 from ctkit.files.shards import Shard
 
@@ -151,22 +153,18 @@ Parts are joined in this order, so that two runs with one name are not mixed.
 """
 
 
-class Mismatch(NamedTuple):
-    cause: str
-    is_sure: bool = True
-
-
 _OWN_NAMES = "To keep them apart, give each its own name with 'ctkit reconstruct --name'."
 SAME_COMMAND = "Make all shards with the same command."
 
 
-def mismatches(parts: Sequence[Run]) -> Iterator[Mismatch]:
+def mismatches(parts: Sequence[Run]) -> Iterator[Problem]:
     """Why files that are to count as one run are not, or may not be."""
     if len({part.protocol for part in parts}) > 1:
-        yield Mismatch(
+        cause = (
             "its files would count as one entry, although their solvers, parameters or limits "
             f"differ. {_OWN_NAMES}"
         )
+        yield Problem(Check.MIXED_RUNS, cause, is_sure=True)
     # Folds have weights of their own, because they learned from different cases.
     weights = defaultdict(set)
     for part in parts:
@@ -176,9 +174,10 @@ def mismatches(parts: Sequence[Run]) -> Iterator[Mismatch]:
             continue
         cause = "its files were made with different weights"
         if trained_on:
-            yield Mismatch(f"{cause}, which learned from the same cases. {_OWN_NAMES}")
+            cause += f", which learned from the same cases. {_OWN_NAMES}"
+            yield Problem(Check.MIXED_RUNS, cause, is_sure=True)
         elif any(part.fold is None for part in parts):
-            yield Mismatch(f"{cause}, and are taken to be folds. {_OWN_NAMES}", is_sure=False)
+            yield Problem(Check.MIXED_RUNS, f"{cause}, and are taken to be folds. {_OWN_NAMES}")
 
 
 def are_shards_mixed(parts: Sequence[Run]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ctkit.caveats import Check, refuse, warn
+from ctkit.checks.problems import refuse_or_warn
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.files.runs import SAME_COMMAND, Run, are_shards_mixed, mismatches
 
@@ -14,9 +15,7 @@ def check_pooled(entries: Sequence[Entry]) -> None:
         cause = "its shards are not of one run: their weights, settings, seeds or versions differ."
         refuse(Check.MIXED_RUNS, name, f"{cause} {SAME_COMMAND}")
     for parts in runs:
-        for mismatch in mismatches(parts):
-            tell = refuse if mismatch.is_sure else warn
-            tell(Check.MIXED_RUNS, name, mismatch.cause)
+        refuse_or_warn(name, mismatches(parts))
     if len({parts[0].protocol for parts in runs if parts} - {""}) > 1:
         cause = "--seeds-of pools runs whose solvers, parameters or limits differ."
         warn(Check.MIXED_RUNS, name, cause)
