@@ -71,9 +71,8 @@ class CaseFile(File):
         self._may_be_shard, self._first = may_be_shard, 0
         super().__init__(source)
         if not (self.has_checksums or unchecked) and self.attribute("window", None) is None:
-            with contextlib.suppress(
-                CtkitError
-            ):  # the error is raised again when that case is read
+            # The error is raised again when that case is read.
+            with contextlib.suppress(CtkitError):
                 self.window = self._usual_window()
 
     def _usual_window(self) -> Window:
@@ -156,6 +155,11 @@ class CaseFile(File):
 
     def index_batches(self, size: int = BATCH) -> Iterator[range]:
         return (range(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    @property
+    def share_of_the_whole(self) -> float:
+        """A shard's share of all the cases."""
+        return len(self) / self.shard.total if self.shard else 1
 
     def batches_of_the_whole(self, size: int) -> Iterator[tuple[range, int]]:
         """A shard's part of each batch that one run would have, and that batch's full length."""

@@ -132,7 +132,7 @@ def reconstruct_run(
             )
         source = loop.open(Scans, scans)
         step.inputs.insert(0, source)
-        share = len(source) / source.shard.total if source.shard else 1  # shards share one budget
+        share = source.share_of_the_whole  # shards share one budget
         if original:
             source.name, share = original
         machine = machine_for(spec, source.geometry, run.method.uses_torch)

@@ -38,11 +38,10 @@ def confined_reconstruct(
     """`options` are the other arguments of `reconstruct_run`."""
     with case_loop("images", output, shard) as loop:
         source = loop.open(Scans, scans)
-        share = len(source) / source.shard.total if source.shard else 1
         with _work_folder(output) as work:
             write_measurements(source, work / "measurements")
             arguments = {"spec": spec, "scans": work / "measurements", "output": work / "images"}
-            arguments |= {"original": (source.name, share), **options}
+            arguments |= {"original": (source.name, source.share_of_the_whole), **options}
             model = options["model"]
             in_child(
                 Call("ctkit.solving.reconstruct:reconstruct_run", arguments),
