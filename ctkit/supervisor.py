@@ -180,15 +180,20 @@ def own_ctkit() -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(str(Path(path).resolve()) for path in sys.path)}
 
 
+def wait_for_end(pid: int, poll_seconds: float) -> None:
+    """Unlike psutil's own wait, this does not go on until the process's parent has collected it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(poll_seconds)
+
+
 def die_with_parent() -> None:
     """In a child: end, with all descendants, if the parent is killed outright."""
     pid = int(os.environ.pop(_PARENT))
 
     def watch() -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(pid)
-            while parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(_CENSUS_SECONDS / 2)
+        wait_for_end(pid, _CENSUS_SECONDS / 2)
         kill_descendants()
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(os.getpid(), signal.SIGKILL)

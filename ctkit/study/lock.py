@@ -18,6 +18,8 @@ from typing import IO
 import psutil
 
 from ctkit.errors import CtkitError
+from ctkit.files.atomic import turn_in
+from ctkit.supervisor import python_module, wait_for_end
 
 if sys.platform != "win32":
     import fcntl
@@ -28,8 +30,6 @@ _SECONDS_TO_LET_GO = 5  # for the process that holds the lock of a make that has
 
 def claim(out: str, make: int) -> None:
     """For as long as the process `make` lives. A make that it starts may work there too."""
-    from ctkit.files.atomic import turn_in
-
     (path := Path(out, ".settings", "lock")).parent.mkdir(parents=True, exist_ok=True)
     with turn_in(path.parent), path.open("a+") as lock:
         owner = path.read_text()
@@ -46,7 +46,7 @@ def claim(out: str, make: int) -> None:
         lock.truncate(0)
         lock.write(_describe(make))
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(make)],
+            python_module(__name__, str(make)),
             stdin=lock,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -99,6 +99,4 @@ def _process(owner: str) -> int:
 
 
 if __name__ == "__main__":  # standard input is the locked file
-    make = psutil.Process(int(sys.argv[1]))
-    while make.is_running() and make.status() != psutil.STATUS_ZOMBIE:
-        time.sleep(_POLL_SECONDS)
+    wait_for_end(int(sys.argv[1]), _POLL_SECONDS)
