@@ -80,8 +80,19 @@ def calibrate(
             )
         with case_loop("scans", output) as loop:
             loop.choose(len(source))
-            loop.write(step, source.batches(), geometry=fit.geometry, window=source.window)
+            batches = source.batches()
+            if held_out := source.held_out_geometry:
+                angles = _moved(held_out.angles, source.geometry, fit.geometry)
+                batches = (replace(batch, held_out_angles=angles) for batch in batches)
+            loop.write(step, batches, geometry=fit.geometry, window=source.window)
     return rows
+
+
+def _moved(angles: NDArray, old: Geometry, new: Geometry) -> NDArray:
+    """Other angles of the same scan. A fit only shifts, reverses or stretches the angles."""
+    far = int(np.abs(old.angles - old.angles[0]).argmax())
+    stretch = (new.angles[far] - new.angles[0]) / (old.angles[far] - old.angles[0]) if far else 1
+    return stretch * angles + (new.angles[0] - stretch * old.angles[0])
 
 
 def _mended(source: Scans, geometry: Geometry) -> list[str]:

@@ -12,6 +12,9 @@ from ctkit.commands._options import Output, ScansInput, Seed, Shard, Threads
     {
         "Keep 60 views": "ctkit degrade full.h5 --views 60 -o sparse.h5",
         "60 views over 120 degrees": "ctkit degrade full.h5 --arc 120 --views 60 -o limited.h5",
+        "Withhold a fifth of the views, to score without a truth": (
+            "ctkit degrade measured.h5 --hold-out 0.2 -o scans.h5"
+        ),
         "Streaks between bones": (
             "ctkit degrade full.h5 --beam-hardening 80 --water-correction -o hard.h5"
         ),
@@ -32,6 +35,13 @@ def degrade(
     ] = None,
     views: Annotated[
         int | None, Option(metavar="N", min=1, help="Keep N evenly spread views.")
+    ] = None,
+    hold_out: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Withhold this share of the views from solvers, to score on them; 0.2 is a fifth.",
+        ),
     ] = None,
     motion: Annotated[
         str | None,
@@ -129,12 +139,18 @@ def degrade(
     """Make scans sparser, and add a real scanner's faults.
 
     The order of the flags does not matter. The effects always act in their physical order: arc,
-    views, motion and geometry errors, beam hardening, scatter, blur, gains, dead channels and water
-    correction. Add noise afterwards, with 'ctkit simulate-noise'. The truth and the stated geometry
-    are not disturbed. --crop acts last, and leaves matter outside the grid, such as a table.
+    views, hold-out, motion and geometry errors, beam hardening, scatter, blur, gains, dead channels
+    and water correction. Add noise afterwards, with 'ctkit simulate-noise'. The truth and the
+    stated geometry are not disturbed. --crop acts last, and leaves matter outside the grid, such as
+    a table.
 
     --views keeps the measured views that are nearest to evenly spaced angles. These go around the
     circle for a full scan, and from end to end for an arc. No view is interpolated.
+
+    --hold-out takes evenly spread views from those that --arc and --views leave. They stay in the
+    file for 'ctkit score', and no solver gets them. On scans without a truth, the views that --arc
+    and --views drop are held out too, unless they repeat a view that stays. Faults act on held-out
+    views as on the others.
 
     The strength of a fault is a number, a range or a name. From a range LOW:HIGH, each case draws a
     value that depends on the seed and on its id. With @NAME, each case takes its value from

@@ -27,7 +27,7 @@ from ctkit.geometry import Geometry
 BATCH = 16
 # Optional parts, whose absence would go unnoticed.
 _MEANT = {"truth": "truth", "window": "window", "percase": "per_case", "trainedon": "trained_on"}
-_MEANT |= dict.fromkeys(["groupid", "groupids"], "group_id")
+_MEANT |= dict.fromkeys(["groupid", "groupids"], "group_id") | {"heldout": "held_out"}
 
 
 @dataclass(kw_only=True)
@@ -56,6 +56,9 @@ class ImageBatch(Batch):
 class ScanBatch(Batch):
     sinogram: NDArray
     truth: NDArray | None = None
+    held_out: NDArray | None = None
+    """(case, view, bin): more views of the same scan, at `held_out_angles`. Never for a solver."""
+    held_out_angles: NDArray | None = None
 
 
 class CaseFile(File):
@@ -243,7 +246,7 @@ class Images(CaseFile):
 
 
 class Scans(CaseFile):
-    """A file of sinograms on one geometry, with or without truth."""
+    """A file of sinograms on one geometry, with or without truth and held-out views."""
 
     expected_kind = "scans"
 
@@ -254,6 +257,20 @@ class Scans(CaseFile):
         self.has_truth = "truth" in self.h5
         if self.has_truth:
             self._truth = self._numbers("truth", self.geometry.image_shape)
+        self.held_out_geometry: Geometry | None = None
+        if "held_out" in self.h5:
+            self.held_out_geometry = self._read_held_out_geometry()
+            self._held_out = self._numbers(
+                "held_out/sinogram", self.held_out_geometry.sinogram_shape
+            )
+
+    def _read_held_out_geometry(self) -> Geometry:
+        angles = self.dataset("held_out/angles", [None])
+        try:
+            values = np.deg2rad(angles[()], dtype="f8") if _in_degrees(angles) else angles[()]
+            return self.geometry.replace(angles=values)
+        except CtkitError as error:
+            raise self.damaged(f"in /held_out, {error}") from None
 
     def _usual_window(self) -> Window:
         if self.has_truth:
@@ -295,18 +312,34 @@ class Scans(CaseFile):
         self.require_truth("this")
         return self._floats(self._truth, indices, finite=True)
 
+    def held_out(self, indices: Sequence[int]) -> NDArray:
+        """The sinograms on `held_out_geometry`."""
+        if self.held_out_geometry is None:
+            raise CtkitError(
+                f"{self.name} has no held-out views. Withhold some with 'ctkit degrade --hold-out'."
+            )
+        return self._floats(self._held_out, indices, finite=True)
+
     def read(self, indices: Sequence[int]) -> ScanBatch:
         truth = self.truths(indices) if self.has_truth else None
-        return ScanBatch(sinogram=self.sinograms(indices), truth=truth, **self._labels(indices))
+        batch = ScanBatch(sinogram=self.sinograms(indices), truth=truth, **self._labels(indices))
+        if self.held_out_geometry:
+            batch.held_out = self.held_out(indices)
+            batch.held_out_angles = self.held_out_geometry.angles
+        return batch
 
     def batches(self, size: int = BATCH) -> Iterator[ScanBatch]:
         return map(self.read, self.index_batches(size))
 
 
+def _in_degrees(angles: h5py.Dataset) -> bool:
+    return str(plain(angles.attrs.get("units", ""))).lower().startswith("deg")
+
+
 def read_geometry(file: File, group: str) -> Geometry:
     with file.reading():
         angles = file.dataset(f"{group}/angles", [None])
-        values, units = angles[()], str(plain(angles.attrs.get("units", "")))
+        values, is_degrees = angles[()], _in_degrees(angles)
         stored = {key: plain(value) for key, value in file.h5[group].attrs.items()}
         if others := [key for key in file.h5[group] if key != "angles"]:
             raise CtkitError(
@@ -314,6 +347,6 @@ def read_geometry(file: File, group: str) -> Geometry:
                 "attributes, and only the angles as a dataset."
             )
     try:
-        return stored_geometry(stored, values, is_degrees=units.lower().startswith("deg"))
+        return stored_geometry(stored, values, is_degrees=is_degrees)
     except (CtkitError, TypeError) as error:
         raise CtkitError(f"{file.name}: in /{group}, {error}") from None

@@ -89,6 +89,7 @@ class ScanWriter(_CaseWriter):
     def __init__(self, h5: h5py.File, window: Window, geometry: Geometry) -> None:
         super().__init__(h5, window)
         self.geometry = geometry
+        self._held_out_angles: NDArray | None = None
         write_geometry(h5, "geometry", geometry)
 
     def append(self, batch: ScanBatch) -> None:
@@ -98,7 +99,19 @@ class ScanWriter(_CaseWriter):
         if batch.truth is not None:
             arrays["truth"] = _shaped(batch.truth, self.geometry.image_shape, "truth")
             arrays["per_case/truth_hash"] = np.array(list(map(image_hash, arrays["truth"])))
+        if batch.held_out is not None:
+            shape = len(self._note_held_out(batch.held_out_angles)), self.geometry.bins
+            arrays["held_out/sinogram"] = _shaped(batch.held_out, shape, "held-out sinogram")
         self._append(batch, arrays)
+
+    def _note_held_out(self, angles: NDArray | None) -> NDArray:
+        if angles is None:
+            raise ValueError("held-out views need their angles")
+        if self._held_out_angles is None:
+            self.h5["held_out/angles"] = self._held_out_angles = angles
+        elif not np.array_equal(angles, self._held_out_angles):
+            raise CtkitError("the cases have different held-out views. Use separate files.")
+        return angles
 
 
 def _shaped(values: NDArray, shape: tuple[int, int], name: str) -> NDArray:
@@ -158,7 +171,7 @@ def write_scans(
 
 
 def write_measurements(source: Scans, output: Location) -> None:
-    """All that a solver is handed: no truth, patients, history or values of `/per_case`."""
+    """All that a solver is handed: no truth, held-out views, patients, history or `/per_case`."""
     step, geometry = UnrecordedStep("measurements"), source.geometry
     with write_scans(output, step, geometry=geometry, window=source.window) as out:
         for cases in source.index_batches():

@@ -16,7 +16,13 @@ from ctkit.geometry import checked_count
 from ctkit.simulate.effects import EFFECTS, NEED_THE_OBJECT, FaultyScanner
 from ctkit.simulate.noise import has_noise
 from ctkit.simulate.strengths import Quantity, Strength, recorded
-from ctkit.simulate.views import evenly_spread_views, views_in_arc
+from ctkit.simulate.views import (
+    evenly_spread_views,
+    nearest_views,
+    unseen_views,
+    views_in_arc,
+    views_to_withhold,
+)
 from ctkit.threads import available_threads
 
 _FILTRATION_MM, _ANODE_DEG = 4.0, 12.0
@@ -31,6 +37,7 @@ def degrade(
     views: int | None = None,
     arc: float | None = None,
     arc_start: float | None = None,
+    hold_out: float | None = None,
     motion: Strength | None = None,
     detector_shift: Strength | None = None,
     angle_jitter: Strength | None = None,
@@ -64,10 +71,17 @@ def degrade(
         }
         _check_input(source, strengths)
         kept = _kept_views(source, views, arc, arc_start or 0)
+        kept, withheld = _withhold(source, kept, hold_out)
         size = _cropped_size(source, crop)
+        geometry = source.geometry.with_views(kept)
+        earlier = source.held_out_geometry.angles if source.held_out_geometry else []
+        held_out_angles = np.concatenate([earlier, source.geometry.angles[withheld]])
+        moments = np.linspace(0, 1, len(kept)) if len(kept) > 1 else np.array([0.5])
+        # One scanner measured both kinds of view, so its faults act on them together.
         scanner = FaultyScanner(
-            geometry=source.geometry.with_views(kept),
-            moments=np.linspace(0, 1, len(kept)) if len(kept) > 1 else np.array([0.5]),
+            geometry=geometry.replace(angles=np.concatenate([geometry.angles, held_out_angles])),
+            kept_views=len(kept),
+            moments=np.append(moments, moments[nearest_views(held_out_angles, geometry.angles)]),
             rays_a_bin=max(2, _oversampling(source)),
             filtration_mm=filtration or _FILTRATION_MM,
             anode_deg=anode_angle or _ANODE_DEG,
@@ -78,6 +92,9 @@ def degrade(
         )
 
         def worsen(batch: ScanBatch, indices: range) -> ScanBatch:
+            if len(withheld):
+                batch.held_out = _joined(batch.held_out, batch.sinogram[:, withheld])
+                batch.held_out_angles = held_out_angles
             _cut(batch, kept)
             if strengths:
                 _apply(scanner, batch, {name: each[indices] for name, each in strengths.items()})
@@ -86,7 +103,7 @@ def degrade(
             return batch
 
         step = Step("degrade", [source], settings, seed if strengths else None)
-        geometry = scanner.geometry.replace(image_size=size)
+        geometry = geometry.replace(image_size=size)
         loop.write(step, map_cases(source, worsen), geometry=geometry, window=source.window)
 
 
@@ -111,6 +128,7 @@ def _checked_settings(flags: dict) -> dict:
     for quantity in (
         Quantity("arc", 1e-3, 360),
         Quantity("arc_start", 0, 360),
+        Quantity("hold_out", 1e-3, 0.99),
         Quantity("filtration", 0.1, 100),
         Quantity("anode_angle", 1, 45),
         *EFFECTS.values(),
@@ -188,6 +206,24 @@ def _kept_views(source: Scans, views: int | None, arc: float | None, start: floa
     return kept
 
 
+def _withhold(source: Scans, kept: NDArray, share: float | None) -> tuple[NDArray, NDArray]:
+    """The views that stay, and those that are held out."""
+    withheld = kept[:0]
+    if share is not None:
+        try:
+            withheld = kept[views_to_withhold(source.geometry.with_views(kept), share)]
+        except CtkitError as error:
+            raise CtkitError(f"cannot hold out {share:g} of {source.name}: {error}") from None
+        kept = np.setdiff1d(kept, withheld)
+    if not source.has_truth:
+        withheld = np.union1d(withheld, unseen_views(source.geometry, kept))
+    return kept, withheld
+
+
+def _joined(first: NDArray | None, second: NDArray) -> NDArray:
+    return second if first is None else np.concatenate([first, second], axis=1)
+
+
 def _cropped_size(source: Scans, crop: int | None) -> int:
     size = source.geometry.image_size
     if crop is None:
@@ -239,12 +275,18 @@ def _cut(batch: ScanBatch, kept: NDArray) -> None:
 
 def _apply(scanner: FaultyScanner, batch: ScanBatch, drawn: dict[str, NDArray]) -> None:
     for index, case in enumerate(batch.case_id):
-        if (deepest := np.abs(batch.sinogram[index]).max()) > _DEEPEST:
+        sinogram = batch.sinogram[index]
+        if batch.held_out is not None:
+            sinogram = np.concatenate([sinogram, batch.held_out[index]])
+        if (deepest := np.abs(sinogram).max()) > _DEEPEST:
             raise CtkitError(
                 f"the sinogram of case {case} reaches {deepest:.3g}, which no ray "
                 "gets through. Check that it holds line integrals of attenuation in 1/mm."
             )
         truth = np.empty(0) if batch.truth is None else batch.truth[index]
         strengths = {name: float(values[index]) for name, values in drawn.items()}
-        batch.sinogram[index] = scanner.degraded(case, batch.sinogram[index], truth, strengths)
+        sinogram = scanner.degraded(case, sinogram, truth, strengths)
+        batch.sinogram[index] = sinogram[: scanner.kept_views]
+        if batch.held_out is not None:
+            batch.held_out[index] = sinogram[scanner.kept_views :]
     batch.per_case |= drawn

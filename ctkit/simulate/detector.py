@@ -9,10 +9,11 @@ _SIGMA_PER_FWHM = 1 / math.sqrt(8 * math.log(2))
 _SCATTER_SPREAD = 0.25  # σ, as a share of the detector's width
 
 
-def with_scatter(sinogram: NDArray, ratio: float) -> NDArray:
+def with_scatter(sinogram: NDArray, ratio: float, views: int | None = None) -> NDArray:
     """p - log(1 + S/P). S is a wide blur of p exp(-p) (Ohnesorge et al., Eur. Radiol. 9(3), 1999).
 
-    It is scaled so that S/P on each view's darkest ray is `ratio`, on average over the views.
+    It is scaled so that S/P on each view's darkest ray is `ratio`, on average over the first
+    `views`, or all.
     """
     from scipy import fft  # slow to load
 
@@ -21,7 +22,7 @@ def with_scatter(sinogram: NDArray, ratio: float) -> NDArray:
     length = fft.next_fast_len(2 * bins - 1)
     spectrum = fft.rfft(np.maximum(sinogram, 0) * primary, length) * fft.rfft(kernel, length)
     share = np.maximum(fft.irfft(spectrum, length)[:, bins - 1 : 2 * bins - 1], 0) / primary
-    darkest = np.take_along_axis(share, sinogram.argmax(axis=1)[:, None], axis=1).mean()
+    darkest = np.take_along_axis(share, sinogram.argmax(axis=1)[:, None], axis=1)[:views].mean()
     return sinogram - np.log1p(share * (ratio / darkest)) if darkest else sinogram
 
 

@@ -35,6 +35,8 @@ class FaultyScanner:
     """What all cases of a file share. `moments` says when each view is taken, from 0 to 1."""
 
     geometry: Geometry
+    kept_views: int
+    """The held-out views follow these, and must not change what happens to them."""
     moments: NDArray
     rays_a_bin: int
     filtration_mm: float
@@ -60,7 +62,7 @@ class FaultyScanner:
             mineral = paths.measure(hardening.mineral_part(truth), self.threads)
             values = beam.through(values - mineral, mineral)
         if ratio := strengths.get("scatter"):
-            values = detector.with_scatter(values, ratio)
+            values = detector.with_scatter(values, ratio, self.kept_views)
         if fwhm := strengths.get("detector_blur"):
             values = detector.with_blur(values, fwhm)
         if spread := strengths.get("gain_error"):

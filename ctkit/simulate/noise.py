@@ -58,9 +58,9 @@ def simulate_noise(
 ) -> None:
     """Write the scans as `i0` incident photons a ray would measure them. The truth stays clean.
 
-    Scans that have noise already are cut to `dose_fraction` of their dose instead.
-    `electronic_noise` is the detector's standard deviation, in photons. With `repeats`, each case
-    is scanned so many times.
+    Scans that have noise already are cut to `dose_fraction` of their dose instead. That spares
+    held-out views, which are the better reference at their full dose. `electronic_noise` is the
+    detector's standard deviation, in photons. With `repeats`, each case is scanned so many times.
     """
     if (i0 is None) == (dose_fraction is None):
         raise UsageError("give either --i0, for clean scans, or --dose-fraction, for noisy ones.")
@@ -156,6 +156,10 @@ def _count_photons(
         batch.sinogram[case], floored[case] = with_photon_noise(
             batch.sinogram[case], i0[case], random, sigma[case]
         )
+        if batch.held_out is not None:  # drawn last, so that they change nothing for the others
+            batch.held_out[case], _ = with_photon_noise(
+                batch.held_out[case], i0[case], random, sigma[case]
+            )
     # Variances add, so two doses combine like parallel resistors.
     dose = 1 / (1 / known["i0"] + 1 / i0) if "i0" in known else i0
     if "electronic_noise" in known:

@@ -1,4 +1,4 @@
-"""Which of a scan's views a sparser or shorter scan would have measured."""
+"""Which of a scan's views a sparser or shorter scan would have measured, and which to withhold."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from ctkit.geometry import Geometry
 from ctkit.projector.coverage import coverage, scan_coverage
 
 _ROUNDING_DEG = 1e-4  # angles may have been stored in single precision
+_SAME_DIRECTION = 0.1  # of the mean step between views; measured angles never repeat exactly
 
 
 def evenly_spread_views(geometry: Geometry, count: int) -> NDArray:
@@ -47,3 +48,42 @@ def views_in_arc(geometry: Geometry, arc_deg: float, start_deg: float = 0) -> ND
         raise CtkitError("none of its views lies there. Give a longer --arc.")
     _, first_view = np.unique(cover.direction, return_index=True)
     return np.sort(first_view[inside])
+
+
+def views_to_withhold(geometry: Geometry, share: float) -> NDArray:
+    """The indices of evenly spread views. The ends of an arc stay, so FBP covers what it did.
+
+    Views from one direction stay or go together, or a solver would see the withheld rays.
+    """
+    closed, direction = scan_coverage(geometry)[0].closed, _directions(geometry)
+    total = int(direction.max()) + 1
+    staying = total - round(share * total)
+    if not 2 <= staying < total:
+        outcome = "none" if staying == total else "nearly all"
+        raise CtkitError(
+            f"it has views from {total} directions, and that share is {outcome} of them. Give a "
+            f"{'larger' if staying == total else 'smaller'} --hold-out."
+        )
+    spread = np.linspace(0, total if closed else total - 1, staying, endpoint=not closed)
+    return np.flatnonzero(~np.isin(direction, np.floor(spread + 0.5)))
+
+
+def unseen_views(geometry: Geometry, kept: NDArray) -> NDArray:
+    """The indices of the views that repeat none of the `kept` ones, as 360° repeats 0°."""
+    direction = _directions(geometry)
+    return np.flatnonzero(~np.isin(direction, direction[kept]))
+
+
+def _directions(geometry: Geometry) -> NDArray:
+    """For each view, the number of its direction, counted along the scan."""
+    cover, period = scan_coverage(geometry)
+    close = _SAME_DIRECTION * coverage(geometry.angles, 2 * np.pi).width.sum() / geometry.views
+    number = np.cumsum(np.diff(cover.position, prepend=-np.inf) > close) - 1
+    if period - cover.position[-1] <= close:
+        number[number == number[-1]] = 0
+    return number[cover.direction]
+
+
+def nearest_views(angles: NDArray, among: NDArray) -> NDArray:
+    """For each angle, the index of the nearest one of `among`."""
+    return np.array([np.cos(among - angle).argmax() for angle in angles], np.intp)
