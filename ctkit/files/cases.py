@@ -173,7 +173,7 @@ class CaseFile(File):
                 min(size, total - first - start),
             )
 
-    def _labels(self, indices: Sequence[int]) -> dict[str, Any]:
+    def labels(self, indices: Sequence[int]) -> dict[str, Any]:
         return {
             "case_id": [self.stored_ids[index] for index in indices],
             "group_id": [self.group_ids[index] for index in indices],
@@ -239,7 +239,7 @@ class Images(CaseFile):
         return self._floats(self._image, indices, finite)
 
     def read(self, indices: Sequence[int], *, finite: bool = True) -> ImageBatch:
-        return ImageBatch(image=self.images(indices, finite=finite), **self._labels(indices))
+        return ImageBatch(image=self.images(indices, finite=finite), **self.labels(indices))
 
     def batches(self, size: int = BATCH) -> Iterator[ImageBatch]:
         return map(self.read, self.index_batches(size))
@@ -322,7 +322,7 @@ class Scans(CaseFile):
 
     def read(self, indices: Sequence[int]) -> ScanBatch:
         truth = self.truths(indices) if self.has_truth else None
-        batch = ScanBatch(sinogram=self.sinograms(indices), truth=truth, **self._labels(indices))
+        batch = ScanBatch(sinogram=self.sinograms(indices), truth=truth, **self.labels(indices))
         if self.held_out_geometry:
             batch.held_out = self.held_out(indices)
             batch.held_out_angles = self.held_out_geometry.angles
