@@ -1,0 +1,1 @@
+"""Undoing a real scanner's faults: rings and beam hardening."""
