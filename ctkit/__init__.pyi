@@ -1,5 +1,6 @@
 from .calibration.calibrate import calibrate as calibrate
 from .caveats import RefusalError as RefusalError
+from .correction.correct import correct as correct
 from .errors import CtkitError as CtkitError
 from .errors import UnmetError as UnmetError
 from .errors import UsageError as UsageError

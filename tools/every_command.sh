@@ -17,6 +17,7 @@ ctkit simulate-noise hard.h5 --i0 @planned/i0 -o scans.h5
 ctkit split scans.h5 --train 6 --val 2 --test 16 -o data
 ctkit info data/test.h5
 ctkit calibrate clean.h5 -o centred.h5
+ctkit correct centred.h5 --rings -o corrected.h5
 
 ctkit phantom breast -n 2 --size 32 --shard 1/2 -o shards/1.h5
 ctkit phantom breast -n 2 --size 32 --shard 2/2 -o shards/2.h5

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _PARTS = ("train", "val", "test")
 _VALIDATION_SHARE = 0.1  # as in the published split of ten patients
 _TRUTH_RANGE = "truth_range"
-_KEEPING_THE_TRUTH = ("simulate-noise", "degrade", "calibrate", "merge")
+_KEEPING_THE_TRUTH = ("simulate-noise", "degrade", "calibrate", "correct", "merge")
 # The groups of data sets whose files do not tell the patient or sample: each is one slice.
 _OF_A_SLICE = re.compile(r"2detect-slice\d+|lodopab-[a-z]+-\d+")
 

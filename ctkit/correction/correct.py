@@ -1,0 +1,148 @@
+"""Scans without their scanner's rings and beam hardening."""
+
+import contextlib
+import logging
+from dataclasses import asdict
+
+import numpy as np
+
+from ctkit.caveats import Accept, Check, checked, refuse
+from ctkit.correction.cupping import Linearisation, deepest_shadow
+from ctkit.correction.reference import linearisation_from
+from ctkit.correction.rings import LEAST_BINS, LEAST_VIEWS, find_stripes
+from ctkit.errors import CtkitError, UsageError
+from ctkit.files.case_loop import case_loop
+from ctkit.files.cases import ScanBatch, Scans
+from ctkit.files.corrections import CORRECTED_FROM, correction_record, raw_hash
+from ctkit.files.hashes import measurement_hash
+from ctkit.files.history import OutsideInput, Step, public_names
+from ctkit.files.pseudonyms import public_id
+from ctkit.files.scan_folders import also_for_folders, is_folder, scans_files
+from ctkit.files.streams import Location, check_output, display_name, is_standard_stream
+from ctkit.geometry import Geometry
+from ctkit.simulate.views import nearest_views
+
+log = logging.getLogger(__name__)
+
+_FARTHEST = 1.25  # times the deepest shadow that the curve was fitted to
+
+
+@checked
+def correct(
+    scans: Location,
+    output: Location,
+    *,
+    rings: bool = False,
+    hardening_from: Location = None,
+    threads: int | None = None,
+    shard: str | None = None,
+    accept: Accept = (),
+) -> None:
+    """Write the scans without stripes, or linearised by a fit to full scans of one material.
+
+    Held-out views get the correction that was found in the others. See docs/physics.md.
+    """
+    if not rings and hardening_from is None:
+        raise UsageError("nothing to do. Give --rings, --hardening-from SCANS, or both.")
+    hardening = None if hardening_from is None else _Hardening(hardening_from, threads)
+    _correct_file(scans, output, rings=rings, hardening=hardening, shard=shard)
+
+
+class _Hardening:
+    """One fit for all the files that are corrected."""
+
+    def __init__(self, location: Location, threads: int | None) -> None:
+        self._location, self._threads = location, threads
+        self._curve: Linearisation | None = None
+        self.inputs: list[OutsideInput] = []
+
+    def curve(self, source: Scans) -> Linearisation:
+        if self._curve is None:
+            with contextlib.ExitStack() as closing:
+                files = self._open(source, closing)
+                self._curve = linearisation_from(files, display_name(self._location), self._threads)
+                # Their histories tell how other scans were made, so they are not passed on.
+                self.inputs = [
+                    OutsideInput(file.location, name, file.sha256)
+                    for file, name in zip(files, public_names(files), strict=True)
+                ]
+        return self._curve
+
+    def _open(self, source: Scans, closing: contextlib.ExitStack) -> list[Scans]:
+        if is_standard_stream(self._location) and is_standard_stream(source.location):
+            if source.shard:
+                raise UsageError("each shard would get its own fit. Give --hardening-from a file.")
+            return [source]
+        paths = scans_files(self._location) if is_folder(self._location) else [self._location]
+        files = [closing.enter_context(Scans(path)) for path in paths]
+        for file in files:
+            file.check_if_foreign()
+        return files
+
+
+@also_for_folders
+def _correct_file(
+    scans: Location,
+    output: Location,
+    *,
+    rings: bool,
+    hardening: _Hardening | None,
+    shard: str | None,
+) -> None:
+    with case_loop("scans", output, shard) as loop:
+        source = loop.open(Scans, scans)
+        geometry, curve = source.geometry, None
+        if rings and (geometry.views < LEAST_VIEWS or geometry.bins < LEAST_BINS):
+            raise CtkitError(
+                f"{source.name} has {geometry.views} views of {geometry.bins} bins. To tell a ring "
+                f"from the object takes {LEAST_VIEWS} views of {LEAST_BINS}. Correct the full scan."
+            )
+        step = Step("correct", [source], {"rings": rings})
+        if hardening:
+            curve = hardening.curve(source)
+            check_output(output, [each.location for each in hardening.inputs], "scans")
+            step.inputs += hardening.inputs
+            step.settings["hardening"] = asdict(curve)
+
+        def corrected(batch: ScanBatch) -> ScanBatch:
+            records = batch.per_case.get(CORRECTED_FROM, [None] * len(batch))
+            before = list(map(raw_hash, records, _hashes(batch, geometry)))
+            if rings:
+                _remove_stripes(batch, geometry)
+            if curve:
+                _linearise(batch, curve, source.name)
+            records = list(map(correction_record, before, _hashes(batch, geometry)))
+            batch.per_case[CORRECTED_FROM] = np.array(records)
+            return batch
+
+        loop.write(step, map(corrected, source.batches()), geometry=geometry, window=source.window)
+
+
+def _hashes(batch: ScanBatch, geometry: Geometry) -> list[str]:
+    return [measurement_hash(sinogram, geometry) for sinogram in batch.sinogram]
+
+
+def _remove_stripes(batch: ScanBatch, geometry: Geometry) -> None:
+    for case, sinogram in enumerate(batch.sinogram):
+        stripes = find_stripes(sinogram, geometry)
+        batch.sinogram[case] = stripes.removed(sinogram)
+        if batch.held_out is not None and batch.held_out_angles is not None:
+            nearest = nearest_views(batch.held_out_angles, geometry.angles)
+            batch.held_out[case] = stripes.removed(batch.held_out[case], nearest)
+        faulty = ", ".join(map(str, np.flatnonzero(stripes.faulty))) or "none"
+        log.info(
+            f"{public_id(batch.case_id[case])}: stripes of {stripes.errors.std():.2g} RMS were "
+            f"removed. Interpolated bins: {faulty}."
+        )
+
+
+def _linearise(batch: ScanBatch, curve: Linearisation, name: str) -> None:
+    if any(deepest_shadow(sinogram) > _FARTHEST * curve.reach for sinogram in batch.sinogram):
+        cause = (
+            f"its line integrals go far beyond {curve.reach:.3g}, up to which the beam hardening "
+            "was fitted. Give --hardening-from scans of an object that is at least as thick."
+        )
+        refuse(Check.VALUES, name, cause)
+    batch.sinogram = curve(batch.sinogram)
+    if batch.held_out is not None:
+        batch.held_out = curve(batch.held_out)

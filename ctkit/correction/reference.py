@@ -1,0 +1,72 @@
+"""The scans that beam hardening is fitted to, and whether they will do."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from ctkit.binning import spread_over
+from ctkit.caveats import Check, refuse
+from ctkit.checks.detector import Shadows
+from ctkit.correction.cupping import Linearisation, Patches, fit_linearisation, patches_of
+from ctkit.errors import CtkitError
+from ctkit.files.cases import Scans
+from ctkit.projector.coverage import heaviest_view, scan_coverage
+
+log = logging.getLogger(__name__)
+
+_MOST_CASES = 8
+_LEAST_VIEWS = 30
+_ONE_MATERIAL = 0.03  # the most that may be left of the misfit
+_SLACK = math.radians(2)
+
+
+def linearisation_from(files: Sequence[Scans], name: str, threads: int | None) -> Linearisation:
+    for file in files:
+        _require_full(file)
+    cases = spread_over([(file, case) for file in files for case in range(len(file))], _MOST_CASES)
+    found = [_patches(file, case, threads) for file, case in cases]
+    if not (usable := [patches for patches in found if patches]):
+        raise CtkitError(
+            f"{name}: its objects are too thin or too small to show beam hardening. Give "
+            "--hardening-from scans of a solid piece, at least 20 bins thick."
+        )
+    curve, before, after = fit_linearisation(usable)
+    if after > _ONE_MATERIAL:
+        cause = (
+            f"no correction of beam hardening makes its objects flat: they still vary by "
+            f"{after:.0%}, where one material varies by under {_ONE_MATERIAL:.0%}. Give "
+            "--hardening-from scans of one material, with enough views and dose, and with a "
+            "geometry that 'ctkit calibrate' confirms."
+        )
+        refuse(Check.VALUES, name, cause)
+    log.info(f"{name} varies by {before:.1%} before the correction, and by {after:.1%} after it.")
+    return curve
+
+
+def _require_full(file: Scans) -> None:
+    geometry = file.geometry
+    cover, _ = scan_coverage(geometry)
+    arc, needed = cover.width.sum(), math.pi + 2 * abs(geometry.fan_angles()).max()
+    if not cover.closed and arc < needed - _SLACK:
+        fault = f"its views cover {math.degrees(arc):.0f} of {math.degrees(needed):.0f} degrees"
+    elif len(cover.position) < _LEAST_VIEWS:
+        fault = f"it has views from {len(cover.position)} directions, of at least {_LEAST_VIEWS}"
+    elif heaviest_view(geometry):
+        fault = "its angles have wide gaps"
+    else:
+        return
+    raise CtkitError(
+        f"{file.name} is no full scan, which a fit of beam hardening needs: {fault}. Give "
+        "--hardening-from full scans from the same scanner."
+    )
+
+
+def _patches(file: Scans, case: int, threads: int | None) -> Patches | None:
+    sinogram = file.sinograms([case])[0]
+    if Shadows(file.geometry).truncation_problem(sinogram):
+        cause = (
+            "its object reaches beyond the detector, and the bright rim that this gives would pass "
+            "for beam hardening. Give --hardening-from scans of a smaller object."
+        )
+        refuse(Check.TRUNCATION, file.name, cause)
+    return patches_of(sinogram, file.geometry, threads)
