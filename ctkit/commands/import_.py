@@ -19,6 +19,9 @@ from ctkit.commands._options import Offset, Output, Patients, Scale, Shard, Unit
         "Import a Helsinki 2022 scan, with the publisher's reconstruction as truth": (
             "ctkit import htc2022_ta_full.mat --truth htc2022_ta_full_recon_fbp.mat -o ta.h5"
         ),
+        "Import scans with different arcs, to a folder with a file for each": (
+            "ctkit import limited/ --truth segmentations/ -o scans/"
+        ),
         "Import the DL-Sparse-View challenge's folder, as scans with truth": (
             "ctkit import challenge/ -o breast.h5"
         ),
@@ -31,6 +34,9 @@ from ctkit.commands._options import Offset, Output, Patients, Scale, Shard, Unit
         ),
         "Import 16-bit PNGs that store HU + 1024": (
             "ctkit import slices/ --units hu --offset -1024 --pixel-mm 0.7 -o images.h5"
+        ),
+        "Import a file without a header, which holds 100 slices": (
+            "ctkit import volume.raw:100x512x512,int16 --units hu --pixel-mm 0.7 -o images.h5"
         ),
         "Import a MATLAB stack whose cases come last": (
             "ctkit import recon.mat --axes row,column,case -o images.h5"
@@ -159,6 +165,11 @@ def import_(
     LoDoPaB-CT, 2DeteCT and any Data Exchange or NXtomo file. Bare arrays may come in NumPy,
     MATLAB, HDF5, TIFF, NIfTI, MetaImage, NRRD or PNG files. A file that 'ctkit export' wrote needs
     no flags.
+
+    For files without a header, write PATH:SHAPE,TYPE, as in scan.raw:360x512,uint16. Add ',big' if
+    they are big-endian, and ',offset=BYTES' to skip a header. The last length runs fastest.
+
+    A file of scans has one geometry. If -o is a folder, or ends in /, it gets a file for each.
 
     Formats are recognised by their content, and folders are searched to any depth. Stray files,
     localisers, copies, and slices that are not axial or not in HU are skipped, as --verbose shows.

@@ -68,6 +68,9 @@ def simulate_noise(
     Each value may be a range LOW:HIGH, from which each case draws its own. Doses are drawn evenly
     in their logarithm. With @NAME, each case takes its value from /per_case/NAME in the file. The
     output records the value of each case.
+
+    --i0 gives held-out views their noise too, and --dose-fraction leaves them at their full dose.
+    SCANS may be a folder of scans, if -o is a folder too.
     """
     from ctkit.simulate.noise import simulate_noise
 

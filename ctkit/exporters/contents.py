@@ -80,6 +80,10 @@ def contents_of(file: Images | Scans, part: str | None, with_notes: bool) -> Con
                 ExportedStack("sinogram", (len(file), *geometry.sinogram_shape), file.sinograms)
             ]
             arrays += [truth] * notes.has_truth
+            if part is None and (held_out := file.held_out_geometry):
+                notes.held_out_angles = held_out.angles.tolist()
+                shape = (len(file), *held_out.sinogram_shape)
+                arrays.append(ExportedStack("held_out", shape, file.held_out))
     if with_notes:
         notes.per_case = _small_columns(file, same_sinogram=notes.geometry is not None)
     return Contents(arrays, notes, file.name, lambda: file.sha256)

@@ -40,15 +40,15 @@ class ExportFormat:
     endings: tuple[str, ...]
     write: Callable[[IO[bytes], Contents], None] | None = None
     has_notes: bool = True
-    holds_two_arrays: bool = False
+    holds_several: bool = False
 
 
 FORMATS = {
     "npy": ExportFormat((".npy",), write_npy, has_notes=False),
     "npy.gz": ExportFormat((".npy.gz",), write_npy, has_notes=False),
-    "npz": ExportFormat((".npz",), write_npz, holds_two_arrays=True),
-    "mat": ExportFormat((".mat",), write_mat, holds_two_arrays=True),
-    "mat73": ExportFormat((".mat",), write_mat73, holds_two_arrays=True),
+    "npz": ExportFormat((".npz",), write_npz, holds_several=True),
+    "mat": ExportFormat((".mat",), write_mat, holds_several=True),
+    "mat73": ExportFormat((".mat",), write_mat73, holds_several=True),
     "tiff": ExportFormat((".tif", ".tiff"), write_tiff),
     "nii": ExportFormat((".nii",), write_nifti),
     "nii.gz": ExportFormat((".nii.gz",), write_nifti),
@@ -158,12 +158,14 @@ def _part(file: Images | Scans, name: str, part: str | None) -> str | None:
             f"{file.name} holds scans, and DICOM images cannot hold sinograms. Give --part truth, "
             "or another format."
         )
-    if part is None and not FORMATS[name].holds_two_arrays:
+    if part is None and not FORMATS[name].holds_several:
         if file.has_truth:
             log.info(
                 f"{name} holds only one array, so the truth is left out. Export it separately with "
                 "--part truth."
             )
+        if file.held_out_geometry:
+            log.info(f"{name} holds only one array, so the held-out views are left out.")
         return "sinogram"
     return part
 

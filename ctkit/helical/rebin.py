@@ -27,7 +27,7 @@ from ctkit.helical.slicer import Slicer
 from ctkit.helical.vendor_images import read_vendor_images
 from ctkit.importers.flags import checked_grid, checked_water
 from ctkit.importers.grid import resample
-from ctkit.importers.import_data import record_by_hash
+from ctkit.importers.outputs import record_by_hash
 from ctkit.importers.source import SourceFile
 from ctkit.units import WATER_PER_MM, to_per_mm
 

@@ -76,4 +76,9 @@ def _cases(source: SourceFile, reading: Reading) -> list[ImportedCase]:
         for index, case in enumerate(cases):
             read_truth = partial(lambda at: file.truths([at])[0], index)
             case.truth = replace(case, read=read_truth, is_sinogram=False, geometry=None, **grid)
+    if isinstance(file, Scans) and (held_out := file.held_out_geometry):
+        for index, case in enumerate(cases):
+            read = partial(lambda at: file.held_out([at])[0], index)
+            shape = held_out.sinogram_shape
+            case.held_out = replace(case, read=read, shape=shape, geometry=held_out, truth=None)
     return cases

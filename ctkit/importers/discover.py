@@ -24,7 +24,8 @@ from ctkit.importers.datasets import (
     walnut,
 )
 from ctkit.importers.dicom import series as dicom
-from ctkit.importers.folders import files_of, sort_out
+from ctkit.importers.folders import files_of, refuse_odd_sizes, sort_out
+from ctkit.importers.formats import raw
 from ctkit.importers.formats.detect import CONTAINERS, head_of, refuse_near_misses
 from ctkit.importers.patients import find_patients
 from ctkit.importers.plain_arrays import PlainArrayFormat
@@ -83,7 +84,8 @@ def find_cases(arguments: Sequence[str], reading: Reading) -> list[ImportedCase]
         raise CtkitError(
             f"{', '.join(map(display_name, arguments[:3]))}: nothing to import"
             + (f", after skipping {'; '.join(notes)}" if notes else "")
-            + f". Give {'images' if as_truth else 'data'} in one of these formats: {_names()}."
+            + f". Give {'images' if as_truth else 'data'} in one of these formats: {_names()}. "
+            + raw.HOW_TO_STATE
         )
     for note in notes:
         log.info("skipped %s", note)
@@ -95,23 +97,25 @@ def _clues(cases: Sequence[ImportedCase]) -> list[Clues]:
 
 
 def _names() -> str:
-    return ", ".join(known.NAME for known in FORMATS)
+    return ", ".join(known.NAME for known in FORMATS if known.NAME != raw.NAME)
 
 
 def _format_of(source: SourceFile) -> ImportFormat | None:
     head = head_of(source.path)
-    return next((known for known in FORMATS if known.recognises(source, head)), None)
+    candidates = [known for known in FORMATS if (known.NAME == raw.NAME) == bool(source.layout)]
+    return next((known for known in candidates if known.recognises(source, head)), None)
 
 
 def _named(source: SourceFile) -> list[tuple[ImportFormat, SourceFile]]:
     path, key = source.path, source.key
     if not path.stat().st_size:
         raise CtkitError(f"{source.name} is empty. Did the command or download that makes it fail?")
+    refuse_odd_sizes([source])
     if (known := _format_of(source)) is None:
         refuse_near_misses(source.name, head_of(path))
         raise CtkitError(
             f"{source.name} is in none of the known formats: {_names()}. Convert it to .npy, "
-            "or leave it out; in a folder, such files are skipped."
+            f"or leave it out; in a folder, such files are skipped. {raw.HOW_TO_STATE}"
         )
     if key is not None and (source.container is None or "" in source.contents.shapes):
         raise CtkitError(f"{path} holds no named arrays. Leave out ':/{key}'.")
@@ -119,7 +123,8 @@ def _named(source: SourceFile) -> list[tuple[ImportFormat, SourceFile]]:
 
 
 def _in_folder(folder: SourceFile, reading: Reading) -> list[tuple[ImportFormat, SourceFile]]:
-    found = sort_out(files_of(folder), FORMATS, _format_of)
+    refuse_odd_sizes(files := files_of(folder))
+    found = sort_out(files, FORMATS, _format_of)
     for source, reason in found.strays.items():
         reading.skip(source, reason)
     if fault := next(filter(None, found.spoilt.values()), None):

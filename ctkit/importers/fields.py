@@ -13,8 +13,7 @@ from ctkit.importers.axes import parse_axes
 from ctkit.importers.counts import line_integrals
 from ctkit.importers.defect_log import Defect
 from ctkit.importers.defects import steady_mean
-from ctkit.importers.folders import files_of
-from ctkit.importers.formats.detect import open_container
+from ctkit.importers.folders import files_of, refuse_odd_sizes
 from ctkit.importers.metadata import Metadata
 from ctkit.importers.paths import split_path
 from ctkit.importers.source import Reading, SourceFile
@@ -127,12 +126,13 @@ def _frames(flag: str, source: SourceFile, reading: Reading) -> NDArray:
     """The frames in one file, or in a folder with a file for each frame."""
     files = [source]
     if source.path.is_dir():
-        files = [each for each in files_of(source) if each.container]
+        refuse_odd_sizes(files := files_of(source))
+        files = [each for each in files if each.container]
     if not files:
         raise CtkitError(f"{source.name} holds no frames in a known format. Check --{flag}.")
     if not any(other.argument == source.argument for other in reading.other_sources):
         reading.other_sources += files
-    with open_container(files[0].path, files[0].name) as container:
+    with files[0].open_container() as container:
         array = container.arrays[chosen_array(container, files[0].name, source.key, Metadata())]
         array = stacked(files) if files[1:] else array
         if not array.is_real or not 0 < math.prod(array.shape) <= MOST_VALUES:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctkit.errors import CtkitError
+from ctkit.importers.formats import raw
 from ctkit.importers.paths import files_below
 from ctkit.importers.source import SourceFile
 
@@ -27,6 +28,17 @@ def files_of(folder: SourceFile) -> list[SourceFile]:
         for path in files_below(folder.path)
         if not any(p.startswith((".", "__MACOSX")) for p in path.relative_to(folder.path).parts)
     ]
+
+
+def refuse_odd_sizes(sources: Sequence[SourceFile]) -> None:
+    """Raw files are those of the stated size, and any others with the same ending."""
+    files = [source for source in sources if source.layout and source.path.is_file()]
+    fitting = [source for source in files if source.container]
+    largest = sorted(files, key=lambda source: source.size)[-1:]
+    endings = {source.path.suffix.lower() for source in fitting or largest}
+    for source in files:
+        if source.layout and source.path.suffix.lower() in endings:
+            raw.check_size(source.path, source.name, source.layout)
 
 
 def sort_out(

@@ -1,7 +1,8 @@
-"""The one geometry of the imported sinograms."""
+"""The geometry of the imported sinograms. A file holds only one."""
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
@@ -41,6 +42,14 @@ def scan_geometry(
     return geometry
 
 
+def by_geometry(scans: Sequence[ImportedCase]) -> list[list[int]]:
+    """The places of the scans that can share a file."""
+    places = defaultdict(list)
+    for at, case in enumerate(scans):
+        places[case.geometry, case.held_out and case.held_out.geometry].append(at)
+    return list(places.values())
+
+
 def given_shape(given: GeometrySource | None, size: int | None) -> tuple[int, int] | None:
     """The sinogram's shape as far as it is known before the truth is, to tell axes apart."""
     if given is None:
@@ -76,7 +85,7 @@ def _own(scans: Sequence[ImportedCase]) -> Geometry:
             raise CtkitError(
                 f"{first.source.name} and {case.source.name} differ in geometry "
                 f"({_difference(first.geometry, case.geometry)}), and a file of scans can hold "
-                "only one. Import them separately."
+                "only one. Give -o a folder, as in -o scans/, which gets a file for each."
             )
     return first.geometry
 

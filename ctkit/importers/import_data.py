@@ -1,17 +1,17 @@
-"""`import`: outside data in, one ctkit file of images or scans out."""
+"""`import`: outside data in, a ctkit file of images or scans out, or a folder of scans."""
 
-import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from ctkit.caveats import Accept, checked
 from ctkit.checks.window import DEFAULT_WINDOW, Window, checked_window
+from ctkit.errors import UsageError
 from ctkit.files.case_loop import case_loop
 from ctkit.files.config import GeometrySource
-from ctkit.files.history import OutsideInput, Step, hidden
+from ctkit.files.history import Step
 from ctkit.files.privacy import PATIENT_RULES
+from ctkit.files.scan_folders import is_folder
+from ctkit.files.shards import parse_shard
 from ctkit.files.streams import Location, Locations, check_output
 from ctkit.geometry import checked_count
 from ctkit.importers.axes import parse_axes
@@ -27,12 +27,14 @@ from ctkit.importers.flags import (
     row_range,
     warn_of_idle_flags,
 )
-from ctkit.importers.geometry import given_shape, scan_geometry
+from ctkit.importers.geometry import by_geometry, given_shape, scan_geometry
 from ctkit.importers.grid import Regridder, choose_grid
+from ctkit.importers.outputs import record_inputs, widest, write_parts
+from ctkit.importers.paths import split_path
 from ctkit.importers.patients import AUTO, checked_rule
-from ctkit.importers.source import ImportedCase, OpenFiles, Reading, SourceFile
+from ctkit.importers.source import ImportedCase, OpenFiles, Reading
 from ctkit.importers.truth import join_truth, own_truths
-from ctkit.importers.write import save_images, save_scans
+from ctkit.importers.write import ScansPart, save_images
 from ctkit.projector.coverage import with_grid_for_offset
 from ctkit.units import WATER_PER_MM
 
@@ -74,6 +76,8 @@ def import_data(
     into one, and `pad` extends truncated views by so many. Bare values are multiplied by `scale`,
     and then `offset` is added. `patients` says who is one patient: each folder, file or image; all
     as one; by DICOM's id or name; or by what a regular expression finds in each path.
+
+    If `output` is a folder, it gets a file of scans for each geometry.
     """
     size, pixel_mm, units, water = checked_flags(size, pixel_mm, units, water)
     scale, offset = checked_scale(scale, offset)
@@ -85,12 +89,15 @@ def import_data(
         if words is not None:
             parse_axes(words)
     arguments, truth_arguments = path_words(paths) or ["-"], path_words(truth)
-    check_output(output, arguments + truth_arguments, "images", "scans")
+    if not is_folder(output):
+        check_output(output, arguments + truth_arguments, "images", "scans")
+    if shard is not None:
+        parse_shard(shard)  # before any input is read
     step = Step("import")
     if checked_rule(patients) != AUTO:
         step.settings["patients"] = patients if patients in PATIENT_RULES else "pattern"
     of_the_data, of_the_truth = _rules(patients, arguments, truth_arguments)
-    with case_loop("images", output, shard) as loop, OpenFiles() as open_files:
+    with OpenFiles() as open_files:
         reading = Reading(
             sinogram_shape=given_shape(geometry, size),
             units=units,
@@ -113,7 +120,8 @@ def import_data(
         of_detector = {"--bin-offset": bin_offset, "--bin": bin, "--pad": pad}
         check_flags_fit(cases[0], geometry, truth_arguments, of_detector)
         if truth_arguments:
-            reading = reading.for_truth(truth_axes, of_the_truth)
+            subjects = {case.subject for case in cases if case.subject}
+            reading = reading.for_truth(truth_axes, of_the_truth, subjects)
             images = find_cases(truth_arguments, reading)
             truths, step.settings["truth_joined_by"] = join_truth(cases, images)
         else:
@@ -125,33 +133,33 @@ def import_data(
             pixel_mm = None  # --pixel-mm gave the width of a bin, so it does not set the grid
         images = truths if cases[0].is_sinogram else cases
         side, pixel = choose_grid(images, size, pixel_mm) if images else (size, pixel_mm)
-        scan = None
-        if cases[0].is_sinogram:
-            scan = scan_geometry(cases, geometry, side, pixel, step.inputs)
-            if bin_offset is not None:
-                scan = scan.replace(bin_offset=bin_offset)
-                step.settings["bin_offset"] = scan.bin_offset
-                if side is None and pixel is None:
-                    scan = with_grid_for_offset(scan)
-            step.settings |= {key: n for key, n in (("bin", bin), ("pad", pad)) if n}
-            side, pixel = scan.image_size, scan.pixel_mm
-        assert side is not None
-        step.settings |= {"size": side, "pixel_mm": pixel}
-
-        sources = [case.source for case in cases + truths] + reading.other_sources
-        sources = list(dict.fromkeys(sources))
-        check_output(output, [path for source in sources for path in (source.path, *source.parts)])
-        if reading.private:
-            record_by_hash(step, sources)
-        else:
-            record_by_name(step, sources)
-
         window = window or _widest_window(images or cases)
-        on_grid = Regridder(side, pixel or 1.0, bare_mm=pixel_mm)
-        if scan is None:
-            save_images(loop, step, cases, on_grid, window, pixel is None, reading.trained_on)
+        if cases[0].is_sinogram:
+            parts = []
+            for places in by_geometry(cases) if is_folder(output) else [range(len(cases))]:
+                own = [cases[at] for at in places]
+                scan = scan_geometry(own, geometry, side, pixel, step.inputs)
+                if bin_offset is not None:
+                    scan = scan.replace(bin_offset=bin_offset)
+                    step.settings["bin_offset"] = scan.bin_offset
+                    if side is None and pixel is None:
+                        scan = with_grid_for_offset(scan)
+                on_grid = Regridder(scan.image_size, scan.pixel_mm, bare_mm=pixel_mm)
+                own_truth = [truths[at] for at in places] if truths else []
+                parts.append(ScansPart(own, own_truth, on_grid, DetectorChange(scan, bin, pad)))
+            step.settings |= {key: n for key, n in (("bin", bin), ("pad", pad)) if n}
+            write_parts(parts, output, shard, step, reading, window)
         else:
-            save_scans(loop, step, cases, truths, on_grid, window, DetectorChange(scan, bin, pad))
+            if is_folder(output):
+                raise UsageError(
+                    f"{output} is a folder, and images go in one file. Give -o a file."
+                )
+            assert side is not None
+            step.settings |= {"size": side, "pixel_mm": pixel}
+            record_inputs(step, cases, reading, output)
+            on_grid = Regridder(side, pixel or 1.0, bare_mm=pixel_mm)
+            with case_loop("images", output, shard) as loop:
+                save_images(loop, step, cases, on_grid, window, pixel is None, reading.trained_on)
         reading.defects.note()
 
 
@@ -159,7 +167,7 @@ def _rules(patients: str, arguments: Sequence[str], truth: Sequence[str]) -> tup
     """--patients for the data and for --truth, whose paths count if the data are one file."""
     if patients == AUTO:
         return AUTO, AUTO
-    is_lone = len(arguments) == 1 and not Path(arguments[0]).is_dir()
+    is_lone = len(arguments) == 1 and not split_path(arguments[0])[0].is_dir()
     return ("image", patients) if truth and is_lone else (patients, "image")
 
 
@@ -167,23 +175,4 @@ def _widest_window(cases: Sequence[ImportedCase]) -> Window | None:
     """None if no file states one."""
     if not any(case.window for case in cases):
         return None
-    lows, highs = zip(*(case.window or DEFAULT_WINDOW for case in cases), strict=True)
-    return min(lows), max(highs)
-
-
-def record_by_name(step: Step, sources: Sequence[SourceFile]) -> None:
-    step.inputs += [
-        OutsideInput(source.path, source.name, source.sha256, source.history) for source in sources
-    ]
-
-
-def record_by_hash(step: Step, sources: Sequence[SourceFile]) -> None:
-    """One hash for each path given, and no path at all: any of them may hold a patient's name."""
-    under = defaultdict(list)
-    for source in sources:
-        under[source.argument].append(source)
-    for argument, files in under.items():
-        hashes = sorted(file.sha256 for file in files)
-        sha256 = hashlib.sha256("".join(hashes).encode()).hexdigest() if files[1:] else hashes[0]
-        history = [entry for file in files for entry in file.history]
-        step.inputs.append(hidden(OutsideInput(argument, argument, sha256, history)))
+    return widest([case.window or DEFAULT_WINDOW for case in cases])

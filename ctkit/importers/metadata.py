@@ -29,6 +29,7 @@ class Metadata:
     window: Window | None = None
     geometry: Geometry | None = None
     has_truth: bool = False
+    held_out_angles: list[float] | None = None
     water: float | None = None
     place: int | None = None
     caveats: list[dict[str, Any]] | None = None
@@ -95,6 +96,7 @@ def _notes(values: dict[str, Any], is_exported: bool) -> Metadata:
         "pixel_mm": _length,
         "water": _length,
         "place": int,
+        "held_out_angles": lambda value: [float(angle) for angle in value],
         "caveats": lambda value: [each.stored() for each in caveats_in([{"caveats": value}])],
         "window": _window,
         "geometry": lambda value: Geometry(**value),

@@ -10,15 +10,21 @@ from pathlib import Path
 from ctkit.errors import CtkitError
 from ctkit.files.atomic import temporary_folder
 from ctkit.files.streams import is_standard_stream, open_input
+from ctkit.importers.formats.raw import is_layout
 
 
 def split_path(argument: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    """The file and the array that `file.h5:/path` names. A path that exists is never split."""
+    """The file and the array that `file.h5:/path` names. A path that exists is never split.
+
+    In place of an array, a file or a folder may be followed by the layout of raw values.
+    """
     text = os.fspath(argument)
     if not os.path.lexists(text):
         for colon in re.finditer(":", text):
-            if os.path.isfile(file := text[: colon.start()]):  # noqa: PTH113 - never raises
-                return Path(file), text[colon.end() :].strip("/")
+            file, rest = text[: colon.start()], text[colon.end() :].strip("/")
+            # Unlike those of Path, these tests never raise.
+            if os.path.isfile(file) or (is_layout(rest) and os.path.isdir(file)):  # noqa: PTH112, PTH113
+                return Path(file), rest
     return Path(text), None
 
 

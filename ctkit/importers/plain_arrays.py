@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.importers.bare_units import BareUnits, rescaled
 from ctkit.importers.fields import flagged_correction
+from ctkit.importers.paths import split_path
 from ctkit.importers.source import ImportedCase, Reading, SourceFile, give_labels
 from ctkit.importers.stack import Stack, open_stack
 from ctkit.importers.view_files import VIEWS_FIRST, are_views, stack_of_views
@@ -34,7 +34,9 @@ class PlainArrayFormat:
         reading.private = True
         if reading.axes is not None:
             reading.settings["truth_axes" if reading.as_truth else "axes"] = reading.axes
-        fields = [Path(path).resolve() for path in (reading.flat, reading.dark) if path]
+        if stated := sources[0].layout:
+            reading.settings["truth_layout" if reading.as_truth else "layout"] = str(stated)
+        fields = [split_path(path)[0].resolve() for path in (reading.flat, reading.dark) if path]
         sources = [
             source
             for source in sources
@@ -87,6 +89,12 @@ def _cases(stack: Stack, reading: Reading, usual_units: str) -> list[ImportedCas
         )
     for scan, truth in zip(scans, _chosen_rows(truths, source, reading), strict=False):
         scan.truth = truth
+    if notes.geometry is not None and notes.held_out_angles is not None:
+        geometry = notes.geometry.replace(angles=notes.held_out_angles)
+        views = open_stack(source, reading.open_files, "held_out")
+        held_out = sinogram_cases(source, views, correct, reading, geometry=geometry)
+        for scan, own in zip(scans, held_out, strict=True):
+            scan.held_out = own
     return scans
 
 

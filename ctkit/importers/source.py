@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,8 @@ from ctkit.geometry import Geometry
 from ctkit.importers.archives import is_archive, unpack
 from ctkit.importers.clues import Clues
 from ctkit.importers.defect_log import Defects
-from ctkit.importers.formats import itk
+from ctkit.importers.formats import itk, raw
+from ctkit.importers.formats.container import Container
 from ctkit.importers.formats.detect import format_of, head_of, open_container
 from ctkit.importers.paths import as_file, split_path
 from ctkit.importers.patients import AUTO
@@ -46,7 +47,7 @@ class Listing:
 class SourceFile:
     """One file. `argument` is the path that the user gave: the file's own, or a folder above it.
 
-    `key` is the array that `file.h5:/key` names.
+    `key` is the array that `file.h5:/key` names, and `layout` that of `file.raw:360x512,uint16`.
     """
 
     path: Path
@@ -54,12 +55,17 @@ class SourceFile:
     argument: str
     history: Sequence[dict[str, Any]] = ()
     key: str | None = None
+    layout: raw.RawLayout | None = None
     was_named: bool = True
     """Otherwise it was found in a folder."""
     archive: Path | None = None
     """The zip file that `path`, a folder, was unpacked from."""
     label: str | None = None
     """What stands for it in case ids, if its name may be a patient's."""
+
+    def __post_init__(self) -> None:
+        if self.key and raw.is_layout(self.key):
+            self.layout, self.key = raw.parse_layout(self.key), None
 
     @property
     def location(self) -> Location:
@@ -74,12 +80,17 @@ class SourceFile:
     @cached_property
     def container(self) -> Any:
         """The module that reads this format of plain arrays, if it is one."""
+        if self.layout:
+            return raw if raw.fits(self.path, self.layout) else None
         return format_of(self.path)
+
+    def open_container(self) -> contextlib.AbstractContextManager[Container]:
+        return open_container(self.path, self.name, self.layout)
 
     @cached_property
     def contents(self) -> "Listing":
         """The listing by which data sets are recognised. The file must have a `container`."""
-        with open_container(self.path, self.name) as found:
+        with self.open_container() as found:
             shapes = {key: array.shape for key, array in found.arrays.items()}
             return Listing(shapes, found.others, "ctkit" in found.labels, found.is_ctkit)
 
@@ -96,7 +107,7 @@ class SourceFile:
     def inside(self, path: Path) -> "SourceFile":
         """A file below this folder."""
         name = f"{self.name}/{path.relative_to(self.path)}" if self.archive else str(path)
-        return SourceFile(path, name, self.argument, was_named=False)
+        return SourceFile(path, name, self.argument, layout=self.layout, was_named=False)
 
     @cached_property
     def sha256(self) -> str:
@@ -134,9 +145,10 @@ class OpenFiles(contextlib.ExitStack):
         (path, key), name = split_path(argument), display_name(argument)
         if is_standard_stream(argument) or not path.is_dir():
             path = as_file(path, argument, self)
-            if key is None and head_of(path) and is_archive(path, name):
+            may_be_archive = key is None or raw.is_layout(key)
+            if may_be_archive and head_of(path) and is_archive(path, name):
                 unpack(path, name, folder := self.enter_context(temporary_folder()))
-                return SourceFile(folder, name, argument, archive=path)
+                return SourceFile(folder, name, argument, key=key, archive=path)
         return SourceFile(path, name, argument, key=key)
 
     def opened(
@@ -191,6 +203,8 @@ class ImportedCase:
     window: Window | None = None
     per_case: Callable[[], dict[str, Any]] = dict
     truth: "ImportedCase | None" = None
+    held_out: "ImportedCase | None" = None
+    """The scan's held-out views, with their own geometry."""
     misfit: float | None = None
     is_published: bool = False
     clues: Clues | None = None
@@ -236,6 +250,8 @@ class Reading:
     changes_detector: bool = False
     has_truth_flag: bool = False
     as_truth: bool = False
+    subjects: Collection[str] = ()
+    """For a truth: those of the scans."""
     other_sources: list[SourceFile] = field(default_factory=list)
     """Files that were read but hold no case, such as flat fields."""
     defects: Defects = field(default_factory=Defects)
@@ -245,11 +261,10 @@ class Reading:
     """Set by a reader whose paths may hold a patient's name."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
 
-    def for_truth(self, axes: str | None, patients: str) -> "Reading":
+    def for_truth(self, axes: str | None, patients: str, subjects: Collection[str]) -> "Reading":
         """For the files of --truth. What is reported back joins that of the data."""
-        return replace(
-            self, sinogram_shape=None, as_truth=True, axes=axes, patients=patients, skipped={}
-        )
+        own: dict[str, Any] = {"axes": axes, "patients": patients, "subjects": subjects}
+        return replace(self, sinogram_shape=None, as_truth=True, skipped={}, **own)
 
     def skip(self, source: SourceFile, reason: str) -> None:
         names = self.skipped.setdefault(reason, [])

@@ -24,7 +24,7 @@ from ctkit.geometry import same_length
 from ctkit.importers.axes import Axes, named_axes, usual_axes
 from ctkit.importers.clues import Clues
 from ctkit.importers.formats.container import Container, StoredArray
-from ctkit.importers.formats.detect import head_of, open_container
+from ctkit.importers.formats.detect import head_of
 from ctkit.importers.identity import Identity
 from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.planes import Plane, volume_planes
@@ -149,14 +149,14 @@ def _load(
     sinogram_shape: tuple[int, int] | None,
     closing: contextlib.ExitStack,
 ) -> Stack:
-    if key is None and h5py.is_hdf5(source.path):
+    if key is None and not source.layout and h5py.is_hdf5(source.path):
         with contextlib.suppress(NotCtkitError):
             return _ctkit_stack(source, closing.enter_context(File(source.path, source.name)))
     from ctkit.importers.dicom import series  # slow to load, and ctkit's own files do without it
 
-    if series.recognises(source, head_of(source.path)):
+    if not source.layout and series.recognises(source, head_of(source.path)):
         return _dicom_stack(source)
-    container = closing.enter_context(open_container(source.path, source.name))
+    container = closing.enter_context(source.open_container())
     return array_stack(source, container, key, axes, sinogram_shape)
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ctkit.errors import CtkitError
 from ctkit.importers.axes import parse_axes
 from ctkit.importers.formats.container import Container, StoredArray
-from ctkit.importers.formats.detect import open_container
 from ctkit.importers.metadata import Metadata
 from ctkit.importers.paths import natural_order
 from ctkit.importers.source import Reading, SourceFile
@@ -62,13 +61,13 @@ def _steps(source: SourceFile) -> list[Path]:
 
 def stacked(sources: Sequence[SourceFile]) -> StoredArray:
     """Files of one shape, as one array whose first axis counts them. None stays open."""
-    with open_container(sources[0].path, sources[0].name) as container:
+    with sources[0].open_container() as container:
         first = container.arrays[
             key := chosen_array(container, sources[0].name, sources[0].key, Metadata())
         ]
 
     def part(source: SourceFile, axis: int, start: int, stop: int) -> NDArray:
-        with open_container(source.path, source.name) as container:
+        with source.open_container() as container:
             if (array := container.arrays.get(key)) is None or array.shape != first.shape:
                 raise CtkitError(
                     f"{source.name} differs in shape from {sources[0].name}, which has "

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,16 +68,17 @@ def save_images(
     )
 
 
-def save_scans(
-    loop: CaseLoop,
-    step: Step,
-    cases: Sequence[ImportedCase],
-    truths: Sequence[ImportedCase],
-    on_grid: Regridder,
-    window: Window | None,
-    detector: DetectorChange,
-) -> None:
-    loop.kind = "scans"  # which only the input could tell
+class ScansPart(NamedTuple):
+    """What goes into one file of scans."""
+
+    cases: Sequence[ImportedCase]
+    truths: Sequence[ImportedCase]
+    on_grid: Regridder
+    detector: DetectorChange
+
+
+def save_scans(loop: CaseLoop, step: Step, part: ScansPart, window: Window) -> None:
+    cases, truths, on_grid, detector = part
     places, geometry = loop.choose(len(cases)), detector.geometry
     # What was accepted of a truth elsewhere says nothing about its fit to these sinograms.
     history = [*_shared_history([*cases, *truths]), {"settings": step.settings}]
@@ -96,19 +97,28 @@ def save_scans(
                 check(case, truth, sinogram, image)
             faults = {x: value for x, value in case.per_case().items() if x in DEGRADATIONS}
             checks.add(case.case_id, sinogram[0], None if image is None else image[0], faults)
-            yield ScanBatch(sinogram=sinogram, truth=image, **labels)
+            batch = ScanBatch(sinogram=sinogram, truth=image, **labels)
+            if case.held_out and case.held_out.geometry:
+                batch.held_out = detector(case.held_out.values())[None]
+                batch.held_out_angles = case.held_out.geometry.angles
+            yield batch
         checks.finish()
         on_grid.warn_of_losses()
         _warn_of_fbp_as_truth(truths)
 
-    if window is None and truths:
-        window = ImageSample(_names(truths), len(truths), lambda at: on_grid(truths[at])).window()
-    elif window is None:
-        window = window_of_sinograms(geometry, len(cases), lambda at: detector(cases[at].values()))
     loop.write(step, scans(), geometry=geometry, window=window)
     check.report()
     count = _count([cases[i] for i in places], "scan")
     log.info(f"{count}: {geometry}; {arc_in_words(geometry.angles)}")
+
+
+def usual_window(part: ScansPart) -> Window:
+    """The window that the truths choose, or else the sinograms."""
+    cases, truths, on_grid, detector = part
+    if truths:
+        return ImageSample(_names(truths), len(truths), lambda at: on_grid(truths[at])).window()
+    geometry = detector.geometry
+    return window_of_sinograms(geometry, len(cases), lambda at: detector(cases[at].values()))
 
 
 def _shared_history(cases: Sequence[ImportedCase]) -> Steps:

@@ -32,6 +32,8 @@ def info(file: Location) -> dict[str, Any]:
             scans = Scans(opened)
             facts |= _cases(scans) | {"truth": scans.has_truth, **scans.geometry.settings()}
             facts["views"] = scans.geometry.views
+            if scans.held_out_geometry:
+                facts["held_out_views"] = scans.held_out_geometry.views
             radius = scans.geometry.field_of_view_mm
             facts |= {"field_of_view_mm": radius, "field_of_view_radius_mm": radius}
             if "i0" in scans.per_case_names:

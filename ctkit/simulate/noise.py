@@ -12,7 +12,9 @@ from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, in_batches, map_cases
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
+from ctkit.files.lineage import lineage
 from ctkit.files.per_case import INCIDENT_PHOTONS, LESION_MASK, NOISE_CORRELATION, REPEAT_OF
+from ctkit.files.scan_folders import also_for_folders
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_count
 from ctkit.helical.ray_noise import correlated_normal
@@ -43,6 +45,7 @@ def has_noise(scans: Scans) -> bool:
     return bool({"i0", INCIDENT_PHOTONS} & {*scans.per_case_names})
 
 
+@also_for_folders
 @checked
 def simulate_noise(
     scans: Location,
@@ -129,6 +132,12 @@ def _repeated(source: Scans, places: range, repeats: int) -> tuple[ScanBatch, li
 
 
 def _check_earlier_noise(source: Scans, lowering: bool) -> None:
+    if any(step["settings"].get("hardening") for step in lineage(source)):
+        cause = (
+            "its beam hardening was corrected, so its values no longer give the photons' counts. "
+            "Add the noise before 'ctkit correct'."
+        )
+        refuse(Check.SIMULATION, source.name, cause, source.history)
     if lowering and not has_noise(source):
         raise CtkitError(
             f"{source.name} does not say how many photons it was measured with, which "

@@ -5,6 +5,7 @@ from support import SHARED, needs_shared, save_images
 
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Images, Scans
+from ctkit.files.scan_folders import scans_files
 from ctkit.importers.import_data import import_data
 
 PIXEL_MM = 0.1483223173330444
@@ -114,3 +115,61 @@ def test_real_truth_projects_onto_the_real_sinogram():
     _, expected = astra.create_sino(batch.truth[0] * g.field_of_view_mask(), projector)
     astra.clear()
     assert np.linalg.norm(batch.sinogram[0, ::40] - expected) < 0.04 * np.linalg.norm(expected)
+
+
+def arcs():
+    for name, start in (("a", 0), ("b", 50), ("c", 0)):
+        scan(f"{name}_limited", angles=(start, start + 15, start + 30))
+    scan("d_limited", angles=(0, 15), views=2)
+
+
+def test_different_arcs_give_a_folder_with_each_case_s_truth(tmp_path):
+    arcs()
+    for name, per_mm in zip("abcd", (0.01, 0.02, 0.03, 0.04), strict=True):
+        recon(f"{name}_recon_fbp", per_mm)
+    import_data(".", "out/", truth=".", size=8)
+    found, windows = {}, set()
+    for path in scans_files("out"):
+        with Scans(path) as file:
+            truths = file.truths(range(len(file))).mean(axis=(1, 2))
+            degrees = np.rad2deg(file.geometry.angles).round().tolist()
+            found[path.name] = file.case_ids, degrees, [round(float(x), 4) for x in truths]
+            windows.add(file.window)
+            assert len(file.history[-1]["inputs"]) == 2 * len(file)
+    assert found == {
+        "scans-1.h5": (["a_limited", "c_limited"], [0, 15, 30], [0.01, 0.03]),
+        "scans-2.h5": (["b_limited"], [50, 65, 80], [0.02]),
+        "scans-3.h5": (["d_limited"], [0, 15], [0.04]),
+    }
+    assert len(windows) == 1
+
+
+def test_a_folder_is_written_whole_and_never_mixes_two_imports(tmp_path):
+    arcs()
+    import_data(".", "out/", size=8)
+    before = {path: path.read_bytes() for path in scans_files("out")}
+    with pytest.raises(CtkitError, match=r"also holds scans-3\.h5"):
+        import_data(["a_limited.mat", "b_limited.mat"], "out/")
+    content = scipy.io.loadmat("d_limited.mat", simplify_cells=True)["CtDataLimited"]
+    content["sinogram"][0, 0] = np.nan
+    scipy.io.savemat("d_limited.mat", {"CtDataLimited": content})
+    for output in ("out/", "new/"):
+        with pytest.raises(CtkitError, match="NaN"):
+            import_data(".", output, size=16, window=(0, 1))
+    assert before == {path: path.read_bytes() for path in scans_files("out")}
+    assert not (tmp_path / "new").exists()
+    with pytest.raises(UsageError, match="images go in one file"):
+        import_data(recon("a_recon_fbp", 0.01), "images/")
+
+
+def test_segmentations_are_the_truth_of_all_if_one_scan_has_no_other():
+    scans = [scan("a_limited"), scan("b_limited")]
+    recon("a_recon_fbp", 0.01)
+    for name in "ab":
+        scipy.io.savemat(f"{name}_recon_fbp_seg.mat", {"reconFullFbpSeg": np.tri(512, dtype="u1")})
+    recon("a_recon_fbp_seg_limited", 1, "reconLimitedFbpSeg")
+    import_data(scans, "both.h5", truth=".", accept=["truth", "grid"])
+    import_data(scans[0], "one.h5", truth=".", size=8)
+    with Scans("both.h5") as both, Scans("one.h5") as one:
+        assert np.allclose(both.truths([0, 1]), 0.034 * np.tri(512))
+        assert np.allclose(one.truths([0]), 0.01)

@@ -156,3 +156,35 @@ def test_another_programs_held_out_views_are_checked(tmp_path):
         h5["held_out/angles"] = [0.1, 0.2]
     with pytest.raises(CtkitError, match="held_out/sinogram has the shape"):
         Scans(sparse)
+
+
+@pytest.mark.parametrize("format", ["npz", "mat", "mat73"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_they_come_back_from_an_export(tmp_path, format, count):
+    full = saved(tmp_path / "a", scanner(range(0, 360, 6)), True, count)
+    ctkit.export(sparse := degraded(full, hold_out=0.2), tmp_path / "outside", format=format)
+    ctkit.import_data(tmp_path / "outside", tmp_path / "back")
+    assert degrees(tmp_path / "back") == degrees(sparse)
+    assert all(map(np.array_equal, views(tmp_path / "back"), views(sparse)))
+    assert ctkit.info(tmp_path / "back")["held_out_views"] == 12
+
+
+def test_import_bins_them_with_the_others(tmp_path):
+    sparse = degraded(saved(tmp_path / "a", scanner(range(0, 360, 6), bins=96)), views=20)
+    ctkit.import_data(sparse, tmp_path / "b", bin=2, size=16)
+    assert degrees(tmp_path / "b") == degrees(sparse)
+    pairs = views(sparse)[1].reshape(1, 40, 48, 2)
+    assert views(tmp_path / "b")[1] == pytest.approx(pairs.mean(axis=-1), abs=1e-6)
+
+
+def test_no_image_depends_on_them(tmp_path):
+    sparse = degraded(saved(tmp_path / "a", scanner(range(0, 360, 6))), views=20)
+    images = []
+    for run in range(2):
+        ctkit.reconstruct(sparse, tmp_path / f"{run}", solver="tv-iterative", steps=3)
+        with ctkit.Images(tmp_path / f"{run}") as file:
+            images.append(file.images([0]))
+            assert "held_out" not in file.h5
+        with h5py.File(sparse, "r+") as h5:
+            h5["held_out/sinogram"][...] *= 3
+    assert np.array_equal(*images)

@@ -13,13 +13,13 @@ from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import HOW_TO_BRING_WEIGHTS, is_weights
 from ctkit.files.streams import open_input
 from ctkit.files.untrusted import parsing
-from ctkit.importers.formats import hdf5, itk, matlab, nifti, npy, png, tiff
+from ctkit.importers.formats import hdf5, itk, matlab, nifti, npy, png, raw, tiff
 from ctkit.importers.formats.container import Container
 from ctkit.importers.formats.grey import colour_picture
 from ctkit.importers.formats.packed import GZIP
 
-CONTAINERS = [npy, matlab, hdf5, tiff, nifti, itk, png]  # a PNG beside the others is a preview
-NAMES = ", ".join(known.NAME for known in CONTAINERS)
+CONTAINERS = [npy, matlab, hdf5, tiff, nifti, itk, raw, png]  # a PNG beside others is a preview
+NAMES = ", ".join(known.NAME for known in CONTAINERS if known is not raw)
 
 _HEAD_BYTES = 4096
 
@@ -59,17 +59,24 @@ def refuse_near_misses(name: str, head: bytes) -> None:
 
 
 @contextlib.contextmanager
-def open_container(path: Path, name: str) -> Iterator[Container]:
+def open_container(
+    path: Path, name: str, layout: raw.RawLayout | None = None
+) -> Iterator[Container]:
     if not (head := head_of(path)):
         raise CtkitError(f"{name} is empty. Did the command or download that makes it fail?")
-    if (known := container_format(head)) is None:
+    if layout:
+        load = partial(raw.load, layout=layout)
+    elif known := container_format(head):
+        load = known.load
+    else:
         refuse_near_misses(name, head)
         raise CtkitError(
-            f"{name} is in none of the known formats: {NAMES}, DICOM. Convert it to .npy."
+            f"{name} is in none of the known formats: {NAMES}, DICOM. Convert it to .npy. "
+            f"{raw.HOW_TO_STATE}"
         )
     with contextlib.ExitStack() as closing:
         with parsing(name):
-            container = known.load(path.absolute(), name, closing)
+            container = load(path.absolute(), name, closing)
         for array in container.arrays.values():
             array.read = partial(_guarded, name, array.read)
         yield container
