@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from closed_forms import scan
+from closed_forms import exact_sinogram, scan
 from support import save_scans
 
 import ctkit
@@ -115,3 +115,12 @@ def test_noise_that_cannot_be_made_is_refused(tmp_path, per_case, flags, error, 
     with pytest.raises(error, match=words):
         ctkit.simulate_noise(flat(tmp_path / "a", **per_case), tmp_path / "b", **flags)
     assert not (tmp_path / "b").exists()
+
+
+def test_noise_comes_before_a_correction_of_hardening(tmp_path):
+    geometry = scan("parallel", size=32, views=48)
+    paths = exact_sinogram(geometry, [(0.01, 0, 0, 0.7, 0.7, 0)])
+    hard = save_scans(tmp_path / "hard", geometry, [paths - 0.1 * paths**2])
+    ctkit.correct(hard, tmp_path / "linear", hardening_from=hard)
+    with pytest.raises(CtkitError, match="before 'ctkit correct'"):
+        ctkit.simulate_noise(tmp_path / "linear", tmp_path / "noisy", i0=1e4)
