@@ -118,7 +118,7 @@ def test_noise_that_cannot_be_made_is_refused(tmp_path, per_case, flags, error, 
 
 
 def test_noise_comes_before_a_correction_of_hardening(tmp_path):
-    geometry = scan("parallel", size=32, views=48)
+    geometry = scan("parallel", size=32, views=96)
     paths = exact_sinogram(geometry, [(0.01, 0, 0, 0.7, 0.7, 0)])
     hard = save_scans(tmp_path / "hard", geometry, [paths - 0.1 * paths**2])
     ctkit.correct(hard, tmp_path / "linear", hardening_from=hard)
