@@ -23,6 +23,15 @@ class Operation(IntEnum):
         return self in (Operation.FORWARD, Operation.ADJOINT)
 
 
+class KernelError(Exception):
+    """A back end's kernel cannot be built, or gives wrong values. The text says which."""
+
+
+def last_line(error: Exception) -> str:
+    """A compiler's message ends with the cause."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
+
+
 class Backend(Protocol):
     device: str
     takes_numpy: bool  # or else torch tensors on `device`

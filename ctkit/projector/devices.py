@@ -1,6 +1,5 @@
 """Choosing the device to compute on. torch is imported only when there is a GPU to use."""
 
-import ctypes
 import logging
 import os
 import platform
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ctkit.cores import Gpus
 from ctkit.errors import CtkitError
+from ctkit.projector.torch_build import cuda_of_driver, wrong_build
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +72,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def gpus_to_reserve(device: str) -> Gpus:
     """The GPUs of which a job on `device` must have one to itself. This imports no torch."""
     if device == "auto":
-        from importlib.metadata import version  # slow to load
-
-        is_used = (_has_nvidia_gpu() or _has_amd_gpu()) and "+cpu" not in version("torch")
+        is_used = (_has_nvidia_gpu() or _has_amd_gpu()) and not wrong_build()
     else:
         is_used = device.startswith("cuda") and not _is_hidden("CUDA_VISIBLE_DEVICES")
     if not is_used:
@@ -123,11 +121,7 @@ def _has_nvidia_gpu() -> bool:
         any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()  # dxg: under WSL
     ):
         return False
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    return cuda_of_driver() is not None
 
 
 def _has_amd_gpu() -> bool:
@@ -139,14 +133,11 @@ def _problem(device: str) -> str | None:
     """Why torch cannot compute there, if it cannot."""
     if device == "cpu":
         return None
+    kind, _, index = device.partition(":")
+    if kind == "cuda" and (problem := wrong_build()):
+        return problem
     import torch
 
-    kind, _, index = device.partition(":")
-    if kind == "cuda" and not torch.backends.cuda.is_built():
-        return (
-            f"torch {torch.__version__} is built without CUDA or ROCm "
-            "(install the build for your GPU)"
-        )
     count = getattr(torch, kind).device_count()
     if count == 0:
         return f"torch finds no {kind} device"

@@ -3,32 +3,45 @@
 import logging
 import os
 from functools import cache
+from importlib import import_module
 
 from ctkit.errors import CtkitError, suggest
 from ctkit.geometry import Geometry
-from ctkit.projector.backend import Backend
-from ctkit.projector.devices import is_out_of_memory
+from ctkit.projector.backend import Backend, last_line
 
 log = logging.getLogger(__name__)
 
 BACKENDS = ("auto", "cpu", "triton", "pyronn")
 
+_faults: dict[str, str] = {}
+"""For each device on which Triton's kernels have failed, how."""
+
 
 def resolve_backend(name: str, device: str) -> str:
     if name not in BACKENDS:
         raise CtkitError(f"there is no back end '{name}'. {suggest(str(name), BACKENDS)}")
-    if name == "auto":
-        return _best_backend(device)
-    if name == "triton" and (problem := _triton_problem(device)):
+    if name == "auto" and not _is_gpu(device):
+        return "cpu"
+    if name not in ("auto", "triton"):
+        return name
+    if not (problem := _faults.get(device) or _triton_problem(device)):
+        return "triton"
+    if name == "triton":
         raise CtkitError(f"the triton back end cannot run: {problem}. Use --backend auto.")
-    return name
+    _warn_once(problem)
+    return "cpu"
+
+
+def distrust_triton(device: str, fault: str) -> None:
+    """From now on, `resolve_backend` gives another back end there, or refuses."""
+    _faults[device] = fault
 
 
 def make_backend(name: str, geometry: Geometry, device: str, threads: int) -> Backend:
     if name == "triton":
-        from ctkit.projector.gpu.backend import TritonBackend
+        from ctkit.projector.gpu.checked import CheckedBackend
 
-        return TritonBackend(geometry, device)
+        return CheckedBackend(geometry, device)
     if name == "pyronn":
         from ctkit.projector.pyronn import PyronnBackend
 
@@ -38,30 +51,25 @@ def make_backend(name: str, geometry: Geometry, device: str, threads: int) -> Ba
     return CpuBackend(geometry, threads)
 
 
+def _is_gpu(device: str) -> bool:
+    """torch calls AMD's GPUs cuda too."""
+    return device.startswith("cuda")
+
+
 @cache
-def _best_backend(device: str) -> str:
-    if not device.startswith("cuda"):
-        return "cpu"
-    if problem := _triton_problem(device):
-        log.warning("the projector runs on the CPU, which is much slower: %s.", problem)
-        return "cpu"
-    return "triton"
+def _warn_once(problem: str) -> None:
+    log.warning("the projector runs on the CPU, which is much slower: %s.", problem)
 
 
 @cache
 def _triton_problem(device: str) -> str | None:
     is_interpreted = device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
-    if not (device.startswith("cuda") or is_interpreted):
+    if not (_is_gpu(device) or is_interpreted):
         return f"it needs a CUDA or ROCm device, not '{device}'"
     try:
-        from ctkit.projector.gpu.backend import check
-
-        check(device)
-    except Exception as error:  # a compiler, its driver and a linker each fail in their own way
-        if is_out_of_memory(error):
-            raise
+        import_module("ctkit.projector.gpu.backend")
+    except Exception as error:  # a Triton of another torch, or system, fails in many ways
         if isinstance(error, ModuleNotFoundError) and error.name == "triton":
             return "Triton is not installed"
-        last_line = (str(error).strip() or type(error).__name__).splitlines()[-1]
-        return f"Triton fails on {device} ({last_line.rstrip('.')})"
+        return f"Triton does not load ({last_line(error)})"
     return None

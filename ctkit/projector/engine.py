@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ctkit.geometry import Geometry
-from ctkit.projector.backend import Backend, Operation
-from ctkit.projector.dispatch import make_backend, resolve_backend
+from ctkit.projector.backend import Backend, KernelError, Operation
+from ctkit.projector.dispatch import distrust_triton, make_backend, resolve_backend
 from ctkit.projector.filters import RampFilter, widened
 
 
@@ -22,11 +22,23 @@ class Engine:
         self._backends: dict[tuple[str, bool], Backend] = {}
         self._filters: dict[str, RampFilter] = {}
         self._backend_for(device, True)  # refuses a geometry now, not in the middle of a run
+        if self.backend == "triton":  # most faults show now, before the back end is recorded
+            self.run(Operation.FORWARD, "", np.zeros((1, *geometry.image_shape), np.float32))
 
     def run(self, operation: Operation, filter: str, batch: Any) -> Any:
         """The result is of the batch's kind, and on its device. SMEAR is the whole of FBP here."""
         is_array = isinstance(batch, np.ndarray)
         place = str(batch.device) if not is_array and batch.is_cuda else self.device
+        try:
+            return self._run_at(place, operation, filter, batch)
+        except KernelError as fault:
+            distrust_triton(place, str(fault))
+        self._backends.clear()
+        self.backend = resolve_backend(self.wanted, self.device)
+        return self._run_at(place, operation, filter, batch)
+
+    def _run_at(self, place: str, operation: Operation, filter: str, batch: Any) -> Any:
+        is_array = isinstance(batch, np.ndarray)
         backend = self._backend_for(place, operation.follows_rays)
         if backend.takes_numpy and is_array:
             return self._compute(backend, operation, filter, batch)

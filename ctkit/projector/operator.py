@@ -47,8 +47,12 @@ class Projector:
         self.device = resolve_device(device)
         self.threads = threads or available_threads()
         self._engine = engine_for(geometry, self.device, backend, self.threads)
-        self.backend = self._engine.backend
         self._shapes = geometry.image_shape, geometry.sinogram_shape
+
+    @property
+    def backend(self) -> str:
+        """The one in use. With auto, "triton" gives way to "cpu" if one of its kernels fails."""
+        return self._engine.backend
 
     def __call__(self, image: Array) -> Array:
         """Line integrals."""

@@ -8,6 +8,7 @@ The reference is the CPU back end in float64, which the other tests hold to clos
 
 # ruff: noqa: E402
 
+import contextlib
 import copy
 import gc
 import importlib.util
@@ -17,6 +18,7 @@ import sys
 import tracemalloc
 import unittest
 from pathlib import Path
+from unittest import mock
 
 INTERPRET = __name__ == "__main__" and "--interpret" in sys.argv
 if __name__ == "__main__":
@@ -29,7 +31,7 @@ from closed_forms import KINDS, exact_sinogram, raster, relative_error, scan
 
 from ctkit.errors import CtkitError
 from ctkit.geometry import even_angles
-from ctkit.projector import Projector
+from ctkit.projector import Projector, dispatch, engine
 from ctkit.projector.devices import describe_device, resolve_device
 
 HAS_GPU = torch.cuda.is_available()
@@ -212,13 +214,77 @@ class Battery:
         self.assertEqual(held_after(1), held_after(3))
 
 
+def planted_faults():
+    """For each, a patch of the Triton back end, and a map and batch that meet it."""
+    from ctkit.projector.gpu import backend
+
+    tables, pack = dict(backend._TABLES), backend.TritonBackend._pack
+
+    def all_steep(geometry, dtype):
+        rays = tables["rays"](geometry, dtype)
+        rays.view("i4")[..., 1] &= ~1
+        return rays
+
+    def table(name, make):
+        return mock.patch.dict(backend._TABLES, {name: make})
+
+    def scaled(name, factor):
+        return table(name, lambda *arguments: factor * tables[name](*arguments))
+
+    def first_case(self, operation, batch, lanes):
+        return pack(self, operation, batch[:1].expand_as(batch), lanes)
+
+    no_compiler = mock.patch.object(backend, "_launch", side_effect=OSError("no C compiler"))
+    one_lane = mock.patch.object(backend.TritonBackend, "_pack", first_case)
+    return {
+        "flat rays read the wrong plane": (table("rays", all_steep), "forward", 1),
+        "the rays are 1 % too long": (scaled("steps", 1.01), "adjoint", 1),
+        "the weights are not finite": (scaled("turns", 0), "fbp", 2),
+        "no pixel is asked": (scaled("pixels_per_ray", 0), "fbp transpose", 1),
+        "every lane reads case 0": (one_lane, "forward", 3),
+        "nothing compiles": (no_compiler, "forward", 1),
+    }
+
+
+class TritonBattery(Battery):
+    backend = "triton"
+
+    @contextlib.contextmanager
+    def new_process(self):
+        from ctkit.projector.gpu import checked
+
+        dispatch._warn_once.cache_clear()
+        with (
+            mock.patch.object(dispatch, "_faults", {}),
+            mock.patch.object(dispatch, "_is_gpu", lambda _: True),
+            mock.patch.object(checked, "_passed", set()),
+            mock.patch.dict(engine.ENGINES, clear=True),
+            np.errstate(all="ignore"),
+        ):
+            yield
+
+    def test_a_faulty_kernel_gives_way_to_the_cpu_or_is_refused(self):
+        geometry = scan("flat", size=6, bins=9, angles=ANGLES)
+        for fault, (patch, name, cases) in planted_faults().items():
+            function, shape = maps(Projector(geometry, backend="cpu"))[name]
+            given = noise(cases, *shape)
+            with self.subTest(fault), patch:
+                with self.new_process(), self.assertLogs("ctkit", "WARNING") as logs:
+                    A = Projector(geometry, device=self.device)
+                    self.assert_close(maps(A)[name][0](given.to(self.device)), function(given))
+                    self.assertEqual((A.backend, A.with_views([0]).backend), ("cpu", "cpu"))
+                self.assertEqual(["runs on the CPU" in line for line in logs.output], [True])
+                with self.new_process(), self.assertRaisesRegex(CtkitError, "--backend auto"):
+                    maps(self.projector(geometry))[name][0](given.to(self.device))
+
+
 class TestCpu(Battery, unittest.TestCase):
     pass
 
 
 @unittest.skipUnless(INTERPRET, "test_triton.py runs it, in a process of its own")
-class TestTritonInterpreted(Battery, unittest.TestCase):
-    backend = "triton"
+class TestTritonInterpreted(TritonBattery, unittest.TestCase):
+    pass
 
 
 @unittest.skipUnless(torch.backends.mps.is_available(), "no Apple GPU")
@@ -232,7 +298,7 @@ class TestCpuFromGpu(Battery, unittest.TestCase):
 
 
 @unittest.skipUnless(HAS_GPU, "no GPU")
-class TestTritonOnGpu(Battery, unittest.TestCase):
+class TestTritonOnGpu(TritonBattery, unittest.TestCase):
     device, backend, compiler = "cuda", "triton", "inductor"
 
     def cases(self):

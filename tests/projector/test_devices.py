@@ -1,3 +1,4 @@
+import ctypes
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import torch
 from closed_forms import relative_error, scan
 
 from ctkit.errors import CtkitError
-from ctkit.projector import Projector, devices, dispatch
+from ctkit.projector import Projector, devices, dispatch, torch_build
 from ctkit.projector.devices import (
     describe_device,
     is_out_of_memory,
@@ -21,13 +22,23 @@ from ctkit.projector.devices import (
 def driver(monkeypatch):
     """A machine with an NVIDIA GPU and its driver."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=lambda name: None))
+    facts = SimpleNamespace(driver=13000, chip=9.0, cuda="13.0")
+
+    def tell_version(pointer):
+        pointer._obj.value = facts.driver
+
+    library = SimpleNamespace(cuDriverGetVersion=tell_version)
+    calls = SimpleNamespace(**vars(ctypes) | {"CDLL": lambda _: library})
+    monkeypatch.setattr(torch_build, "ctypes", calls)
+    monkeypatch.setattr(torch_build, "_newest_chip", lambda: facts.chip)
+    build = torch_build._torch_build()
+    monkeypatch.setattr(torch_build, "_torch_build", lambda: build | {"cuda": facts.cuda})
     monkeypatch.setattr(devices, "Path", lambda path: SimpleNamespace(glob=lambda _: ["nvidia0"]))
+    return facts
 
 
 @pytest.fixture
 def two_gpus(driver, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch, "ones", lambda *_, device: torch.zeros(1))
 
@@ -57,12 +68,27 @@ def test_auto_takes_a_gpu_unless_it_is_hidden(two_gpus, monkeypatch, caplog, vis
     assert not caplog.text
 
 
-def test_a_gpu_with_a_cpu_torch_falls_back_and_says_why(driver, monkeypatch, caplog):
-    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+@pytest.mark.parametrize(
+    ("facts", "way_out"),
+    [({"cuda": None}, "built without CUDA"), ({"driver": 12080}, "580"), ({"chip": 7.0}, "cu126")],
+)
+def test_a_gpu_that_torch_cannot_use_is_neither_taken_nor_reserved(
+    driver, two_gpus, caplog, facts, way_out
+):
+    vars(driver).update(facts)
     assert resolve_device() == "cpu"
-    assert "built without CUDA" in caplog.text
-    with pytest.raises(CtkitError, match="built without CUDA"):
+    assert way_out in caplog.text
+    assert not devices.gpus_to_reserve("auto").names
+    with pytest.raises(CtkitError, match=way_out):
         resolve_device("cuda")
+
+
+@pytest.mark.parametrize("facts", [{}, {"chip": 0}, {"cuda": "12.6", "driver": 12020, "chip": 7.0}])
+def test_one_that_it_can_use_is(driver, two_gpus, facts):
+    vars(driver).update(facts)
+    assert resolve_device() == "cuda:0"
+    assert list(devices.gpus_to_reserve("auto").names) == ["0"]
+    assert not devices.gpus_to_reserve("cpu").names
 
 
 def test_explicit_devices(two_gpus, monkeypatch):
@@ -129,13 +155,6 @@ def test_a_process_tries_only_its_own_gpu(two_gpus, monkeypatch):
     tried = []
     monkeypatch.setattr(torch, "ones", lambda *_, device: tried.append(device) or torch.zeros(1))
     assert [resolve_device(name, gpu=1) for name in ("auto", "cuda")] == tried == ["cuda:1"] * 2
-
-
-@pytest.mark.parametrize(("build", "names"), [("2.13.0", ["0"]), ("2.13.0+cpu", [])])
-def test_auto_reserves_a_gpu_only_if_torch_can_use_it(driver, monkeypatch, build, names):
-    monkeypatch.setattr("importlib.metadata.version", lambda _: build)
-    assert list(devices.gpus_to_reserve("auto").names) == names
-    assert not devices.gpus_to_reserve("cpu").names
 
 
 @pytest.mark.parametrize("visible", ["", "-1"])

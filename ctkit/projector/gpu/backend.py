@@ -63,8 +63,7 @@ class TritonBackend:
         result = batch.new_empty((cases, *shape))
         if cases == 0:
             return result
-        in_pairs = operation is Operation.ADJOINT and -(-cases // LANES) % 2 == 0
-        lanes = min(LANES * (1 + in_pairs), 2 ** (cases - 1).bit_length(), self._most_lanes)
+        lanes = self.lanes(operation, cases)
         kernel, names, height = _PLANS[operation]
         switches = {} if operation is Operation.FORWARD else {"ARC": geometry.detector == "arc"}
         # Triton launches on the current device, wherever the tensors are.
@@ -74,6 +73,11 @@ class TritonBackend:
             counts = cases, geometry.image_size, geometry.views, geometry.bins
             _launch(kernel, (len(packed), *shape), lanes, height, *arguments, *counts, **switches)
         return result
+
+    def lanes(self, operation: Operation, cases: int) -> int:
+        """Each number of lanes is a kernel of its own."""
+        in_pairs = operation is Operation.ADJOINT and -(-cases // LANES) % 2 == 0
+        return min(LANES * (1 + in_pairs), 2 ** (cases - 1).bit_length(), self._most_lanes)
 
     def _pack(self, operation: Operation, batch: torch.Tensor, lanes: int) -> torch.Tensor:
         cases, rows, columns = batch.shape
@@ -101,21 +105,3 @@ def _launch(
     programs = groups * -(-rows // height) * -(-columns // width)
     options = {"num_warps": 4, "enable_fp_fusion": True}  # Triton's default for fusion is changing
     kernel[(programs,)](*arguments, LANES=lanes, HEIGHT=height, WIDTH=width, **switches, **options)
-
-
-def check(device: str) -> None:
-    """Run each kernel once. Triton may lack a C compiler, or support for the GPU or a kernel."""
-    sizes: dict[str, Any] = {"angles": [0], "bins": 2, "bin_mm": 1, "image_size": 2, "pixel_mm": 1}
-    # From so far away, an arc sees what a parallel beam does.
-    geometry = Geometry(
-        **sizes, detector="arc", source_to_center_mm=1e5, source_to_detector_mm=1e5 + 9
-    )
-    backend = TritonBackend(geometry, device)
-    for operation in Operation:
-        given, wanted = [[1.0, 2.0], [4.0, 8.0]], [5, 10]
-        if not operation.gives_sinogram:
-            given, wanted = [[1.0, 2.0]], [1, 2, 1, 2]
-        batch = torch.tensor([given], dtype=torch.float32, device=device)
-        found = backend.apply(operation, batch).flatten().tolist()
-        if not np.allclose(found, wanted, rtol=1e-2):
-            raise RuntimeError(f"a test projection gave {found}, not {wanted}")
