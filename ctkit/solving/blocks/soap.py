@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
+
+from ctkit.solving.blocks.replay import Replay
 
 _MOMENTUM, _MEMORY = 0.9, 0.97
 # Beyond these, the eigenvectors cost more time than they save.
@@ -30,26 +33,148 @@ class Soap(torch.optim.Optimizer):
 
     def __init__(self, weights: Iterable[Tensor], rate: float, interval: int = 1) -> None:
         super().__init__(weights, {"lr": rate, "interval": interval})
+        self._updates: dict[tuple[int, torch.device], _Update] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy, or a loaded state, has other tensors than the updates hold."""
+        super().__setstate__(state)
+        self._updates = {}
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            plain = []
-            for weight in (w for w in group["params"] if w.grad is not None and w.numel()):
-                state = self.state[weight]
-                if weight.is_complex() or weight.dtype == torch.float16:
-                    plain.append(weight)
-                elif group["interval"] == 1 and _longest_side(weight) <= _LONGEST_EXACT_SIDE:
-                    gradient = _finite(weight.grad)
-                    move = _exact_move(gradient.reshape(len(gradient), -1), state)
-                    weight -= group["lr"] * move.reshape(weight.shape)
-                elif weight.ndim > 1 and weight.numel() <= _MOST_WEIGHTS:
-                    move = _move(_as_block(_finite(weight.grad)), state, group["interval"])
-                    weight.sub_(move.view(weight.shape), alpha=group["lr"])
-                else:
-                    plain.append(weight)
-            if plain:
-                _adam_step(plain, [self.state[weight] for weight in plain], group["lr"])
+        for index, group in enumerate(self.param_groups):
+            moving = [w for w in group["params"] if w.grad is not None and w.numel()]
+            for device in dict.fromkeys(weight.device for weight in moving):
+                weights = [weight for weight in moving if weight.device == device]
+                update = self._updates.get((index, device))
+                if update is None or not update.serves(weights, group["interval"]):
+                    kind = _ReplayedUpdate if _can_replay(weights) else _Update
+                    update = kind(weights, [self.state[w] for w in weights], group["interval"])
+                    self._updates[index, device] = update
+                update.apply(group["lr"])
+
+
+class _Layer:
+    """A weight that has covariances. Its state changes in place, so that steps can be replayed."""
+
+    def __init__(self, weight: Tensor, state: State, interval: int, is_exact: bool) -> None:
+        self.weight, self.state, self.interval, self.is_exact = weight, state, interval, is_exact
+        self.bases = {"left": "left_basis", "right": "right_basis"}
+        """For the name of each covariance in the state, that of its eigenvectors."""
+        if not is_exact:
+            shape = _as_block(weight).shape
+            self.axes = [axis for axis, length in enumerate(shape) if 1 < length <= _LONGEST_AXIS]
+            self.bases = {f"covariance{axis}": f"basis{axis}" for axis in self.axes}
+
+    def observe(self, gradient: Tensor) -> None:
+        gradient = _finite(gradient)
+        if self.is_exact:
+            self.block = gradient.reshape(len(gradient), -1)
+            sides = [self.block, self.block.T]
+        else:
+            self.block = _as_block(gradient)
+            sides = [self.block.movedim(a, 0).reshape(self.block.shape[a], -1) for a in self.axes]
+        for name, rows in zip(self.bases, sides, strict=True):
+            _average(self.state, name, rows @ rows.T, _MEMORY)
+        _average(self.state, "mean", self.block, _MOMENTUM)
+
+    def count_step(self) -> bool:
+        """Whether this one needs new eigenvectors."""
+        if self.is_exact:
+            return True
+        step = int(self.state.setdefault("step", torch.zeros(())).add_(1)) - 1
+        return step % self.interval == 0
+
+    def move(self, rate: float | Tensor) -> None:
+        bases = [self.state[name] for name in self.bases.values()]
+        if self.is_exact:
+            move = _exact_move(self.block, self.state, *bases)
+        else:
+            move = _move(self.block, self.state, dict(zip(self.axes, bases, strict=True)))
+        if self.is_exact or isinstance(rate, Tensor):
+            self.weight -= rate * move.reshape(self.weight.shape)
+        else:
+            self.weight.sub_(move.view(self.weight.shape), alpha=rate)
+
+
+class _Update:
+    """The step of weights on one device. Only its eigenvectors need the CPU."""
+
+    def __init__(self, weights: list[Tensor], states: list[State], interval: int) -> None:
+        self.weights, self.states, self.interval = weights, states, interval
+        self.addresses = [weight.data_ptr() for weight in weights]
+        self.layers: dict[int, _Layer] = {}
+        for index, weight in enumerate(weights):
+            if weight.is_complex() or weight.dtype == torch.float16:
+                continue
+            is_exact = interval == 1 and _longest_side(weight) <= _LONGEST_EXACT_SIDE
+            if is_exact or (weight.ndim > 1 and weight.numel() <= _MOST_WEIGHTS):
+                self.layers[index] = _Layer(weight, states[index], interval, is_exact)
+
+    def serves(self, weights: list[Tensor], interval: int) -> bool:
+        return interval == self.interval and self.addresses == [w.data_ptr() for w in weights]
+
+    def apply(self, rate: float) -> None:
+        gradients = self.gradients()
+        self.observe(gradients)
+        self.renew_bases()
+        self.move(gradients, rate)
+
+    def gradients(self) -> list[Tensor]:
+        return [weight.grad.to_dense() for weight in self.weights]  # type: ignore[union-attr]
+
+    def observe(self, gradients: list[Tensor]) -> None:
+        for index, layer in self.layers.items():
+            layer.observe(gradients[index])
+
+    def renew_bases(self) -> None:
+        """All covariances go to the CPU together, since each transfer waits for the GPU."""
+        due = [layer for layer in self.layers.values() if layer.count_step()]
+        names = [(layer.state, *pair) for layer in due for pair in layer.bases.items()]
+        if not names:
+            return
+        covariances = [state[covariance] for state, covariance, _ in names]
+        joined = torch.cat([covariance.flatten() for covariance in covariances])
+        sizes = [covariance.numel() for covariance in covariances]
+        found = [_eigenvectors(part).flatten() for part in joined.cpu().split(sizes)]
+        parts = torch.cat(found).to(joined).split(sizes)
+        for (state, covariance, basis), part in zip(names, parts, strict=True):
+            if basis not in state:
+                state[basis] = torch.empty_like(state[covariance])
+            state[basis].copy_(part.view_as(state[basis]))
+
+    def move(self, gradients: list[Tensor], rate: float | Tensor) -> None:
+        for layer in self.layers.values():
+            layer.move(rate)
+        if plain := [index for index in range(len(self.weights)) if index not in self.layers]:
+            weights, slopes, states = (
+                [values[index] for index in plain]
+                for values in (self.weights, gradients, self.states)
+            )
+            _adam_step(weights, slopes, states, rate)
+
+
+class _ReplayedUpdate(_Update):
+    """On a GPU, hundreds of small operations become two launches."""
+
+    def __init__(self, weights: list[Tensor], states: list[State], interval: int) -> None:
+        super().__init__(weights, states, interval)
+        device = weights[0].device
+        self._gradients = [torch.empty_like(weight) for weight in weights]
+        self._rate = torch.zeros((), device=device)
+        self._observe, self._move = Replay(device), Replay(device)
+
+    def apply(self, rate: float) -> None:
+        torch._foreach_copy_(self._gradients, self.gradients())
+        self._rate.fill_(rate)
+        if self.layers:
+            self._observe(partial(self.observe, self._gradients))
+        self.renew_bases()
+        self._move(partial(self.move, self._gradients, self._rate))
+
+
+def _can_replay(weights: list[Tensor]) -> bool:
+    return weights[0].is_cuda and can_fuse(weights)
 
 
 def can_fuse(weights: Iterable[Tensor]) -> bool:
@@ -61,7 +186,9 @@ def can_fuse(weights: Iterable[Tensor]) -> bool:
     )
 
 
-def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
+def _adam_step(
+    weights: list[Any], gradients: list[Any], states: list[Any], rate: float | Tensor
+) -> None:
     for weight, state in zip(weights, states, strict=True):
         if "step" not in state:
             state.update(mean=torch.zeros_like(weight), power=torch.zeros_like(weight))
@@ -69,7 +196,7 @@ def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
     means, powers, steps = ([state[key] for state in states] for key in ("mean", "power", "step"))
     adam(
         weights,
-        [weight.grad.to_dense().nan_to_num(0, 0, 0) for weight in weights],
+        [gradient.nan_to_num(0, 0, 0) for gradient in gradients],
         means,
         powers,
         [],
@@ -88,7 +215,7 @@ def _adam_step(weights: list[Any], states: list[State], rate: float) -> None:
 
 def _finite(gradient: Tensor) -> Tensor:
     """A single NaN or overflow would stay in the covariances for ever."""
-    gradient = torch.atleast_1d(gradient.to_dense())
+    gradient = torch.atleast_1d(gradient)
     return gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).nan_to_num_()
 
 
@@ -110,42 +237,31 @@ def _average(state: State, name: str, value: Tensor, keep: float) -> Tensor:
     return state[name].lerp_(value, 1 - keep)
 
 
-def _exact_move(gradient: Tensor, state: State) -> Tensor:
-    left = _eigenvectors(_average(state, "left", gradient @ gradient.T, _MEMORY))
-    right = _eigenvectors(_average(state, "right", gradient.T @ gradient, _MEMORY))
-    mean = left.T @ _average(state, "mean", gradient, _MOMENTUM) @ right
+def _exact_move(gradient: Tensor, state: State, left: Tensor, right: Tensor) -> Tensor:
+    mean = left.T @ state["mean"] @ right
     power = _average(state, "power", (left.T @ gradient @ right).square(), _MEMORY)
     floor = 1e-6 * power.mean() + 1e-30
     return left @ (mean / (power + floor).sqrt()).clamp(-1, 1) @ right.T
 
 
-def _move(gradient: Tensor, state: State, interval: int) -> Tensor:
-    step = int(state.setdefault("step", torch.zeros(())).add_(1)) - 1
-    bases = {}
-    for axis, length in enumerate(gradient.shape):
-        if 1 < length <= _LONGEST_AXIS:
-            rows = gradient.movedim(axis, 0).reshape(length, -1)
-            covariance = _average(state, f"covariance{axis}", rows @ rows.T, _MEMORY)
-            if step % interval == 0:
-                state[f"basis{axis}"] = _eigenvectors(covariance)
-            bases[axis] = state[f"basis{axis}"]
-    mean = _turned(_average(state, "mean", gradient, _MOMENTUM), bases)
+def _move(gradient: Tensor, state: State, bases: dict[int, Tensor]) -> Tensor:
+    mean = _turned(state["mean"], bases)
     turned = _turned(gradient, bases)
     power = _average(state, "power", turned * turned, _MEMORY)
     move = (power + (1e-6 * power.mean() + 1e-30)).rsqrt_().mul_(mean).clamp_(-1, 1)
     return _turned(move, {axis: basis.T for axis, basis in bases.items()})
 
 
-def _eigenvectors(covariance: Tensor) -> Tensor:
+def _eigenvectors(entries: Tensor) -> Tensor:
     """On the CPU, as Apple's GPU has no eigh, and in double precision, as single often fails.
 
     Any orthonormal basis gives a sound step. With the identity, it is Adam's.
     """
+    side = math.isqrt(len(entries))
     try:
-        basis = torch.linalg.eigh(covariance.cpu().double())[1]
+        return torch.linalg.eigh(entries.view(side, side).double())[1].to(entries.dtype)
     except torch.linalg.LinAlgError:
-        basis = torch.eye(len(covariance))
-    return basis.to(covariance).contiguous()
+        return torch.eye(side, dtype=entries.dtype)
 
 
 def _turned(block: Tensor, bases: dict[int, Tensor]) -> Tensor:
