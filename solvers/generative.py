@@ -225,6 +225,7 @@ class Consistent(Generative):
 
     departures = DEPARTURES_CON
     amplifies_rounding = True
+    fixed_gpu_batch = 8
     cg_iterations = param(25, "Conjugate-gradient steps.", low=1, search=(3, 50), log=True)
     cg_every = param(1, "Sampling steps from one data fit to the next.", low=1, search=(1, 5))
     cg_weight = param(1.0, "The fit's share in the new estimate.", low=0, high=1, search=(0.3, 1))

@@ -36,6 +36,7 @@ class PlugAndPlay(LearnedSolver):
         "gradients replace the closed-form fit, and the levels follow the noise of each scan's FBP."
     )
     amplifies_rounding = True
+    fixed_gpu_batch = 8
     presets = {"mayo": {}, "breast": {}}
 
     width = param(16, "Channels at the first level.", low=1, search=(8, 64), log=True)

@@ -19,6 +19,7 @@ class TvSupervised(LearnedSolver):
     citation = "Maier et al. 2026, after Sidky and Pan, Phys. Med. Biol. 53(17), 2008"
     departures = "The projector is scaled to norm 1, so that one first step size suits every scan."
     amplifies_rounding = True  # trained steps can be longer than the stable one
+    fixed_gpu_batch = 8
     presets = {
         "mayo": {"iterations": 30, "shared": True},
         "breast": {"iterations": 10, "shared": False},

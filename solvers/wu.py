@@ -28,6 +28,7 @@ class Wu2015(Solver):
         "image is floored at 0 after each round."
     )
     amplifies_rounding = True  # the best shift is a discrete choice
+    fixed_gpu_batch = 8
     _fixed = {"filter": "hann", "noise_threshold": 0.0}
     presets = {
         "mayo": _fixed,

@@ -19,6 +19,7 @@ class Wu2015Trainable(LearnedSolver):
         "thresholds are positive but not otherwise bounded, since a bound stops their gradient."
     )
     amplifies_rounding = True  # the best shift is a discrete choice
+    fixed_gpu_batch = 8
     presets = {
         "mayo": {"bands": 4, "iterations": 1, "reach": 5, "threshold": 0.075},
         "breast": {"bands": 6, "iterations": 2, "reach": 8, "threshold": 0.004, "steepness": 1.5},

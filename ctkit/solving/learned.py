@@ -13,7 +13,7 @@ from ctkit.projector.filters import FILTERS
 from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.blocks.soap import Soap, can_fuse
 from ctkit.solving.scaled_projector import ScaledProjector
-from ctkit.solving.solver import Context, Parameter, Solver, param
+from ctkit.solving.solver import Context, Parameter, Solver, cases_holding, param
 
 _VALUES_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 _STEPS_BETWEEN_BASES = 10
@@ -87,6 +87,12 @@ class LearnedSolver(Solver):
         "The steps between validations double until they reach this. With 0 the last step is kept.",
         low=0,
         formerly=20,
+    )
+    turn_arcs = param(
+        True,
+        "Whether a scan over a limited arc is turned to the direction of the training arcs, and "
+        "its image turned back.",
+        formerly=False,
     )
 
     network: Any
@@ -162,8 +168,7 @@ class LearnedSolver(Solver):
         return declared
 
     def cases_at_once(self, A: Projector) -> int:
-        values = max(A.geometry.image_size**2, A.geometry.views * A.geometry.bins)
-        return min(max(_VALUES_AT_ONCE["cpu" if A.device == "cpu" else "gpu"] // values, 1), 16)
+        return cases_holding(_VALUES_AT_ONCE["cpu" if A.device == "cpu" else "gpu"], A.geometry, 16)
 
     def parameter_count(self, geometry: Geometry | None = None) -> int:
         network = self.network if hasattr(self, "network") else self.build()

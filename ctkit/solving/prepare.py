@@ -135,7 +135,10 @@ def _prepare_torch(A: Projector, seed: int) -> None:
         _keep_freed_memory()
     if A.device.startswith("cuda"):
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
+        # use_deterministic_algorithms does the same, but first imports a compiler for seconds.
+        torch.set_deterministic_debug_mode("warn")
+        # Or a quarter of all launches would fill new tensors with NaN.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         # TF32 would make results differ between batch sizes by about 1e-3.
         torch.backends.cudnn.allow_tf32 = False
 

@@ -18,6 +18,9 @@ Value = TypeVar("Value", bool, int, float, str)
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
+_SECONDS_BETWEEN_LOOKS = 0.25
+_VALUES_IN_A_GPU_BATCH = 1 << 24
+
 Physics = Literal["none", "single", "in-loop", "per-scene"]
 
 
@@ -131,19 +134,37 @@ class Context:
 
         After the loop a solver returns its best so far. Several loops share the one allowance.
         """
-        step_seconds = 0.0
+        step_seconds, looked, looked_at, next_look = 0.0, 0.0, 0, 0
         for index in range(count):
             if self.max_steps is not None and self.steps_done >= self.max_steps:
                 return
-            # One step's time is for the step, and one for what the solver does after the loop.
-            if self.steps_done and self.deadline.remaining < 2 * step_seconds:
-                self.out_of_time = True
-                return
-            began = self.deadline.elapsed
+            if index == next_look:
+                elapsed = self.deadline.elapsed
+                if index:
+                    step_seconds = (elapsed - looked) / (index - looked_at)
+                remaining = self.deadline.seconds - elapsed
+                # One step's time is for the step, and one for what the solver does after the loop.
+                if self.steps_done and remaining < 2 * step_seconds:
+                    self.out_of_time = True
+                    return
+                looked, looked_at = elapsed, index
+                next_look += self._steps_between_looks(index, step_seconds, remaining)
             self.steps_done += 1
             yield index
-            step_seconds = self.deadline.elapsed - began
-            self.looping_since = self.looping_since or began + step_seconds
+            if self.looping_since is None:
+                self.looping_since = self.deadline.elapsed
+
+    def _steps_between_looks(self, done: int, step_seconds: float, remaining: float) -> int:
+        """A look at the clock waits for a GPU, which then stands idle until it gets new work."""
+        if self.A.device == "cpu" or not step_seconds:
+            return 1
+        seconds = min(_SECONDS_BETWEEN_LOOKS, remaining / 4)
+        return max(1, min(done, int(seconds / step_seconds)))
+
+
+def cases_holding(values: int, geometry: Geometry, most: int) -> int:
+    """How many cases have about this many pixels, or rays."""
+    return min(max(values // max(geometry.image_size**2, geometry.views * geometry.bins), 1), most)
 
 
 class Solver:
@@ -168,6 +189,8 @@ class Solver:
     uses_torch: ClassVar[bool] = False
     amplifies_rounding: ClassVar[bool] = False
     """If so, it gets one case at a time: sums round differently in batches of different sizes."""
+    fixed_gpu_batch: ClassVar[int] = 1
+    """On a GPU it gets this many instead, or fewer beyond 512². Copies fill up the last batch."""
     takes_raw_sinograms: ClassVar[bool] = False
     """If so, matter outside the image's grid is left in its sinograms."""
     given_settings: frozenset[str] = frozenset()
@@ -201,7 +224,15 @@ class Solver:
 
     def cases_at_once(self, A: Projector) -> int:
         """The batch size for `reconstruct`, unless the user sets one."""
-        return 16
+        if A.backend != "triton":
+            return 16
+        return cases_holding(_VALUES_IN_A_GPU_BATCH, A.geometry, 64)
+
+    def fixed_batch(self, A: Projector) -> int:
+        """The size of every batch, if it `amplifies_rounding`."""
+        if A.backend != "triton":
+            return 1
+        return cases_holding(self.fixed_gpu_batch * 512**2, A.geometry, self.fixed_gpu_batch)
 
     def parameter_count(self, geometry: Geometry | None = None) -> int:
         """How many numbers are learned or fitted; without a geometry, for 512 x 512 pixels."""

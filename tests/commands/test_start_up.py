@@ -13,7 +13,7 @@ from ctkit.presets import preset
 from ctkit.projector import Projector
 from ctkit.projector.cpu import jit
 from ctkit.projector.requested import requested_projector
-from ctkit.solving.budget import warm_up
+from ctkit.solving.warm_up import warm_up
 
 PROJECT = """
 import sys

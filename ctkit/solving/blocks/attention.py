@@ -62,9 +62,11 @@ class WindowAttention(nn.Module):
             absent = windows(qkv.new_ones(cases, rows, columns, 1)).log().transpose(1, 2)[:, None]
             bias = absent if bias is None else bias + absent
         q, k, v = windows(qkv).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        if bias is not None and bias.requires_grad and bias.is_cpu:
-            # The CPU's fused kernel has no gradient for B, and torch's fallback is slower.
-            z = ((q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)).add_(bias).softmax(3) @ v
+        learns_bias = bias is not None and bias.requires_grad
+        # The CPU's fused kernel has no gradient for B, and CUDA's gradient does not repeat.
+        if (learns_bias and q.is_cpu) or (q.requires_grad and q.is_cuda):
+            scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)
+            z = (scores if bias is None else scores.add_(bias)).softmax(3) @ v
         else:
             z = _attention_in_parts(q, k, v, bias)
         z = z.transpose(1, 2).reshape(cases, down, across, side, side, -1).transpose(2, 3)

@@ -20,11 +20,10 @@ def sum_in_integers(index: Tensor, values: Tensor, length: int) -> Tensor:
     largest = values.abs().max().clamp(min=torch.finfo(values.dtype).tiny)
     steps = 2.0 ** (62 - len(values).bit_length())  # so that even their total cannot overflow
     whole = (values / largest * steps).round_().long()
-    repeatable = torch.are_deterministic_algorithms_enabled()
-    lenient = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(False)
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("default")
     try:
         sums = whole.new_zeros(length).scatter_add_(0, index, whole)
     finally:
-        torch.use_deterministic_algorithms(repeatable, warn_only=lenient)
+        torch.set_deterministic_debug_mode(mode)
     return sums.to(values.dtype) / steps * largest

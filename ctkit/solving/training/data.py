@@ -1,12 +1,14 @@
-"""Training batches, streamed from disk. A step's batch depends only on the seed and the step."""
+"""Training batches, read as needed. A step's batch depends only on the seed and the step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from ctkit.files.cases import Scans
 from ctkit.iterative.noise import suited_filter
@@ -18,6 +20,7 @@ from ctkit.solving.measurements import Measurements
 from ctkit.solving.reconstruct import sampled_attenuations
 
 _CASES_FOR_THE_SCALE = 16
+_SHARE_OF_GPU_MEMORY = 0.1
 
 
 class Dataset:
@@ -38,6 +41,11 @@ class Dataset:
             Measurements(file, A, outside, rule)
             for file, A in zip(files, self.projectors, strict=True)
         ]
+        self._on_gpu: dict[tuple[Callable, int], Tensor] = {}
+        self._bytes_left = 0.0
+        if like.device.startswith("cuda"):
+            memory = torch.cuda.get_device_properties(like.device).total_memory
+            self._bytes_left = _SHARE_OF_GPU_MEMORY * memory
 
     def __len__(self) -> int:
         return sum(map(len, self.files))
@@ -61,18 +69,28 @@ class Dataset:
     def batch(
         self, solver: LearnedSolver, file: int, cases: Sequence[int], step: int
     ) -> TrainingBatch:
-        source, A = self.files[file], solver.scaled_projector(self.projectors[file])
-        truth = source.truths(cases) if solver.needs_truth else np.empty((len(cases), 0, 0), "f4")
-
-        def tensor(values: np.ndarray, unit: float) -> torch.Tensor:
-            return torch.from_numpy(values / np.float32(unit))[:, None].to(A.projector.device)
-
+        A = solver.scaled_projector(self.projectors[file])
+        sinogram = self._read(self.measured[file].sinograms, cases)
+        truth = sinogram.new_empty(len(cases), 0, 0)
+        if solver.needs_truth:
+            truth = self._read(self.files[file].truths, cases)
         return TrainingBatch(
-            sinogram=tensor(self.measured[file].sinograms(cases), A.line_integral),
-            truth=tensor(truth, A.attenuation),
+            sinogram=sinogram[:, None] / A.line_integral,
+            truth=truth[:, None] / A.attenuation,
             A=A,
             step=step,
         )
+
+    def _read(self, read: Callable[[Sequence[int]], NDArray], cases: Sequence[int]) -> Tensor:
+        """A GPU keeps what fits, since reading and copying a batch can take as long as its step."""
+        if all((read, case) in self._on_gpu for case in cases):
+            return torch.stack([self._on_gpu[read, case] for case in cases])
+        values = torch.from_numpy(read(cases)).to(self.projectors[0].device)
+        for case, value in zip(cases, values, strict=True):
+            if value.nbytes <= self._bytes_left and (read, case) not in self._on_gpu:
+                self._on_gpu[read, case] = value.clone()
+                self._bytes_left -= value.nbytes
+        return values
 
     def cases_of_step(self, step: int, size: int, seed: int) -> tuple[int, list[int]]:
         """A file, and cases of it. Each pass over the data has every case once, in a new order."""

@@ -113,8 +113,8 @@ class Trainer:
     @torch.no_grad()
     def _update_average(self) -> None:
         keep = min(_LONGEST_AVERAGE, self.record.step / (self.record.step + 10))
-        for mean, weight in zip(self.average.parameters(), self.network.parameters(), strict=True):
-            mean.lerp_(weight, 1 - keep)
+        means, weights = list(self.average.parameters()), list(self.network.parameters())
+        torch._foreach_lerp_(means, weights, 1 - keep)
         for kept, buffer in zip(self.average.buffers(), self.network.buffers(), strict=True):
             kept.copy_(buffer)
 
