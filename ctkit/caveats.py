@@ -41,6 +41,8 @@ class Check(StrEnum):
     ANGLES = "angles", "the angles seem to be in another unit, or were assumed"
     AXIS = "axis", "the rotation axis is not where the geometry puts it"
     COVERAGE = "coverage", "the views do not cover what the FBP needs"
+    LIMITED_ARC = "limited-arc", "the held-out views cannot show what lies outside the arc"
+    RINGS = "rings", "the views have stripes, whose rings the held-out views cannot judge"
     TRUNCATION = "truncation", "the object reaches beyond the detector"
     GRID = "grid", "the grid leaves out some of the object, or is not the truth's"
     COARSE_GRID = "coarse-grid", "the detector is far finer than the grid, which spoils the FBP"

@@ -32,7 +32,9 @@ Exclude = Annotated[
 GivenScans = Annotated[
     list[str] | None,
     Option(
-        "--scans", metavar="SCANS", help="The scans that the solvers were given. May be repeated."
+        "--scans",
+        metavar="SCANS",
+        help="The scans that the solvers were given, as a file or a folder. May be repeated.",
     ),
 ]
 Truth = Annotated[
@@ -55,7 +57,8 @@ Metric = Annotated[
     str,
     Option(
         metavar="NAME",
-        help="The score to go by: any column of numbers, such as ssim, rmse_hu or one of your own.",
+        help="The score to go by: any column of numbers, such as ssim, rmse_hu or one of your own. "
+        "Scores without a truth go by hr_held_out.",
     ),
 ]
 HigherIsBetter = Annotated[

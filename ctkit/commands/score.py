@@ -55,6 +55,9 @@ class Order(StrEnum):
         "Score denoised images, with no sinogram anywhere": (
             "ctkit score --truth full-dose/ --baseline quarter-dose/ denoised/* -o scores.h5"
         ),
+        "Score measured scans that have no truth": "ctkit score --scans sparse.h5 recon/*.h5",
+        "Score scans with different arcs as one entry": "ctkit score --scans arcs/ recon/",
+        "Score segmentations": "ctkit score --truth masks/ recon/ --segment otsu",
         "Validate an entry before sending it": "ctkit score --check --scans blind.h5 own.npy",
         "Fail a build on a poor score": (
             "ctkit score --scans test.h5 own.npy --require 'hr>=0.5' -o scores.h5"
@@ -112,6 +115,30 @@ def score(
     residual: Annotated[
         bool, Option(help="Project each image, to report its residual against the measurements.")
     ] = True,
+    metric: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE.py:NAME",
+            help="Add a column from the function NAME(image, truth) in your file. A line such as "
+            "'NAME.higher_is_better = False' tells boards which way is better. May be repeated.",
+        ),
+    ] = None,
+    segment: Annotated[
+        str | None,
+        Option(
+            metavar="otsu|VALUE",
+            help="Threshold each image by Otsu's method or at this value in 1/mm, and add mcc and "
+            "dice against a binary truth. With --truth, images on a coarser grid are enlarged.",
+        ),
+    ] = None,
+    clip_hu: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH",
+            help="Clip image and truth to this window in HU for PSNR, SSIM and rmse_hu, and take "
+            "its width as the data range. Headroom does not change.",
+        ),
+    ] = None,
     check: Annotated[
         bool,
         Option(
@@ -137,11 +164,15 @@ def score(
     style: Format = None,
     output: Output = None,
 ) -> None:
-    """Score reconstructions against the truth.
+    """Score reconstructions against the truth, or against held-out views.
 
     The headroom hr is the share of the FBP's error that a solver removes. It is 0 for the FBP of
     the same measurements with a Hann filter, and 1 for the truth. A case that is missing, has the
     wrong shape, is unfinished or is not finite scores 0, and so does its patient.
+
+    Where 'ctkit degrade' has withheld views, held_out_error is the error on those, and hr_held_out
+    the share of the FBP's that is removed. They need no truth, and without one, boards go by
+    hr_held_out.
 
     With --truth in place of --scans, only images are needed. DICOM series and volumes are joined by
     position, and other files by name. Headroom is then measured from --baseline; without one there
@@ -209,6 +240,9 @@ def score(
                 order=order.value,
                 seeds_of=seeds_of or (),
                 residual=residual,
+                metric=metric or (),
+                segment=segment,
+                clip_hu=clip_hu,
                 strict=strict,
                 require=require or (),
                 shard=shard,
@@ -229,15 +263,18 @@ def score(
 def _print_scores(rows: list[dict], style: TableFormat | None, calibration: str) -> None:
     """A row for each case if a format was chosen, and else a line for each entry."""
     from ctkit.evaluate.known_metrics import calibration_in_words
-    from ctkit.evaluate.scoring.summary import summary
+    from ctkit.evaluate.scoring.summary import added_metrics, summary
 
     errors = ["rmse_hu", "bias_hu"] if says_something(rows, "rmse_hu") else ["rmse"]
+    added, has_truth = added_metrics(rows), says_something(rows, "rmse")
+    if has_truth:  # there is room for only one error
+        added = [name for name in added if name != "held_out_error"]
     if style:
-        shown = ["solver", "case", "hr", "ssim", errors[0], *_FLAWS]
-        print_table(rows, style, columns=shown, remarks=_REMARKS)
+        metrics = ["hr", *added, "ssim", errors[0]] if has_truth else added
+        print_table(rows, style, columns=["solver", "case", *metrics, *_FLAWS], remarks=_REMARKS)
         return
     lines = summary(rows)
-    wanted = ["solver", "hr", "ssim", "psnr", *errors, "gain", "n", *_FLAWS]
+    wanted = ["solver", "hr", *added, "ssim", "psnr", *errors, "gain", "n", *_FLAWS]
     shown = [name for name in wanted if says_something(lines, name)]
     print_table(lines, style, columns=shown)
     print(lines_below([calibration_in_words(shown, calibration)]), end="")

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import UsageError
-from ctkit.evaluate.metric import WORST, WORST_OTHERS
+from ctkit.evaluate.metric import WORST, WORST_HELD_OUT, WORST_OTHERS
 
 Pool = Callable[[NDArray, NDArray], NDArray]
 """From values (run, case) and the first case of each patient to values (run, patient)."""
@@ -66,7 +66,7 @@ class Measure:
     @property
     def worst(self) -> float:
         """What a failed case counts as."""
-        return (WORST | WORST_OTHERS).get(
+        return (WORST | WORST_OTHERS | WORST_HELD_OUT).get(
             self.name, self.low if self.higher_is_better else self.high
         )
 
@@ -100,10 +100,18 @@ _AS_SUBMITTED = [
     Measure("bias_hu", "bias in HU", False, _mean_of_known, ideal=0, partial=True),
     Measure("psnr_uncalibrated", "uncalibrated PSNR", True, _psnr_of_mean_square),
     Measure("ssim_uncalibrated", "uncalibrated SSIM", True, low=-1, high=1),
+    # Without bounds, since tables from elsewhere give these in per cent too.
+    Measure("mcc", "mcc", True, _mean_of_known, partial=True),
+    Measure("dice", "dice", True, _mean_of_known, partial=True),
 ]
-METRICS = {measure.name: measure for measure in (*_CALIBRATED, *_AS_SUBMITTED)}
+_ON_HELD_OUT_VIEWS = [
+    Measure("hr_held_out", "held-out headroom", True, high=1),
+    Measure("held_out_error", "held-out error", False, _root_mean_square, low=0),
+]
+METRICS = {each.name: each for each in (*_CALIBRATED, *_AS_SUBMITTED, *_ON_HELD_OUT_VIEWS)}
 """The metrics of `score`."""
 HEADROOM = METRICS["hr"]
+HELD_OUT = METRICS["hr_held_out"]
 QUALITY = {
     measure.name: measure
     for measure in (
@@ -138,6 +146,16 @@ def column_name(title: str) -> str:
     return re.sub(r"[\s-]+", "_", title.strip("\ufeff\u200b# \t\xa0").lower())
 
 
+def usual_measure(held: Container[str]) -> Measure:
+    """What scores with these metrics go by, unless another is asked for."""
+    return next((METRICS[x] for x in ("hr", "mcc", "rmse", "hr_held_out") if x in held), HEADROOM)
+
+
+def is_own_metric(word: str) -> bool:
+    """Whether it has the form FILE.py:NAME."""
+    return word.rpartition(":")[0].endswith(".py")
+
+
 def calibration_in_words(
     names: Iterable[str], calibration: str | None, titled: bool = False
 ) -> str:
@@ -145,9 +163,14 @@ def calibration_in_words(
     if not calibration:
         return ""
     names = list(names)
-    after = [name for name in names if METRICS.get(name) in _CALIBRATED and calibration == "group"]
-    before = [name for name in names if name in METRICS and name not in after]
-    parts = {"After calibration to the truth": after, "Uncalibrated": before}
+    fitted = names if calibration == "group" else []
+    to_truth = [name for name in fitted if METRICS.get(name) in _CALIBRATED]
+    to_views = [name for name in fitted if METRICS.get(name) in _ON_HELD_OUT_VIEWS]
+    parts = {
+        "After calibration to the truth": to_truth,
+        "After calibration to the held-out views": to_views,
+        "Uncalibrated": [x for x in names if x in METRICS and x not in to_truth + to_views],
+    }
     sentences = []
     for state, own in parts.items():
         if own:
@@ -169,7 +192,8 @@ class MetricChoice:
 
     @property
     def name(self) -> str:
-        if (name := column_name(self.word)) in _NO_METRICS:
+        word = self.word.rpartition(":")[2] if is_own_metric(self.word) else self.word
+        if (name := column_name(word)) in _NO_METRICS:
             raise UsageError(f"--metric cannot be '{self.word}'. Name a column of scores.")
         return name
 
@@ -185,7 +209,8 @@ class MetricChoice:
                 f"ctkit cannot tell which way {name} is better. Give --higher-is-better or "
                 "--lower-is-better."
             )
-        return Measure(name, self.word.strip(), higher, _mean_of_known, partial=True)
+        title = name if is_own_metric(self.word) else self.word.strip()
+        return Measure(name, title, higher, _mean_of_known, partial=True)
 
 
 BY_DEFAULT = MetricChoice()

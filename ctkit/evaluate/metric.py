@@ -46,6 +46,7 @@ WORST_OTHERS = {
     "psnr_uncalibrated": -math.inf,
     "ssim_uncalibrated": -1.0,
 }
+WORST_HELD_OUT = {"hr_held_out": -math.inf, "held_out_error": math.inf}
 
 
 def pixels(image: NDArray, mask: NDArray) -> NDArray:

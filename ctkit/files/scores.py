@@ -1,5 +1,6 @@
 """The `scores` kind: a row for each solver and case, and the settings that made them."""
 
+import json
 import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -62,13 +63,28 @@ OPTIONAL_COLUMNS: Columns = {
 INVALID = "invalid"
 """The status of every row of an entry that could not be scored."""
 HASH_COLUMNS: Columns = {"measurement_hash": str, "truth_hash": str}
-STORED_COLUMNS: Columns = {**SCORE_COLUMNS, **HASH_COLUMNS, **OPTIONAL_COLUMNS}
-"""The schema of scores, in the order of the file."""
-NO_BASELINE = "none"
+HELD_OUT_COLUMNS: Columns = dict.fromkeys(
+    ["hr_held_out", "held_out_error", "held_out_error_fbp"], float | None
+)
+SEGMENT_COLUMNS: Columns = dict.fromkeys(["mcc", "dice"], float | None)
+_ADDED_COLUMNS: Columns = {
+    **HELD_OUT_COLUMNS,
+    **dict.fromkeys(["held_out_hash", "image_hash"], str),
+    **SEGMENT_COLUMNS,
+}
+"""A file has these only where they were computed."""
+STORED_COLUMNS: Columns = {**SCORE_COLUMNS, **HASH_COLUMNS, **OPTIONAL_COLUMNS, **_ADDED_COLUMNS}
+"""The schema of scores, in the order of the file. The user's own metrics follow."""
+NO_BASELINE = NO_TRUTH = "none"
 _OF_THE_BASELINE = dict.fromkeys(["hr", "hr_raw", "rmse_fbp"], float | None)
+_OF_THE_TRUTH = dict.fromkeys(["rmse", "ssim", "psnr", "rmse_uncalibrated"], float | None)
 _CASE_PREFIX = "per_case/"
 SETTINGS = ("metric_version", "baseline", "mask", "calibration", "window")
 """The attributes in which files must agree to share a board."""
+USUAL_SETTINGS = {"truth": "given", "segment": "none", "clip_hu": "none"}
+"""So they must in these, which a file states only if they have another value."""
+OWN_METRICS = "own_metrics"
+"""As JSON, for each of the user's metrics: `higher_is_better`, and the `sha256` of its file."""
 
 
 class Scores(File):
@@ -82,11 +98,15 @@ class Scores(File):
         note_shard(self, expected=self._may_be_shard)
         self.settings = {name: self.attribute(name) for name in SETTINGS}
         self.settings["window"] = list(self.stored_window())
+        stated = [name for name in USUAL_SETTINGS if name in self.h5.attrs]
+        self.settings |= {name: self.attribute_of(str, name) for name in stated}
         self.data_range = self.attribute_of(float, "data_range")
 
     def _stored(self) -> Columns:
-        absent = [name for name in OPTIONAL_COLUMNS if name not in self.h5]
+        absent = {*OPTIONAL_COLUMNS, *_ADDED_COLUMNS} - set(self.h5)
         stored = {name: kind for name, kind in STORED_COLUMNS.items() if name not in absent}
+        if self.settings.get("truth") == NO_TRUTH:
+            return stored | _OF_THE_BASELINE | _OF_THE_TRUTH
         return stored | (_OF_THE_BASELINE if self.settings["baseline"] == NO_BASELINE else {})
 
     def rows(self) -> list[Row]:
@@ -125,6 +145,18 @@ class Scores(File):
         }
 
 
+def own_metrics_in(file: File) -> dict[str, dict[str, Any]]:
+    """Of scores or a board: see OWN_METRICS."""
+    try:
+        stored = json.loads(file.attribute(OWN_METRICS, "{}"))
+        return {
+            name: {"higher_is_better": bool(each["higher_is_better"]), "sha256": each["sha256"]}
+            for name, each in stored.items()
+        }
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise file.damaged(f"its {OWN_METRICS} cannot be read") from None
+
+
 def empty_cells(columns: Columns) -> Row:
     return {name: "" if kind is str else None for name, kind in columns.items()}
 
@@ -140,7 +172,9 @@ def write_scores(
 ) -> None:
     """A `shard` comes with the place of each row in the whole."""
     carried = {_CASE_PREFIX + name: values for name, values in (per_case or {}).items()}
-    columns = {**STORED_COLUMNS, **dict.fromkeys(carried, float | None)}
+    absent = _ADDED_COLUMNS.keys() - rows[0].keys()
+    columns = {name: kind for name, kind in STORED_COLUMNS.items() if name not in absent}
+    columns |= dict.fromkeys([*json.loads(settings.get(OWN_METRICS, "{}")), *carried], float | None)
     whole = [
         empty_cells(OPTIONAL_COLUMNS)
         | row

@@ -18,7 +18,8 @@ from ctkit.report.terminal import (
 from ctkit.report.text import format_table, latex_text
 
 _TIERS = "tier: at 5 % / at 1 %."
-_FORMATS = dict.fromkeys(["hr", "hr_sd", "ssim"], ".4f") | {
+_FORMATS = dict.fromkeys(["hr", "hr_sd", "hr_held_out", "hr_held_out_sd", "ssim"], ".4f") | {
+    "held_out_error": ".2e",
     "rmse": ".2e",
     "rmse_hu": ".1f",
     "bias_hu": "+.1f",
@@ -154,7 +155,7 @@ def _board_row(row: Row, metrics: Sequence[str]) -> Row:
 def _metrics(rows: Sequence[Row]) -> list[str]:
     """The error in HU shows what calibration hides, and there is room for only one error."""
     main, errors = rows[0]["ranked_by"], ["rmse_hu", "bias_hu"]
-    names = [main, f"{main}_distance", f"{main}_sd", "ssim"]
+    names = [main, f"{main}_distance", f"{main}_sd", "held_out_error", "dice", "ssim"]
     names += errors if says_something(rows, "rmse_hu") else ["rmse"]
     return [name for name in dict.fromkeys(names) if name in rows[0]]
 

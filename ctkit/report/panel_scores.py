@@ -7,13 +7,16 @@ from ctkit.caveats import RefusalError
 from ctkit.errors import UsageError, suggest
 from ctkit.evaluate.known_metrics import METRICS, column_name
 from ctkit.evaluate.scoring.case import Case, ImageOf
-from ctkit.evaluate.scoring.case_metrics import case_metrics
+from ctkit.evaluate.scoring.case_metrics import entry_metrics
 from ctkit.evaluate.scoring.columns import image_columns
 from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.open_cases import CaseSet
+from ctkit.evaluate.scoring.options import MetricOptions
 from ctkit.evaluate.scoring.reference import Reference
+from ctkit.evaluate.scoring.scan_cases import have_held_out_views
+from ctkit.files.scores import HELD_OUT_COLUMNS, SEGMENT_COLUMNS
 from ctkit.files.spool import Spool
 from ctkit.files.tables import Row
 
@@ -23,6 +26,8 @@ BASELINE = None
 # The panels show the images as they are, so it is the calibrated metrics that need a mark.
 _WORDS = {
     "hr": "hr {:.2f}",
+    "hr_held_out": "held-out hr {:.2f}",
+    "held_out_error": "held-out error {:.2e}",
     "rmse_hu": "RMSE {:.1f} HU",
     "bias_hu": "bias {:+.1f} HU",
     "rmse_uncalibrated": "RMSE {:.2e}",
@@ -44,19 +49,22 @@ def panel_scores(
 ) -> dict[tuple[str | None, Case], list[str]]:
     """By the entry's name, or BASELINE, and the case. The metric `none` gives no scores."""
     usual = ["hr", "rmse_hu" if in_hu else "psnr_uncalibrated", "ssim_uncalibrated"]
-    asked = usual if metrics is None else metrics
-    names = [name for name in map(column_name, asked) if name != "none"]
-    known = METRICS.keys() - {"residual"}
+    if not case_set.has_truth:
+        usual = ["hr_held_out"]
+    names = [x for x in map(column_name, usual if metrics is None else metrics) if x != "none"]
+    known = METRICS.keys() - {"residual", *SEGMENT_COLUMNS}
     for name in names:
         if name not in known:
             raise UsageError(f"a panel cannot show the metric '{name}'. {suggest(name, known)}")
-    if not (names and entries and all(case.has_truth for case in case_set.cases)):
+    if not (names and entries and (case_set.has_truth or have_held_out_views(case_set.cases))):
         return {}
+    options = MetricOptions(residual=False, held_out=not HELD_OUT_COLUMNS.keys().isdisjoint(names))
     groups = {case.group for case in chosen}  # a patient is calibrated as a whole
     own, found = [case for case in case_set.cases if case.group in groups], {}
+    blind = not case_set.has_truth
     with Spool() as of_the_reference, Spool() as spool:
         reference = Reference(
-            case_set.cases, case_set.window, True, of_the_reference, threads, own=own
+            case_set.cases, case_set.window, True, of_the_reference, threads, blind, own
         )
         try:
             reference.check_scans(is_window_chosen=True)
@@ -67,10 +75,9 @@ def panel_scores(
             return {}
 
         def add(name: str | None, cases: Sequence[Case], image_of: ImageOf) -> None:
-            fits = reference.calibrations(cases, image_of)
-            for case in set(chosen).intersection(cases):
-                scores = case_metrics(image_of(case), case, fits[case.group], reference)
-                found[name, case] = _words(scores, [x for x in names if name or x != "hr"])
+            shown = [x for x in names if name or x not in ("hr", "hr_held_out")]
+            for case, scores in entry_metrics(cases, image_of, reference, options):
+                found[name, case] = _words(scores, shown)
 
         if reference.has_baseline:
             add(BASELINE, own, reference.baseline)
@@ -84,5 +91,5 @@ def panel_scores(
 
 
 def _words(scores: Row, names: Sequence[str]) -> list[str]:
-    known = [name for name in names if scores[name] is not None]
+    known = [name for name in names if scores.get(name) is not None]
     return [_WORDS.get(name, f"{name} {{:.3g}}").format(scores[name]) for name in known]

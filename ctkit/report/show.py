@@ -15,12 +15,19 @@ from ctkit.checks.data import ImageSample
 from ctkit.errors import CtkitError, UsageError, some, suggest
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.entry import Entry
+from ctkit.evaluate.scoring.held_out_views import fbp_of_all
 from ctkit.evaluate.scoring.hide_patients import entry_name
 from ctkit.evaluate.scoring.image_files import open_stacks, stem_of
 from ctkit.evaluate.scoring.names import named_entries
 from ctkit.evaluate.scoring.open_cases import CaseSet, CaseSource, cases_of_scans, open_cases
 from ctkit.evaluate.scoring.open_entries import make_entry
-from ctkit.evaluate.scoring.scan_cases import baselines, common_window, open_scans, scanned
+from ctkit.evaluate.scoring.scan_cases import (
+    baselines,
+    common_window,
+    have_held_out_views,
+    open_scans,
+    scanned,
+)
 from ctkit.files.cases import Scans
 from ctkit.files.hdf5 import File, NotCtkitError
 from ctkit.files.shards import note_shard
@@ -207,6 +214,8 @@ def _comparison(
     for case, start in zip(chosen, starts, strict=True):
         results = {entry.name: _image(entry, case) for entry in entries}
         upper = [Panel("truth", case.truth(), display.grey)] if case.has_truth else []
+        if not case.has_truth and have_held_out_views([case]):
+            upper = [Panel("FBP of all views", fbp_of_all(case, request.threads), display.grey)]
         if start is not None:
             name = "FBP" if case_set.scans else "baseline"
             upper.append(Panel(name, start, display.grey, scores.get((BASELINE, case), ())))

@@ -8,6 +8,7 @@ from functools import partial
 
 from ctkit.checks.window import CLINICAL_WINDOW, DEFAULT_WINDOW
 from ctkit.errors import CtkitError, some
+from ctkit.evaluate.boards.combine import as_declared
 from ctkit.evaluate.boards.contest import Contest, Exclusion, make_contest
 from ctkit.evaluate.boards.load import ScoreInput, inputs_of
 from ctkit.evaluate.boards.patients import SolverResult
@@ -152,7 +153,8 @@ def _finished(part: ScoreInput, exclusion: Exclusion, choice: MetricChoice) -> B
     lost_some = bool(left_out or was_ranked)
     given = {row["solver"]: row["rank"] for row in rows if row["status"] == "ranked"}
     notes, stated = list(part.notes), rows[0]["ranked_by"]
-    measure = (replace(choice, word=stated) if choice.name == "hr" else choice).measure()
+    choice = replace(choice, word=stated) if choice.name == "hr" else choice
+    measure = as_declared([part], choice).measure()
     is_other = measure.name != stated or measure is not HEADROOM
     if is_other:
         rows = [_for_another(row, measure, part.source.name) for row in rows]

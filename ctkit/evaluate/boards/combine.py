@@ -1,19 +1,21 @@
 """Several tables of scores as one, where their numbers can be compared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ctkit.caveats import Check
-from ctkit.errors import CtkitError, some
+from ctkit.errors import CtkitError, UsageError, some
 from ctkit.evaluate.boards.board_caveats import BoardCaveats
 from ctkit.evaluate.boards.copies import copies_in_words, originals
 from ctkit.evaluate.boards.load import ScoreInput
 from ctkit.evaluate.boards.table import stacked, with_groups_renamed
-from ctkit.evaluate.known_metrics import METRICS, OTHER
+from ctkit.evaluate.known_metrics import METRICS, OTHER, MetricChoice
 from ctkit.evaluate.notes import Note
+from ctkit.files.scores import USUAL_SETTINGS
 
 _SAME_SCANS = "Score all entries against the same --scans, or set the boards apart with --compare."
 _OWN_RANGES = (
@@ -26,17 +28,23 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
     """The settings of `score`, in which all files must agree. There are none if one is a table."""
     stated = [part for part in parts if part.settings]
     for part in stated[1:]:
-        for key, value in stated[0].settings.items():
-            if key == "baseline" and (value == "fbp-hann") != (part.settings[key] == "fbp-hann"):
+        first, other = (USUAL_SETTINGS | each.settings for each in (stated[0], part))
+        for key, value in first.items():
+            if key == "baseline" and (value == "fbp-hann") != (other[key] == "fbp-hann"):
                 raise CtkitError(
                     f"of {stated[0].source.name} and {part.source.name}, one was scored against "
                     "scans and the other against images, so they have no common baseline and "
                     "cannot share a board. Set them apart with --compare."
                 )
-            if part.settings[key] != value:
+            if key == "truth" and other[key] != value:
+                raise CtkitError(
+                    f"of {stated[0].source.name} and {part.source.name}, only one was scored "
+                    "against a truth, so they cannot share a board. Set them apart with --compare."
+                )
+            if other[key] != value:
                 raise CtkitError(
                     f"{stated[0].source.name} was scored with {key} {value}, and "
-                    f"{part.source.name} with {part.settings[key]}. Score them again with the "
+                    f"{part.source.name} with {other[key]}. Score them again with the "
                     "same settings."
                 )
     if len(stated) == len(parts):
@@ -48,6 +56,23 @@ def common_settings(parts: Sequence[ScoreInput], notes: list[Note]) -> dict[str,
         )
         notes.append(Note(text))
     return {}
+
+
+def as_declared(parts: Sequence[ScoreInput], choice: MetricChoice) -> MetricChoice:
+    """With the direction that a user's function declared, if it is the same function in all."""
+    stated = [part for part in parts if choice.name in part.own_metrics]
+    if not stated:
+        return choice
+    facts = stated[0].own_metrics[choice.name]
+    if other := [part for part in stated if part.own_metrics[choice.name] != facts]:
+        raise CtkitError(
+            f"{stated[0].source.name} and {other[0].source.name} have {choice.name} from different "
+            "versions of its file, which may not agree. Score them again with one."
+        )
+    if choice.higher_is_better not in (None, facts["higher_is_better"]):
+        better = "higher" if facts["higher_is_better"] else "lower"
+        raise UsageError(f"{choice.name} declares that {better} is better. Leave that flag out.")
+    return replace(choice, higher_is_better=facts["higher_is_better"])
 
 
 def all_rows(parts: Sequence[ScoreInput]) -> pd.DataFrame:
@@ -78,30 +103,34 @@ def with_copies_merged(table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
 def check_cases(table: pd.DataFrame) -> None:
     """Every solver must have met the same scan under the same name."""
     hashed = table["measurement_hash"] != ""
-    _check_hashes(table.loc[hashed, ["file", "case", "measurement_hash", "truth_hash", "group"]])
+    _check_hashes(table, hashed, ["measurement_hash", "truth_hash", "group"])
+    _check_hashes(table, table["held_out_hash"] != "", ["held_out_hash"])
     if not hashed.all():
         # In a table without hashes, the baseline's error is the only trace of the measurements.
-        _check_baselines(table[["file", "solver", "group", "case", "rmse_fbp"]].dropna())
+        for column in ("rmse_fbp", "held_out_error_fbp"):
+            _check_baselines(table[["file", "solver", "group", "case", column]].dropna(), column)
 
 
-def _check_hashes(table: pd.DataFrame) -> None:
+def _check_hashes(table: pd.DataFrame, known: pd.Series, keys: list[str]) -> None:
+    table = table.loc[known, ["file", "case", *keys]]
     first = table.groupby("case").transform("first")
-    for key in ["measurement_hash", "truth_hash", "group"]:
+    for key in keys:
         if (differs := table[key] != first[key]).any():
             a, b = first[differs].iloc[0], table[differs].iloc[0]
+            what = "held-out views" if key == "held_out_hash" else key.removesuffix("_hash")
             raise CtkitError(
-                f"{a['file']} and {b['file']} differ in the {key.removesuffix('_hash')} of the "
-                f"case {b['case']}, so they cannot share a board. {_SAME_SCANS}"
+                f"{a['file']} and {b['file']} differ in the {what} of the case {b['case']}, so "
+                f"they cannot share a board. {_SAME_SCANS}"
             )
 
 
-def _check_baselines(table: pd.DataFrame) -> None:
+def _check_baselines(table: pd.DataFrame, column: str) -> None:
     first = table.groupby(["group", "case"]).transform("first")
-    if (differs := ~np.isclose(table["rmse_fbp"], first["rmse_fbp"], rtol=1e-3, atol=0)).any():
+    if (differs := ~np.isclose(table[column], first[column], rtol=1e-3, atol=0)).any():
         a, b = first[differs].iloc[0], table[differs].iloc[0]
         raise CtkitError(
-            f"on the case {b['case']}, rmse_fbp is {a['rmse_fbp']:g} for {a['solver']} in "
-            f"{a['file']}, but {b['rmse_fbp']:g} for {b['solver']} in {b['file']}. The baseline is "
+            f"on the case {b['case']}, {column} is {a[column]:g} for {a['solver']} in "
+            f"{a['file']}, but {b[column]:g} for {b['solver']} in {b['file']}. The baseline is "
             f"the same for every solver, so their scans or settings differ. {_SAME_SCANS}"
         )
 

@@ -20,11 +20,13 @@ from ctkit.evaluate.boards.runs import run_labels, solver_names
 from ctkit.evaluate.known_metrics import (
     BY_DEFAULT,
     HEADROOM,
+    HELD_OUT,
     METRICS,
     OTHER,
     QUALITY,
     Measure,
     MetricChoice,
+    usual_measure,
 )
 from ctkit.evaluate.notes import Note, counted
 from ctkit.files.history import Input
@@ -102,7 +104,7 @@ def make_contest(
     choice: MetricChoice,
     merge_copies: bool = True,
 ) -> Contest:
-    choice = usual_choice(parts, choice)
+    choice = combine.as_declared(parts, usual_choice(parts, choice))
     parts = paired_by_insert(parts, choice)
     _check_one_board(parts)
     require_whole([part.source for part in parts], "a board or a test")
@@ -175,15 +177,22 @@ def _calibration_by_gains(table: pd.DataFrame) -> str:
 def _measure(
     choice: MetricChoice, table: pd.DataFrame, parts: Sequence[ScoreInput], notes: list[Note]
 ) -> Measure:
-    """The metric asked for. Scores without headroom go by RMSE, and `quality` by detectability."""
+    """The metric asked for, or else the usual one of such scores. `quality` has detectability."""
     held = [name for name in METRICS if table[name].notna().any()]
     if choice.name == "hr" and "hr" not in held:
         if table[OTHER].notna().any():
             return QUALITY["d_cho"]
-        if "rmse" in held:
-            notes.append(Note("there is no baseline, and so no headroom: the order is by rmse."))
-            return METRICS["rmse"]
-        return HEADROOM
+        if (usual := usual_measure(held)) is not HEADROOM:
+            lacking = "truth" if usual is HELD_OUT else "baseline"
+            text = f"there is no {lacking}, and so no headroom: the order is by {usual.name}."
+            notes.append(Note(text))
+        return usual
+    for part in parts if choice.name == "hr" else ():
+        if part.table["hr"].isna().all() and part.table["hr_held_out"].notna().any():
+            raise CtkitError(
+                f"{part.source.name} was scored without a truth, unlike the others, so they cannot "
+                "share a board. Set them apart with --compare."
+            )
     column = choice.name if choice.name in METRICS else OTHER
     for part in parts:
         if part.table[column].isna().all() and (part.table["status"] == "ok").any():

@@ -25,6 +25,7 @@ from ctkit.files.tables import BOARD_COLUMNS, CAVEAT_COLUMNS, Row, board_row
 
 _NOT_SCORES = {*COLUMNS, *UNITS, "board", "metric", "rank", "n", "", "index", "id", "unnamed:_0"}
 _NOT_SCORES |= {"note", "notes", "comment", "comments", "remark", "remarks"}
+_USUAL = {"hr", "rmse", "hr_held_out"}
 _ANY_METRIC = "|".join(sorted(METRICS, key=len, reverse=True))
 
 _STATUSES = {
@@ -103,7 +104,7 @@ def read_score_sheet(
     check_header(sheet, [*COLUMNS, "patient", "board", "metric", "value", metric])
     header = set(sheet.header)
     varied = [] if factors is None else factor_columns(sheet, factors, metric)
-    is_long = "solver" in header and header & UNITS and header & {"hr", "rmse", "d_cho", metric}
+    is_long = "solver" in header and header & UNITS and header & {*_USUAL, "d_cho", metric}
     if is_long:
         given = _long_table(sheet, metric, varied)
     else:
@@ -131,7 +132,7 @@ def read_score_sheet(
 
 
 def _long_table(sheet: Sheet, metric: str, factors: Sequence[str]) -> pd.DataFrame:
-    if metric == "hr" and not {"hr", "rmse"} & set(sheet.header):
+    if metric == "hr" and not _USUAL & set(sheet.header):
         metric = "d_cho"  # as `quality` prints it
     if metric not in ("hr", *sheet.header):
         raise _lacks(sheet, metric)
@@ -142,7 +143,7 @@ def _long_table(sheet: Sheet, metric: str, factors: Sequence[str]) -> pd.DataFra
 def _main_column(given: pd.DataFrame, metric: str, name: str) -> str:
     """The column in which an empty cell means that the case failed."""
     asked = metric if metric in METRICS else OTHER
-    for column in ("hr", asked, "rmse", OTHER):
+    for column in ("hr", asked, "rmse", "hr_held_out", OTHER):
         if column in given and given[column].notna().any():
             return column
     if asked not in given:

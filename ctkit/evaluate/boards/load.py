@@ -25,7 +25,7 @@ from ctkit.files.closed import ClosedFile
 from ctkit.files.hdf5 import File
 from ctkit.files.history import Input, OutsideInput
 from ctkit.files.quality import QualityFile
-from ctkit.files.scores import Scores
+from ctkit.files.scores import Scores, own_metrics_in
 from ctkit.files.shards import EmptyShardError
 from ctkit.files.streams import (
     Location,
@@ -62,6 +62,8 @@ class ScoreInput:
     """The rows of a file from `quality`, which `paired_by_insert` makes a table of."""
     is_in_hu: bool = True
     """Whether HU mean anything here. A table that states no window is taken at its word."""
+    own_metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What the file records of the user's functions."""
 
     @property
     def file_name(self) -> str:
@@ -148,7 +150,7 @@ def _read(
         if file.kind == "quality":
             return [ScoreInput(source, stem, quality=QualityFile(file).rows())]
         is_in_hu = np.array_equal(file.attribute("window", CLINICAL_WINDOW), CLINICAL_WINDOW)
-        part = ScoreInput(source, stem, is_in_hu=is_in_hu)
+        part = ScoreInput(source, stem, is_in_hu=is_in_hu, own_metrics=own_metrics_in(file))
         if file.kind == "board":
             return _stored_boards(part, file)
         scores = Scores(file, may_be_shard=True)  # a board needs them all, and checks that

@@ -15,6 +15,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.known_metrics import HEADROOM, METRICS, OTHER, Measure
 from ctkit.evaluate.metric import headroom
 from ctkit.evaluate.notes import Note
+from ctkit.files.scores import SEGMENT_COLUMNS
 from ctkit.files.tables import CAVEAT_COLUMNS, Row, caveat_cells
 from ctkit.limits import MOST_ROWS
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _Values = dict[str, NDArray]
+# A patient's headroom comes from the errors of its cases, and those of their baselines.
+_ERRORS = {"hr": ("rmse", "rmse_fbp"), "hr_held_out": ("held_out_error", "held_out_error_fbp")}
 
 
 @dataclass
@@ -91,31 +94,34 @@ class Patients:
             if self.measures[name].partial
         }
         place, sound = cases.ngroup(), table["status"] == "ok"
-        if main.column == OTHER and main.name in held:  # an empty cell counts as a failure
-            sound &= table[OTHER].notna() | ~self._defined[main.name][place]
+        if main.column in (OTHER, *SEGMENT_COLUMNS) and main.name in held:
+            # An empty cell counts as a failure.
+            sound &= table[main.column].notna() | ~self._defined[main.name][place]
         self._table = table.assign(place=place, sound=sound)
-        self._pools_headroom = "hr" in self.metrics and self._check_pooling(notes)
+        self._from_errors = [x for x in _ERRORS if x in self.metrics and self._can_pool(x, notes)]
         if (runs := table.groupby(["solver", "run"]).ngroups) * len(self.cases) > MOST_ROWS:
             raise CtkitError(
                 f"there are {runs} solvers or runs and {len(self.cases)} cases, and the limit is "
                 f"{MOST_ROWS:,} scores. Check the columns solver and case, or rank fewer at once."
             )
 
-    def _check_pooling(self, notes: list[Note]) -> bool:
-        table = self._table
+    def _can_pool(self, name: str, notes: list[Note]) -> bool:
+        table, (error, baseline) = self._table, _ERRORS[name]
         shared = table["sound"] & (np.repeat(self._sizes, self._sizes) > 1)[table["place"]]
-        lacking = shared & (table["rmse"].isna() | table["rmse_fbp"].isna())
+        if name != HEADROOM.name:  # an entry may have none
+            shared &= table[name].notna()
+        lacking = shared & (table[error].isna() | table[baseline].isna())
         if not lacking.any():
             return True
         if lacking.sum() < shared.sum():
             row = table[lacking].iloc[0]
             raise CtkitError(
-                f"{row['solver']} lacks rmse or rmse_fbp on the case {row['case']}, and a "
+                f"{row['solver']} lacks {error} or {baseline} on the case {row['case']}, and a "
                 "patient's headroom is made from them. Give both on every line, or on none."
             )
         text = (
-            "without the columns rmse and rmse_fbp, a patient's headroom is the mean over its "
-            "cases, which differs from the pooled headroom of 'ctkit score'."
+            f"without the columns {error} and {baseline}, a patient's headroom is the mean over "
+            "its cases, which differs from the pooled headroom of 'ctkit score'."
         )
         notes.append(Note(text, warning=True))
         return False
@@ -141,7 +147,9 @@ class Patients:
         cases = {name: grid(self.measures[name].column, np.nan) for name in self.metrics}
         for name, values in cases.items():
             values[~sound & self._defined.get(name, True)] = self.measures[name].worst
-        by_run = self._pooled(cases, grid("rmse_fbp", np.nan), whole)
+        by_run = self._pooled(
+            cases, {name: grid(_ERRORS[name][1], np.nan) for name in self._from_errors}, whole
+        )
         if "hr" in cases:
             if "hr_raw" not in cases and (by_run["hr"] < 0).any():  # a table without the floor
                 by_run["hr_raw"] = by_run["hr"]
@@ -175,22 +183,25 @@ class Patients:
             ),
         )
 
-    def _pooled(self, cases: _Values, baseline: NDArray, whole: NDArray) -> _Values:
+    def _pooled(self, cases: _Values, baselines: _Values, whole: NDArray) -> _Values:
         """`whole` says which patients of which runs have all their cases."""
         starts, sizes, pooled = self._starts, self._sizes, {}
         for name, values in cases.items():
             own = np.where(sizes == 1, values[:, starts], self.measures[name].pool(values, starts))
             defined = name not in self._defined or np.add.reduceat(self._defined[name], starts) > 0
             pooled[name] = np.where(~whole & defined, self.measures[name].worst, own)
-        if self._pools_headroom and (shared := whole & (sizes > 1)).any():
-            errors, baselines = cases["rmse"].tolist(), baseline.tolist()
-            runs, patients = np.nonzero(shared)
+        shared = whole & (sizes > 1)
+        runs, patients = np.nonzero(shared)
+        for name, baseline in baselines.items() if shared.any() else ():
+            errors, of_the_fbp = cases[_ERRORS[name][0]].tolist(), baseline.tolist()
             spans = map(slice, starts[patients].tolist(), (starts + sizes)[patients].tolist())
-            pooled["hr"][shared] = [
-                headroom(errors[run][span], baselines[run][span])
+            pooled[name][shared] = [
+                headroom(errors[run][span], of_the_fbp[run][span])
                 for run, span in zip(runs.tolist(), spans, strict=True)
             ]
-            pooled.setdefault("hr_raw", np.full(whole.shape, np.nan))[shared] = pooled["hr"][shared]
+            if name == HEADROOM.name:
+                raw = pooled.setdefault("hr_raw", np.full(whole.shape, np.nan))
+                raw[shared] = pooled[name][shared]
         return pooled
 
     def _or_unknown(self, values: _Values, shape: tuple[int, ...]) -> _Values:
@@ -207,8 +218,8 @@ def _is_trained(rows: "pd.DataFrame") -> bool:
     return bool(((rows["seed"] != "") | (rows["run"] != "")).any() and (rows["recipe"] == "").all())
 
 
-def by_patient(rows: Sequence[Row]) -> list[SolverResult]:
+def by_patient(rows: Sequence[Row], measure: Measure = HEADROOM) -> list[SolverResult]:
     """From the rows of one call of `score`, each entry on its own."""
     from ctkit.evaluate.boards.table import from_rows
 
-    return Patients(from_rows(rows), []).results()
+    return Patients(from_rows(rows, measure), [], measure).results()

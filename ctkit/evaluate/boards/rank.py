@@ -1,6 +1,7 @@
 """`rank`: the board, or several side by side."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ctkit.evaluate.boards.standings import board_columns
 from ctkit.evaluate.known_metrics import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import Note, tell
 from ctkit.files.history import Step
+from ctkit.files.scores import OWN_METRICS
 from ctkit.files.streams import Location, Locations, as_list, check_output
 from ctkit.files.tables import (
     CAVEAT_COLUMNS,
@@ -95,6 +97,9 @@ def rank(
             types, ranking[:] = _board_table(boards, kind)
             if boards[0].contest:
                 attributes = boards[0].contest.settings
+            name = boards[0].measure.name
+            if own := [part.own_metrics[name] for part in parts if name in part.own_metrics]:
+                attributes = attributes | {OWN_METRICS: json.dumps({name: own[0]})}
         if output is not None:
             settings = {"exclude": exclude, "table": kind, "metric": boards[0].measure.name}
             step = Step("rank", inputs_of(parts), settings, seed)

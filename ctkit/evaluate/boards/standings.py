@@ -14,6 +14,7 @@ from ctkit.evaluate.notes import BELOW_BASELINE
 from ctkit.files.tables import BOARD_COLUMNS, Columns, Row, board_row
 
 STATUSES = ["ranked", "below_floor", "dnf", "seen", "invalid"]
+_BESIDE = {"hr_held_out": ["held_out_error"], "mcc": ["dice"]}
 _VISIBLE = 5e-4  # the baseline itself differs by less between devices
 
 
@@ -29,6 +30,7 @@ def score_column(measure: Measure) -> str:
 
 def board_columns(measure: Measure) -> Columns:
     own = [measure.name, score_column(measure), f"{measure.name}_sd"]
+    own += _BESIDE.get(measure.name, [])
     return {**BOARD_COLUMNS, **{name: float | None for name in own if name not in BOARD_COLUMNS}}
 
 

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from ctkit.evaluate.known_metrics import METRICS, OTHER
+from ctkit.evaluate.known_metrics import METRICS, OTHER, Measure
 from ctkit.files.scores import STORED_COLUMNS
 from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 RUN_LABELS = ("run", "seed", "train_seed")
 """These only tell runs apart. They are held as text, since a table may label its runs freely."""
-HASHES = ("measurement_hash", "truth_hash", "entry_hash")
+HASHES = ("measurement_hash", "truth_hash", "held_out_hash", "entry_hash")
 _USED = (
     *("solver", "case", "group", "status", "finished", "seen"),
-    *(*METRICS, "rmse_fbp", "gain", "offset"),
+    *(*METRICS, "rmse_fbp", "held_out_error_fbp", "gain", "offset"),
     *("params", "seconds", "recipe", "protocol_hash", "reason", "diagnosis", *HASHES),
     *CAVEAT_COLUMNS,
 )
@@ -46,9 +46,12 @@ def score_table(given: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
+def from_rows(rows: Sequence[Row], measure: Measure) -> pd.DataFrame:
     """The rows of `score`, without their seeds."""
-    return score_table(pd.DataFrame(rows, columns=_USED, dtype=object).fillna(DEFAULTS))
+    table = pd.DataFrame(rows, columns=_USED, dtype=object)
+    if measure.column == OTHER:
+        table[OTHER] = [row[measure.name] for row in rows]
+    return score_table(table.fillna(DEFAULTS))
 
 
 def with_groups_renamed(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:

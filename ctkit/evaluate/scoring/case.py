@@ -61,5 +61,8 @@ class Case(ABC):
         padded[self.mask] = image.ravel()
         return padded
 
+    def unpadded(self, image: NDArray) -> NDArray:
+        return image if image.shape == self.shape else image[self.mask].reshape(self.shape)
+
 
 ImageOf = Callable[[Case], NDArray]

@@ -16,7 +16,7 @@ from ctkit.evaluate.scoring.image_files import sha256_if_readable
 from ctkit.evaluate.scoring.inputs import ScoringInputs
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.scan_cases import ScanCase
-from ctkit.files.hashes import group_hash
+from ctkit.files.hashes import group_hash, image_hash
 from ctkit.files.history import Input
 from ctkit.files.patient_marks import patient_mark
 from ctkit.files.reconstructions import CaseRecord
@@ -43,14 +43,18 @@ def entry_columns(images: EntryImages, diagnosis: Diagnosis, same_as: str) -> Ro
 
 def case_columns(case: Case, reference: Reference) -> Row:
     patient = reference.originals.get(case.group, case.group)
-    return empty_cells(OPTIONAL_COLUMNS) | {
+    row = empty_cells(OPTIONAL_COLUMNS) | {
         "case": case.id,
         "group": reference.patient_labels[patient],
         "patient_mark": patient_mark(patient),
-        "rmse_fbp": reference.rmse_fbp.get(case.id),
         "measurement_hash": case.measurement_hash,
-        "truth_hash": reference.truth_hash[case.id],
+        "truth_hash": "" if reference.blind else reference.truth_hash[case.id],
     }
+    if reference.held_out and isinstance(case, ScanCase):
+        row["held_out_hash"] = case.held_out_hash
+    if reference.blind:
+        row["image_hash"] = ""
+    return row
 
 
 def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
@@ -59,7 +63,7 @@ def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
     run = images.entry.run_of(case.id)
     # A model that was trained on an export knows the patient by its public label.
     patient = map(group_hash, (case.group, reference.patient_labels[case.group]))
-    return {
+    row = {
         "recipe": run.recipe,
         "protocol_hash": run.protocol,
         "params": run.params,
@@ -72,6 +76,10 @@ def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
         "image_file": sha256_if_readable(place.stack.source) if place else "",
         "image_index": place.at if place else None,
     }
+    # A report finds the scored images by their error against the truth, or else by this.
+    if reference.blind and images.status[case.id] == "ok":
+        row["image_hash"] = image_hash(images.image(case))
+    return row
 
 
 def warn_if_seen(name: str, rows: list[Row]) -> None:

@@ -144,6 +144,8 @@ def check_baseline(reference: Reference) -> None:
 
 def _tested_guess(images: EntryImages, reference: Reference) -> tuple[Repair, Errors]:
     """The parts of the guessed repair that help, by scoring again with and without each."""
+    if reference.blind:  # the baselines stand in for the truth
+        reference.complete()
     repair = _guess(images, reference)
     if repair == Repair():
         return repair, {}
@@ -230,6 +232,9 @@ def _errors(images: EntryImages, reference: Reference, repair: Repair) -> Errors
     def mended(case: Case) -> np.ndarray:
         return repair.undo(images.image(repair.order.get(case, case)))
 
+    if reference.blind and (views := reference.held_out):
+        views.add(images.sound)
+        return views.errors(images.sound, mended, views.calibrations(images.sound, mended))
     fits = reference.calibrations(images.sound, mended)
     errors = {}
     for case in images.sound:

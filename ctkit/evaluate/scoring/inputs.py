@@ -75,7 +75,11 @@ def open_inputs(
     with OpenFiles(most=1 if source.truth is None else 3) as files:
         case_set = open_cases(source, files, window, bare)
         _check_cases(case_set, need_truth)
-        if need_truth and not has_water_scale(case_set.cases, case_set.inputs):
+        if (
+            need_truth
+            and case_set.has_truth
+            and not has_water_scale(case_set.cases, case_set.inputs)
+        ):
             for case in case_set.cases:
                 case.has_water_scale = False
         caveats_of_cases = found()
@@ -89,18 +93,31 @@ def _check_cases(case_set: CaseSet, need_truth: bool) -> None:
     """Read every case now, so that a broken one cannot pass for a fault of the first entry."""
     if need_truth:
         require_whole(case_set.scans, "scoring")
-        for file in case_set.scans:
-            _require_truth(file)
+        _require_reference(case_set.scans)
     for case in case_set.cases:
         _ = case.measurement_hash
     if with_truth := [case for case in case_set.cases if case.has_truth]:
         check_truth_values(with_truth, case_set.inputs[0].history)
 
 
-def _require_truth(scans: Scans) -> None:
-    if not scans.has_truth and not scans.history:  # as in a blind export
+def _require_reference(files: Sequence[Scans]) -> None:
+    """All files need a truth, or else all need held-out views and no truth."""
+    without = [scans for scans in files if not scans.has_truth]
+    for scans in without:
+        if scans.held_out_geometry:
+            continue
+        if not scans.history:  # as in a blind export
+            raise CtkitError(
+                f"{scans.name} has no truth, which scoring needs. To validate an entry against it, "
+                "add --check."
+            )
         raise CtkitError(
-            f"{scans.name} has no truth, which scoring needs. To validate an entry against it, "
-            "add --check."
+            f"{scans.name} holds no truth and no held-out views, and scoring needs one of them. "
+            "Withhold views with 'ctkit degrade --hold-out 0.2' and reconstruct from the rest, or "
+            "add a truth with 'ctkit import --truth'."
         )
-    scans.require_truth("scoring")
+    if without and (other := next((scans for scans in files if scans.has_truth), None)):
+        raise CtkitError(
+            f"{other.name} has a truth and {without[0].name} has none, so their cases cannot share "
+            "a board. Score them apart."
+        )

@@ -59,6 +59,10 @@ class CaseSet:
     scans: list[Scans] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=lambda: dict(_OF_SCANS))
 
+    @property
+    def has_truth(self) -> bool:
+        return all(case.has_truth for case in self.cases)
+
 
 def open_cases(
     source: CaseSource, files: OpenFiles, window: Window | None, bare: BareUnits

@@ -24,8 +24,14 @@ from ctkit.evaluate.metric import (
     scored_pixels,
 )
 from ctkit.evaluate.scoring.case import Case, ImageOf
+from ctkit.evaluate.scoring.held_out_views import HeldOutViews
 from ctkit.evaluate.scoring.repairs import edges_of
-from ctkit.evaluate.scoring.scan_cases import baselines, outside_integrals, scanned
+from ctkit.evaluate.scoring.scan_cases import (
+    baselines,
+    have_held_out_views,
+    outside_integrals,
+    scanned,
+)
 from ctkit.evaluate.scoring.thumbnails import Thumbnail, pattern_of, thumbnail
 from ctkit.files.cases import Scans
 from ctkit.files.hashes import image_hash
@@ -45,6 +51,7 @@ class Reference:
     """Computes each baseline once, and keeps it and the truth in `spool` rather than in memory.
 
     When `blind`, the baseline stands in for the truth: enough to see that an entry is flipped.
+    Scores then come from the views that are `held_out`.
     A shard names its `own` cases, which are whole groups, and gets baselines only for those.
     """
 
@@ -74,7 +81,8 @@ class Reference:
         # Projectors share their tables while one is alive, so these spare each entry the set-up.
         self._projectors = [Projector(scans.geometry, threads=threads) for scans in files]
         # Folds get the same SSIM and PSNR whether they are scored together or apart.
-        ends = [max(end, 0) for scans in files for end in truth_range_of_all_folds(scans)]
+        with_truth = [scans for scans in files if scans.has_truth]
+        ends = [max(end, 0) for scans in with_truth for end in truth_range_of_all_folds(scans)]
         self._low, self._high = min(ends, default=math.inf), max(ends, default=-math.inf)
         self.originals: dict[str, str] = {}
         """For each patient that is a copy, the one that it counts as."""
@@ -82,11 +90,21 @@ class Reference:
             for case in cases:
                 self._keep_truth(case, case.truth())
             self.originals = originals((case.group, self.truth_hash[case.id]) for case in cases)
+        else:
+            self.originals = originals((case.group, case.measurement_hash) for case in cases)
         self._add_baselines(self.own)
 
     def complete(self) -> None:
         """Add the baselines of the cases of all other shards."""
         self._add_baselines([case for case in self.cases if case.id not in self.rmse_fbp])
+
+    @cached_property
+    def held_out(self) -> HeldOutViews | None:
+        if not have_held_out_views(self.cases):
+            return None
+        views = HeldOutViews(self.baseline, self.calibrate, self._spool, self.threads)
+        views.add(self.own)
+        return views
 
     def _keep_truth(self, case: Case, truth: NDArray) -> None:
         self.truth_hash[case.id] = image_hash(truth)
@@ -120,19 +138,24 @@ class Reference:
             cases = list(run)
             scans.check([case.index for case in cases], as_reference=True, threads=self.threads)
             _warn_of_own_matrix(scans)
-            if not is_window_chosen:
+            if not (is_window_chosen or self.blind):
                 truths = np.array([self.truth(x) for x in spread_over(cases, _FOR_THE_WINDOW)])
                 problem = window_problem(self.window, self._baseline_fits.threshold, truths)
                 refuse_or_warn(scans.name, [problem], scans.history)
         if self.originals:
+            same = "measurements" if self.blind else "truth"
             warn(
                 Check.COPIES,
                 some([f"{copy} = {original}" for copy, original in self.originals.items()], 3),
-                "some cases or patients have the same truth as others, and count as one.",
+                f"some cases or patients have the same {same} as others, and count as one.",
             )
 
     def check_cases(self) -> None:
         """Name the cases on which the metric cannot do its work."""
+        if self.blind:
+            if self.held_out:
+                self.held_out.warn_of_blind_spots()
+            return
         fits, groups = self._baseline_fits, dict.fromkeys(case.group for case in self.own)
         for part, amount in (("foreground", "no"), ("background", "every")):
             empty = [group for group in groups if fits.empty_part(group) == part]

@@ -45,7 +45,7 @@ class Requirement(NamedTuple):
         return None if self.is_met_by(value) else f"{line['solver']} fails {asked} with {value:.6g}"
 
 
-def parse_requirement(text: str) -> Requirement:
+def parse_requirement(text: str, own_metrics: Sequence[str] = ()) -> Requirement:
     match, bound = _FORM.fullmatch(text), math.nan
     if match:
         with contextlib.suppress(ValueError):
@@ -56,8 +56,9 @@ def parse_requirement(text: str) -> Requirement:
             "number, in quotes for the shell: --require 'hr>=0.5'."
         )
     metric, sign, _ = match.groups()
-    if (name := metric.lower().replace("-", "_")) not in _NAMES:
-        raise UsageError(f"--require knows no metric '{metric}'. {suggest(metric, _NAMES)}")
+    known = [*_NAMES, *own_metrics]
+    if (name := metric.lower().replace("-", "_")) not in known:
+        raise UsageError(f"--require knows no metric '{metric}'. {suggest(metric, known)}")
     return Requirement(name, sign, bound)
 
 

@@ -16,6 +16,7 @@ from ctkit.evaluate.scoring.case import Case, ImageOf
 from ctkit.files.cases import BATCH, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.per_case import LESION_MASK
+from ctkit.files.scan_folders import is_folder, scans_files
 from ctkit.files.streams import Location
 from ctkit.iterative.outside import Surroundings
 from ctkit.projector import Projector
@@ -47,9 +48,16 @@ class ScanCase(Case):
         """From the values: a stored hash would outlive an edit of the file."""
         return measurement_hash(self.sinogram(), self.scans.geometry)
 
+    @cached_property
+    def held_out_hash(self) -> str:
+        geometry = self.scans.held_out_geometry
+        return measurement_hash(self.scans.held_out([self.index])[0], geometry) if geometry else ""
+
 
 def open_scans(locations: Sequence[Location], stack: contextlib.ExitStack) -> list[Scans]:
-    return [stack.enter_context(Scans(location, may_be_shard=True)) for location in locations]
+    """A folder stands for its files of scans."""
+    files = [x for each in locations for x in (scans_files(each) if is_folder(each) else [each])]
+    return [stack.enter_context(Scans(file, may_be_shard=True)) for file in files]
 
 
 def list_cases(files: Sequence[Scans]) -> list[ScanCase]:
@@ -114,6 +122,10 @@ def scanned(cases: Sequence[Case]) -> list[ScanCase]:
 
 def are_scans(cases: Sequence[Case]) -> bool:
     return isinstance(cases[0], ScanCase)
+
+
+def have_held_out_views(cases: Sequence[Case]) -> bool:
+    return are_scans(cases) and all(case.scans.held_out_geometry for case in scanned(cases))
 
 
 def baselines(cases: Sequence[Case], threads: int | None) -> Iterator[NDArray]:

@@ -11,6 +11,7 @@ from ctkit.checks.angles import arc_in_words
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UnmetError, UsageError, suggest
 from ctkit.evaluate.metric import METRIC_VERSION
+from ctkit.evaluate.own_metrics import OwnMetric
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.case_metrics import entry_metrics, failed_metrics
 from ctkit.evaluate.scoring.columns import (
@@ -26,16 +27,22 @@ from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.hide_patients import public_reason
 from ctkit.evaluate.scoring.inputs import ScoringInputs, open_inputs
 from ctkit.evaluate.scoring.open_cases import CaseSource
+from ctkit.evaluate.scoring.options import MetricOptions, chosen_options
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.requirements import parse_requirement, shortfalls
 from ctkit.evaluate.scoring.scan_cases import scalar_values
+from ctkit.evaluate.scoring.summary import ScoreRows
+from ctkit.evaluate.segmentation import Threshold
 from ctkit.files.history import Step, are_private
 from ctkit.files.lineage import lineage
 from ctkit.files.scores import (
     ENTRY_COLUMNS,
+    HELD_OUT_COLUMNS,
     INVALID,
     METRIC_COLUMNS,
+    NO_TRUTH,
     SCORE_COLUMNS,
+    SEGMENT_COLUMNS,
     UNCALIBRATED_COLUMNS,
     write_scores,
 )
@@ -50,7 +57,7 @@ from ctkit.progress import progress
 log = logging.getLogger(__name__)
 
 CALIBRATIONS = ("group", "none")
-_PRINTED = [*SCORE_COLUMNS, *METRIC_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS, *CAVEAT_COLUMNS]
+_PRINTED = [*SCORE_COLUMNS, *METRIC_COLUMNS, *ENTRY_COLUMNS, *UNCALIBRATED_COLUMNS]
 
 
 @checked
@@ -70,6 +77,9 @@ def score(
     order: str = "auto",
     seeds_of: str | Sequence[str] = (),
     residual: bool = True,
+    metric: str | OwnMetric | Sequence[str | OwnMetric] = (),
+    segment: Threshold | None = None,
+    clip_hu: tuple[float, float] | None = None,
     strict: bool = False,
     require: str | Sequence[str] = (),
     threads: int | None = None,
@@ -80,6 +90,7 @@ def score(
 
     In place of `scans`, `truth` and perhaps `baseline` are images. `units`, `scale` and `offset`
     describe the arrays that state no units, and `patients` who is who, as in `import_data`.
+    Each `metric` is FILE.py:NAME, and adds a column.
 
     An entry that cannot be scored has the status `invalid`, and is an error only if all are. What
     `strict` and `require` find is raised as UnmetError, once the file is written. A `shard` has
@@ -87,7 +98,10 @@ def score(
     """
     if calibration not in CALIBRATIONS:
         raise UsageError(f"no calibration '{calibration}'. {suggest(calibration, CALIBRATIONS)}")
-    requirements = list(map(parse_requirement, [require] if isinstance(require, str) else require))
+    options = chosen_options(residual, segment, clip_hu, metric)
+    own_measures = [each.measure for each in options.own]
+    tests = [require] if isinstance(require, str) else require
+    requirements = [parse_requirement(text, [x.name for x in own_measures]) for text in tests]
     methods = [seeds_of] if isinstance(seeds_of, str) else seeds_of
     source = CaseSource(scans, truth, baseline, patients)
     bare = BareUnits(units, scale, offset)
@@ -100,6 +114,7 @@ def score(
         open_inputs(reconstructions, source, order, bare, window, methods) as inputs,
         Spool() as spool,
     ):
+        options.check(inputs.cases)
         if not inputs.entries:
             _refuse_nothing_scored(inputs.invalid)
         try:
@@ -110,22 +125,22 @@ def score(
             write_empty(output, "scores", empty.shard)
             return []
 
-        calibrate = calibration != "none"
+        calibrate, blind = calibration != "none", not inputs.case_set.has_truth
         reference = Reference(
-            inputs.cases, inputs.case_set.window, calibrate, spool, threads, own=own
+            inputs.cases, inputs.case_set.window, calibrate, spool, threads, blind, own
         )
         reference.check_scans(is_window_chosen=window is not None)
         reference.check_cases()
         check_baseline(reference)
 
-        rows = _entry_rows(inputs, reference, residual)
+        rows = _entry_rows(inputs, reference, options)
         if not rows:
             _refuse_nothing_scored(inputs.invalid)
-        rows += _invalid_rows(inputs, reference, residual, source.locations)
+        rows += _invalid_rows(inputs, reference, options, source.locations)
 
         if output is not None:
             flags = {"order": order, "residual": residual}
-            _write(output, _with_caveats(rows, inputs), inputs, reference, part, flags)
+            _write(output, _with_caveats(rows, inputs), inputs, reference, options, part, flags)
         # A file knows that it is a shard, and `merge` makes it whole. A table needs a caveat.
         of_the_shard = []
         if part and part.count > 1:
@@ -133,10 +148,13 @@ def score(
             if output is None:
                 warn(Check.INCOMPLETE, "the table", only_a_shard(part))
         rows = _with_caveats(rows, inputs, of_the_shard)
-    rows = [{name: row[name] for name in _PRINTED} for row in rows]
-    if unmet := shortfalls(rows, requirements, strict):
-        raise UnmetError(f"{'; '.join(unmet)}.", rows)
-    return rows
+    added = [*HELD_OUT_COLUMNS, *SEGMENT_COLUMNS, *(each.name for each in own_measures)]
+    names = [*_PRINTED, *(name for name in added if name in rows[0]), *CAVEAT_COLUMNS]
+    printed = ScoreRows({name: row[name] for name in names} for row in rows)
+    printed.own_measures = own_measures
+    if unmet := shortfalls(printed, requirements, strict):
+        raise UnmetError(f"{'; '.join(unmet)}.", printed)
+    return printed
 
 
 def _refuse_nothing_scored(invalid: Sequence[InvalidEntry]) -> None:
@@ -158,7 +176,7 @@ def _own_cases(cases: Sequence[Case], shard: str | None) -> tuple[Shard | None, 
     return part, [case for case in cases if case.group in own]
 
 
-def _entry_rows(inputs: ScoringInputs, reference: Reference, residual: bool) -> list[Row]:
+def _entry_rows(inputs: ScoringInputs, reference: Reference, options: MetricOptions) -> list[Row]:
     """Diagnose and measure each entry. One that a check refuses joins `inputs.invalid`."""
     rows: list[Row] = []
     name_by_content: dict[str, str] = {}
@@ -173,7 +191,7 @@ def _entry_rows(inputs: ScoringInputs, reference: Reference, residual: bool) -> 
             same_as = _earlier_copy(images, name_by_content)
             of_the_entry = without(secrets, entry_columns(images, diagnosis, same_as))
             metrics = {}
-            for case, own in entry_metrics(images, reference, residual):
+            for case, own in entry_metrics(images.sound, images.image, reference, options):
                 metrics[case] = own
                 bar.update()
             bar.update(len(reference.own) - len(metrics))
@@ -181,7 +199,7 @@ def _entry_rows(inputs: ScoringInputs, reference: Reference, residual: bool) -> 
                 case_columns(case, reference)
                 | of_the_entry
                 | image_columns(images, case, reference)
-                | (metrics.get(case) or failed_metrics(case, reference, residual))
+                | (metrics.get(case) or failed_metrics(case, reference, options))
                 for case in reference.own
             ]
             warn_if_seen(images.entry.name, own_rows)
@@ -207,13 +225,16 @@ def _earlier_copy(images: EntryImages, name_by_content: dict[str, str]) -> str:
 
 
 def _invalid_rows(
-    inputs: ScoringInputs, reference: Reference, residual: bool, of_the_cases: Sequence[Location]
+    inputs: ScoringInputs,
+    reference: Reference,
+    options: MetricOptions,
+    of_the_cases: Sequence[Location],
 ) -> list[Row]:
     """An invalid entry has a failed row for each case, which gives the reason."""
     if not inputs.invalid:
         return []
     failed = [
-        case_columns(case, reference) | failed_metrics(case, reference, residual)
+        case_columns(case, reference) | failed_metrics(case, reference, options)
         for case in reference.own
     ]
     rows = []
@@ -238,6 +259,7 @@ def _write(
     rows: list[Row],
     inputs: ScoringInputs,
     reference: Reference,
+    options: MetricOptions,
     part: Shard | None,
     flags: Row,
 ) -> None:
@@ -247,6 +269,8 @@ def _write(
         **case_set.settings,
         "calibration": "group" if reference.calibrate else "none",
         "window": case_set.window,
+        **({"truth": NO_TRUTH} if reference.blind else {}),
+        **options.settings(),
     }
     recorded: Row = dict(settings)
     if part:  # `merge` checks that all shards agree in these too
@@ -260,7 +284,8 @@ def _write(
     step = Step("score", [*case_set.inputs, *files], recorded)
     in_whole = (part, _places(rows, inputs.cases)) if part else None
     per_case = scalar_values(case_set.scans)
-    write_scores(output, step, rows, settings, reference.data_range, per_case, in_whole)
+    data_range = 0.0 if reference.blind else reference.data_range
+    write_scores(output, step, rows, settings, data_range, per_case, in_whole)
 
 
 def _places(rows: Sequence[Row], cases: Sequence[Case]) -> list[int]:

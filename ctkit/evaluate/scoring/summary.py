@@ -1,12 +1,12 @@
 """One line for each entry: what `score` prints. `boards/patients.py` pools the cases."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 
 from ctkit.evaluate.boards.patients import by_patient
 from ctkit.evaluate.boards.standings import standings
-from ctkit.evaluate.known_metrics import HEADROOM, METRICS
+from ctkit.evaluate.known_metrics import METRICS, Measure, usual_measure
 from ctkit.files.tables import CAVEAT_COLUMNS, Row
 
 _MEDIANS = ("rmse_uncalibrated", "gain", "offset")
@@ -27,25 +27,47 @@ _SHOWN = (
 _IF_ANY = ("rmse_hu", "bias_hu", *CAVEAT_COLUMNS)
 
 
+class ScoreRows(list[Row]):
+    """The rows of `score`, which know the user's own metrics among their columns."""
+
+    own_measures: Sequence[Measure] = ()
+
+
 def entry_lines(rows: Sequence[Row]) -> list[Row]:
     """The board's metrics, and the medians of what calibration hides, unless a case failed."""
     entries = _by_entry(rows)
-    results = by_patient([row | {"solver": name} for name, own in entries.items() for row in own])
+    named = [row | {"solver": name} for name, own in entries.items() for row in own]
+    results = by_patient(named)
     means = {each.solver: {name: each.mean(name) for name in METRICS} for each in results}
+    for measure in _own_measures(rows):
+        for each in by_patient(named, measure):
+            means[each.solver][measure.name] = each.mean(measure.name)
+    held = [name for name in METRICS if rows[0].get(name) is not None]
     lines = []
-    for standing in standings(results, HEADROOM if rows[0]["hr"] is not None else METRICS["rmse"]):
+    for standing in standings(results, usual_measure(held)):
         own = entries[standing["solver"]]
         failed = any(row["status"] != "ok" for row in own)
         medians = {
-            name: None if failed else statistics.median(row[name] for row in own)
+            name: None if failed or own[0][name] is None else median(row[name] for row in own)
             for name in _MEDIANS
         }
         lines.append(standing | means[standing["solver"]] | medians)
     return lines
 
 
+def _own_measures(rows: Sequence[Row]) -> Sequence[Measure]:
+    return rows.own_measures if isinstance(rows, ScoreRows) else ()
+
+
+def added_metrics(rows: Sequence[Row]) -> list[str]:
+    """The metrics that only some scores have, as far as these do."""
+    known = [name for name in ("hr_held_out", "held_out_error", "mcc", "dice") if name in rows[0]]
+    return known + [measure.name for measure in _own_measures(rows)]
+
+
 def summary(rows: Sequence[Row]) -> list[Row]:
-    return without_empty([{name: line[name] for name in _SHOWN} for line in entry_lines(rows)])
+    names = [*_SHOWN, *added_metrics(rows)]
+    return without_empty([{name: line[name] for name in names} for line in entry_lines(rows)])
 
 
 def without_empty(lines: Sequence[Row]) -> list[Row]:

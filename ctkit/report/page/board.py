@@ -10,7 +10,7 @@ from ctkit.errors import some
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
 from ctkit.evaluate.boards.stattest import about_runs, make_tests
-from ctkit.evaluate.known_metrics import HEADROOM, METRICS, Measure, calibration_in_words
+from ctkit.evaluate.known_metrics import HEADROOM, HELD_OUT, METRICS, Measure, calibration_in_words
 from ctkit.evaluate.notes import Note, caveats_in_words, counted
 from ctkit.report.figures.boards import MOST_DOTS, MOST_NAMED, cost_figure, distributions
 from ctkit.report.figures.significance import forest, significance_matrix
@@ -31,6 +31,8 @@ _BOARD_COLUMNS = [
     Column("tier_1pct", "at 1 %", hint="the tier at 1 %"),
 ]
 _METRIC_COLUMNS = [
+    Column("held_out_error", "held-out error", ".2e"),
+    Column("dice", spec=".4f"),
     Column("ssim", "SSIM", ".4f"),
     Column("rmse", "RMSE", ".2e"),
     Column("rmse_hu", "RMSE, HU", ".1f", "without calibration"),
@@ -88,7 +90,7 @@ def marked(board: Board, solver: str) -> str:
 
 
 def score_format(measure: Measure) -> str:
-    return ".4f" if measure is HEADROOM else "#.4g"
+    return ".4f" if measure in (HEADROOM, HELD_OUT) else "#.4g"
 
 
 def _columns(board: Board, in_hu: bool) -> list[Column]:
@@ -100,6 +102,7 @@ def _columns(board: Board, in_hu: bool) -> list[Column]:
         own.append(Column(board.score_column, f"distance from {measure.ideal:g}", spec))
     has_hu = in_hu and any(row["rmse_hu"] is not None for row in board.rows)
     hidden = [measure.name, *(["rmse"] if has_hu else ["rmse_hu", "bias_hu"])]
+    hidden += [column.key for column in _METRIC_COLUMNS if column.key not in board.rows[0]]
     others = [x for x in (*_METRIC_COLUMNS, *_COST_COLUMNS) if x.key not in hidden]
     return [*_BOARD_COLUMNS, *own, *others]
 

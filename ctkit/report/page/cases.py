@@ -70,15 +70,17 @@ def pictures(
 
     display.warn_if_window_misses([example.truth for example in examples])
     noun = "ranked solver" if ranked else "solver"
-    state = (
-        "as the solvers made them, without calibration" if display.in_hu else "as they were scored"
-    )
+    is_raw = display.in_hu or not first.has_truth
+    state = "as the solvers made them, without calibration" if is_raw else "as they were scored"
     caption = (
         f"Cases chosen by the mean {measure.compared_title} of {counted(len(voters), noun)}. "
         "Above, "
-        f"the images {state}; below, each minus the truth, with its scores on this case. "
+        f"the images {state}; below, each minus the {examples[0].truth_name}, with its scores on "
+        "this case. "
         "Double-click or use Ctrl and the wheel to zoom, and drag to move."
     )
+    if not first.has_truth:
+        caption += " That FBP has blur and noise of its own, and no score rests on it."
     if any(len(contest.results[name].runs) > 1 for name in solvers):
         caption += " Of repeated runs, the first that was supplied is shown."
     if seen := [name for name in solvers if contest.results[name].seen]:

@@ -7,14 +7,16 @@ from functools import cached_property
 from numpy.typing import NDArray
 
 from ctkit.evaluate.metric import Calibration, as_image, pixels, rmse
+from ctkit.evaluate.scoring.held_out_views import fbp_of_all
 from ctkit.evaluate.scoring.reference import Reference
+from ctkit.evaluate.scoring.scan_cases import baselines
 from ctkit.files.spool import Spool
 from ctkit.report.page.images import ScoredFile
 
 
 @dataclass(frozen=True)
 class ScoredImage:
-    """`error` is the image minus the truth; `text` says what it scored, or why not."""
+    """`error` is the image minus the example's `truth`; `text` says what it scored, or why not."""
 
     name: str
     text: str
@@ -30,10 +32,19 @@ class Example:
     in_hu: bool
     """Then the images are not calibrated, or their CT numbers would be the truth's."""
 
+    @property
+    def has_truth(self) -> bool:
+        return self.files[0].cases[self.case_id].has_truth
+
+    @property
+    def truth_name(self) -> str:
+        return "truth" if self.has_truth else "FBP of all views"
+
     @cached_property
     def truth(self) -> NDArray:
+        """Without a truth, the pictures stand beside the FBP of all views, held out or not."""
         case = self.files[0].cases[self.case_id]
-        return self._image(pixels(case.truth(), case.mask))
+        return self._image(pixels(case.truth() if case.has_truth else fbp_of_all(case), case.mask))
 
     def _image(self, values: NDArray) -> NDArray:
         return as_image(values, self.files[0].cases[self.case_id].mask)
@@ -43,6 +54,9 @@ class Example:
         """One or none. It is calibrated over the whole patient, as when it was scored."""
         file = self.files[0]
         case = file.cases[self.case_id]
+        if not self.has_truth:
+            fbp = pixels(next(baselines([case], None)), case.mask)
+            return [ScoredImage("FBP (baseline)", "held-out hr 0", self._image(fbp) - self.truth)]
         calibrate = file.settings["calibration"] != "none"
         group = [c for c in file.cases.values() if c.group == case.group] if calibrate else [case]
         with Spool() as spool:
@@ -68,6 +82,10 @@ class Example:
                 if values is None:
                     failure = f"no image: {row['status'].replace('_', ' ')}"
                     continue
+                if not self.has_truth:
+                    share = row["hr_held_out"]
+                    text = "" if share is None else f"held-out hr {share:.3f}".replace(" -", " −")
+                    return ScoredImage(solver, text, self._image(values) - self.truth)
                 fit = Calibration() if self.in_hu else Calibration(row["gain"], row["offset"])
                 headroom = "" if row["hr_raw"] is None else f"hr {row['hr_raw']:.3f}, "
                 return self._scored(solver, fit(values), headroom.replace("-", "−"))

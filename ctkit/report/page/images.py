@@ -71,16 +71,15 @@ class ScoredFile:
 
 
 def _is_scored_case(case: Case, row: Row) -> bool:
-    return (
-        case.has_truth
-        and case.measurement_hash == row["measurement_hash"]
-        and image_hash(case.truth()) == row["truth_hash"]
-    )
+    truth_hash = image_hash(case.truth()) if case.has_truth else ""
+    return case.measurement_hash == row["measurement_hash"] and truth_hash == row["truth_hash"]
 
 
 def _gives_its_error(place: Place, case: Case, row: Row) -> bool:
     """A file's hash does not say which of its arrays was scored."""
     with contextlib.suppress(CtkitError, IndexError, ValueError):
+        if not case.has_truth:
+            return image_hash(place.image(case)) == row["image_hash"]
         error = rmse(pixels(place.image(case), case.mask), pixels(case.truth(), case.mask))
         return math.isclose(error, row["rmse_uncalibrated"], rel_tol=1e-6)
     return False

@@ -10,9 +10,12 @@ from ctkit.errors import some
 from ctkit.evaluate.boards import rank, stattest
 from ctkit.evaluate.boards.board import Board
 from ctkit.evaluate.boards.contest import Contest
-from ctkit.evaluate.known_metrics import HEADROOM, QUALITY
+from ctkit.evaluate.boards.load import ScoreInput
+from ctkit.evaluate.known_metrics import HEADROOM, HELD_OUT, QUALITY
 from ctkit.evaluate.metric import METRIC_VERSION
 from ctkit.evaluate.notes import counted
+from ctkit.evaluate.segmentation import OTSU
+from ctkit.files.scores import HELD_OUT_COLUMNS, NO_TRUTH, SEGMENT_COLUMNS
 from ctkit.files.tables import caveat_cells
 from ctkit.report.html import Block, Text
 from ctkit.report.page import quality
@@ -50,7 +53,8 @@ def methods(
     metrics: dict[str, list[str]] = {}
     for board in boards:
         if board.contest:
-            metrics.setdefault(_metric(board.contest, in_hu(board, units)), []).append(board.name)
+            text = _metric(board.contest, board.parts, in_hu(board, units))
+            metrics.setdefault(text, []).append(board.name)
     for text, names in metrics.items():
         start = f"On {', '.join(names)}, scores" if len(names) < len(boards) else "Scores"
         sentences.append(f"{start} {text}")
@@ -103,7 +107,7 @@ def _scope(board: Board, named: bool) -> str:
     return f"{subject} compares {solvers}{aside} on {sample(board.contest)}."
 
 
-def _metric(contest: Contest, shows_hu: bool) -> str:
+def _metric(contest: Contest, parts: Sequence[ScoreInput], shows_hu: bool) -> str:
     settings = contest.settings
     if not settings and contest.measure.name in QUALITY:
         return f"are the {contest.measure.title}, paired by insert."
@@ -112,6 +116,22 @@ def _metric(contest: Contest, shows_hu: bool) -> str:
     version, baseline, mask = (settings[key] for key in ("metric_version", "baseline", "mask"))
     if version != METRIC_VERSION or baseline not in _BASELINES or mask not in _MASKS:
         return f"are of metric version {version}, with the baseline {baseline} and the mask {mask}."
+    if contest.measure.name in HELD_OUT_COLUMNS:
+        return _on_held_out_views(contest)
+    if contest.measure.name in SEGMENT_COLUMNS:
+        level = settings.get("segment")
+        how = "by Otsu's method" if level == OTSU else f"at {level} /mm"
+        return (
+            f"are the {contest.measure.title} of each image, floored at 0 and thresholded {how}, "
+            "with the binary truth, over all pixels."
+        )
+    if own := [x for part in parts if (x := part.own_metrics.get(contest.measure.name))]:
+        return (
+            f"come from the function {contest.measure.name}, on the images as they were submitted. "
+            f"Its file has the SHA-256 {own[0]['sha256']}."
+        )
+    if settings.get("truth") == NO_TRUTH:
+        return f"are the {contest.measure.title}. There is no truth."
     low, high = settings["window"]
     calibration = (
         "Images were floored at 0 and not calibrated."
@@ -123,6 +143,8 @@ def _metric(contest: Contest, shows_hu: bool) -> str:
     pooled = ", with squared errors pooled over each patient" * (contest.unit == "patient")
     if shows_hu and "rmse_hu" in contest.metrics and settings["calibration"] != "none":
         calibration += " Errors in HU were taken without that calibration."
+    if window := settings.get("clip_hu"):
+        calibration += f" For PSNR, SSIM and the RMSE in HU, images were clipped to {window} HU."
     what = f"are headroom, hr = max(0, 1 − RMSE / RMSE of the baseline), after {_CITATION},"
     if contest.measure is not HEADROOM:
         what = f"are the {contest.measure.title},"
@@ -130,4 +152,19 @@ def _metric(contest: Contest, shows_hu: bool) -> str:
         f"{what} in ctkit's metric version {METRIC_VERSION}. {_BASELINES[baseline]}, and "
         "errors are "
         f"taken {_MASKS[mask]}{pooled}. {calibration}"
+    )
+
+
+def _on_held_out_views(contest: Contest) -> str:
+    what = "the share of the Hann-filtered FBP's error that is removed"
+    if contest.measure is not HELD_OUT:
+        what = "the error"
+    fitted = f", calibrated to those views by a gain and an offset for each {contest.unit}"
+    if contest.settings["calibration"] == "none":
+        fitted = ""
+    return (
+        f"are {what} on views that were held out from the solvers, in ctkit's metric version "
+        f"{METRIC_VERSION}. Images were floored at 0, masked to the field of view{fitted}, and "
+        "projected. The residual's power spectrum was weighted by a ramp up to the grid's Nyquist "
+        "frequency, and stripes common to all views were left out."
     )

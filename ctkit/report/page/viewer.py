@@ -95,6 +95,7 @@ def viewer(
         "names": names,
         "chosen": [0, min(1, len(names) - 1)],
         "caption": caption,
+        "truth": examples[0].truth_name,
     }
     return Widget("viewer.html", values, "viewer.js"), list(solvers[len(names) - fixed :])
 
@@ -119,7 +120,7 @@ def case_figure(example: Example, solvers: Sequence[str], display: Display, reac
         else:
             axes.set_xlabel(words, size=6.5)
 
-    panel(0, example.truth, grey, f"truth, {example.case_id}")
+    panel(0, example.truth, grey, f"{example.truth_name}, {example.case_id}")
     for column, result in enumerate(results, 1):
         image = None if result.error is None else example.truth + result.error
         panel(column, image, grey, result.name)
