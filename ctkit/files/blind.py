@@ -15,7 +15,7 @@ from ctkit.progress import progress
 
 _ALWAYS_THE_SAME = ("shepp-logan", "low-contrast", "inserts")
 # An id tells of phantoms that lost their history in another format.
-_PHANTOM_ID = re.compile(r"(?:breast|ellipses|torso)\d+-s(\d{1,10})-\d{5}")
+_PHANTOM_ID = re.compile(r"(?:breast|discs|ellipses|torso)\d+-s(\d{1,10})-\d{5}")
 
 
 def blind_ids(case_ids: Sequence[str], hashes: Sequence[str]) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.files.cases import BATCH, Batch, Images, Scans
-from ctkit.files.hdf5 import write_texts
+from ctkit.files.hdf5 import File, write_texts
 from ctkit.files.history import Step
 from ctkit.files.shards import EmptyShardError, Shard, cut, parse_shard, require_whole, write_empty
 from ctkit.files.streams import Location, check_output
@@ -28,9 +28,10 @@ class CaseLoop:
         self._shard: Shard | None = None
         self._count = 0
 
-    def open(self, reader: type[Reader], location: Location, whole: bool = False) -> Reader:
+    def open(self, reader: type[Reader], location: Location | File, whole: bool = False) -> Reader:
         """The input, which shows only the cases of this shard; or all, for `choose` to cut."""
-        check_output(self._output, [location], self.kind)
+        path = location.location if isinstance(location, File) else location
+        check_output(self._output, [path], self.kind)
         if whole:
             require_whole(
                 [source := self._closing.enter_context(reader(location, may_be_shard=True))], "this"

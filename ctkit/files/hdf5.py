@@ -34,7 +34,7 @@ from ctkit.files.untrusted import check_self_contained, excess, has_gaps, rehear
 FORMAT_VERSION = 1
 TEXT = h5py.string_dtype()
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_OF_EITHER_SORT = ("merge", "empty shard")
+_OF_EITHER_SORT = ("merge", "empty shard", "select", "split")
 _BROKEN = (OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError)
 _MADE_BY = {
     "images": "'ctkit phantom', 'ctkit import' or 'ctkit reconstruct'",
