@@ -4,6 +4,7 @@ import logging
 
 from ctkit.evaluate.boards.paper import MeanAndSd, PaperTable
 from ctkit.evaluate.known_metrics import METRICS, QUALITY, Measure
+from ctkit.files.scores import SEGMENT_COLUMNS
 from ctkit.report.board_table import notes_below
 from ctkit.report.terminal import printable
 from ctkit.report.text import format_table, latex_number, latex_text
@@ -48,7 +49,8 @@ def _text(text: str) -> str:
 
 def _title(measure: Measure) -> str:
     title = measure.title
-    if measure.name in METRICS | QUALITY:  # a user's own title stays as it was typed
+    # A user's own title stays as it was typed, and so does a bare name such as mcc.
+    if measure.name in METRICS | QUALITY and measure.name not in SEGMENT_COLUMNS:
         title = title[0].upper() + title[1:]
     if measure.ideal is not None:
         return _text(title)
