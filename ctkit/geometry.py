@@ -21,6 +21,11 @@ def even_angles(views: int, arc_deg: float = 360, first_angle_deg: float = 0) ->
     return np.deg2rad(first_angle_deg + arc_deg * np.arange(views) / views)
 
 
+def nearest_views(angles: NDArray, among: NDArray) -> NDArray:
+    """For each angle, the index of the nearest one of `among`."""
+    return np.array([np.cos(among - angle).argmax() for angle in angles], np.intp)
+
+
 def same_length(a: float, b: float) -> bool:
     """Headers round lengths to about six digits."""
     return math.isclose(a, b, rel_tol=1e-5)

@@ -96,6 +96,14 @@ def degrade(
     water_correction: Annotated[
         bool, Option("--water-correction", help="Undo the hardening that water would cause.")
     ] = False,
+    hardening_from: Annotated[
+        str | None,
+        Option(
+            metavar="SCANS",
+            help="Harden the beam as it is in these full scans of one material. This is the "
+            "inverse of 'ctkit correct --hardening-from'.",
+        ),
+    ] = None,
     scatter: Annotated[
         str | None,
         Option(
@@ -155,7 +163,8 @@ def degrade(
     The strength of a fault is a number, a range or a name. From a range LOW:HIGH, each case draws a
     value that depends on the seed and on its id. With @NAME, each case takes its value from
     /per_case/NAME in the file. The output records the strengths of each case. Motion, geometry
-    errors and beam hardening need scans with a truth.
+    errors and --beam-hardening need scans with a truth. --beam-hardening keeps the mean of each
+    sinogram. SCANS may be a folder, with -o FOLDER/.
     """
     flags = dict(locals())
     from ctkit.simulate.degrade import degrade

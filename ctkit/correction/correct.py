@@ -1,26 +1,23 @@
 """Scans without their scanner's rings and beam hardening."""
 
-import contextlib
 import logging
-from dataclasses import asdict
 
 import numpy as np
 
 from ctkit.caveats import Accept, Check, checked, refuse
 from ctkit.correction.cupping import Linearisation, deepest_shadow
-from ctkit.correction.reference import linearisation_from
+from ctkit.correction.reference import HardeningFit
 from ctkit.correction.rings import LEAST_BINS, LEAST_VIEWS, find_stripes
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.corrections import CORRECTED_FROM, correction_record, raw_hash
 from ctkit.files.hashes import measurement_hash
-from ctkit.files.history import OutsideInput, Step, public_names
+from ctkit.files.history import Step
 from ctkit.files.pseudonyms import public_id
-from ctkit.files.scan_folders import also_for_folders, is_folder, scans_files
-from ctkit.files.streams import Location, check_output, display_name, is_standard_stream
-from ctkit.geometry import Geometry
-from ctkit.simulate.views import nearest_views
+from ctkit.files.scan_folders import also_for_folders
+from ctkit.files.streams import Location
+from ctkit.geometry import Geometry, nearest_views
 
 log = logging.getLogger(__name__)
 
@@ -44,40 +41,8 @@ def correct(
     """
     if not rings and hardening_from is None:
         raise UsageError("nothing to do. Give --rings, --hardening-from SCANS, or both.")
-    hardening = None if hardening_from is None else _Hardening(hardening_from, threads)
+    hardening = None if hardening_from is None else HardeningFit(hardening_from, threads)
     _correct_file(scans, output, rings=rings, hardening=hardening, shard=shard)
-
-
-class _Hardening:
-    """One fit for all the files that are corrected."""
-
-    def __init__(self, location: Location, threads: int | None) -> None:
-        self._location, self._threads = location, threads
-        self._curve: Linearisation | None = None
-        self.inputs: list[OutsideInput] = []
-
-    def curve(self, source: Scans) -> Linearisation:
-        if self._curve is None:
-            with contextlib.ExitStack() as closing:
-                files = self._open(source, closing)
-                self._curve = linearisation_from(files, display_name(self._location), self._threads)
-                # Their histories tell how other scans were made, so they are not passed on.
-                self.inputs = [
-                    OutsideInput(file.location, name, file.sha256)
-                    for file, name in zip(files, public_names(files), strict=True)
-                ]
-        return self._curve
-
-    def _open(self, source: Scans, closing: contextlib.ExitStack) -> list[Scans]:
-        if is_standard_stream(self._location) and is_standard_stream(source.location):
-            if source.shard:
-                raise UsageError("each shard would get its own fit. Give --hardening-from a file.")
-            return [source]
-        paths = scans_files(self._location) if is_folder(self._location) else [self._location]
-        files = [closing.enter_context(Scans(path)) for path in paths]
-        for file in files:
-            file.check_if_foreign()
-        return files
 
 
 @also_for_folders
@@ -86,7 +51,7 @@ def _correct_file(
     output: Location,
     *,
     rings: bool,
-    hardening: _Hardening | None,
+    hardening: HardeningFit | None,
     shard: str | None,
 ) -> None:
     with case_loop("scans", output, shard) as loop:
@@ -99,10 +64,7 @@ def _correct_file(
             )
         step = Step("correct", [source], {"rings": rings})
         if hardening:
-            curve = hardening.curve(source)
-            check_output(output, [each.location for each in hardening.inputs], "scans")
-            step.inputs += hardening.inputs
-            step.settings["hardening"] = asdict(curve)
+            curve = hardening.curve_for(source, output, step)
 
         def corrected(batch: ScanBatch) -> ScanBatch:
             records = batch.per_case.get(CORRECTED_FROM, [None] * len(batch))

@@ -25,6 +25,7 @@ _PATCHES = 16  # a side
 _LEAST_PIXELS = 0.25  # of a patch
 _LEAST_PATCHES = 12
 _WORTH_IT = 0.9  # of the misfit before
+_FAR = 1e4  # beyond any line integral
 _FLAT = 0.003
 
 
@@ -39,6 +40,11 @@ class Linearisation:
     def __call__(self, values: NDArray) -> NDArray:
         curve, inside = Polynomial([0, *self.coefficients]), np.clip(values, 0, self.reach)
         return curve(inside) + curve.deriv()(inside) * (values - inside)
+
+    def inverse(self, values: NDArray) -> NDArray:
+        """What the scanner would have measured."""
+        measured = np.r_[-_FAR, np.linspace(0, self.reach, 4096), _FAR]
+        return np.interp(values, self(measured), measured)
 
 
 @dataclass(frozen=True)

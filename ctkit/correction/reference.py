@@ -1,15 +1,20 @@
 """The scans that beam hardening is fitted to, and whether they will do."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse
 from ctkit.checks.detector import Shadows
 from ctkit.correction.cupping import Linearisation, Patches, fit_linearisation, patches_of
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
+from ctkit.files.history import OutsideInput, Step, public_names
+from ctkit.files.scan_folders import is_folder, scans_files
+from ctkit.files.streams import Location, check_output, display_name, is_standard_stream
 from ctkit.projector.coverage import heaviest_view, scan_coverage
 
 log = logging.getLogger(__name__)
@@ -20,7 +25,43 @@ _ONE_MATERIAL = 0.03  # the most that may be left of the misfit
 _SLACK = math.radians(2)
 
 
-def linearisation_from(files: Sequence[Scans], name: str, threads: int | None) -> Linearisation:
+class HardeningFit:
+    """One fit, for all the files that a command changes."""
+
+    def __init__(self, location: Location, threads: int | None) -> None:
+        self._location, self._threads = location, threads
+        self._curve: Linearisation | None = None
+        self._inputs: list[OutsideInput] = []
+
+    def curve_for(self, source: Scans, output: Location, step: Step) -> Linearisation:
+        """Also records the curve, and the files that it came from, in the step."""
+        if self._curve is None:
+            with contextlib.ExitStack() as closing:
+                files = self._open(source, closing)
+                self._curve = _fit(files, display_name(self._location), self._threads)
+                # Their histories tell how other scans were made, so they are not passed on.
+                self._inputs = [
+                    OutsideInput(file.location, name, file.sha256)
+                    for file, name in zip(files, public_names(files), strict=True)
+                ]
+        check_output(output, [each.location for each in self._inputs], "scans")
+        step.inputs += self._inputs
+        step.settings["hardening"] = asdict(self._curve)
+        return self._curve
+
+    def _open(self, source: Scans, closing: contextlib.ExitStack) -> list[Scans]:
+        if is_standard_stream(self._location) and is_standard_stream(source.location):
+            if source.shard:
+                raise UsageError("each shard would get its own fit. Give --hardening-from a file.")
+            return [source]
+        paths = scans_files(self._location) if is_folder(self._location) else [self._location]
+        files = [closing.enter_context(Scans(path)) for path in paths]
+        for file in files:
+            file.check_if_foreign()
+        return files
+
+
+def _fit(files: Sequence[Scans], name: str, threads: int | None) -> Linearisation:
     for file in files:
         _require_full(file)
     cases = spread_over([(file, case) for file in files for case in range(len(file))], _MOST_CASES)

@@ -6,19 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, Check, checked, warn
+from ctkit.correction.reference import HardeningFit
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.history import Step
 from ctkit.files.per_case import DEGRADATIONS, INCIDENT_PHOTONS, LESION_MASK, NOISE_CORRELATION
+from ctkit.files.scan_folders import also_for_folders
 from ctkit.files.streams import Location
-from ctkit.geometry import checked_count
+from ctkit.geometry import checked_count, nearest_views
 from ctkit.simulate.effects import EFFECTS, NEED_THE_OBJECT, FaultyScanner
 from ctkit.simulate.noise import has_noise
-from ctkit.simulate.strengths import Quantity, Strength, recorded
+from ctkit.simulate.strengths import Quantity, Strength, oversampling_of, recorded
 from ctkit.simulate.views import (
     evenly_spread_views,
-    nearest_views,
     unseen_views,
     views_in_arc,
     views_to_withhold,
@@ -29,6 +30,7 @@ _FILTRATION_MM, _ANODE_DEG = 4.0, 12.0
 _DEEPEST = 200  # a line integral whose intensity stays far inside double precision
 
 
+@also_for_folders
 @checked
 def degrade(
     scans: Location,
@@ -46,6 +48,7 @@ def degrade(
     filtration: float | None = None,
     anode_angle: float | None = None,
     water_correction: bool = False,
+    hardening_from: Location = None,
     scatter: Strength | None = None,
     detector_blur: Strength | None = None,
     gain_error: Strength | None = None,
@@ -70,11 +73,15 @@ def degrade(
             if name in settings
         }
         _check_input(source, strengths)
+        step, curve = Step("degrade", [source], settings, seed if strengths else None), None
+        if hardening_from is not None:
+            _check_unhardened(source)
+            curve = HardeningFit(hardening_from, threads).curve_for(source, output, step)
         kept = _kept_views(source, views, arc, arc_start or 0)
         kept, withheld = _withhold(source, kept, hold_out)
         size = _cropped_size(source, crop)
         geometry = source.geometry.with_views(kept)
-        earlier = source.held_out_geometry.angles if source.held_out_geometry else []
+        earlier = source.held_out_geometry.angles if source.held_out_geometry else np.empty(0)
         held_out_angles = np.concatenate([earlier, source.geometry.angles[withheld]])
         moments = np.linspace(0, 1, len(kept)) if len(kept) > 1 else np.array([0.5])
         # One scanner measured both kinds of view, so its faults act on them together.
@@ -82,10 +89,11 @@ def degrade(
             geometry=geometry.replace(angles=np.concatenate([geometry.angles, held_out_angles])),
             kept_views=len(kept),
             moments=np.append(moments, moments[nearest_views(held_out_angles, geometry.angles)]),
-            rays_a_bin=max(2, _oversampling(source)),
+            rays_a_bin=max(2, oversampling_of(source)),
             filtration_mm=filtration or _FILTRATION_MM,
             anode_deg=anode_angle or _ANODE_DEG,
             water_correction=water_correction,
+            linearisation=curve,
             mend_dead=mend_dead,
             seed=seed,
             threads=threads or available_threads(),
@@ -96,13 +104,12 @@ def degrade(
                 batch.held_out = _joined(batch.held_out, batch.sinogram[:, withheld])
                 batch.held_out_angles = held_out_angles
             _cut(batch, kept)
-            if strengths:
+            if strengths or curve:
                 _apply(scanner, batch, {name: each[indices] for name, each in strengths.items()})
             if crop:
                 _crop(batch, size)
             return batch
 
-        step = Step("degrade", [source], settings, seed if strengths else None)
         geometry = geometry.replace(image_size=size)
         loop.write(step, map_cases(source, worsen), geometry=geometry, window=source.window)
 
@@ -123,6 +130,8 @@ def _checked_settings(flags: dict) -> dict:
     ):
         if name in given and needed not in given:
             raise UsageError(f"--{name} needs --{needed}.".replace("_", "-"))
+    if "beam_hardening" in given and "hardening_from" in given:
+        raise UsageError("give either --beam-hardening or --hardening-from.")
     if not given:
         raise UsageError("nothing to do. Give --views N, or another effect that --help lists.")
     for quantity in (
@@ -135,6 +144,7 @@ def _checked_settings(flags: dict) -> dict:
     ):
         if quantity.name in given:
             quantity.check(given[quantity.name])
+    given.pop("hardening_from", None)  # a path, in whose place the fit is recorded
     return given | recorded(**{name: given.get(name) for name in EFFECTS})
 
 
@@ -162,6 +172,16 @@ def _check_input(source: Scans, strengths: dict[str, NDArray]) -> None:
             "Give a smaller --detector-shift."
         )
     for cause in _out_of_order(source, next(iter(strengths)), earlier):
+        warn(Check.SIMULATION, source.name, cause)
+
+
+def _check_unhardened(source: Scans) -> None:
+    later = DEGRADATIONS[DEGRADATIONS.index("beam_hardening") :]
+    if has_noise(source) or any(name in source.per_case_names for name in later):
+        cause = (
+            "it has noise or faults already that in a scanner do not come before --hardening-from. "
+            "Give that to the scans from before those steps."
+        )
         warn(Check.SIMULATION, source.name, cause)
 
 
@@ -249,12 +269,6 @@ def _crop(batch: ScanBatch, size: int) -> None:
         # What is left of a lesion is no disc, and would be measured as one.
         whole = [~np.isin(mask, cut) for mask, cut in zip(middle(masks), beyond, strict=True)]
         batch.per_case[LESION_MASK] = middle(masks) * np.array(whole)
-
-
-def _oversampling(source: Scans) -> int:
-    """That of the projection which made the scans."""
-    steps = [step for step in source.history if step.get("operation") == "project"]
-    return int(steps[-1].get("settings", {}).get("oversample", 1)) if steps else 1
 
 
 def _cut(batch: ScanBatch, kept: NDArray) -> None:

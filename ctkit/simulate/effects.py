@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.correction.cupping import Linearisation
 from ctkit.geometry import Geometry
 from ctkit.seeds import random_for
 from ctkit.simulate import detector, hardening
@@ -42,6 +43,8 @@ class FaultyScanner:
     filtration_mm: float
     anode_deg: float
     water_correction: bool
+    linearisation: Linearisation | None
+    """That of a real scanner, whose hardening is its inverse."""
     mend_dead: bool
     seed: int
     threads: int
@@ -60,7 +63,11 @@ class FaultyScanner:
         if kvp := strengths.get("beam_hardening"):
             beam = hardening.beam(kvp, self.filtration_mm, self.anode_deg)
             mineral = paths.measure(hardening.mineral_part(truth), self.threads)
-            values = beam.through(values - mineral, mineral)
+            water, kept = values - mineral, slice(self.kept_views)
+            beam = beam.keeping_the_scale(water[kept], mineral[kept], self.water_correction)
+            values = beam.through(water, mineral)
+        if self.linearisation:
+            values = self.linearisation.inverse(values)
         if ratio := strengths.get("scatter"):
             values = detector.with_scatter(values, ratio, self.kept_views)
         if fwhm := strengths.get("detector_blur"):

@@ -106,3 +106,9 @@ def recorded(**strengths: Strength | None) -> dict[str, Strength]:
 
 def earlier_passes(source: CaseFile, operation: str) -> int:
     return sum(step.get("operation") == operation for step in source.history)
+
+
+def oversampling_of(source: CaseFile) -> int:
+    """That of the projection which made the scans."""
+    steps = [step for step in source.history if step.get("operation") == "project"]
+    return int(steps[-1].get("settings", {}).get("oversample", 1)) if steps else 1

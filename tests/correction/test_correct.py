@@ -123,3 +123,16 @@ def test_the_real_solid_disc_comes_out_flat_within_one_percent():
     radius_mm = np.hypot(*(np.indices(image.shape) - middle)) * scans.geometry.pixel_mm
     annuli = ndimage.mean(image, radius_mm // 2, range(17))
     assert np.abs(annuli / annuli.mean() - 1).max() < 0.01
+
+
+def test_degrade_hardens_as_the_reference_is_and_correct_undoes_it():
+    save("clean.h5", ASYMMETRIC, change=lambda integrals: 0.5 * integrals)
+    ctkit.degrade("clean.h5", "hard.h5", hardening_from=save("full.h5"), hold_out=0.2)
+    ctkit.correct("hard.h5", "back.h5", hardening_from="full.h5")
+    ctkit.degrade("clean.h5", "plain.h5", hold_out=0.2)
+    plain, hard, back = map(read, ("plain.h5", "hard.h5", "back.h5"))
+    assert relative_error(hard.held_out, plain.held_out) > 0.03
+    assert relative_error(back.held_out, plain.held_out) < 1e-5
+    assert relative_error(back.sinogram, plain.sinogram) < 1e-5
+    with pytest.raises(ctkit.UsageError, match="either"):
+        ctkit.degrade("clean.h5", "both.h5", hardening_from="full.h5", beam_hardening=80)

@@ -4,7 +4,8 @@ import pytest
 from closed_forms import ASYMMETRIC, KINDS, exact_sinogram, raster, relative_error, scan
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run, save_images, save_scans
+from scipy.io import loadmat
+from support import SHARED, needs_shared, run, save_images, save_scans
 
 import ctkit
 from ctkit import CtkitError, Scans
@@ -153,9 +154,9 @@ def test_a_shifted_scan_is_not_made_by_the_solvers_matrix(tmp_path):
 )
 def test_water_hardens_the_beam_as_tabulated(tmp_path, tube, per_cm):
     cm, geometry = np.array([0.01, 10, 20, 30]), scan(size=8, views=1, bins=4)
+    at_64_kev = hardening.beam(*tube).through(0.2 * cm)
+    assert at_64_kev / cm == pytest.approx(per_cm, abs=6e-4)
     flags = dict(zip(("beam_hardening", "filtration", "anode_angle"), tube, strict=True))
-    found = degraded(tmp_path, geometry, WATER_DISC, [0.2 * cm], **flags)
-    assert found[0] / cm == pytest.approx(per_cm, abs=6e-4)
     mended = degraded(tmp_path, geometry, WATER_DISC, [0.2 * cm], water_correction=True, **flags)
     assert mended[0] == pytest.approx(0.2 * cm, rel=1e-5)
 
@@ -172,16 +173,58 @@ def test_the_materials_attenuate_as_tabulated():
 
 def test_bone_hardens_the_beam_as_its_mineral_does(tmp_path):
     import spekpy
+    from scipy.optimize import brentq
 
     geometry = scan("parallel", size=200, bins=201, views=1)
     mineral = float(hardening.attenuation(hardening.MINERAL, 64)[0])
     rod = (0.25 * mineral + 0.75 * 0.024 - 0.02, 0, 0, 0.2, 0.6, 0)
-    found = degraded(tmp_path, geometry, [*WATER_DISC, rod], beam_hardening=80)[0, 100]
-    # The central ray crosses 40 mm of water and 120 mm of bone, a quarter of which is mineral.
+    found = degraded(tmp_path, geometry, [*WATER_DISC, rod], beam_hardening=80)[0]
     kev, fluence = spekpy.Spek(kvp=80, th=12, dk=2).filter("Al", 4).get_spectrum()
-    water, apatite = (hardening.attenuation(m, kev) for m in (hardening.WATER, hardening.MINERAL))
-    through = np.exp(-(40 + 90 * 1.2) * water - 30 * apatite)
-    assert found == pytest.approx(-np.log(np.average(through, weights=kev * fluence)), rel=2e-3)
+
+    def measured(shown_kev, *integrals):
+        exponent = sum(
+            integral * hardening.attenuation(each, kev) / hardening.attenuation(each, shown_kev)
+            for integral, each in zip(integrals, (hardening.WATER, hardening.MINERAL), strict=True)
+        )
+        return -np.log(np.average(np.exp(-exponent), weights=kev * fluence))
+
+    # A ray through water alone tells at which energy the truth was taken.
+    beside = exact_sinogram(geometry, WATER_DISC)[0, 60]
+    shown_kev = brentq(lambda energy: measured(energy, beside, 0) - found[60], 30, 80, xtol=0.01)
+    # The central ray crosses 40 mm of water and 120 mm of bone, a quarter of which is mineral.
+    expected = measured(shown_kev, (40 + 90 * 1.2) * 0.02, 30 * mineral)
+    assert found[100] == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize("kvp", [20, 45, 300])
+@pytest.mark.parametrize("water_correction", [False, True])
+def test_hardening_keeps_the_scale_of_any_material(tmp_path, kvp, water_correction):
+    for per_mm, field_mm in [(0, 70), (0.001, 70), (0.02, 400), (0.033, 70), (0.5, 10), (3, 2)]:
+        geometry = scan(size=32, views=20, field_mm=field_mm)
+        shapes = [(per_mm * value / 0.02, *rest) for value, *rest in ASYMMETRIC]
+        flags = {"beam_hardening": kvp, "water_correction": water_correction}
+        found, clean = (
+            degraded(tmp_path, geometry, shapes, **flags),
+            exact_sinogram(geometry, shapes),
+        )
+        assert found.mean() == pytest.approx(clean.mean(), rel=5e-3, abs=1e-9)
+        assert found.max() == pytest.approx(clean.max(), rel=0.2, abs=1e-9)
+
+
+@needs_shared
+def test_the_helsinki_scanners_hardening_is_reproduced(tmp_path):
+    teaching = SHARED / "data/htc2022/teaching"
+    ctkit.import_data(teaching, tmp_path / "real", patients="file")
+    with Scans(tmp_path / "real") as real:
+        geometry, measured = real.geometry.with_views(slice(0, None, 60)), real.sinograms(range(5))
+    files = sorted(teaching.glob("*_seg.mat"))
+    acrylic = 0.035 * np.array([loadmat(file)["reconFullFbpSeg"] for file in files], "f4")
+    clean = ctkit.Projector(geometry)(acrylic)
+    scans = save_scans(tmp_path / "a", geometry, clean)
+    ctkit.degrade(scans, tmp_path / "b", hardening_from=tmp_path / "real")
+    with Scans(tmp_path / "b") as hard:
+        misfit = hard.sinograms(range(5)) - measured[:, ::60]
+    assert np.sqrt(np.mean(misfit**2)) < 0.04 < 0.09 < np.std(clean - measured[:, ::60])
 
 
 def test_hardening_cups_water_and_darkens_the_line_between_bones(tmp_path):
