@@ -12,6 +12,7 @@ class Kind(StrEnum):
     ELLIPSES = "ellipses"
     SHEPP_LOGAN = "shepp-logan"
     TORSO = "torso"
+    DISCS = "discs"
     LOW_CONTRAST = "low-contrast"
     INSERTS = "inserts"
 
@@ -24,6 +25,10 @@ class Kind(StrEnum):
         "A scan of the head phantom": (
             "ctkit phantom shepp-logan | ctkit project --geometry parallel -o head.h5"
         ),
+        "Discs as the Helsinki scanner would measure them": (
+            "ctkit phantom discs -n 100 | ctkit project --geometry htc2022"
+            " | ctkit degrade --hardening-from teaching.h5 -o discs.h5"
+        ),
     },
 )
 def phantom(
@@ -31,8 +36,8 @@ def phantom(
         Kind,
         Argument(
             metavar="KIND",
-            help="The kind of phantom: breast, ellipses, shepp-logan, torso, low-contrast or "
-            "inserts.",
+            help="The kind of phantom: breast, ellipses, shepp-logan, torso, discs, low-contrast "
+            "or inserts.",
         ),
     ],
     count: Annotated[
@@ -62,6 +67,9 @@ def phantom(
     The kind torso is a chest with bone, lung and a few faint lesions, whose mask is stored in the
     file. These three have no physical size of their own, and fill the field of the geometry that
     they are projected with. The torso is life-size with the geometry mayo.
+
+    The kind discs is acrylic, 70 mm across, with up to 24 holes of many shapes. It is made for the
+    geometry htc2022.
 
     The kinds low-contrast and inserts are cylinders of water, 200 mm across, for 'ctkit quality'.
     The first is the MITA phantom, with four rods of 3 to 14 HU, and comes both with and without

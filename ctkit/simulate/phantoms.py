@@ -17,6 +17,7 @@ from ctkit.geometry import checked_count
 from ctkit.limits import MOST_CASES, MOST_PHANTOM_PIXELS_A_SIDE
 from ctkit.seeds import random_for
 from ctkit.simulate.cylinders import RODS, write_cylinder
+from ctkit.simulate.discs import DISC_FIELD_MM, discs
 from ctkit.simulate.lesions import add_lesions
 from ctkit.simulate.shapes import Ellipse, grid
 from ctkit.simulate.torso import TORSO_FIELD_MM, torso
@@ -112,7 +113,7 @@ def phantom(
     accept: Accept = (),
 ) -> None:
     """Write phantoms as a file of images. Each depends only on the kind, size, seed and index."""
-    if kind not in (kinds := [*PHANTOMS, *RODS]):
+    if kind not in (kinds := [*PHANTOMS, "discs", *RODS]):
         raise CtkitError(f"there is no phantom '{kind}'. {suggest(kind, kinds)}")
     count = checked_count("count", count, MOST_CASES)
     size = checked_count("size", size, MOST_PHANTOM_PIXELS_A_SIDE)
@@ -121,11 +122,12 @@ def phantom(
         return write_cylinder(kind, output, step, size, pixel_mm, count, window, shard)
     if pixel_mm is not None:
         raise UsageError(f"--pixel-mm is for the phantoms {' and '.join(RODS)}. Leave it out.")
-    pixel = (TORSO_FIELD_MM if kind == "torso" else FIELD_MM) / size
+    pixel = {"torso": TORSO_FIELD_MM, "discs": DISC_FIELD_MM}.get(kind, FIELD_MM) / size
+    draw = discs if kind == "discs" else PHANTOMS[kind]
 
     def make(places: range) -> ImageBatch:
         ids = [f"{kind}{size}-s{seed}-{place:05d}" for place in places]
-        images = [PHANTOMS[kind](size, random_for(seed, "phantom", case)) for case in ids]
+        images = [draw(size, random_for(seed, "phantom", case)) for case in ids]
         batch = ImageBatch(case_id=ids, group_id=ids, image=np.array(images))
         if kind == "torso":
             _add_faint_lesions(batch, pixel, seed)
@@ -137,5 +139,5 @@ def phantom(
             map(make, in_batches(loop.choose(count))),
             pixel_mm=pixel,
             window=window or DEFAULT_WINDOW,
-            attributes={"free_scale": int(kind != "breast")},
+            attributes={"free_scale": int(kind not in ("breast", "discs"))},
         )
