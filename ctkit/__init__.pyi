@@ -14,6 +14,7 @@ from .files.cases import Images as Images
 from .files.cases import Scans as Scans
 from .files.config import load_geometry as load_geometry
 from .files.merge import merge as merge
+from .files.select import select as select
 from .files.split import split as split
 from .geometry import Geometry as Geometry
 from .geometry import even_angles as even_angles

@@ -16,6 +16,7 @@ ctkit degrade clean.h5 --views 36 --beam-hardening 80 --water-correction -o hard
 ctkit simulate-noise hard.h5 --i0 @planned/i0 -o scans.h5
 ctkit split scans.h5 --train 6 --val 2 --test 16 -o data
 ctkit info data/test.h5
+ctkit select data/test.h5 --cases 1-2 -o two.h5
 ctkit calibrate clean.h5 -o centred.h5
 ctkit correct centred.h5 --rings -o corrected.h5
 

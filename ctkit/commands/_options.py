@@ -26,6 +26,7 @@ def _input(metavar: str, what: str) -> object:
 
 ScansInput = Annotated[str | None, _input("SCANS", "A file of scans")]
 ImagesInput = Annotated[str | None, _input("IMAGES", "A file of images")]
+CasesInput = Annotated[str | None, _input("FILE", "A file of scans or images")]
 AnyInput = Annotated[str | None, _input("FILE", "A ctkit file")]
 Output = Annotated[
     str | None,

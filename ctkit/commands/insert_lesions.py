@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import ImagesInput, Output, Seed, Shard
+from ctkit.commands._options import CasesInput, Output, Seed, Shard, Threads
 
 
 @command(
@@ -18,7 +18,7 @@ from ctkit.commands._options import ImagesInput, Output, Seed, Shard
     },
 )
 def insert_lesions(
-    images: ImagesInput = None,
+    images: CasesInput = None,
     count: Annotated[
         str, Option("-n", "--count", metavar="N", help="The number of lesions in each image.")
     ] = "3",
@@ -31,14 +31,19 @@ def insert_lesions(
     ] = "-40",
     diameter: Annotated[str, Option(metavar="MM", help="A lesion's diameter.")] = "10",
     seed: Seed = 0,
+    threads: Threads = None,
     shard: Shard = None,
     output: Output = None,
 ) -> None:
-    """Put round lesions into images.
+    """Put round lesions into images or scans.
 
     The lesions go to random places in the soft tissue, clear of air, lung, bone and one another.
     The output holds their mask, from which 'ctkit score' tells how much of their contrast each
     solver keeps.
+
+    In scans, their projection is added to the measurements and to any held-out views, and they are
+    added to the truth if there is one. Otherwise the FBP shows where the tissue is. FILE may be a
+    folder of scans, with -o FOLDER/.
 
     The count, contrast and diameter may each be a range LOW:HIGH. Each case then draws a value that
     depends on the seed and on its id. With @NAME, each case takes its value from /per_case/NAME in
@@ -47,5 +52,12 @@ def insert_lesions(
     from ctkit.simulate.lesions import insert_lesions
 
     insert_lesions(
-        images, output, count=count, contrast=contrast, diameter=diameter, seed=seed, shard=shard
+        images,
+        output,
+        count=count,
+        contrast=contrast,
+        diameter=diameter,
+        seed=seed,
+        threads=threads,
+        shard=shard,
     )

@@ -3,12 +3,12 @@ from typing import Annotated
 from typer import Option
 
 from ctkit.commands._declare import HelpSection, command
-from ctkit.commands._options import ScansInput, Seed
+from ctkit.commands._options import CasesInput, Seed
 from ctkit.errors import UsageError
 
 
 def _size(text: str | None) -> float | list[str] | None:
-    from ctkit.files.split import split_names
+    from ctkit.files.parts import split_names
 
     if text is None:
         return None
@@ -40,7 +40,7 @@ def split(
             help="The folder in which to write train.h5, val.h5 and test.h5.",
         ),
     ],
-    scans: ScansInput = None,
+    scans: CasesInput = None,
     train: Annotated[
         str | None,
         Option(
@@ -64,7 +64,7 @@ def split(
     ] = None,
     seed: Seed = 0,
 ) -> None:
-    """Divide scans, by patient, into training, validation and test sets.
+    """Divide scans or images, by patient, into training, validation and test sets.
 
     A group is a patient, or a single case where no patient is known. 'ctkit info' lists the names
     of the groups, and a patient may also be named by their id. The split is refused if one image

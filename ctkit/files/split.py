@@ -12,12 +12,13 @@ from typing import Any
 from ctkit.caveats import Accept, Check, caveats_in, checked, refuse
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.atomic import together
-from ctkit.files.cases import BATCH, Scans
+from ctkit.files.cases import Images, Scans
 from ctkit.files.hashes import image_hash, measurement_hash
-from ctkit.files.history import Step, command_line, recorded_settings
-from ctkit.files.pseudonyms import patient_group, public_groups
+from ctkit.files.hdf5 import File
+from ctkit.files.history import Step, recorded_settings
+from ctkit.files.parts import group_labels, reader_of, write_part
+from ctkit.files.pseudonyms import public_groups
 from ctkit.files.streams import Location, check_output, is_standard_stream
-from ctkit.files.writers import write_scans
 from ctkit.seeds import derive_seed
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 _PARTS = ("train", "val", "test")
 _VALIDATION_SHARE = 0.1  # as in the published split of ten patients
 _TRUTH_RANGE = "truth_range"
-_KEEPING_THE_TRUTH = ("simulate-noise", "degrade", "calibrate", "correct", "merge")
+_KEEPING_THE_TRUTH = ("simulate-noise", "degrade", "calibrate", "correct", "select", "merge")
 # The groups of data sets whose files do not tell the patient or sample: each is one slice.
 _OF_A_SLICE = re.compile(r"2detect-slice\d+|lodopab-[a-z]+-\d+")
 
@@ -118,10 +119,10 @@ def split(
     seed: int = 0,
     accept: Accept = (),
 ) -> None:
-    """Write train.h5, val.h5 and test.h5 into the folder `output`. A part of size 0 has no file.
+    """Divide scans or images into train.h5, val.h5 and test.h5, in the folder `output`.
 
-    Counts and fractions are of the groups that no part names. With `folds`, the folders 1, 2 and so
-    on each get such a set, and every group is tested once.
+    A part of size 0 has no file. Counts and fractions are of the groups that no part names. With
+    `folds`, the folders 1, 2 and so on each get such a set, and every group is tested once.
     """
     if is_standard_stream(output):
         raise UsageError("split writes three files. Give -o a folder.")
@@ -133,7 +134,8 @@ def split(
     }
     if sizes.keys() - {"val"} if folds is not None else len(sizes) < len(given):
         raise UsageError("give either --train, --val and --test, or --folds with or without --val.")
-    with Scans(scans) as source, together():
+    with File(scans) as file, together():
+        source = reader_of(file)(file)
         _refuse_unknown_patients(source)
         label_of = public_groups(source.case_ids, source.group_ids)
         in_turn = sorted(label_of, key=lambda group: derive_seed(seed, "split", group))
@@ -149,7 +151,7 @@ def split(
             raise type(error)(f"cannot split {source.name}: {error}") from None
         _refuse_leftovers(plans, Path(output, str(folds + 1)) if folds else None)
         for folder, part in product(plans, _PARTS):
-            check_output(folder / f"{part}.h5", [scans], "scans")
+            check_output(folder / f"{part}.h5", [scans], source.kind)
         labels = [label_of[group] for group in source.group_ids]
         keys = _image_keys(source, labels, {x for part_of in plans.values() for x in part_of})
         settings: dict[str, Any] = dict(sizes)
@@ -166,7 +168,7 @@ def split(
             log.info(f"{f'fold {folder.name}: ' if folds else ''}{summary}{unused}.")
 
 
-def _refuse_unknown_patients(source: Scans) -> None:
+def _refuse_unknown_patients(source: Scans | Images) -> None:
     is_in_doubt = any(each.check == Check.PATIENTS for each in caveats_in(source.history))
     are_ungrouped = is_in_doubt and any(map(str.__eq__, source.case_ids, source.group_ids))
     was_stated = any("patients" in settings for settings in recorded_settings([source])["import"])
@@ -182,33 +184,24 @@ def _refuse_unknown_patients(source: Scans) -> None:
 def _with_labels(
     sizes: dict[str, Part], label_of: dict[str, str]
 ) -> tuple[dict[str, Part], dict[str, str]]:
-    """A patient may be named by their id, which must not be recorded. Also gives `Step.private`."""
+    """The sizes as they may be recorded, and `Step.private`."""
     public, private = dict(sizes), dict[str, str]()
     for part, names in sizes.items():
         if isinstance(names, Iterable):
-            labels = [label_of.get(n) or label_of.get(patient_group(n), n) for n in names]
-            public[part] = labels
-            if labels != list(names):
-                words = command_line.get() or ()
-                typed = [word.partition("=")[2] or word for word in words]
-                own = [word for word in typed if list(names) == split_names(word)]
-                private |= dict.fromkeys(own, ",".join(labels))
+            public[part], own = group_labels(names, label_of)
+            private |= own
     return public, private
 
 
-def split_names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _write_parts(source: Scans, folder: Path, parts: Sequence[str | None], step: Step) -> str:
+def _write_parts(
+    source: Scans | Images, folder: Path, parts: Sequence[str | None], step: Step
+) -> str:
     """`parts` names the part that each case goes to."""
     summary = []
     for part in (part for part in _PARTS if part in parts):
         path, own = folder / f"{part}.h5", replace(step, settings=step.settings | {"part": part})
         cases = [index for index, of_the_case in enumerate(parts) if of_the_case == part]
-        with write_scans(path, own, geometry=source.geometry, window=source.window) as out:
-            for first in range(0, len(cases), BATCH):
-                out.append(source.read(cases[first : first + BATCH]))
+        write_part(source, cases, path, own)
         groups = {source.group_ids[index] for index in cases}
         summary.append(f"{part}: {len(cases)} cases in {len(groups)} groups")
     return "; ".join(summary)
@@ -225,8 +218,10 @@ def _refuse_leftovers(plans: dict[Path, dict[str, str]], next_fold: Path | None)
                 )
 
 
-def _image_keys(source: Scans, labels: Sequence[str], used: set[str]) -> dict[int, str]:
+def _image_keys(source: Scans | Images, labels: Sequence[str], used: set[str]) -> dict[int, str]:
     def key(index: int) -> str:
+        if isinstance(source, Images):
+            return image_hash(source.images([index], finite=False)[0])
         if source.has_truth:
             return image_hash(source.truths([index])[0])
         return measurement_hash(source.sinograms([index])[0], source.geometry)
@@ -234,7 +229,9 @@ def _image_keys(source: Scans, labels: Sequence[str], used: set[str]) -> dict[in
     return {index: key(index) for index, label in enumerate(labels) if label in used}
 
 
-def _refuse_shared_images(source: Scans, keys: dict[int, str], parts: Sequence[str | None]) -> None:
+def _refuse_shared_images(
+    source: Scans | Images, keys: dict[int, str], parts: Sequence[str | None]
+) -> None:
     first_seen: dict[str, tuple[str, str | None]] = {}
     for index, key in keys.items():
         case, part = source.case_ids[index], parts[index]
@@ -248,7 +245,9 @@ def _refuse_shared_images(source: Scans, keys: dict[int, str], parts: Sequence[s
             )
 
 
-def _truth_range(source: Scans) -> list[float]:
+def _truth_range(source: Scans | Images) -> list[float]:
+    if isinstance(source, Images):  # their field of view is not known yet
+        return []
     mask, ends = source.geometry.field_of_view_mask(), list[float]()
     for cases in source.index_batches() if source.has_truth and mask.any() else ():
         values = source.truths(cases)[:, mask]

@@ -1,4 +1,4 @@
-"""Round lesions of low contrast, put into the soft tissue of any image."""
+"""Round lesions of low contrast, put into the soft tissue of any image or scan."""
 
 import json
 import logging
@@ -11,11 +11,15 @@ from scipy import ndimage
 from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.errors import CtkitError
 from ctkit.files.case_loop import case_loop, map_cases
-from ctkit.files.cases import Batch, ImageBatch, Images
+from ctkit.files.cases import Batch, ImageBatch, Images, ScanBatch, Scans
+from ctkit.files.hdf5 import File
 from ctkit.files.history import Step
+from ctkit.files.parts import reader_of
 from ctkit.files.per_case import LESION_MASK, LESIONS, still_true
+from ctkit.files.scan_folders import also_for_folders
 from ctkit.files.streams import Location
 from ctkit.seeds import random_for
+from ctkit.simulate.scan_lesions import LesionScanner
 from ctkit.simulate.strengths import Quantity, Strength, earlier_passes, recorded
 from ctkit.units import WATER_PER_MM
 
@@ -113,46 +117,80 @@ def insert_lesions(
     contrast: Strength = -40,
     diameter: Strength = 10,
     seed: int = 0,
+    threads: int | None = None,
     shard: str | None = None,
     accept: Accept = (),
 ) -> None:
-    """Write the images with `count` lesions each, of `contrast` HU and `diameter` mm."""
+    """Write images or scans with `count` lesions each, of `contrast` HU and `diameter` mm."""
     given = {"count": count, "contrast": contrast, "diameter": diameter}
-    with case_loop("images", output, shard) as loop:
-        source = loop.open(Images, images)
+    _insert(images, output, given=given, seed=seed, threads=threads, shard=shard)
+
+
+@also_for_folders
+def _insert(
+    location: Location,
+    output: Location,
+    *,
+    given: dict[str, Strength],
+    seed: int,
+    threads: int | None,
+    shard: str | None,
+) -> None:
+    with File(location) as file, case_loop(file.kind, output, shard) as loop:
+        source: Scans | Images = loop.open(reader_of(file), file)
+        if isinstance(source, Scans):
+            scanner, geometry = LesionScanner(source, threads), source.geometry
+            pixel_mm, size, attributes = geometry.pixel_mm, geometry.image_size, {}
+        else:
+            geometry, pixel_mm, size = None, source.pixel_mm, source.size
+            attributes = {"free_scale": int(source.free_scale)}
         passes = earlier_passes(source, "insert-lesions")
         wanted = np.array(
             [q.for_cases(given[q.name], source, seed, passes) for q in LESION_QUANTITIES]
         )
-        if (smallest := wanted[2].min()) < source.pixel_mm:
+        if (smallest := wanted[2].min()) < pixel_mm:
             warn(
                 Check.SIMULATION,
                 source.name,
-                f"lesions of {smallest:.3g} mm are smaller than a pixel "
-                f"({source.pixel_mm:.3g} mm), so they show less than their contrast.",
+                f"lesions of {smallest:.3g} mm are smaller than a pixel ({pixel_mm:.3g} mm), so "
+                "they show less than their contrast.",
             )
         step = Step("insert-lesions", [source], recorded(**given), seed)
-        carried = still_true(source.per_case_names, same_sinogram=False)
+        carried = still_true(source.per_case_names, same_sinogram=geometry is not None)
         added = np.zeros(len(source), np.int64)
 
         def insert(batch: ImageBatch, indices: range) -> ImageBatch:
             batch.per_case = {name: batch.per_case[name] for name in carried}
             randoms = [random_for(seed, "lesions", passes, case) for case in batch.case_id]
-            added[indices] = add_lesions(batch, source.pixel_mm, randoms, *wanted[:, indices])
+            added[indices] = add_lesions(batch, pixel_mm, randoms, *wanted[:, indices])
+            return batch
+
+        def insert_into_scans(batch: ScanBatch, indices: range) -> ScanBatch:
+            anatomy = scanner.anatomy(batch)
+            diseased = insert(ImageBatch(image=anatomy.copy(), **batch.labels()), indices)
+            scanner.add(batch, diseased.image - anatomy)
+            batch.per_case = diseased.per_case
+            if batch.truth is not None:
+                batch.truth = diseased.image
             return batch
 
         def batches() -> Iterator[Batch]:
-            yield from map_cases(source, insert)
+            yield from map_cases(source, insert_into_scans if geometry else insert)
             if wanted[0].any() and not added.any() and not source.shard:  # another shard may
                 raise CtkitError(
                     f"no image of {source.name} has room for such a lesion in its soft tissue. "
-                    f"They are {source.size * source.pixel_mm:.4g} mm wide. Give a smaller "
-                    "--diameter."
+                    f"They are {size * pixel_mm:.4g} mm wide. Give a smaller --diameter."
                 )
+            if geometry:
+                scanner.check_noise()
 
-        scale = {"free_scale": int(source.free_scale)}
         loop.write(
-            step, batches(), pixel_mm=source.pixel_mm, window=source.window, attributes=scale
+            step,
+            batches(),
+            geometry=geometry,
+            pixel_mm=pixel_mm,
+            window=source.window,
+            attributes=attributes,
         )
         if short := int((added < wanted[0]).sum()):
             log.warning(
