@@ -16,12 +16,14 @@ from ctkit.geometry import Geometry
 _BEND = np.array([1.0, -2.0, 1.0])
 _FINEST, _WIDER = np.array([-1.0, 2.0, -1.0]), np.array([-1.0, -2.0, 1.0, 4.0, 1.0, -2.0, -1.0])
 _MOST_WIDER = 2.5  # times the strength of the finest stripes; more may be the object
+_LEAST_FOR_WIDER = 256  # bins; on fewer, the object's own detail is as narrow
 _SIGMA_PER_MEDIAN = 1.4826
 _ROUNDING = 1e-6
 _FAINTEST = 1e-4
 _LEAST_OVERLAP = 32  # bins
 _CHANCE = 8.0  # over the root of the bins: by how much two halves of a sound scan may seem to agree
 _NOISE_SHARE = 0.1  # the bends of noise are large, but cancel over several bins
+_PASSING_SHARE = 3.0
 _ROUNDS = 8
 
 
@@ -34,17 +36,20 @@ def gain_spread(views: NDArray, geometry: Geometry) -> float:
     (early, early_variance), (late, late_variance) = map(_steady_bends, np.array_split(views, 2))
     shared, apart = (early + late) / 2, (early - late) / 2
     noise = np.sqrt(early_variance + late_variance)
-    if _usual(shared / noise) <= (1 + _CHANCE / math.sqrt(geometry.bins)) * _usual(apart / noise):
-        return 0.0
+    chance = 1 + _CHANCE / math.sqrt(geometry.bins)
 
     def spread_in(band: NDArray) -> float:
         both, either = np.convolve(shared, band, "same"), np.convolve(apart, band, "same")
+        if _usual(both / noise) <= chance * _usual(either / noise):
+            return 0.0
         lasting = math.sqrt(max(_usual(both) ** 2 - _usual(either) ** 2, 0))
         of_unit_errors = float(np.linalg.norm(np.convolve(_BEND, band)))
         return min(lasting, _uneven(both, geometry)) / of_unit_errors
 
     if (finest := spread_in(_FINEST)) < _FAINTEST:
         return 0.0
+    if geometry.bins < _LEAST_FOR_WIDER:
+        return finest
     return min(max(finest, spread_in(_WIDER)), _MOST_WIDER * finest)
 
 
@@ -57,7 +62,11 @@ def gain_errors(views: NDArray, spreads: NDArray) -> NDArray:
     if not spreads.any():
         return errors
     steady, variance = _steady_bends(views)
-    floor = _NOISE_SHARE * variance + (spreads.min() / 30) ** 2
+    floor = (
+        _PASSING_SHARE * _passing_detail(views)
+        + _NOISE_SHARE * variance
+        + (spreads.min() / 30) ** 2
+    )
     bends = sparse.diags_array(_BEND, offsets=range(3), shape=(bins - 2, bins))
     scaled = bends @ sparse.diags_array(spreads)
     for _ in range(_ROUNDS):
@@ -67,6 +76,13 @@ def gain_errors(views: NDArray, spreads: NDArray) -> NDArray:
         bands = [np.pad(normal.diagonal(offset), (0, offset)) for offset in range(3)]
         errors = spreads * linalg.solveh_banded(bands, scaled.T @ (weights * steady), lower=True)
     return errors
+
+
+def _passing_detail(views: NDArray) -> NDArray:
+    """The variance that the object leaves in the steady bends, judged by the scan's two halves."""
+    early, late = (_steady_bends(half)[0] for half in np.array_split(views, 2))
+    apart = ndimage.gaussian_filter1d((early - late) / 2, 1)  # which takes out most of the noise
+    return ndimage.uniform_filter1d(np.square(apart), 7).clip(min=0)
 
 
 def steady_profile(views: NDArray) -> NDArray:
