@@ -62,7 +62,7 @@ def select(
 
 def _open(path: Location, closing: contextlib.ExitStack) -> Scans | Images:
     file = closing.enter_context(File(path))
-    return reader_of(file)(file)
+    return reader_of(file)(file, may_be_shard=True)  # which the writer refuses
 
 
 def _as_list(names: Names) -> list[str | int]:
