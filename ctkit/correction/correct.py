@@ -73,8 +73,8 @@ def _correct_file(
                 _remove_stripes(batch, geometry)
             if curve:
                 _linearise(batch, curve, source.name)
-            records = list(map(correction_record, before, _hashes(batch, geometry)))
-            batch.per_case[CORRECTED_FROM] = np.array(records)
+            after = _hashes(batch, geometry)
+            batch.per_case[CORRECTED_FROM] = np.array(list(map(correction_record, before, after)))
             return batch
 
         loop.write(step, map(corrected, source.batches()), geometry=geometry, window=source.window)

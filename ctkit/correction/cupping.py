@@ -48,7 +48,7 @@ class Linearisation:
 
 
 @dataclass(frozen=True)
-class Patches:
+class PatchMeans:
     """The FBP of each power in one scan, as means over small areas, which take out the noise."""
 
     matter: NDArray
@@ -69,7 +69,7 @@ def deepest_shadow(sinogram: NDArray) -> float:
     return float(np.quantile(ndimage.median_filter(sinogram, (1, 5)), 0.999))
 
 
-def patches_of(sinogram: NDArray, geometry: Geometry, threads: int | None) -> Patches | None:
+def patches_of(sinogram: NDArray, geometry: Geometry, threads: int | None) -> PatchMeans | None:
     """None if too little of the object lies clear of its edges."""
     binning = Binning(geometry.bins, math.ceil(geometry.bins / _MOST_BINS))
     grid = with_covering_grid(binning.of(geometry))
@@ -87,7 +87,7 @@ def patches_of(sinogram: NDArray, geometry: Geometry, threads: int | None) -> Pa
     if len(inside) < _LEAST_PATCHES:
         return None
     sums = powers.sum(axis=(1, 2), dtype=np.float64)
-    return Patches(inside / level, outside / level, sums, deepest_shadow(sinogram))
+    return PatchMeans(inside / level, outside / level, sums, deepest_shadow(sinogram))
 
 
 def _radius_seen(grid: Geometry) -> float:
@@ -109,7 +109,7 @@ def _patch_means(images: NDArray, mask: NDArray, side: int) -> NDArray:
     return (sums / pixels[:, None])[pixels >= _LEAST_PIXELS * side**2]
 
 
-def fit_linearisation(scans: Sequence[Patches]) -> tuple[Linearisation, float, float]:
+def fit_linearisation(scans: Sequence[PatchMeans]) -> tuple[Linearisation, float, float]:
     """Also gives the RMS misfit before and after, as a share of the matter's attenuation.
 
     The curve is straight unless the scans demand more. It keeps the sum of their line integrals.

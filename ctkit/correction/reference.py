@@ -9,7 +9,7 @@ from dataclasses import asdict
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse
 from ctkit.checks.detector import Shadows
-from ctkit.correction.cupping import Linearisation, Patches, fit_linearisation, patches_of
+from ctkit.correction.cupping import Linearisation, PatchMeans, fit_linearisation, patches_of
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
 from ctkit.files.history import OutsideInput, Step, public_names
@@ -102,7 +102,7 @@ def _require_full(file: Scans) -> None:
     )
 
 
-def _patches(file: Scans, case: int, threads: int | None) -> Patches | None:
+def _patches(file: Scans, case: int, threads: int | None) -> PatchMeans | None:
     sinogram = file.sinograms([case])[0]
     if Shadows(file.geometry).truncation_problem(sinogram):
         cause = (

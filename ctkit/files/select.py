@@ -2,9 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fnmatch import fnmatchcase
-from numbers import Integral
 from pathlib import Path
 
 from ctkit.caveats import Accept, checked
@@ -66,7 +65,7 @@ def _open(path: Location, closing: contextlib.ExitStack) -> Scans | Images:
 
 
 def _as_list(names: Names) -> list[str | int]:
-    return [names] if isinstance(names, str | Integral) else list(names)
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def _words(names: Names, known: Container[str]) -> list[str | int]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.caveats import Accept, Check, checked, warn
-from ctkit.correction.reference import HardeningFit
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, map_cases
 from ctkit.files.cases import ScanBatch, Scans
@@ -75,6 +74,8 @@ def degrade(
         _check_input(source, strengths)
         step, curve = Step("degrade", [source], settings, seed if strengths else None), None
         if hardening_from is not None:
+            from ctkit.correction.reference import HardeningFit  # slow to load
+
             _check_unhardened(source)
             curve = HardeningFit(hardening_from, threads).curve_for(source, output, step)
         kept = _kept_views(source, views, arc, arc_start or 0)
@@ -93,7 +94,7 @@ def degrade(
             filtration_mm=filtration or _FILTRATION_MM,
             anode_deg=anode_angle or _ANODE_DEG,
             water_correction=water_correction,
-            linearisation=curve,
+            measured_hardening=curve.inverse if curve else None,
             mend_dead=mend_dead,
             seed=seed,
             threads=threads or available_threads(),

@@ -119,7 +119,7 @@ def _quadrilateral(_complexity: float, random: np.random.Generator) -> NDArray:
 
 
 def _jagged(complexity: float, random: np.random.Generator) -> NDArray:
-    return _polygon(int(random.integers(3, 5 + 10 * complexity)), 1 - 0.7 * complexity, random)
+    return _polygon(int(random.integers(3, 5 + int(10 * complexity))), 1 - 0.7 * complexity, random)
 
 
 def _polygon(corners: int, shortest: float, random: np.random.Generator) -> NDArray:

@@ -1,12 +1,11 @@
 """The effects that `degrade` knows, applied to one case in the order of the physics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.correction.cupping import Linearisation
 from ctkit.geometry import Geometry
 from ctkit.seeds import random_for
 from ctkit.simulate import detector, hardening
@@ -43,8 +42,7 @@ class FaultyScanner:
     filtration_mm: float
     anode_deg: float
     water_correction: bool
-    linearisation: Linearisation | None
-    """That of a real scanner, whose hardening is its inverse."""
+    measured_hardening: Callable[[NDArray], NDArray] | None
     mend_dead: bool
     seed: int
     threads: int
@@ -66,8 +64,8 @@ class FaultyScanner:
             water, kept = values - mineral, slice(self.kept_views)
             beam = beam.keeping_the_scale(water[kept], mineral[kept], self.water_correction)
             values = beam.through(water, mineral)
-        if self.linearisation:
-            values = self.linearisation.inverse(values)
+        if self.measured_hardening:
+            values = self.measured_hardening(values)
         if ratio := strengths.get("scatter"):
             values = detector.with_scatter(values, ratio, self.kept_views)
         if fwhm := strengths.get("detector_blur"):

@@ -137,7 +137,8 @@ def _insert(
     shard: str | None,
 ) -> None:
     with File(location) as file, case_loop(file.kind, output, shard) as loop:
-        source: Scans | Images = loop.open(reader_of(file), file)
+        is_scans = reader_of(file) is Scans
+        source = loop.open(Scans, file) if is_scans else loop.open(Images, file)
         if isinstance(source, Scans):
             scanner, geometry = LesionScanner(source, threads), source.geometry
             pixel_mm, size, attributes = geometry.pixel_mm, geometry.image_size, {}

@@ -82,8 +82,3 @@ def _directions(geometry: Geometry) -> NDArray:
     if period - cover.position[-1] <= close:
         number[number == number[-1]] = 0
     return number[cover.direction]
-
-
-def nearest_views(angles: NDArray, among: NDArray) -> NDArray:
-    """For each angle, the index of the nearest one of `among`."""
-    return np.array([np.cos(among - angle).argmax() for angle in angles], np.intp)
