@@ -1,6 +1,7 @@
 """Scans without their scanner's rings and beam hardening."""
 
 import logging
+from dataclasses import asdict
 
 import numpy as np
 
@@ -65,6 +66,7 @@ def _correct_file(
         step = Step("correct", [source], {"rings": rings})
         if hardening:
             curve = hardening.curve_for(source, output, step)
+            step.settings["hardening"] = asdict(curve)
 
         def corrected(batch: ScanBatch) -> ScanBatch:
             records = batch.per_case.get(CORRECTED_FROM, [None] * len(batch))

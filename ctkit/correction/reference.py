@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse
@@ -34,7 +33,7 @@ class HardeningFit:
         self._inputs: list[OutsideInput] = []
 
     def curve_for(self, source: Scans, output: Location, step: Step) -> Linearisation:
-        """Also records the curve, and the files that it came from, in the step."""
+        """Also adds the files that it came from to the step's inputs."""
         if self._curve is None:
             with contextlib.ExitStack() as closing:
                 files = self._open(source, closing)
@@ -46,7 +45,6 @@ class HardeningFit:
                 ]
         check_output(output, [each.location for each in self._inputs], "scans")
         step.inputs += self._inputs
-        step.settings["hardening"] = asdict(self._curve)
         return self._curve
 
     def _open(self, source: Scans, closing: contextlib.ExitStack) -> list[Scans]:

@@ -145,7 +145,8 @@ def _checked_settings(flags: dict) -> dict:
     ):
         if quantity.name in given:
             quantity.check(given[quantity.name])
-    given.pop("hardening_from", None)  # a path, in whose place the fit is recorded
+    if "hardening_from" in given:
+        given["hardening_from"] = True  # its files are recorded among the inputs
     return given | recorded(**{name: given.get(name) for name in EFFECTS})
 
 

@@ -68,7 +68,7 @@ def _check_order(source: Scans) -> None:
     names = source.per_case_names
     faults = [name for name in DEGRADATIONS if name in names and name != "gain_error"]
     faults = [name for name in faults if source.per_case(name).any()]
-    if any("hardening" in step for step in recorded_settings([source])["degrade"]):
+    if any("hardening_from" in step for step in recorded_settings([source])["degrade"]):
         faults.append("hardening_from")
     if faults:
         cause = (

@@ -134,5 +134,8 @@ def test_degrade_hardens_as_the_reference_is_and_correct_undoes_it():
     assert relative_error(hard.held_out, plain.held_out) > 0.03
     assert relative_error(back.held_out, plain.held_out) < 1e-5
     assert relative_error(back.sinogram, plain.sinogram) < 1e-5
+    ctkit.simulate_noise("hard.h5", "noisy.h5", i0=1e5)
+    with pytest.raises(ctkit.RefusalError, match="--hardening-from applied"):
+        ctkit.insert_lesions("noisy.h5", "diseased.h5")
     with pytest.raises(ctkit.UsageError, match="either"):
         ctkit.degrade("clean.h5", "both.h5", hardening_from="full.h5", beam_hardening=80)
