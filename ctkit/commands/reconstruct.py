@@ -29,6 +29,9 @@ from ctkit.failures import is_in_a_job
             "ctkit reconstruct noisy.h5 --solver tv-iterative --set iterations=200 -o recon/tv.h5"
         ),
         "A trained one": "ctkit reconstruct noisy.h5 --model itnet.h5 -o recon/itnet.h5",
+        "A folder of scans with different arcs": (
+            "ctkit reconstruct arcs/ --model itnet.h5 -o recon/itnet/"
+        ),
         "The second quarter of the cases": (
             "ctkit reconstruct noisy.h5 --solver tv-iterative --shard 2/4 -o shards/tv-2.h5"
         ),
@@ -84,10 +87,13 @@ def reconstruct(
     code, so a model of your own solver needs --solver FILE.py as well as --model. A network that
     was trained elsewhere needs no --model: its solver is a ctkit.PretrainedSolver.
 
-    --budget limits the time for the whole file, and a shard gets its share of it. Iterative solvers
-    choose their number of steps to fit the budget, and record it, so that --steps can repeat the
-    run. If a solver still runs out of time, the file is written with the status dnf (did not
-    finish), and the exit status is 0.
+    A folder of scans files is one run. With -o FOLDER/, each file gets a file of images with the
+    same name.
+
+    --budget limits the time for the whole file or folder, and a shard gets its share of it.
+    Iterative solvers choose their number of steps to fit the budget, and record it, so that --steps
+    can repeat the run. If a solver still runs out of time, the file is written with the status dnf
+    (did not finish), and the exit status is 0.
     """
     from ctkit.solving.spec import RunSpec, parse_assignments
 

@@ -50,7 +50,8 @@ def train(
         list[str] | None,
         Argument(
             metavar="SCANS...",
-            help="The scans to train on. Without one, or with '-', standard input is read.",
+            help="The files or folders of scans to train on. Without one, or with '-', standard "
+            "input is read.",
         ),
     ] = None,
     preset: Preset = None,

@@ -12,6 +12,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.models import Model, ModelFile
 from ctkit.geometry import Geometry
 from ctkit.solving.registry import FoundSolver, SolverSource, built_in, find_installed, find_solver
+from ctkit.solving.turning import Turn, middle_of_arc, turn_onto
 from ctkit.version import __version__
 
 if TYPE_CHECKING:
@@ -72,22 +73,59 @@ def can_serve(solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geo
     return fixed(geometry) in map(fixed, trained_on)
 
 
+def require_fit(solver: "LearnedSolver", model: Model, subject: str, geometry: Geometry) -> None:
+    if not can_serve(solver, model.geometries, geometry):
+        raise CtkitError(
+            f"{subject}: {_misfit(solver, model, geometry)} {model.solver} needs the same "
+            f"{', '.join(_fixed_keys(solver))}. Train it on this geometry, or give --any-geometry "
+            "to see how it transfers."
+        )
+
+
 def check_geometry(
     solver: "LearnedSolver", model: Model, file: str, geometry: Geometry, allow_any: bool
 ) -> None:
-    fitting = [old for old in model.geometries if can_serve(solver, [old], geometry)]
-    nearest = min((_differences(old, geometry) for old in fitting or model.geometries), key=len)
-    if not nearest:
-        return
+    if not allow_any:
+        require_fit(solver, model, file, geometry)
+    if facts := _misfit(solver, model, geometry):
+        warn(Check.MODEL, file, facts)
+
+
+def turn_for(solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geometry) -> Turn:
+    return _nearest(solver, trained_on, geometry)[0]
+
+
+def _turns_arcs(solver: "LearnedSolver") -> bool:
+    return bool(solver.settings.get("turn_arcs"))
+
+
+def _misfit(solver: "LearnedSolver", model: Model, geometry: Geometry) -> str:
+    if not (differences := _nearest(solver, model.geometries, geometry)[1]):
+        return ""
     count = len(model.geometries)
     which = "it" if count == 1 else f"the nearest of its {count}"
-    facts = f"the model was trained on another geometry: {which} has {'; '.join(nearest)}."
-    if not (allow_any or fitting):
-        raise CtkitError(
-            f"{file}: {facts} {model.solver} needs the same {', '.join(_fixed_keys(solver))}. "
-            "Train it on this geometry, or give --any-geometry to see how it transfers."
-        )
-    warn(Check.MODEL, file, facts)
+    facts = f"the model was trained on another geometry: {which} has {'; '.join(differences)}."
+    if not _turns_arcs(solver) and "turn_arcs" in solver.settings and "start angle" in facts:
+        facts += " With --set turn_arcs=true, it serves any start angle."
+    return facts
+
+
+def _nearest(
+    solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geometry
+) -> tuple[Turn, list[str]]:
+    """The turn onto the most similar training geometry, and the differences that remain."""
+    fitting = [old for old in trained_on if can_serve(solver, [old], geometry)] or trained_on
+    if not _turns_arcs(solver):
+        return Turn(), min((_differences(old, geometry) for old in fitting), key=len)
+    if middle_of_arc(geometry) is not None:  # then only a limited arc has taught it a direction
+        fitting = [old for old in fitting if middle_of_arc(old) is not None] or fitting
+    choices = []
+    for old in fitting:
+        turn = turn_onto(old, geometry)
+        angles = turn.of_geometry(geometry).angles
+        same_start = geometry.replace(angles=angles - angles[0] + old.angles[0])
+        choices.append((turn, _differences(old, same_start)))
+    return min(choices, key=lambda choice: (len(choice[1]), abs(choice[0].rest)))
 
 
 def _differences(trained: Geometry, given: Geometry) -> list[str]:

@@ -1,4 +1,4 @@
-"""`reconstruct`: a solver over a file of scans, a batch at a time."""
+"""`reconstruct`: a solver over a file of scans or a folder of them, a batch at a time."""
 
 import contextlib
 import json
@@ -6,23 +6,25 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.caveats import Accept, Check, checked, warn
+from ctkit.caveats import Accept, Check, accepting, checked, found, warn
 from ctkit.clocks import OWN
 from ctkit.errors import CtkitError, some
-from ctkit.files.case_loop import case_loop
-from ctkit.files.cases import ImageBatch, Scans
+from ctkit.files.case_loop import CaseLoop, case_loop
+from ctkit.files.cases import Batch, ImageBatch, Scans
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.models import Model, ModelFile
 from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.runs import IDENTITY, identity_of
-from ctkit.files.streams import Location, check_output, display_name
+from ctkit.files.streams import Location, display_name
+from ctkit.geometry import Geometry
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
 from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory
@@ -37,13 +39,15 @@ from ctkit.solving.budget import (
     warm_up,
 )
 from ctkit.solving.counting import weight_count
+from ctkit.solving.file_pairs import FilePair, file_pairs
 from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import Measurements
-from ctkit.solving.model import check_geometry, load_weights
+from ctkit.solving.model import check_geometry, load_weights, require_fit, turn_for
 from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.solver import Context, Solver
 from ctkit.solving.spec import RunSpec
+from ctkit.solving.turning import Turn, TurnedScan
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -78,7 +82,10 @@ def reconstruct(
     shard: str | None = None,
     accept: Accept = (),
 ) -> None:
-    """Write a solver's images of the scans. Cases that miss the budget are NaN, with status dnf."""
+    """Write a solver's images of the scans. Cases that miss the budget are NaN, with status dnf.
+
+    A folder of scans files gives a folder of images files with the same names.
+    """
     spec = RunSpec(
         solver=solver,
         name=name,
@@ -118,10 +125,8 @@ def reconstruct_run(
     shard: str | None = None,
     original: tuple[str, float] | None = None,
 ) -> "Reconstruction":
-    """If the scans are a copy, `original` has their file's name, and their share of its cases."""
-    check_output(output, [scans], "images")
-    result = Reconstruction()
-    with case_loop("images", output, shard) as loop, contextlib.ExitStack() as files:
+    """If the scans are a copy, `original` has their own name, and their share of its cases."""
+    with file_pairs(scans, output, shard) as pairs, contextlib.ExitStack() as files:
         step = Step("reconstruct", seed=spec.seed)
         model_file = None if model is None else files.enter_context(ModelFile(model))
         run = load_run(spec, step, model_file)
@@ -130,45 +135,80 @@ def reconstruct_run(
                 f"{run.found.name} must be trained first. Run 'ctkit train', and give its output "
                 "as --model."
             )
-        source = loop.open(Scans, scans)
-        step.inputs.insert(0, source)
-        share = source.share_of_the_whole  # shards share one budget
-        if original:
-            source.name, share = original
-        machine = machine_for(spec, source.geometry, run.method.uses_torch)
-        A = machine.A
+        step.caveats += found()
+        whole = _WholeRun(run, step, display_name(model), batch_size, any_geometry)
+        whole.expect(pairs)
+        for pair in pairs:
+            # Each file keeps its own caveats.
+            with accepting(), case_loop("images", pair.output, shard) as loop:
+                source = loop.open(Scans, pair.scans)
+                share = source.share_of_the_whole  # shards share one budget
+                if original:
+                    source.name, share = pair.name_in(original[0]), original[1]
+                whole.write(source, loop, share)
+    return whole.finish()
 
+
+class _WholeRun:
+    """One solver and one budget, for the files of scans that come one after the other."""
+
+    def __init__(
+        self, run: LoadedRun, step: Step, model: str, batch_size: int | None, any_geometry: bool
+    ) -> None:
+        self.run, self.step, self.model_name = run, step, model
+        self.batch_size, self.any_geometry = batch_size, any_geometry
+        self.result, self.cases = Reconstruction(), 0
+        self._machine: Machine | None = None
+        self._budget: BatchBudget | None = None
+        self._spent, self._steps = 0.0, _StepsGiven()
+
+    def expect(self, pairs: Sequence[FilePair]) -> None:
+        """A model that cannot serve the last file of a folder says so before the first."""
+        for pair in pairs:
+            self.cases += pair.cases
+            if self.run.model and pair.geometry and not self.any_geometry:
+                subject = f"{self.model_name} on {pair.scans}"
+                require_fit(self._learned, self.run.model, subject, pair.geometry)
+
+    @property
+    def _learned(self) -> "LearnedSolver":
+        return cast("LearnedSolver", self.run.method)
+
+    def write(self, source: Scans, loop: CaseLoop, share: float) -> None:
+        run, model, result, turn = self.run, self.run.model, Reconstruction(), Turn()
+        self.cases = self.cases or len(source)
+        if model:
+            check_geometry(
+                self._learned, model, self.model_name, source.geometry, self.any_geometry
+            )
+            turn = turn_for(self._learned, model.geometries, source.geometry)
+        machine = self._machine_for(source.geometry)
         with run.building(machine):
-            loaded = run.method.load_files(A.device)
-            if run.model and model_file is not None:
-                learned = cast("LearnedSolver", run.method)
-                check_geometry(learned, run.model, model_file.name, source.geometry, any_geometry)
-                load_weights(learned, run.model, model_file.name, A.device)
-            size = cases_in_a_batch(run.method, A, batch_size)
+            size = cases_in_a_batch(run.method, machine.A, self.batch_size)
             stated_count = run.method.parameter_count(source.geometry)
-        if run.model:
-            _warn_of_unfamiliar_values(source, A, run.model)
-        measured = Measurements(source, A, run.spec.outside, run.spec.outside_rule)
+        if model:
+            _warn_of_unfamiliar_values(source, machine.A, model)
+        measured = Measurements(source, machine.A, run.spec.outside, run.spec.outside_rule)
+        scan = TurnedScan(machine.A, turn)
 
-        step.inputs += [file for file in loaded if file not in step.inputs]
-        step.settings = run.record(machine)
-        step.settings |= {"name": spec.name or run.found.name, "solver_sha256": run.found.sha256}
-        if loaded:
-            step.settings["files_sha256"] = [file.sha256 for file in loaded]
-        seen = sorted(run.tuning.seen.union(run.model.trained_on if run.model else ()))
+        step = replace(self.step, inputs=[source, *self.step.inputs])
+        step.settings = dict(step.settings)
+        seen = sorted(run.tuning.seen.union(model.trained_on if model else ()))
         attributes = _attributes(run, step, seen)
-        budget = BatchBudget(_start_clock(run, machine, share, model), len(source), spec.steps)
+        budget = self._running_budget(machine, share)
 
         def batches() -> Iterator[ImageBatch]:
             with blaming(run.found.path):
-                for batch in _solved(run.method, measured, A, budget, size, spec.seed):
+                for batch in _solved(run, measured, scan, budget, size, self._steps):
                     result.add(batch)
+                    self.result.add(batch)
                     yield batch
-            result.cut_short = budget.has_cut_short
+            self._spent = budget.deadline.elapsed
+            self._steps.warn_if_unequal(source.name)
             result.parameter_count = weight_count(run.found, run.method, stated_count)
-            result.tell(run.found.name, len(source))
+            self.result.parameter_count = result.parameter_count
             attributes.update(result.attributes())
-            step.settings |= {"steps": result.steps, "cut_short": result.cut_short}
+            step.settings |= {"steps": result.steps, "cut_short": budget.has_cut_short}
 
         loop.write(
             step,
@@ -176,16 +216,72 @@ def reconstruct_run(
             pixel_mm=source.geometry.pixel_mm,
             window=source.window,
             attributes=attributes,
-            texts={"trained_on": seen} if run.model or seen else {},
+            texts={"trained_on": seen} if model or seen else {},
         )
-        if budget.allowed_steps:
-            log.info(f"the budget allowed {budget.allowed_steps} steps for each case.")
-    return result
+
+    def _machine_for(self, geometry: Geometry) -> Machine:
+        """The first file's geometry chooses the device, to which the solver's files then go."""
+        if self._machine:
+            return replace(self._machine, A=self._machine.A.for_geometry(geometry))
+        run, step = self.run, self.step
+        self._machine = machine = machine_for(run.spec, geometry, run.method.uses_torch)
+        with run.building(machine):
+            loaded = run.method.load_files(machine.A.device)
+            if run.model:
+                load_weights(self._learned, run.model, self.model_name, machine.A.device)
+        step.inputs += [file for file in loaded if file not in step.inputs]
+        step.settings = run.record(machine)
+        step.settings["name"] = run.spec.name or run.found.name
+        step.settings["solver_sha256"] = run.found.sha256
+        if loaded:
+            step.settings["files_sha256"] = [file.sha256 for file in loaded]
+        return machine
+
+    def _running_budget(self, machine: Machine, share: float) -> BatchBudget:
+        """The clock stands still between files, as it does before the first."""
+        if self._budget is None:
+            deadline = _start_clock(self.run, machine, share, self.model_name)
+            self._budget = BatchBudget(deadline, self.cases, self.run.spec.steps)
+        else:
+            deadline = self._budget.deadline
+            self._budget.deadline = deadline.another(deadline.seconds, self._spent)
+        return self._budget
+
+    def finish(self) -> "Reconstruction":
+        if self._budget:  # an empty shard has none
+            self.result.cut_short = self._budget.has_cut_short
+            self.result.tell(self.run.found.name, self.cases)
+            if self._budget.allowed_steps:
+                log.info(f"the budget allowed {self._budget.allowed_steps} steps for each case.")
+        return self.result
+
+
+@dataclass
+class _StepsGiven:
+    """A solver that stops by itself takes different numbers of steps too, and that is no fault."""
+
+    allowed: set[int] = field(default_factory=set)
+    unhurried: int = 0
+
+    def add(self, context: Context) -> None:
+        if context.out_of_time or context.steps_done == context.max_steps:
+            self.allowed.add(context.steps_done)
+        elif context.max_steps is None:
+            self.unhurried = max(self.unhurried, context.steps_done)
+
+    def warn_if_unequal(self, name: str) -> None:
+        if self.allowed and (most := max(*self.allowed, self.unhurried)) > min(self.allowed):
+            warn(
+                Check.BUDGET,
+                name,
+                f"cases got between {min(self.allowed)} and {most} steps: see /per_case/steps. "
+                f"--steps {min(self.allowed)} gives all the same.",
+            )
 
 
 @dataclass
 class Reconstruction:
-    """How a file's reconstruction went."""
+    """How a reconstruction went."""
 
     seconds: float = 0.0
     steps: int = 0
@@ -239,9 +335,9 @@ def _attributes(run: LoadedRun, step: Step, seen: list[str]) -> dict[str, Any]:
     return attributes
 
 
-def _start_clock(run: LoadedRun, machine: Machine, share: float, model: Location) -> Deadline:
+def _start_clock(run: LoadedRun, machine: Machine, share: float, model: str) -> Deadline:
     if run.model and run.model.status == "dnf":
-        log.warning(f"{display_name(model)} has the status dnf: its training never began.")
+        log.warning(f"{model} has the status dnf: its training never began.")
         return Deadline(0, clock=machine.clock)
     if math.isfinite(machine.seconds):
         warm_up(machine.A)
@@ -261,23 +357,24 @@ def _warn_of_unfamiliar_values(source: Scans, A: Projector, trained: Model) -> N
 
 
 def _solved(
-    method: Solver,
+    run: LoadedRun,
     measured: Measurements,
-    A: Projector,
+    scan: TurnedScan,
     budget: BatchBudget,
     size: int,
-    seed: int,
+    steps: _StepsGiven,
 ) -> Iterator[ImageBatch]:
-    source, first, allowed, unhurried = measured.scans, 0, set(), 0
+    source, A, first = measured.scans, scan.A, 0
     while first < len(source):
         cases = range(first, min(first + size, len(source)))
-        batch, sinograms = source.read(cases), measured.sinograms(cases)
-        seeds, own = case_seeds(seed, batch.case_id), budget.next_batch(len(batch))
+        batch, sinograms = Batch(**source.labels(cases)), measured.sinograms(cases)
+        seeds, own = case_seeds(run.spec.seed, batch.case_id), budget.next_batch(len(batch))
         context = Context(A=A, seeds=seeds, deadline=own, max_steps=budget.max_steps)
         context.trial = budget.trial(own)
         try:
             with enforced(budget.deadline):
-                image, status = run_solver(method, sinograms, context), "ok"
+                image = scan.solve(partial(run_solver, run.method), sinograms, context)
+            status = "ok"
         except OutOfTime:
             image, status = np.full((len(batch), *A.geometry.image_shape), np.nan, "f4"), "dnf"
         except Exception as error:
@@ -295,14 +392,12 @@ def _solved(
         pace = context.steps_done, context.out_of_time, context.looping_since
         if not budget.accepts(len(batch), own, *pace, context.planned_steps):
             continue
-        if status == "ok" and (context.out_of_time or context.steps_done == context.max_steps):
-            allowed.add(context.steps_done)
-        elif status == "ok" and context.max_steps is None:
-            unhurried = max(unhurried, context.steps_done)
+        if status == "ok":
+            steps.add(context)
         result = ImageBatch(image=image, **batch.labels())
         for name in OF_EACH_RAY:  # several times the size of the image, and no use to it
             result.per_case.pop(name, None)
-        hashes = [measurement_hash(case, source.geometry) for case in batch.sinogram]
+        hashes = [measurement_hash(case, source.geometry) for case in source.sinograms(cases)]
         result.per_case |= {
             "measurement_hash": np.array(hashes),
             "status": np.full(len(batch), status),
@@ -311,14 +406,6 @@ def _solved(
         }
         yield result
         first += len(batch)
-    # A solver that stops by itself takes different numbers of steps too, and that is no fault.
-    if allowed and (most := max(*allowed, unhurried)) > min(allowed):
-        warn(
-            Check.BUDGET,
-            source.name,
-            f"cases got between {min(allowed)} and {most} steps: see /per_case/steps. "
-            f"--steps {min(allowed)} gives all the same.",
-        )
 
 
 def case_seeds(seed: int, case_ids: Sequence[str]) -> list[int]:

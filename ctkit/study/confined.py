@@ -23,9 +23,11 @@ from ctkit.files.history import OutsideInput, Step
 from ctkit.files.models import checkpoint_beside
 from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.runs import IDENTITY, fold_in
+from ctkit.files.scan_folders import is_folder
 from ctkit.files.streams import Location, check_output, is_standard_stream, whole_output
 from ctkit.files.writers import write_measurements
 from ctkit.solving.child import Call, in_child
+from ctkit.solving.file_pairs import file_pairs, files_named
 from ctkit.solving.own_files import named_files, weights_of
 from ctkit.solving.spec import RunSpec, file_and_name
 
@@ -36,21 +38,58 @@ def confined_reconstruct(
     spec: RunSpec, scans: Location, output: Location, shard: str | None, **options: Any
 ) -> None:
     """`options` are the other arguments of `reconstruct_run`."""
+    if is_folder(scans):
+        _reconstruct_folder(spec, scans, output, shard, options)
+        return
     with case_loop("images", output, shard) as loop:
         source = loop.open(Scans, scans)
         with _work_folder(output) as work:
             write_measurements(source, work / "measurements")
-            arguments = {"spec": spec, "scans": work / "measurements", "output": work / "images"}
-            arguments |= {"original": (source.name, source.share_of_the_whole), **options}
-            model = options["model"]
-            in_child(
-                Call("ctkit.solving.reconstruct:reconstruct_run", arguments),
-                spec.solver or model,
-                _confinement(spec, work, readable=[model], closed=[scans, output]),
-                reads_input=model == "-",
-            )
+            original = source.name, source.share_of_the_whole
+            _solve(spec, work, "images", original, [scans, output], options)
             with Images(work / "images") as made:
                 _write_images(loop, source, made)
+
+
+def _reconstruct_folder(
+    spec: RunSpec, scans: Location, output: Location, shard: str | None, options: dict[str, Any]
+) -> None:
+    with file_pairs(scans, output, shard) as pairs:  # which refuses a wrong output before the work
+        pass
+    with _work_folder(output) as work:
+        for pair in pairs:
+            with Scans(pair.scans) as source:
+                write_measurements(source, work / "measurements" / pair.name)
+        _solve(spec, work, "images/", (str(scans), 1.0), [scans, output], options)
+        with file_pairs(scans, output, shard):
+            for pair in pairs:
+                with (
+                    case_loop("images", pair.output) as loop,
+                    Images(work / "images" / pair.name) as made,
+                ):
+                    _write_images(loop, loop.open(Scans, pair.scans), made)
+
+
+def _solve(
+    spec: RunSpec,
+    work: Path,
+    images: str,
+    original: tuple[str, float],
+    closed: Sequence[Location],
+    options: dict[str, Any],
+) -> None:
+    """From the measurements in `work` to its `images`."""
+    arguments = {"spec": spec, "scans": work / "measurements", "output": f"{work}/{images}"}
+    model = options["model"]
+    in_child(
+        Call(
+            "ctkit.solving.reconstruct:reconstruct_run",
+            arguments | options | {"original": original},
+        ),
+        spec.solver or model,
+        _confinement(spec, work, readable=[model], closed=closed),
+        reads_input=model == "-",
+    )
 
 
 def _write_images(loop: CaseLoop, source: Scans, made: Images) -> None:
@@ -94,6 +133,7 @@ def confined_train(
     resume: bool,
 ) -> dict[str, Any] | None:
     """The child reads the training and validation scans themselves, and no others."""
+    scans, val = files_named(scans), files_named(val)
     data = [*(scans or [None]), *val]
     check_output(output, data, "model")
     checkpoint = checkpoint_beside(output, is_needed=resume)

@@ -60,8 +60,9 @@ def model(tiny, tmp_path_factory):
         ({"turn": lambda angles: angles + 2e-16}, None),
         ({"turn": lambda angles: angles.astype("f4")}, None),
         ({"turn": lambda angles: angles + 1 - 2 * np.pi}, None),
-        ({"turn": lambda angles: angles + np.pi}, "has the start angle 0°, not 180°."),
-        ({"turn": lambda angles: 1 - angles}, "its 2 has other steps between its angles."),
+        ({"turn": lambda angles: angles + np.pi}, None),
+        ({"turn": lambda angles: 1 - angles}, None),
+        ({"turn": lambda angles: angles**1.1}, "its 2 has other steps between its angles."),
         ({"turn": lambda angles: angles + 1, "bin_offset": 0.25}, "has bin_offset 0, not 0.25."),
     ],
 )

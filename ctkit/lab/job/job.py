@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -21,6 +22,7 @@ from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.budget import Deadline, OutOfTime, enforced, warm_up
 from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import Measurements
+from ctkit.solving.model import turn_for
 from ctkit.solving.prepare import load_run, machine_for
 from ctkit.solving.reconstruct import (
     cases_in_a_batch,
@@ -30,6 +32,7 @@ from ctkit.solving.reconstruct import (
 )
 from ctkit.solving.registry import FoundSolver
 from ctkit.solving.solver import Context, Solver, former_settings
+from ctkit.solving.turning import TurnedScan, leading_geometry
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -57,6 +60,7 @@ class Job:
             warm_up(A)
         fit = [Scans(path) for path in request.fit] if uses_torch else []
         held_out = [Scans(path) for path in request.held_out] if uses_torch else []
+        self._trained_on = [leading_geometry([file.geometry for file in fit])] if fit else []
         outside = self.spec.outside, self.spec.outside_rule
         self._prepared = [
             Measurements(file, first.for_geometry(file.geometry), *outside)
@@ -158,8 +162,10 @@ class Job:
         def timed(index: int) -> tuple[float, int]:
             file, A = self.files[index], self.projectors[index]
             cases, began = range(min(cases_in_a_batch(method, A), len(file))), limit.elapsed
+            scan = TurnedScan(A, turn_for(method, self._trained_on, file.geometry))
+            context = Context(A=scan.A, seeds=list(cases))
             with enforced(limit):
-                run_solver(method, file.sinograms(cases), Context(A=A, seeds=list(cases)))
+                scan.solve(partial(run_solver, method), file.sinograms(cases), context)
             return limit.elapsed - began, len(cases)
 
         needs = projected_seconds(timed, list(map(len, self.files)), self.request.seconds)

@@ -29,7 +29,8 @@ _LOSS_OF_A_FAILURE = 0.05
 _LAST_RESORTS = 64
 
 # Their defaults have won, or are about the hardware, so a try is better spent on something else.
-_RECIPE = ("precision", "update_rule", "symmetries", "implicit_filter", "noise_estimate")
+_RECIPE = {"precision", "update_rule", "symmetries", "implicit_filter", "noise_estimate"}
+_RECIPE |= {"turn_arcs"}
 _INHERITED = ("filter", "batch_size")
 
 

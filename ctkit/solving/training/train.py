@@ -22,6 +22,7 @@ from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
 from ctkit.iterative.outside import RULE
 from ctkit.progress import announce, progress
+from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory
 from ctkit.solving.budget import (
     Budget,
@@ -29,18 +30,22 @@ from ctkit.solving.budget import (
     training_deadlines,
     warm_up,
 )
+from ctkit.solving.file_pairs import files_named
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import KEEP
-from ctkit.solving.model import can_serve
+from ctkit.solving.model import can_serve, turn_for
 from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.spec import RunSpec
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.distributed import Processes, training_processes
+from ctkit.solving.training.one_direction import turned_onto
 from ctkit.solving.training.overlap import hashes_seen
 from ctkit.solving.training.trainer import Trainer
+from ctkit.solving.training.validation import ValidationSet
+from ctkit.solving.turning import leading_geometry
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +130,7 @@ def train_run(
     """None in a process that does not lead. By default, `resume_from` lies beside the output."""
     if spec.budget is None and spec.steps is None:
         spec = replace(spec, budget=DEFAULT_BUDGET)
-    scans, val = as_list(scans) or [None], as_list(val) or [None]
+    scans, val = (files_named(as_list(part) or [None]) for part in (scans, val))
     with (
         training_processes(spec.device, spec.threads) as processes,
         contextlib.ExitStack() as stack,
@@ -156,8 +161,7 @@ def train_run(
             _check(files, val_files, processes.threads)
 
         machine = machine_for(spec, files[0].geometry, uses_torch=True)
-        data = Dataset(files, machine.A, run.spec.outside, spec.outside_rule)
-        val_data = Dataset(val_files, machine.A, run.spec.outside, spec.outside_rule)
+        data, val_data = _datasets(run, method, files, val_files, machine.A, stack)
         method.attenuation = data.typical_attenuation()
         warm_up(machine.A)
         facts = _facts_of_the_run(run, files, val_files)
@@ -205,6 +209,25 @@ def _require_trainable(method: LearnedSolver, files: list[Scans], val_files: lis
                 f"{file.name} has another geometry than the training scans, so the model will "
                 "refuse it without --any-geometry."
             )
+
+
+def _datasets(
+    run: LoadedRun,
+    method: LearnedSolver,
+    files: list[Scans],
+    val_files: list[Scans],
+    A: Projector,
+    stack: contextlib.ExitStack,
+) -> tuple[Dataset, ValidationSet]:
+    """To train on, with all arcs in one direction, and to validate on."""
+    leading = leading_geometry([file.geometry for file in files])
+    outside = run.spec.outside, run.spec.outside_rule
+    files = stack.enter_context(turned_onto(leading, method, files, A))
+    if not all(file.has_truth for file in val_files):  # so the loss judges, as in training
+        val_files = stack.enter_context(turned_onto(leading, method, val_files, A))
+    trained_on = [file.geometry for file in files]
+    turns = [turn_for(method, trained_on, file.geometry) for file in val_files]
+    return Dataset(files, A, *outside), ValidationSet(val_files, A, *outside, turns=turns)
 
 
 def _facts_of_the_run(run: LoadedRun, files: list[Scans], val_files: list[Scans]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import IO
 
@@ -15,15 +16,33 @@ from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
 from ctkit.evaluate.metric import MetricBatch, mean_headroom
 from ctkit.files.cases import Scans
+from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory
 from ctkit.seeds import derive_seed, random_for
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.reconstruct import case_seeds, cases_in_a_batch, run_solver
 from ctkit.solving.solver import Context
 from ctkit.solving.training.data import Dataset
+from ctkit.solving.turning import Turn, TurnedScan
 
 Batch = tuple[int, Sequence[int]]
 """A file's index, and cases of it."""
+
+
+class ValidationSet(Dataset):
+    """Each file is solved in the direction of the training scans, as `reconstruct` would."""
+
+    def __init__(
+        self,
+        files: Sequence[Scans],
+        like: Projector,
+        outside: str | None = None,
+        rule: int | None = None,
+        *,
+        turns: Sequence[Turn] = (),
+    ) -> None:
+        super().__init__(files, like, outside, rule)
+        self.turned = list(map(TurnedScan, self.projectors, turns or [Turn()] * len(files)))
 
 
 def validate(
@@ -34,7 +53,7 @@ def validate(
     The batches come in a shuffled order that never changes, so the first few are a fair sample.
     After each turn through the files, `goes_on` is told how many cases are done.
     """
-    if all(file.has_truth for file in data.files):
+    if isinstance(data, ValidationSet) and all(file.has_truth for file in data.files):
         sizes = [cases_in_a_batch(solver, A) for A in data.projectors]
         headroom = _headroom(solver, data, _batches(data, sizes, goes_on), seed)
         return {"val_hr": headroom, "val_loss": math.nan}
@@ -73,7 +92,9 @@ def _loss(solver: LearnedSolver, data: Dataset, batches: Iterable[Batch], seed: 
     return total / count
 
 
-def _headroom(solver: LearnedSolver, data: Dataset, batches: Iterable[Batch], seed: int) -> float:
+def _headroom(
+    solver: LearnedSolver, data: ValidationSet, batches: Iterable[Batch], seed: int
+) -> float:
     with contextlib.ExitStack() as stack:
         by_window: dict[Window, _Results] = {}
         for index, cases in batches:
@@ -87,21 +108,23 @@ def _headroom(solver: LearnedSolver, data: Dataset, batches: Iterable[Batch], se
     return float(np.average(headrooms, weights=[len(r.groups) for r in by_window.values()]))
 
 
-def _images(solver: LearnedSolver, data: Dataset, batch: Batch, seed: int) -> NDArray:
+def _images(solver: LearnedSolver, data: ValidationSet, batch: Batch, seed: int) -> NDArray:
     """A batch that does not fit in memory is halved."""
     index, cases = batch
-    file, A = data.files[index], data.projectors[index]
+    file, scan = data.files[index], data.turned[index]
     seeds = case_seeds(seed, [file.stored_ids[case] for case in cases])
     try:
-        context = Context(A=A, seeds=seeds, validating=True)
-        return run_solver(solver, data.measured[index].sinograms(cases), context)
+        context = Context(A=scan.A, seeds=seeds, validating=True)
+        return scan.solve(
+            partial(run_solver, solver), data.measured[index].sinograms(cases), context
+        )
     except Exception as error:
         if not is_out_of_memory(error):
             raise
     if len(cases) == 1:
         raise CtkitError(
-            f"one validation case of {file.name} does not fit in the memory of {A.device}. Choose "
-            "another --device, or a smaller network with --set."
+            f"one validation case of {file.name} does not fit in the memory of {scan.A.device}. "
+            "Choose another --device, or a smaller network with --set."
         )
     halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
     return np.concatenate([_images(solver, data, (index, half), seed) for half in halves])
