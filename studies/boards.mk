@@ -7,7 +7,7 @@
 
 # These are made for one set of weights. Each is tuned and trained once, for the same time as the
 # others, on the noiseless and the noisy scans together, and that model enters all boards.
-MIXED ?= robust-compact faithful-compact
+$(call default,MIXED,robust-compact faithful-compact)
 
 data := $(OUT)/data/{fold}
 
@@ -62,9 +62,9 @@ include $(here)report.mk
 # A comparison needs a ranked solver on the first board, and says so if there is none.
 apart := $(filter $(SET_APART),$(ENTRIES))
 $(OUT)/boards.txt: $(SCORES) $(BOARDS_STAMP)
-	@{ for board in $(SCORES); do echo "$$board" && $(CTKIT) rank $$board && echo || exit; done && \
-	$(CTKIT) rank --compare $(SCORES); $(if $(apart),echo; echo 'Without $(apart)'; \
-	$(CTKIT) rank --compare $(SCORES) $(addprefix --exclude ,$(apart));) true; } > $@.partial && mv $@.partial $@
+	@{ for board in $(SCORES); do echo "$$board" && $(CTKIT) rank $$board $(BY_METRIC) && echo || exit; done && \
+	$(CTKIT) rank --compare $(SCORES) $(BY_METRIC); $(if $(apart),echo; echo 'Without $(apart)'; \
+	$(CTKIT) rank --compare $(SCORES) $(BY_METRIC) $(addprefix --exclude ,$(apart));) true; } > $@.partial && mv $@.partial $@
 
 all: $(OUT)/report.html $(OUT)/boards.txt
 	@cat $(OUT)/boards.txt

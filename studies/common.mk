@@ -1,4 +1,5 @@
-# What all studies share. Set any of these on make's command line.
+# What all studies share. Set any of these on make's command line. Only those that begin with CTKIT
+# are also taken from the environment.
 #   SCALE        smoke, small, full or paper
 #   SOLVERS      names; "all" is every solver, and each solvers/NAME.py beside the Makefile
 #   SET_NAME     flags for one solver, such as SET_itnet='--set learning_rate=3e-4'
@@ -6,6 +7,7 @@
 #   SOLVE        each solver's time to reconstruct one file
 #   THREADS      the cores of each job
 #   CLOCK        cpu (the default), own or wall: what these times count. On a GPU it is always wall.
+#   METRIC       what checkpoints, searches and the report go by: a metric's name, or FILE.py:NAME
 #   TUNE         the iterations of each solver's search; 0 (the default) runs it as it is
 #   TUNE_BUDGET  the time of one iteration; by default TRAIN
 #   PROPOSER     flags of 'ctkit lab run', such as --agent '...'; empty for the built-in tuner
@@ -34,20 +36,26 @@ endef
 quoted = '$(subst $(newline), ,$(subst ','\'',$1))'
 # $(call typed,NAME) is a variable's value, in which a $ from the command line stays a $.
 typed = $(if $(filter file,$(origin $1)),$($1),$(value $1))
+# $(call default,NAME,VALUE) is NAME ?= VALUE, but for a variable of the environment, which may be
+# any program's DATA or SEED.
+default = $(if $(filter undefined environment,$(origin $1)),$(eval $1 = $2))
+$(foreach name,DATA PROPOSER TUNED FOLDS N_VAL METRIC QUALITY QUALITY_I0 QUALITY_BOARD TITLE AGAINST \
+	SLURM RETUNE NOTES WITH_MODEL SCANS_LACK TRAIN_PATIENTS VAL_PATIENTS TEST_PATIENTS \
+	$(filter SET_%,$(.VARIABLES)),$(call default,$(name),))
 override DATA := $(if $(shell [ -e $(call quoted,$(value DATA)) ] && echo it),$(value DATA),$(DATA))
 unexport TITLE PROPOSER DATA
 
-SCALE ?= small
-OUT ?= $(SCALE)
-SEED ?= 0
-SEEDS ?= $(SEED)
-TUNE ?= 0
-TUNE_BUDGET ?= $(TRAIN)
-CLOCK ?= cpu
-DEVICE ?= auto
+$(call default,SCALE,small)
+$(call default,OUT,$$(SCALE))
+$(call default,SEED,0)
+$(call default,SEEDS,$$(SEED))
+$(call default,TUNE,0)
+$(call default,TUNE_BUDGET,$$(TRAIN))
+$(call default,CLOCK,cpu)
+$(call default,DEVICE,auto)
 CTKIT ?= ctkit
-THREADS ?= $(if $(filter paper,$(SCALE)),4,1)
-SOLVERS ?= $(if $(filter smoke,$(SCALE)),fbp sirt cgls tv-iterative dd-supervised,all)
+$(call default,THREADS,$$(if $$(filter paper,$$(SCALE)),4,1))
+$(call default,SOLVERS,$$(if $$(filter smoke,$$(SCALE)),fbp sirt cgls tv-iterative dd-supervised,all))
 override FOLDS := $(filter-out 0 1,$(FOLDS))
 
 # 'ctkit study plan' checks the other settings, but these two are needed before it runs.

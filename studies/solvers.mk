@@ -9,11 +9,13 @@
 #   board.NAME.trainings    each solver takes the first of these that is for it; by default main
 #   board.NAME.solvers      its solvers, in order, where "all" is the rest; by default all
 #   board.KEY               stands for board.NAME.KEY on all boards, with {board} for NAME
+#   SCANS_LACK              truth or patients; solvers that need those to train are left out
 # In a path, {fold}/ is the fold's folder, and {patient} each of its patients.
 
-BOARDS ?= main
+$(call default,BOARDS,main)
 for_the_plan := OUT SOLVERS TRAIN SOLVE THREADS CLOCK DEVICE TUNE TUNE_BUDGET TUNED FOLDS SEED SEEDS \
 	QUALITY QUALITY_I0 QUALITY_BOARD BOARDS WITH_MODEL TRAIN_PATIENTS VAL_PATIENTS TEST_PATIENTS \
+	METRIC SCANS_LACK \
 	$(filter SET_% training.% board.%,$(.VARIABLES))
 # The plan loads the user's solvers, confined. Make before 4.4 exports nothing to $(shell).
 confining := $(foreach name,ALLOW_PATHS ALLOW_ENV CLOSE_PATHS,CTKIT_$(name)=$(call quoted,$(CTKIT_$(name))))
@@ -31,4 +33,4 @@ reconstructions: $(IMAGES)
 DESCRIBING = --title $(call quoted,$(call typed,TITLE)) $(NOTES) --note '$(BUDGET_NOTE)' \
 	$(addprefix --tuned ,$(SEARCHES))
 against = $(if $(AGAINST),--against $(call quoted,$(AGAINST)))
-REPORTING = $(DESCRIBING) --figures $(OUT)/figures $(against)
+REPORTING = $(DESCRIBING) --figures $(OUT)/figures $(against)$(if $(BY_METRIC), $(BY_METRIC))

@@ -23,6 +23,24 @@ Clock = Annotated[
         "wall. A budget of 4x20m is 80 minutes of CPU time, or 20 on the other clocks.",
     ),
 ]
+Metric = Annotated[
+    str | None,
+    Option(
+        "--metric",
+        metavar="NAME",
+        help="What counts as better: a metric of 'ctkit score', such as ssim or mcc, or a function "
+        "of your own as FILE.py:NAME. By default it is headroom, or hr_held_out if the validation "
+        "scans have held-out views and no truth.",
+    ),
+]
+Segment = Annotated[
+    str | None,
+    Option(
+        "--segment",
+        metavar="VALUE",
+        help="For --metric mcc or dice: otsu, which is the default, or the threshold in 1/mm.",
+    ),
+]
 Tuned = Annotated[
     str | None,
     Option(

@@ -14,7 +14,7 @@ from ctkit.commands._options import (
     Set,
     Threads,
 )
-from ctkit.commands._solving import Clock
+from ctkit.commands._solving import Clock, Metric, Segment
 
 
 @command(
@@ -24,6 +24,9 @@ from ctkit.commands._solving import Clock
         "Start from a shipped solver": (
             "ctkit lab init search --solver itnet --train data/train.h5 --val data/val.h5 "
             "--budget 20m"
+        ),
+        "Tune TV on a measured scan with held-out views": (
+            "ctkit lab init tv --solver tv-iterative --val sparse.h5 --budget 1m"
         ),
         "A compact solver that must also stand noise": (
             "ctkit lab init compact --solver param-efficient --train data/train.h5 "
@@ -40,8 +43,8 @@ def lab_init(
         list[str],
         Option(
             metavar="SCANS",
-            help="The validation scans, which judge each change. May be repeated, and then the "
-            "worst score counts.",
+            help="The validation scans, which judge each change. They need a truth or held-out "
+            "views. May be repeated or be a folder, and then the worst file counts.",
         ),
     ],
     train: Annotated[
@@ -56,6 +59,8 @@ def lab_init(
         ),
     ] = "20m",
     clock: Clock = "own",
+    metric: Metric = None,
+    segment: Segment = None,
     require: Annotated[
         list[str] | None,
         Option(
@@ -115,7 +120,7 @@ def lab_init(
 
     The workspace holds a solver.py and the modules that it imports, which you may edit, and
     instructions for a coding agent. The data, metric, projector, budget, device and seed are now
-    fixed.
+    fixed. The file of a --metric of your own is copied, and only the copy is used.
 
     --require knows the same metrics as in 'ctkit score', and applies to each validation file that
     has the metric. If the start fails it, the first change that passes is kept.
@@ -137,6 +142,8 @@ def lab_init(
         train=train or (),
         budget=budget,
         clock=clock,
+        metric=metric,
+        segment=segment,
         require=require or (),
         preset=preset,
         config=config,

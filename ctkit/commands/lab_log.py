@@ -16,13 +16,17 @@ _ONLY_IN_FULL = {"gain", "ssim", "steps", "tokens", "failure", "hypothesis", "ti
 def lab_log(folders: Folders, style: Format = None) -> None:
     """Print a row for each iteration.
 
-    hr_raw is the headroom on the worst validation file, without the floor at 0. --format csv and
-    json give more columns, among them the failure and the hypothesis that each proposer stated.
+    The workspace's metric has a column, with its figure on the worst validation file. By default
+    that is hr_raw, the headroom without the floor at 0. A gain is above 0 for a better result.
+    --format csv and json give more columns, among them the failure and the hypothesis that each
+    proposer stated.
     """
     from ctkit.lab.log import lab_log
+    from ctkit.lab.workspace.workspace import Workspace
 
     rows = lab_log(folders)
     if style not in (TableFormat.CSV, TableFormat.JSON):
-        rows = [{key: row[key] for key in row if key not in _ONLY_IN_FULL} for row in rows]
+        hidden = _ONLY_IN_FULL - {Workspace(folder).manifest.goal.name for folder in folders}
+        rows = [{key: row[key] for key in row if key not in hidden} for row in rows]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     print_table(rows, style, columns=columns, remarks={"cause": ""})

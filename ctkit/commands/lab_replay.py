@@ -13,7 +13,8 @@ def lab_replay(folder: Folder, iteration: Iteration = None, style: Format = None
     """Run an iteration again, and compare it with its record.
 
     It trains and reconstructs with the recorded source, settings, seed, steps and threads, so the
-    machine's speed does not matter. The exit status is 1 if the headroom differs by more than 1e-5.
+    machine's speed does not matter. The exit status is 1 if the score differs by more than 1e-5,
+    which for a metric with a unit is a share of its value.
     """
     from ctkit.lab.replay import lab_replay
 

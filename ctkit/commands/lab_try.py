@@ -72,7 +72,7 @@ def lab_try(
     )
     if style:
         row = lab_log(folder)[record.iteration]
-        shown = ["iteration", "status", "hr_raw", "best", "gain", "exceeds_noise", "change"]
+        shown = ["iteration", "status", record.goal.name, "best", "gain", "exceeds_noise", "change"]
         print_table([row], style, columns=shown, remarks={"cause": ""})
     else:
         print_result(folder, record.iteration)

@@ -33,7 +33,8 @@ def lab_verify(
 
     The command checks the ledger's chain of hashes and every recorded file. It scores every
     reconstruction again, and checks each decision to keep or discard. It prints each fault, and the
-    exit status is 1 if there is one. No solver code is run.
+    exit status is 1 if there is one. No solver code is run. A metric of the user's own is, once its
+    hash has been checked, so read DIR/frozen/own-metric.py in a workspace from someone else.
     """
     from ctkit.lab.verify import lab_verify
     from ctkit.lab.workspace.workspace import Workspace

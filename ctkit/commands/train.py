@@ -16,7 +16,15 @@ from ctkit.commands._options import (
     Set,
     Threads,
 )
-from ctkit.commands._solving import Clock, Tuned, call_solver, naming_the_run, own_code
+from ctkit.commands._solving import (
+    Clock,
+    Metric,
+    Segment,
+    Tuned,
+    call_solver,
+    naming_the_run,
+    own_code,
+)
 from ctkit.failures import is_in_a_job
 from ctkit.files.streams import is_standard_stream, standard_output
 
@@ -28,6 +36,9 @@ from ctkit.files.streams import is_standard_stream, standard_output
         "Five minutes of training": (
             "ctkit train data/train.h5 --val data/val.h5 --solver dd-supervised "
             "--budget 5m -o dd.h5"
+        ),
+        "Keep the checkpoint with the best SSIM": (
+            "ctkit train data/train.h5 --val data/val.h5 --solver itnet --metric ssim -o itnet.h5"
         ),
         "Exactly 2000 steps, going on if an earlier run was killed": (
             "ctkit train data/train.h5 --val data/val.h5 --solver learned-primal-dual "
@@ -54,6 +65,8 @@ def train(
             "input is read.",
         ),
     ] = None,
+    metric: Metric = None,
+    segment: Segment = None,
     preset: Preset = None,
     config: Config = None,
     assignments: Set = None,
@@ -75,8 +88,10 @@ def train(
 ) -> None:
     """Train a solver, and keep the checkpoint that does best on validation.
 
-    The best checkpoint has the highest headroom, or the lowest loss if the validation scans have no
-    truth. Without --budget or --steps, the budget is 20 minutes. The model records its numbers of
+    The best checkpoint is that with the best --metric, or with the lowest loss if the validation
+    scans have neither a truth nor held-out views.
+
+    Without --budget or --steps, the budget is 20 minutes. The model records its numbers of
     steps and threads, and giving these again repeats the run exactly. If validation had to be
     thinned to keep within a tenth of the budget, the command says how to repeat the run instead.
     With -o FILE, a line on standard output gives the steps and the validation's result.
@@ -106,7 +121,7 @@ def train(
         threads=threads,
     )
     arguments: dict[str, Any] = {"spec": spec, "scans": scans or [], "output": output}
-    arguments |= {"val": val, "resume": resume}
+    arguments |= {"val": val, "metric": metric, "segment": segment, "resume": resume}
     if is_in_a_job():
         from ctkit.study.confined import confined_train
 

@@ -18,7 +18,7 @@ from ctkit.files.streams import Location, is_standard_stream
 from ctkit.files.writers import write_geometry
 from ctkit.geometry import Geometry
 
-CURVE = ("step", "seconds", "loss", "val_hr", "val_loss")
+CURVE = ("step", "seconds", "loss", "val_hr", "val_loss", "val_metric")
 
 
 @dataclass(kw_only=True)

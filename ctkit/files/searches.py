@@ -15,7 +15,7 @@ SETTINGS, SEEN, SUMMARY, PAGE = "settings.toml", "seen.txt", "search.json", "sea
 
 @dataclass(kw_only=True)
 class Search:
-    """Headrooms are those on validation. A search that could not start has only a `failure`."""
+    """Figures are those on validation. A search that could not start has only a `failure`."""
 
     solver: str
     source: str = ""
@@ -23,6 +23,8 @@ class Search:
     iterations: int = 0
     kept: int = 0
     best_iteration: int = 0
+    metric: str = "hr_raw"
+    """What the search went by, and what `start` and `best` are figures of."""
     start: float | None = None
     best: float | None = None
     changed: dict[str, list[Any]] = field(default_factory=dict)
@@ -37,7 +39,7 @@ class Search:
     head: str = ""
     failure: str = ""
     confined: bool = False
-    """Whether every iteration was kept from the validation truth."""
+    """Whether every iteration was kept from the truth and the held-out views of validation."""
     caveats: list[dict[str, Any]] = field(default_factory=list)
     """As a step of a history stores them."""
 

@@ -153,7 +153,7 @@ def _check_rules(workspace: Workspace, record: Record, source: Source, several: 
         )
     twin = _repeat_of(workspace, record, source)
     if twin and (record.again is None or twin.status not in _MAY_BE_THE_MACHINE):
-        score = "" if twin.headroom is None else f", headroom {twin.headroom:.4f}"
+        score = "" if twin.value is None else f", {twin.goal.text(twin.value)}"
         raise Refused(
             f"this is a repeat of iteration {twin.iteration} ({twin.status}{score}). "
             f"{_way_out(twin)}"

@@ -14,12 +14,14 @@ from ctkit.files.cases import Scans
 from ctkit.files.searches import SETTINGS, settings_text
 from ctkit.files.streams import Locations, as_list
 from ctkit.files.tables import Row
+from ctkit.lab.feedback.result import has_one_object, one_object_text
+from ctkit.lab.goal import criterion_of
 from ctkit.lab.iteration import check_frozen, cores_for_steps, geometries, new_stage, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, MODEL, OK, recon_name, run_job
 from ctkit.lab.job.score import RECORDED_METRICS, scored, scored_fbp
 from ctkit.lab.reach import reach_of
 from ctkit.lab.workspace import data
-from ctkit.lab.workspace.records import Record
+from ctkit.lab.workspace.records import Record, value_of
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace, working_in
 from ctkit.progress import announce
 
@@ -37,7 +39,7 @@ def lab_finalize(
     folders = list({Path(str(each)).resolve(): str(each) for each in as_list(folder)}.values())
     with contextlib.ExitStack() as stack:
         spaces = [stack.enter_context(working_in(each)) for each in folders]
-        files = [stack.enter_context(data.lasting_scans(path)) for path in as_list(test)]
+        files = data.open_lasting(test, stack)
         for workspace in spaces:
             _check(workspace, files, may_be_tested=len(spaces) > 1)
         for workspace in spaces:
@@ -80,9 +82,8 @@ def _finalize(workspace: Workspace, files: list[Scans]) -> None:
         _reconstruct(workspace, best, files, stage)
         results = []
         for number, (file, facts) in enumerate(zip(files, described, strict=True), 1):
-            metrics, _ = scored(
-                stage / recon_name(number), Path(file.name), stage / f"scores-{number}.h5"
-            )
+            recon, scores = stage / recon_name(number), stage / f"scores-{number}.h5"
+            metrics, _ = scored(recon, Path(file.name), scores, criterion_of(workspace))
             results.append(facts | metrics)
         (stage / "result.json").write_text(
             json.dumps({"iteration": best.iteration, "test": results}, indent=1)
@@ -96,17 +97,21 @@ def _check_test_data(workspace: Workspace, best: Record, files: list[Scans]) -> 
     if not files:
         raise UsageError("give --test, scans that the search has never seen.")
     sizes = {geometry.image_size for geometry in geometries(check_frozen(workspace))}
+    criterion = criterion_of(workspace)
+    criterion.check(files)
     for file in files:
-        file.require_truth("testing")
         if best.solver["trainable"] and file.geometry.image_size not in sizes:
             raise CtkitError(
                 f"{file.name} has another image size than the validation data, which the model "
                 "cannot serve. Test on scans of that size."
             )
     seen = set(workspace.checked("frozen/seen.txt").read_text().split())
-    data.hashes_apart(files, seen, "training or validation")
+    way_out = "'ctkit split' keeps them apart."
+    if has_one_object(workspace.base):
+        way_out = one_object_text(workspace)
+    data.hashes_apart(files, seen, "training or validation", way_out)
     for file in files:
-        with scored_fbp(Path(file.name)):  # a refusal must come before the seal
+        with scored_fbp(Path(file.name), criterion):  # a refusal must come before the seal
             pass
 
 
@@ -167,9 +172,15 @@ def final_rows(workspace: Workspace) -> list[Row]:
         return []
     final = json.loads(workspace.checked(FINAL).read_bytes())
     best = workspace.record(final["iteration"])
+    metric, results = best.goal.name, final["test"]
+    others = [
+        name
+        for name in RECORDED_METRICS
+        if name != metric and any(result[name] is not None for result in results)
+    ]
     return [
         {"test": result["name"], "iteration": best.iteration, "n": len(result["groups"])}
-        | {name: result[name] for name in RECORDED_METRICS}
-        | {"params": best.params, "val_hr_raw": best.headroom}
-        for result in final["test"]
+        | {metric: value_of(result), **{name: result[name] for name in others}}
+        | {"params": best.params, f"val_{metric}": best.value}
+        for result in results
     ]

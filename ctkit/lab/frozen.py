@@ -23,6 +23,7 @@ from ctkit.files.writers import write_images, write_scans
 from ctkit.geometry import Geometry, even_angles
 from ctkit.lab.job.score import scored
 from ctkit.lab.repeats import without_prose
+from ctkit.lab.workspace.records import HEADROOM, Goal
 from ctkit.projector import Projector
 
 _CODE = {
@@ -33,9 +34,12 @@ _TOLERANCE = 2e-5  # float32 sums differ between processors
 
 
 @cache
-def code_hashes() -> dict[str, str]:
-    package, hashes = Path(ctkit.__file__).parent, {}
-    for part, patterns in _CODE.items():
+def code_hashes(goal: Goal | None = None) -> dict[str, str]:
+    """Only headroom has a probe. If another goal's code changes, the best is scored again."""
+    package, hashes, code = Path(ctkit.__file__).parent, {}, dict(_CODE)
+    if goal and goal.name != HEADROOM:
+        code["metric"] = ["evaluate/*.py", "evaluate/scoring/*.py"]
+    for part, patterns in code.items():
         paths = sorted(path for pattern in patterns for path in _sources(package, pattern))
         text = "\n".join(ast.unparse(without_prose(path.read_bytes())) for path in paths)
         hashes[part] = hashlib.sha256(text.encode()).hexdigest()

@@ -13,6 +13,7 @@ from ctkit.caveats import Accept, checked
 from ctkit.clocks import OWN, clock_on
 from ctkit.cores import reserved_cores
 from ctkit.errors import CtkitError, UsageError, suggest
+from ctkit.evaluate.scoring.criterion import Criterion
 from ctkit.evaluate.scoring.requirements import Requirement, parse_requirement
 from ctkit.files.cases import Scans
 from ctkit.files.config import lower_keys, read_toml
@@ -23,6 +24,7 @@ from ctkit.lab.changes import checked_settings, defaults
 from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.prompt import brief_text
 from ctkit.lab.frozen import code_hashes, probes
+from ctkit.lab.goal import chosen_criterion, goal_of
 from ctkit.lab.iteration import run_iteration
 from ctkit.lab.job.launch import OK, Reach, describe
 from ctkit.lab.job.score import scored_fbp
@@ -30,10 +32,11 @@ from ctkit.lab.reach import hashes_of_named_files, weights_from_elsewhere
 from ctkit.lab.try_ import measure_seeds
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK, Ledger
-from ctkit.lab.workspace.records import Manifest, Record
+from ctkit.lab.workspace.records import LAB_FORMAT, Goal, Manifest, Record
 from ctkit.lab.workspace.workspace import (
     BRIEF,
     MANIFEST,
+    METRIC,
     SOLVER,
     Folder,
     Workspace,
@@ -63,6 +66,8 @@ def lab_init(
     train: Locations = (),
     budget: str | float = "20m",
     clock: str = OWN,
+    metric: str | None = None,
+    segment: str | float | None = None,
     require: str | Sequence[str] = (),
     preset: str | None = None,
     config: Location = None,
@@ -97,12 +102,9 @@ def lab_init(
             pass
     require_room_for(source, folder)
     with contextlib.ExitStack() as stack:
-        train_files, val_files = (
-            [stack.enter_context(data.lasting_scans(path)) for path in as_list(paths)]
-            for paths in (train or (), val)
-        )
-        for file in val_files:
-            file.require_truth("validation")
+        train_files, val_files = (data.open_lasting(paths, stack) for paths in (train or (), val))
+        criterion = chosen_criterion(metric, segment, val_files)
+        goal = goal_of(criterion)
         _check_lesions(wanted, val_files)
         if backend != "auto":  # refuse it now, before it is frozen
             Projector(val_files[0].geometry, device=device, backend=backend)
@@ -121,6 +123,9 @@ def lab_init(
         overrides |= weights_from_elsewhere(start, overrides, source, solver_folder)
         start |= overrides
         manifest = Manifest(
+            format=1 if goal == Goal() else LAB_FORMAT,
+            goal=goal,
+            checkpoints_by_goal=goal != Goal() and _can_give(criterion, train_files),
             version=__version__,
             solver=loaded.solver["name"],
             overrides=overrides,
@@ -142,7 +147,7 @@ def lab_init(
             backend=backend,
             outside=outside,
             outside_rule=RULE,
-            code=code_hashes(),
+            code=code_hashes(goal),
             probes=probes(list(dict.fromkeys(file.geometry for file in val_files))),
         )
         if renew and ledger.exists() and not _is_same(Workspace(folder), manifest, source):
@@ -150,7 +155,7 @@ def lab_init(
         stack.enter_context(turn(folder))
         if not ledger.exists():
             with reserved_cores(1):
-                _freeze(ledger, manifest, source, train_files, val_files, seen)
+                _freeze(ledger, manifest, source, train_files, val_files, seen, criterion)
         workspace = Workspace(folder)
         if not _is_same(workspace, manifest, source) or (workspace.records and not renew):
             raise CtkitError(
@@ -167,7 +172,7 @@ def lab_init(
             seed=seed,
         )
         announce(f"scoring the unchanged {manifest.solver}, within {seconds:g} s.")
-        if run_iteration(workspace, record, source, source).headroom is not None:
+        if run_iteration(workspace, record, source, source).val:
             measure_seeds(workspace, record, seeds)
     return record
 
@@ -197,6 +202,16 @@ def set_aside(folder: Path) -> None:
     with turn(folder):
         folder.rename(old := next(name for name in names if not name.exists()))
     announce(f"{folder.name} had other data, code or options, and is now {old.name}.")
+
+
+def _can_give(criterion: Criterion, train: list[Scans]) -> bool:
+    """Simulated scans with a truth may train a network that measured ones judge."""
+    try:
+        criterion.check(train)
+    except CtkitError as error:
+        announce(f"checkpoints cannot go by {criterion.title}, and go as in 'ctkit train': {error}")
+        return False
+    return True
 
 
 def _check_lesions(wanted: list[Requirement], val: list[Scans]) -> None:
@@ -252,6 +267,7 @@ def _freeze(
     train: list[Scans],
     val: list[Scans],
     seen: set[str],
+    criterion: Criterion,
 ) -> None:
     stage = ledger.new_stage("init")
     frozen, held = stage / "frozen", set(manifest.held_out)
@@ -261,10 +277,15 @@ def _freeze(
             own = set(file.group_ids)
             for part, groups in {"fit": own - held, "held-out": own & held}.items():
                 if groups:
-                    data.copy_scans(file, frozen / f"{part}-{number}.h5", groups)
+                    copy = frozen / f"{part}-{number}.h5"
+                    data.copy_scans(file, copy, groups, judges=part == "held-out")
         source.write(frozen)
+        if criterion.own:  # the copy is what will run, so it must work without its neighbours
+            (stage / METRIC).write_bytes(criterion.own.source)
+            criterion = Criterion(f"{stage / METRIC}:{manifest.goal.function}")
         (frozen / "seen.txt").write_text("".join(f"{sha}\n" for sha in sorted(seen)))
-        (frozen / "fbp.json").write_text(json.dumps(list(map(_fbp_diagnosis, val)), indent=1))
+        diagnoses = [_fbp_diagnosis(file, criterion) for file in val]
+        (frozen / "fbp.json").write_text(json.dumps(diagnoses, indent=1))
         (stage / MANIFEST).write_text(manifest.to_json(), "utf-8")
         (stage / BRIEF).write_text(brief_text(manifest, [file.geometry for file in val]), "utf-8")
     except BaseException:
@@ -274,6 +295,6 @@ def _freeze(
     ledger.append("init", {}, moves, replace=replacements(None, source, "frozen"))
 
 
-def _fbp_diagnosis(file: Scans) -> dict[str, float | None]:
-    with scored_fbp(Path(file.name)) as (recon, rows):
+def _fbp_diagnosis(file: Scans, criterion: Criterion) -> dict[str, float | None]:
+    with scored_fbp(Path(file.name), criterion) as (recon, rows):
         return diagnose(recon, Path(file.name), rows)

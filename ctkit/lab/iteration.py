@@ -16,13 +16,22 @@ from ctkit.geometry import Geometry
 from ctkit.lab import frozen
 from ctkit.lab.feedback.diagnosis import diagnose
 from ctkit.lab.feedback.result import result_text
+from ctkit.lab.goal import criterion_of, metric_word
 from ctkit.lab.job.launch import OK, Request, recon_name, run_job
 from ctkit.lab.job.score import metrics_of, non_finite_cases, scored
 from ctkit.lab.reach import check_named_files, reach_of
 from ctkit.lab.verdict import judge, seed_noise
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK
-from ctkit.lab.workspace.records import KEEP, NON_FINITE, Manifest, Record
+from ctkit.lab.workspace.records import (
+    CRASH,
+    HEADROOM,
+    KEEP,
+    NON_FINITE,
+    Manifest,
+    Record,
+    value_of,
+)
 from ctkit.lab.workspace.workspace import RECORD, SOLVER, Workspace, replacements
 from ctkit.progress import announce
 from ctkit.projector.devices import gpus_to_reserve
@@ -34,6 +43,12 @@ from ctkit.version import __version__
 log = logging.getLogger(__name__)
 
 SAME_SCORE = 1e-5  # the baseline is a float32 FBP, which differs a little between processors
+
+
+def is_same_score(one: float | None, other: float | None, unit: float = 1.0) -> bool:
+    if one is None or other is None:
+        return one is other
+    return abs(one - other) <= SAME_SCORE * max(unit, abs(other))
 
 
 def geometries(paths: list[Path]) -> list[Geometry]:
@@ -49,13 +64,12 @@ def check_frozen(workspace: Workspace) -> list[Path]:
     manifest, best = workspace.manifest, workspace.best
     val = [data.located(file, workspace.folder) for file in manifest.val]
     check_named_files(workspace)
+    metric_word(workspace)
     changed = frozen.changed_parts(manifest.probes, geometries(val))
-    if not changed and best and frozen.code_hashes() != best.code:
+    if not changed and best and frozen.code_hashes(manifest.goal) != best.code:
         recon = workspace.checked(f"{best.folder}/{recon_name(1)}")
-        again = scored(recon, val[0])[0]["hr_raw"]
-        changed = (
-            ["metric"] if again is None or abs(again - best.val[0]["hr_raw"]) > SAME_SCORE else []
-        )
+        again = scored(recon, val[0], criterion=criterion_of(workspace))[0]["value"]
+        changed = [] if is_same_score(again, value_of(best.val[0]), workspace.unit) else ["metric"]
     if changed:
         raise CtkitError(
             f"the {' and the '.join(changed)} changed since {workspace.name} was made, so new "
@@ -85,6 +99,8 @@ def request_for(workspace: Workspace, record: Record) -> Request:
         scans=workspace.frozen("val"),
         fit=workspace.frozen("fit") if trains else [],
         held_out=workspace.frozen("held-out") if trains else [],
+        metric=metric_word(workspace) if trains and manifest.checkpoints_by_goal else None,
+        segment=manifest.goal.segment if manifest.checkpoints_by_goal else None,
         max_params=manifest.max_params,
         suited_filter=next(
             filter(None, (r.run.get("suited_filter") for r in workspace.records)), None
@@ -120,6 +136,7 @@ def new_stage(workspace: Workspace) -> Path:
 def run_iteration(workspace: Workspace, record: Record, source: Source, shown: Source) -> Record:
     """`shown` is what solver.py held when the turn began; if it still does, it becomes the best."""
     stage, best = new_stage(workspace), workspace.best
+    record.goal = workspace.manifest.goal
     with _cores_for_a_budget(workspace):
         check_frozen(workspace)
         if not record.cause:
@@ -128,7 +145,7 @@ def run_iteration(workspace: Workspace, record: Record, source: Source, shown: S
         record, best, seed_noise(workspace.records, workspace.seed_runs), workspace.manifest.require
     )
     record.beside = sorted(source.beside)
-    record.version, record.code = __version__, frozen.code_hashes()
+    record.version, record.code = __version__, frozen.code_hashes(record.goal)
     before = source if record.parent is None else workspace.source(workspace.record(record.parent))
     source.write(stage)
     (stage / "change.diff").write_text(_diff(before, source, record), "utf-8")
@@ -139,7 +156,7 @@ def run_iteration(workspace: Workspace, record: Record, source: Source, shown: S
     is_unedited = not (workspace.folder / SOLVER).exists() or workspace.working_source() == shown
     workspace.append(
         "iteration",
-        {"folder": record.folder, "status": record.status, "headroom": record.headroom},
+        _summary(record, record.folder),
         moves={record.folder: stage},
         replace=replacements(shown, wanted, base.folder) if is_unedited else (),
     )
@@ -162,12 +179,16 @@ def run_other_seed(workspace: Workspace, original: Record) -> Record:
     with _cores_for_a_budget(workspace):
         check_frozen(workspace)
         _measure(workspace, record, workspace.source(original), stage, in_full=False)
-    record.version, record.code = __version__, frozen.code_hashes()
+    record.version, record.code = __version__, frozen.code_hashes(record.goal)
     (stage / RECORD).write_text(record.to_json(), "utf-8")
     folder = f"seeds/{record.iteration:04d}-{seed}"
-    summary = {"folder": folder, "status": record.status, "headroom": record.headroom}
-    workspace.append("seed", summary, moves={folder: stage})
+    workspace.append("seed", _summary(record, folder), moves={folder: stage})
     return record
+
+
+def _summary(record: Record, folder: str) -> dict[str, Any]:
+    name = "headroom" if record.goal.name == HEADROOM else "value"
+    return {"folder": folder, "status": record.status, name: record.value}
 
 
 def _measure(
@@ -183,13 +204,20 @@ def _measure(
         record.status, record.cause = NON_FINITE, f"NaN or infinity in {some(broken)}"
         return
     results: list[dict[str, Any]] = []
-    shown, largest_error = [], 0.0
+    shown, largest_error, criterion = [], 0.0, criterion_of(workspace)
     for number, (file, recon) in enumerate(zip(workspace.manifest.val, recons, strict=True), 1):
         scans = data.located(file, workspace.folder)  # again, as the job may have taken long
-        metrics, rows = scored(recon, scans, stage / f"scores-{number}.h5")
-        if metrics["hr_raw"] is None:
+        try:
+            metrics, rows = scored(recon, scans, stage / f"scores-{number}.h5", criterion)
+        except CtkitError as error:
+            if not (criterion.own and error.__cause__):
+                raise
+            # The frozen function cannot be mended, so images that it fails on are a result.
+            record.status, record.cause = CRASH, str(error).removesuffix(" Mend that file.")
+            return
+        if metrics["value"] is None:
             record.status = NON_FINITE
-            record.cause = f"the headroom on {file['name']} is not finite"
+            record.cause = f"the {record.goal.title} on {file['name']} is not finite"
             return
         diagnosis = diagnose(recon, scans, rows) if in_full else {}
         results.append({"name": file["name"], **metrics, "diagnosis": diagnosis})
@@ -197,9 +225,9 @@ def _measure(
             names = [parse_requirement(text).metric for text in require]
             results[-1]["required"] = metrics_of(rows, names)
         shown.append((file["name"], scans, recon))
-        largest_error = max(largest_error, *(row["rmse_fbp"] for row in rows))
+        largest_error = max(largest_error, *(row["rmse_fbp"] or 0 for row in rows))
     record.val = results
-    record.headroom = record.worst["hr_raw"]
+    record.headroom = record.value if record.goal.name == HEADROOM else None
     if in_full:
         from ctkit.lab.feedback import figure  # matplotlib is slow to load
 

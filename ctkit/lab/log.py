@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from ctkit.files.streams import as_list
 from ctkit.files.tables import Row
-from ctkit.lab.workspace.records import KEEP, Record
+from ctkit.lab.workspace.records import KEEP, Record, value_of
 from ctkit.lab.workspace.workspace import Folder, Workspace
 
 
 def lab_log(folders: Folder | Sequence[Folder]) -> list[Row]:
-    """`hr_raw` is the unfloored headroom on the worst validation file."""
+    """The column of the workspace's metric has its figure on the worst validation file."""
     spaces = [Workspace(str(folder)) for folder in as_list(folders)]
     return [
         ({"workspace": workspace.name} if len(spaces) > 1 else {}) | row
@@ -19,13 +19,13 @@ def lab_log(folders: Folder | Sequence[Folder]) -> list[Row]:
 
 
 def iteration_rows(workspace: Workspace) -> list[Row]:
-    rows, best = [], None
+    rows, best, metric = [], None, workspace.manifest.goal.name
     for record, entry in zip(workspace.records, workspace.of_kind("iteration"), strict=True):
-        best = record.headroom if record.status == KEEP else best
-        each = {f"hr_raw_{file['name']}": None for file in workspace.manifest.val}
-        each |= {f"hr_raw_{result['name']}": result["hr_raw"] for result in record.val}
+        best = record.value if record.status == KEEP else best
+        each = {f"{metric}_{file['name']}": None for file in workspace.manifest.val}
+        each |= {f"{metric}_{result['name']}": value_of(result) for result in record.val}
         row: Row = {"iteration": record.iteration, "parent": record.parent, "status": record.status}
-        row |= {"hr_raw": record.headroom, **(each if len(each) > 1 else {}), "best": best}
+        row |= {metric: record.value, **(each if len(each) > 1 else {}), "best": best}
         rows.append(row | _details(record) | {"time": entry.time, "hash": entry.hash})
     return rows
 
@@ -57,9 +57,10 @@ def standing(workspace: Workspace) -> Row:
         "solver": workspace.base.solver["name"],
         "iterations": len(records) - 1,
         "kept": sum(record.status == KEEP for record in records[1:]),
-        "failed": sum(record.headroom is None for record in records),
-        "start": records[0].headroom,
-        "best": best and best.headroom,
+        "failed": sum(not record.val for record in records),
+        "metric": workspace.manifest.goal.name,
+        "start": records[0].value,
+        "best": best and best.value,
         "best_iteration": best and best.iteration,
         "params": best and best.params,
         "no_proposal": len(workspace.of_kind("no-proposal")),

@@ -111,9 +111,7 @@ def next_parent(workspace: Workspace, patience: int) -> Record:
         return workspace.base
     if not (branch := recent[rounds * patience :]):
         return runner_up(workspace) or workspace.base
-    finished = [
-        r for r in [workspace.record(branch[0].parent or 0), *branch] if r.headroom is not None
-    ]
+    finished = [r for r in [workspace.record(branch[0].parent or 0), *branch] if r.val]
     return max(finished, key=lambda record: record.merit, default=workspace.base)
 
 

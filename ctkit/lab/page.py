@@ -14,13 +14,13 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from ctkit.clocks import CPU
-from ctkit.errors import some
+from ctkit.errors import CtkitError, some
 from ctkit.files.streams import Location, as_list, whole_output
-from ctkit.lab.feedback.result import headline
+from ctkit.lab.feedback.result import has_one_object, headline, one_object_text
 from ctkit.lab.finalize import final_rows
 from ctkit.lab.log import iteration_rows, standing
 from ctkit.lab.workspace.ledger import HEAD, LEDGER
-from ctkit.lab.workspace.records import DISCARD, KEEP, Record, unconfined
+from ctkit.lab.workspace.records import DISCARD, KEEP, Goal, Manifest, Record, unconfined
 from ctkit.lab.workspace.workspace import SOLVER, Folder, Workspace
 from ctkit.report.figures import style
 from ctkit.report.html import (
@@ -46,27 +46,14 @@ _STANDINGS = [
     Column("iterations"),
     Column("kept"),
     Column("failed", hint="Crashed, overran, gave NaN, or had too many parameters"),
-    Column("start", spec=".4f"),
-    Column("best", spec=".4f"),
+    Column("metric"),
+    Column("start", spec=".5g"),
+    Column("best", spec=".5g"),
     Column("best_iteration", "at"),
     Column("params"),
     Column("tokens"),
     Column("sealed"),
 ]
-_ITERATIONS = [
-    Column("iteration"),
-    Column("parent", "from"),
-    Column("status"),
-    Column("hr_raw", "headroom", ".4f", hint="Unfloored, on the worst validation file"),
-    Column("gain", spec="+.4f", hint="Against the best before it"),
-    Column("exceeds_noise", "above seed noise"),
-    Column("params"),
-    Column("seconds", spec=".0f"),
-    Column("steps", hint="Of training"),
-    Column("change", code=True),
-    Column("by"),
-]
-_CAPTION = "Unfloored headroom on the worst validation file."
 
 _LEAST_DEPTH = 0.05
 _EDGE = 0.03  # of the axis: the height of marks that have no place on it
@@ -79,9 +66,18 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
     spaces = [Workspace(str(folder)) for folder in as_list(folders)]
     recorded = [w.folder / name for w in spaces for e in w.entries for name in e.files]
     recorded += [w.folder / name for w in spaces for name in (SOLVER, LEDGER, HEAD)]
+    by_goal: dict[Goal, list[Workspace]] = {}
+    for workspace in spaces:
+        by_goal.setdefault(workspace.manifest.goal, []).append(workspace)
     with style.styled():
-        chart = progress_chart(spaces)
+        charts = {goal: progress_chart(own) for goal, own in by_goal.items()}
         if (kind := Path(str(output)).suffix.lower()[1:]) in ("svg", "pdf", "png"):
+            chart, *others = charts.values()
+            if others:
+                raise CtkitError(
+                    "these workspaces go by different metrics, so they share no chart. Draw them "
+                    "apart, or write a page."
+                )
             with whole_output(output, recorded, kind) as stream:
                 if kind == "png":
                     chart.savefig(stream, format=kind, dpi=200)
@@ -89,9 +85,10 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
                     stream.write(style.figure_bytes(chart, kind))
             return
     overview: list[Block] = [
-        Chart("progress", chart, _CAPTION),
-        Table([standing(workspace) for workspace in spaces], _STANDINGS),
+        Chart(f"progress{number or ''}", chart, _caption(goal))
+        for number, (goal, chart) in enumerate(charts.items())
     ]
+    overview.append(Table([standing(workspace) for workspace in spaces], _STANDINGS))
     if len({tuple(file["sha256"] for file in w.manifest.val) for w in spaces}) > 1:
         overview.insert(
             0, Callout("These workspaces have different validation data.", warning=True)
@@ -104,6 +101,30 @@ def lab_page(folders: Folder | Sequence[Folder], output: Location) -> None:
     write_page(output, "Solver search", sections, subtitle=subtitle, inputs=recorded)
 
 
+def _caption(goal: Goal) -> str:
+    better = "Higher" if goal.higher_is_better else "Lower"
+    return f"The {goal.title} on the worst validation file, with no floor. {better} is better."
+
+
+def _columns(manifest: Manifest) -> list[Column]:
+    goal, files = manifest.goal, [file["name"] for file in manifest.val]
+    each = [Column(f"{goal.name}_{name}", name, goal.digits) for name in files]
+    return [
+        Column("iteration"),
+        Column("parent", "from"),
+        Column("status"),
+        Column(goal.name, goal.title, goal.digits, hint=_caption(goal)),
+        *(each if len(each) > 1 else []),
+        Column("gain", spec=f"+{goal.digits}", hint="Against the best before it"),
+        Column("exceeds_noise", "above seed noise"),
+        Column("params"),
+        Column("seconds", spec=".0f"),
+        Column("steps", hint="Of training"),
+        Column("change", code=True),
+        Column("by"),
+    ]
+
+
 def _section(workspace: Workspace) -> Section:
     manifest = workspace.manifest
     facts = {
@@ -111,18 +132,19 @@ def _section(workspace: Workspace) -> Section:
         "device": workspace.device,
         "threads": str(manifest.threads),
         "validation": ", ".join(file["name"] for file in manifest.val),
+        "metric": manifest.goal.title,
         "ledger head": workspace.head[:16],
     }
     blocks: list[Block] = [Facts(facts)]
     if free := unconfined(workspace.records):
         text = f"These iterations were not confined: {some(list(map(str, free)), 12)}."
-        blocks.append(Callout(f"{text} Their code could have opened the validation truth."))
+        blocks.append(Callout(f"{text} Their code could have opened the validation files."))
+    if workspace.records and has_one_object(workspace.base) and not workspace.of_kind("seal"):
+        blocks.append(Callout(one_object_text(workspace)))
     if final := final_rows(workspace):
         blocks.append(Table(final, caption="The one test of the validation-best."))
     rows = [row | {"dropped": row["status"] != KEEP} for row in iteration_rows(workspace)]
-    each = [Column(f"hr_raw_{file['name']}", file["name"], ".4f") for file in manifest.val]
-    columns = [*_ITERATIONS[:4], *(each if len(each) > 1 else []), *_ITERATIONS[4:]]
-    blocks += [Table(rows, columns, muted="dropped"), Heading("Step by step")]
+    blocks += [Table(rows, _columns(manifest), muted="dropped"), Heading("Step by step")]
     records = iter(workspace.records)
     for entry in workspace.entries:
         if entry.kind == "iteration":
@@ -158,15 +180,17 @@ def _smaller(path: Path) -> bytes:
 
 
 def progress_chart(spaces: Sequence[Workspace]) -> Figure:
-    """Call it inside `style.styled`."""
+    """For workspaces with one goal. Call it inside `style.styled`."""
+    goal, unit = spaces[0].manifest.goal, spaces[0].unit
     figure = style.new_figure()
     axes = figure.subplots()
-    kept = [[r.headroom or 0 for r in w.records if r.status == KEEP] for w in spaces]
-    floor = min(map(lowest_shown, filter(None, kept)), default=0)
-    scores = [r.headroom for w in spaces for r in w.records if r.headroom is not None]
+    kept = [[r.merit[-1] / unit for r in w.records if r.status == KEEP] for w in spaces]
+    scores = [r.merit[-1] for w in spaces for r in w.records if r.val]
+    floor = unit * min(map(lowest_shown, filter(None, kept)), default=min([0, *scores]) / unit)
     shown = [score for score in scores if score >= floor] or [0]
-    span = max(max(shown) - min(shown), 1e-3)
-    axes.set_ylim(min(shown) - 0.2 * span, max(shown) + 0.08 * span)
+    span = max(max(shown) - min(shown), 1e-3 * unit)
+    # Better is up, so the axis of an error runs downwards.
+    axes.set_ylim(goal.sign * (min(shown) - 0.2 * span), goal.sign * (max(shown) + 0.08 * span))
     labels = len(spaces) == 1 and len(scores) - len(shown) <= _MOST_LABELS
     legend, shapes = {}, set()
     names = style.distinct_labels([w.name for w in spaces])
@@ -184,7 +208,7 @@ def progress_chart(spaces: Sequence[Workspace]) -> Figure:
     }
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=min(len(legend), 5))
     worst = ", worst file" if any(len(w.manifest.val) > 1 for w in spaces) else ""
-    axes.set(xlabel="iteration", ylabel=f"validation headroom{worst}")
+    axes.set(xlabel="iteration", ylabel=f"validation {goal.title}{worst}")
     last = max(max(len(w.records) for w in spaces) - 1, 1)
     axes.set_xlim(-0.03 * last, 1.03 * last)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -202,18 +226,18 @@ def lowest_shown(kept: Sequence[float]) -> float:
 def _draw(
     axes: Axes, workspace: Workspace, color: str, mark: str, floor: float, labels: bool
 ) -> set[str]:
-    """Returns the shapes that it used."""
-    bottom, top = axes.get_ylim()
+    """Returns the shapes that it used. `floor` is a merit, which is higher for a better result."""
+    (bottom, top), sign = axes.get_ylim(), workspace.manifest.goal.sign
     edge, shapes = bottom + _EDGE * (top - bottom), set()
     best = [row["best"] for row in iteration_rows(workspace)]
-    line = [math.nan if y is None or y < floor else y for y in best]
+    line = [math.nan if y is None or sign * y < floor else y for y in best]
     axes.step(range(len(line)), line, where="post", color=color)
     for record in workspace.records:
-        x, y = record.iteration, record.headroom
-        shape, height = ("x", edge) if y is None else ("v", edge) if y < floor else (mark, y)
+        x, y = record.iteration, record.value
+        shape, height = ("x", edge) if y is None else ("v", edge) if sign * y < floor else (mark, y)
         face = "white" if record.status == DISCARD else color
         axes.plot(x, height, shape, color=color, markerfacecolor=face)
         if shape == "v" and labels:
-            axes.annotate(f"{y:.2f}", (x, edge), (5, 0), textcoords="offset points", va="center")
+            axes.annotate(f"{y:.3g}", (x, edge), (5, 0), textcoords="offset points", va="center")
         shapes.add(shape)
     return shapes

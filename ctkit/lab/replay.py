@@ -9,11 +9,12 @@ from ctkit.files.atomic import temporary_folder
 from ctkit.files.cases import Images
 from ctkit.files.tables import Row
 from ctkit.lab.changes import described_in
-from ctkit.lab.iteration import SAME_SCORE, check_frozen, cores_for_steps, request_for
+from ctkit.lab.goal import criterion_of
+from ctkit.lab.iteration import check_frozen, cores_for_steps, is_same_score, request_for
 from ctkit.lab.job.launch import HANG_FACTOR, OK, recon_name, run_job
 from ctkit.lab.job.score import non_finite_cases, scored
 from ctkit.lab.reach import reach_of
-from ctkit.lab.workspace.records import NON_FINITE, Record
+from ctkit.lab.workspace.records import NON_FINITE, Record, value_of
 from ctkit.lab.workspace.workspace import Folder, Workspace
 
 
@@ -34,13 +35,13 @@ def lab_replay(folder: Folder, iteration: int | None = None) -> list[Row]:
         rows = []
         for number, (result, scans) in enumerate(zip(record.val, val, strict=True), 1):
             recon = stage / recon_name(number)
-            again = scored(recon, scans)[0]["hr_raw"]
+            again = scored(recon, scans, criterion=criterion_of(workspace))[0]["value"]
             original = workspace.checked(f"{record.folder}/{recon_name(number)}")
             rows.append(
                 row
-                | {"val": result["name"], "recorded": result["hr_raw"], "replayed": again}
+                | {"val": result["name"], "recorded": value_of(result), "replayed": again}
                 | {"largest_difference": _largest_difference(recon, original)}
-                | {"reproduced": again is not None and abs(again - result["hr_raw"]) <= SAME_SCORE}
+                | {"reproduced": is_same_score(again, value_of(result), workspace.unit)}
             )
         return rows
 

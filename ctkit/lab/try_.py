@@ -60,5 +60,5 @@ def lab_seeds(folder: Folder, *, count: int = 2) -> dict[str, Any] | None:
 
 def measure_seeds(workspace: Workspace, record: Record, count: int) -> None:
     for _ in range(count):
-        if run_other_seed(workspace, record).headroom == record.headroom:
+        if run_other_seed(workspace, record).value == record.value:
             return  # the solver draws no random numbers

@@ -12,7 +12,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from ctkit.evaluate.scoring.requirements import parse_requirement
-from ctkit.lab.workspace.records import DISCARD, KEEP, Record
+from ctkit.lab.workspace.records import DISCARD, KEEP, Record, value_of
 
 _CONFIDENCE = 0.95
 
@@ -25,13 +25,13 @@ _PACE_OF_ANOTHER_COST = 1.25
 def judge(
     record: Record, best: Record | None, noise: dict[str, Any] | None, require: Sequence[str] = ()
 ) -> None:
-    """Keep a change if its unfloored headroom on the worst validation file beats the best so far,
-    and it meets the requirements.
+    """Keep a change if its figure on the worst validation file beats the best so far, and it
+    meets the requirements.
 
     Seed noise is reported beside the gain, and does not decide. A failed job keeps its status.
     """
     record.gain = _gain_over(record, best, noise)
-    if record.headroom is not None:
+    if record.val:
         record.unmet, record.shortfall = unmet_requirements(record, require)
         gains = best is None or record.gain["value"] > 0
         record.status = KEEP if gains and not record.unmet else DISCARD
@@ -57,12 +57,12 @@ def seed_noise(records: Sequence[Record], seed_runs: Sequence[Record]) -> dict[s
 
     `margin` is what the difference of two runs of one solver stays below, 19 times in 20.
     """
-    finished = [run for run in seed_runs if run.headroom is not None]
+    finished = [run for run in seed_runs if run.val]
     if not finished:
         return None
     iteration = finished[-1].iteration
     runs = [records[iteration], *(run for run in seed_runs if run.iteration == iteration)]
-    values = [run.headroom for run in runs if run.headroom is not None]
+    values = [run.value for run in runs if run.value is not None]
     sd = statistics.stdev(values)
     return {
         "iteration": iteration,
@@ -74,12 +74,14 @@ def seed_noise(records: Sequence[Record], seed_runs: Sequence[Record]) -> dict[s
 
 
 def _gain_over(record: Record, best: Record | None, noise: dict[str, Any] | None) -> dict[str, Any]:
-    if best is None or best.headroom is None or record.headroom is None:
+    """A gain is above 0, whichever way the metric is better."""
+    if best is None or best.value is None or record.value is None:
         return {}
     ours, theirs = record.worst["groups"], best.worst["groups"]
-    shared = ours.keys() == theirs.keys() and len(ours) > 1
-    paired = [ours[group] - theirs[group] for group in ours] if shared else []
-    value = record.headroom - best.headroom
+    known = [group for group in ours if None not in (ours[group], theirs.get(group))]
+    shared = ours.keys() == theirs.keys() and len(known) > 1
+    paired = [ours[group] - theirs[group] for group in known] if shared else []
+    value = record.goal.sign * (record.value - best.value)
     return {
         "over": best.iteration,
         "value": value,
@@ -93,19 +95,20 @@ def trade_off(record: Record, best: Record | None) -> str:
     """For a discard that gains far more on another file than it loses on the worst."""
     if best is None or record.status != DISCARD or record.unmet or not (record.val and best.val):
         return ""
-    loss = best.worst["hr_raw"] - record.worst["hr_raw"]
+    goal = record.goal
+    loss = goal.sign * (value_of(best.worst) - value_of(record.worst))
     lift, name = max(
-        (ours["hr_raw"] - theirs["hr_raw"], ours["name"])
+        (goal.sign * (value_of(ours) - value_of(theirs)), ours["name"])
         for ours, theirs in zip(record.val, best.val, strict=True)
     )
     noise = record.gain.get("seed_noise")
     margin = noise["margin"] if noise else 0
-    if lift < max(_LEAST_LIFT, margin, _LIFT_OVER_LOSS * loss):
+    if lift < max(_LEAST_LIFT * goal.unit(best.value), margin, _LIFT_OVER_LOSS * loss):
         return ""
     within = ", which is within seed noise" if loss < margin else ""
     return (
-        f"Iteration {record.iteration} gains {lift:.4f} on {name}, and loses only {loss:.4f} on "
-        f"the worst file{within}. Consider branching from it."
+        f"Iteration {record.iteration} gains {lift:{goal.digits}} on {name}, and loses only "
+        f"{loss:{goal.digits}} on the worst file{within}. Consider branching from it."
     )
 
 

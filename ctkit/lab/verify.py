@@ -10,18 +10,20 @@ from typing import Any
 from ctkit.errors import CtkitError, UsageError
 from ctkit.lab import frozen
 from ctkit.lab.finalize import FINAL
-from ctkit.lab.iteration import SAME_SCORE, geometries
+from ctkit.lab.goal import criterion_of
+from ctkit.lab.iteration import geometries, is_same_score
 from ctkit.lab.job.launch import recon_name
 from ctkit.lab.job.score import metrics_of, scored
 from ctkit.lab.verdict import unmet_requirements
 from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import LedgerEntry, file_hash, files_under
-from ctkit.lab.workspace.records import KEEP
+from ctkit.lab.workspace.records import HEADROOM, KEEP, value_of
 from ctkit.lab.workspace.workspace import RECORDED_FOLDERS, Folder, Workspace, ledger_of
 
 log = logging.getLogger(__name__)
 
 _LEAST_HEAD = 8
+_RESCORED = ("hr_raw", "hr", "ssim")
 
 
 def lab_verify(folder: Folder, *, head: str | None = None) -> list[str]:
@@ -58,21 +60,27 @@ def _file_faults(
 
 
 def _decision_faults(workspace: Workspace) -> Iterator[str]:
-    best, best_value = None, -math.inf
+    best, best_merit, goal = None, -math.inf, workspace.manifest.goal
     for index, (record, entry) in enumerate(
         zip(workspace.records, workspace.of_kind("iteration"), strict=True)
     ):
-        value = min((result["hr_raw"] for result in record.val), default=None)
+        value = record.value
         if record.iteration != index:
             yield f"iteration {record.iteration} stands where {index} should"
-        if not value == record.headroom == entry.data["headroom"]:
-            yield f"the headroom of iteration {record.iteration} is not that of its worst file"
-        if value is not None and unmet_requirements(record, workspace.manifest.require)[0]:
-            value = None
-        if (record.status == KEEP) != (value is not None and value > best_value):
+        if record.goal != goal:
+            yield f"iteration {record.iteration} went by another metric than the workspace"
+        copies = [entry.data.get("value")]
+        if goal.name == HEADROOM:
+            copies = [entry.data.get("headroom"), record.headroom]
+        if any(copy != value for copy in copies):
+            yield f"the {goal.title} of iteration {record.iteration} is not that of its worst file"
+        merit = -math.inf
+        if value is not None and not unmet_requirements(record, workspace.manifest.require)[0]:
+            merit = goal.sign * value
+        if (record.status == KEEP) != (merit > best_merit):
             yield f"the status of iteration {record.iteration} does not follow from its score"
-        if value is not None and value > best_value:
-            best, best_value = record.iteration, value
+        if merit > best_merit:
+            best, best_merit = record.iteration, merit
     kinds = [entry.kind for entry in workspace.entries]
     if "seal" in kinds and {*kinds[kinds.index("seal") :]} - {"seal", "final"}:
         yield "the search went on after the seal"
@@ -84,7 +92,7 @@ def _decision_faults(workspace: Workspace) -> Iterator[str]:
 def _score_faults(workspace: Workspace) -> Iterator[str]:
     manifest = workspace.manifest
     changed = frozen.changed_parts(manifest.probes, geometries(workspace.frozen("val")))
-    for part, sha in frozen.code_hashes().items():
+    for part, sha in frozen.code_hashes(manifest.goal).items():
         if part in changed:
             yield f"the {part} gives other numbers than when the workspace was made"
         elif sha != manifest.code[part]:
@@ -122,12 +130,14 @@ def _rescored(
         return
     for folder, claim in claims.items():
         required = claim.get("required", {})
-        again, rows = scored(workspace.folder / folder / recon_name(number), scans)
+        recon = workspace.folder / folder / recon_name(number)
+        again, rows = scored(recon, scans, criterion=criterion_of(workspace))
         again, claim = again | metrics_of(rows, required), claim | required
-        for metric in ("hr_raw", "hr", "ssim", *required):
-            stated, found = claim[metric], again[metric]
-            if stated != found and (
-                None in (stated, found) or abs(stated - found) > SAME_SCORE * max(1, abs(found))
-            ):
+        compared = [(name, claim[name], again[name], 1.0) for name in (*_RESCORED, *required)]
+        compared += [
+            (workspace.manifest.goal.name, value_of(claim), again["value"], workspace.unit)
+        ]
+        for metric, stated, found, unit in compared:
+            if not is_same_score(stated, found, unit):
                 yield f"{folder} states {metric} {stated} on {file['name']}, but scores {found}"
                 break

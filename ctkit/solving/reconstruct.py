@@ -36,7 +36,6 @@ from ctkit.solving.budget import (
     OutOfTime,
     enforced,
     parse_budget,
-    warm_up,
 )
 from ctkit.solving.counting import weight_count
 from ctkit.solving.file_pairs import FilePair, file_pairs
@@ -48,6 +47,7 @@ from ctkit.solving.registry import SolverSource
 from ctkit.solving.solver import Context, Solver
 from ctkit.solving.spec import RunSpec
 from ctkit.solving.turning import Turn, TurnedScan
+from ctkit.solving.warm_up import warm_up
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -190,9 +190,13 @@ class _WholeRun:
             _warn_of_unfamiliar_values(source, machine.A, model)
         measured = Measurements(source, machine.A, run.spec.outside, run.spec.outside_rule)
         scan = TurnedScan(machine.A, turn)
+        if math.isfinite(machine.seconds) or machine.A.device != "cpu":
+            optimizes = run.method.uses_torch and run.method.physics == "per-scene"
+            for A in {machine.A, scan.A}:
+                warm_up(A, {size, len(source) % size}, optimizes)
 
         step = replace(self.step, inputs=[source, *self.step.inputs])
-        step.settings = dict(step.settings)
+        step.settings = run.record(machine) | step.settings  # the warm-up may change the back end
         seen = sorted(run.tuning.seen.union(model.trained_on if model else ()))
         attributes = _attributes(run, step, seen)
         budget = self._running_budget(machine, share)
@@ -230,7 +234,6 @@ class _WholeRun:
             if run.model:
                 load_weights(self._learned, run.model, self.model_name, machine.A.device)
         step.inputs += [file for file in loaded if file not in step.inputs]
-        step.settings = run.record(machine)
         step.settings["name"] = run.spec.name or run.found.name
         step.settings["solver_sha256"] = run.found.sha256
         if loaded:
@@ -339,8 +342,6 @@ def _start_clock(run: LoadedRun, machine: Machine, share: float, model: str) -> 
     if run.model and run.model.status == "dnf":
         log.warning(f"{model} has the status dnf: its training never began.")
         return Deadline(0, clock=machine.clock)
-    if math.isfinite(machine.seconds):
-        warm_up(machine.A)
     # A budget that is itself a deadline has run on during the set-up.
     return Deadline(parse_budget(run.spec.budget, machine.clock) * share, clock=machine.clock)
 
@@ -369,23 +370,26 @@ def _solved(
         cases = range(first, min(first + size, len(source)))
         batch, sinograms = Batch(**source.labels(cases)), measured.sinograms(cases)
         seeds, own = case_seeds(run.spec.seed, batch.case_id), budget.next_batch(len(batch))
+        if run.method.amplifies_rounding:  # so copies of the last case fill up a short batch
+            filled = np.minimum(np.arange(size), len(batch) - 1)
+            sinograms, seeds = sinograms[filled], [seeds[index] for index in filled]
         context = Context(A=A, seeds=seeds, deadline=own, max_steps=budget.max_steps)
         context.trial = budget.trial(own)
         try:
             with enforced(budget.deadline):
                 image = scan.solve(partial(run_solver, run.method), sinograms, context)
-            status = "ok"
+            image, status = image[: len(batch)], "ok"
         except OutOfTime:
             image, status = np.full((len(batch), *A.geometry.image_shape), np.nan, "f4"), "dnf"
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            if len(batch) == 1:
+            if len(sinograms) == 1:
                 raise CtkitError(
                     f"one case of {source.name} does not fit in the memory of {A.device}. Choose "
                     "another --device, or a smaller solver with --set."
                 ) from None
-            size = len(batch) // 2
+            size = len(sinograms) // 2
             log.warning(f"out of memory; going on with --batch-size {size}.")
             continue
         seconds = own.total()
@@ -420,7 +424,7 @@ def sampled_attenuations(scans: Scans, A: Projector, most: int) -> list[float]:
 
 def cases_in_a_batch(solver: Solver, A: Projector, asked: int | None = None) -> int:
     """The same in `reconstruct` and in validation, so that both get the same images."""
-    return 1 if solver.amplifies_rounding else asked or solver.cases_at_once(A)
+    return solver.fixed_batch(A) if solver.amplifies_rounding else asked or solver.cases_at_once(A)
 
 
 def run_solver(solver: Solver, sinogram: NDArray, context: Context) -> NDArray:

@@ -130,6 +130,8 @@ def confined_train(
     scans: Sequence[Location],
     output: Location,
     val: Sequence[Location],
+    metric: str | None,
+    segment: str | None,
     resume: bool,
 ) -> dict[str, Any] | None:
     """The child reads the training and validation scans themselves, and no others."""
@@ -148,7 +150,9 @@ def confined_train(
 
         arguments = {"spec": spec, "scans": scans, "output": work / "model", "val": val}
         arguments |= {"resume": resume, "resume_from": checkpoint}
-        confinement = _confinement(spec, work, readable=[*data, checkpoint], closed=[*data, output])
+        arguments |= {"metric": metric, "segment": segment}
+        readable = [*data, checkpoint, file_and_name(metric)[0]]
+        confinement = _confinement(spec, work, readable=readable, closed=[*data, output])
         training = in_child(
             Call("ctkit.solving.training.train:train_run", arguments),
             spec.solver,

@@ -26,6 +26,7 @@ _FORMS = {
     "TUNE": ("[0-9]*", "Give the number of iterations, or 0"),
     "FOLDS": ("[0-9]*", "Give the number of folds"),
     "QUALITY": ("[0-9]*", "Give the number of repeats, such as 100"),
+    "METRIC": (rf"([\w-]+|{_PLAIN}+\.py:\w+)?", "Give a metric's name, or FILE.py:NAME"),
     "SEED": ("[0-9]+", "Give a whole number"),
     "SEEDS": ("[0-9 ]*", "Give whole numbers with spaces between them"),
 }
@@ -87,6 +88,12 @@ class Study:
         self.tune, self.quality = int(self["TUNE"] or 0), int(self["QUALITY"] or 0)
         if self.tune and self["TUNED"]:
             raise UsageError("give TUNE to search, or TUNED to use an earlier search, not both.")
+        self.lacks = self["SCANS_LACK"].split()
+        if self.tune and "patients" in self.lacks:
+            raise UsageError(
+                "TUNE needs patients to validate on, and the scans have too few to spare any. "
+                "Leave it out, or tune on these scans with 'ctkit lab init'."
+            )
         for name in ("TRAIN", "SOLVE", *(["TUNE_BUDGET"] if self.tune else [])):
             try:
                 parse_budget(self.on_all_cores(self[name]))

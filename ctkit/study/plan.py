@@ -1,17 +1,22 @@
 """OUT/plan.mk: a study's variables become its runs, and those become rules."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from ctkit.errors import UsageError
 from ctkit.files.atomic import staged_file
+from ctkit.solving.spec import file_and_name
 from ctkit.study.description import PATIENT, Study
 from ctkit.study.lock import claim
-from ctkit.study.roster import roster
+from ctkit.study.roster import NEEDS_TRUTH, roster
 from ctkit.study.rules import Rules
 from ctkit.study.runs import Runs, subfolder
 from ctkit.study.stamps import Stamps
+
+log = logging.getLogger(__name__)
 
 _TOP = """\
 # 'ctkit study plan' writes this at the start of every make, so edit the study and not this file.
@@ -22,14 +27,19 @@ _TOP = """\
 def write_plan(variables: Mapping[str, str], *, dry_run: bool, make: int | None) -> str:
     """The path of the plan. That of a dry run is a temporary file, which the caller removes."""
     study = Study(variables)
+    if study["METRIC"]:
+        from ctkit.evaluate.scoring.criterion import Criterion  # which is slow to load
+
+        Criterion(study["METRIC"])  # or each job would record a wrong one as its solver's failure
     if make and not dry_run:
         claim(study.out, make)
     stamps = Stamps(study.out, dry_run)
     named = [name for name in study["SOLVERS"].split() if name != "all"]
-    rows = roster(named, memory=stamps.memory)
+    rows = roster(named, memory=stamps.memory, has_truth="truth" not in study.lacks)
+    rows, remark = _trainable_on(study, rows)
     runs = Runs(study, {row["name"]: row["kind"] == "trained" for row in rows})
     rules = Rules(runs, {row["name"]: ",".join(row.values()) for row in rows}, stamps)
-    plan = os.fsencode("\n".join([_TOP, _variables(runs, stamps), *_sections(runs, rules)]))
+    plan = os.fsencode("\n".join([_TOP, _variables(runs, stamps, remark), *_sections(runs, rules)]))
     if dry_run:
         with tempfile.NamedTemporaryFile(prefix="ctkit-", suffix=".mk", delete=False) as file:
             file.write(plan)
@@ -37,6 +47,20 @@ def write_plan(variables: Mapping[str, str], *, dry_run: bool, make: int | None)
     with staged_file(path := f"{study.out}/plan.mk") as new:
         Path(new).write_bytes(plan)
     return path
+
+
+def _trainable_on(study: Study, rows: list[dict[str, str]]) -> tuple[list[dict[str, str]], str]:
+    """Without the solvers that the study's scans cannot train, and a sentence that says so."""
+    kinds, lack = [NEEDS_TRUTH], "no truth to train on"
+    if "patients" in study.lacks:
+        kinds, lack = [NEEDS_TRUTH, "trained"], "too few patients to train on"
+    if not (left_out := [row["name"] for row in rows if row["kind"] in kinds]):
+        return rows, ""
+    remark = f"The scans have {lack}, so these solvers are left out: {', '.join(left_out)}."
+    if len(left_out) == len(rows):
+        raise UsageError(f"{remark} Add others to SOLVERS, such as tv-iterative.")
+    log.warning(remark.replace("The", "the", 1))
+    return [row for row in rows if row["kind"] not in kinds], remark
 
 
 def _sections(runs: Runs, rules: Rules) -> list[str]:
@@ -55,7 +79,7 @@ def _sections(runs: Runs, rules: Rules) -> list[str]:
     return parts
 
 
-def _variables(runs: Runs, stamps: Stamps) -> str:
+def _variables(runs: Runs, stamps: Stamps, remark: str) -> str:
     study, recon = runs.study, []
     for board in study.boards:
         own = [images.file for images in runs.images if images.board == board.name]
@@ -76,7 +100,8 @@ def _variables(runs: Runs, stamps: Stamps) -> str:
         "BOARDS_STAMP": stamps.from_now_on("boards", " ".join(each.name for each in runs.boards)),
         "PHANTOM_IMAGES": [images.file for images in runs.on_phantom],
         "QUALITY_FILE": [f"{study.out}/quality.h5"] if runs.on_phantom else [],
-        "BUDGET_NOTE": _budget_note(study).split(),
+        "BUDGET_NOTE": f"{_budget_note(study)} {remark}".split(),
+        "BY_METRIC": [f"--metric {file_and_name(study['METRIC'])[1]}"] if study["METRIC"] else [],
     }
     return "".join(" ".join([name, ":=", *words]) + "\n" for name, words in lists.items())
 

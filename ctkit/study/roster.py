@@ -23,17 +23,26 @@ from ctkit.study.checksums import Memory
 from ctkit.supervisor import TimeLimit, die_with_parent, own_ctkit, python_module, supervise
 from ctkit.version import __version__
 
+NEEDS_TRUTH = "needs a truth"
+
 
 def roster(
-    names: Sequence[str] = (), own: str = "solvers", memory: Memory | None = None
+    names: Sequence[str] = (),
+    own: str = "solvers",
+    memory: Memory | None = None,
+    has_truth: bool = True,
 ) -> list[dict[str, str]]:
-    """The named solvers, or all. OWN/NAME.py adds a solver, or takes an installed one's place."""
+    """The named solvers, or all. OWN/NAME.py adds a solver, or takes an installed one's place.
+
+    For scans without a truth, the kind of a solver that learns from one is `NEEDS_TRUTH`.
+    """
     folder = Path(own)
     if memory and any(folder.glob("*.py")):
         # Loading a user's solver takes seconds, and its weights may be gigabytes.
         files = [file for file in files_below(folder) if "__pycache__" not in file.parts]
         variables = [os.environ.get(name, "") for name in _variables_for_solvers()]
-        key = json.dumps([__version__, sys.prefix, str(folder.absolute()), list(names), variables])
+        place = [__version__, sys.prefix, str(folder.absolute())]
+        key = json.dumps(["own solvers", *place, list(names), variables])
         own_rows = memory.result(key, files, lambda: _own_rows(folder, names))
     else:
         own_rows = _own_rows(folder, names)[0]
@@ -46,7 +55,7 @@ def roster(
                 "letters, digits, '-' and '_'."
             )
         if name in own_rows:
-            trained, digest = own_rows[name]
+            trained, needs_truth, digest = own_rows[name]
         elif name in built_in():  # spares importing torch
             trained = trainable[name]
             digest = hashlib.sha256(built_in()[name].read_bytes()).hexdigest()
@@ -54,8 +63,16 @@ def roster(
             trained = trainable.get(name, False)
             digest = find_solver(name).sha256 if name in trainable else "unknown"
         kind = "trained" if trained else "untrained"
+        if trained and not has_truth:
+            if name not in own_rows:
+                needs_truth = _needs_truth(find_solver(name).cls)
+            kind = NEEDS_TRUTH if needs_truth else kind
         rows.append({"name": name, "kind": kind, "source": digest[:16]})
     return rows
+
+
+def _needs_truth(solver: type) -> bool:
+    return getattr(solver, "needs_truth", False)
 
 
 def _variables_for_solvers() -> list[str]:
@@ -65,17 +82,17 @@ def _variables_for_solvers() -> list[str]:
 
 def _own_rows(
     folder: Path, names: Sequence[str]
-) -> tuple[dict[str, tuple[bool, str]], list[str] | None]:
-    """Whether each is trained, and its hash; and the files that they name, if all of them load."""
+) -> tuple[dict[str, tuple[bool, bool, str]], list[str] | None]:
+    """Whether each is trained and needs a truth, and its hash; and their files, if all load."""
     rows, named, all_load = {}, [], True
     for name, source in _solver_files(folder).items():
         if names and name not in names:
             continue
         loaded = _loaded(folder / f"{name}.py")
-        trained, files = loaded or (False, [])
+        trained, needs_truth, files = loaded or (False, False, [])
         others = [file_hash(Path(file)) for file in files if Path(file).is_file()]
         whole = hashlib.sha256("".join([source.sha256, *others]).encode()).hexdigest()
-        rows[name] = trained, whole if others else source.sha256
+        rows[name] = trained, needs_truth, whole if others else source.sha256
         named += files
         all_load = all_load and loaded is not None
     return rows, named if all_load else None
@@ -92,8 +109,8 @@ def _solver_files(folder: Path) -> dict[str, Source]:
     }
 
 
-def _loaded(file: Path) -> tuple[bool, list[str]] | None:
-    """Whether it is trained, and the files that it uses and that only running it can tell.
+def _loaded(file: Path) -> tuple[bool, bool, list[str]] | None:
+    """Whether it is trained and needs a truth, and the files that only running it can tell.
 
     In a confined child, since that is the user's code. If it fails, the solver's job will say why.
     """
@@ -120,7 +137,7 @@ def _answer(solver: str, answer: str) -> None:
     named = found.cls.parameters().get("weights")
     weights = [folder / weights_path(str(named.default), folder)[0]] if named else []
     files = [str(file) for file in (*weights, *stray_modules()) if not file.is_dir()]
-    write_whole(Path(answer), json.dumps([found.cls.trainable, files]))
+    write_whole(Path(answer), json.dumps([found.cls.trainable, _needs_truth(found.cls), files]))
 
 
 if __name__ == "__main__":

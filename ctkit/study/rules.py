@@ -10,6 +10,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.config import read_toml
 from ctkit.files.searches import SETTINGS
 from ctkit.solving.budget import parse_budget
+from ctkit.solving.spec import file_and_name
 from ctkit.study.description import MAIN, Study
 from ctkit.study.inputs import any_newer
 from ctkit.study.runs import PlannedBoard, PlannedImages, PlannedModel, PlannedSearch, Runs
@@ -46,13 +47,16 @@ class Rules:
         default, device, threads = map(self.study.as_typed, ("SEED", "DEVICE", "THREADS"))
         return f"--seed {seed or default} --device {device} --threads {threads}"
 
+    def _metric(self) -> str:
+        return f" --metric {self.study['METRIC']}" if self.study["METRIC"] else ""
+
     def _searching(self, solver: str) -> str:
-        return f"{self._solver(solver)} {self._budget('TUNE_BUDGET')} {self._machine()} --seeds 0"
+        limits = f"{self._budget('TUNE_BUDGET')} {self._machine()}"
+        return f"{self._solver(solver)} {limits} --seeds 0{self._metric()}"
 
     def _training(self, solver: str, search: PlannedSearch | None = None, seed: str = "") -> str:
-        return (
-            f"{self._solver(solver, search)} {self._budget('TRAIN')} {self._machine(seed)} --resume"
-        )
+        limits = f"{self._budget('TRAIN')} {self._machine(seed)}"
+        return f"{self._solver(solver, search)} {limits} --resume{self._metric()}"
 
     def _solving(self, solver: str, search: PlannedSearch | None = None, seed: str = "") -> str:
         return (
@@ -70,6 +74,7 @@ class Rules:
             self.stamps.of(f"tune-{solver}", f"{self.sources[solver]} {how}"),
             *self._stamp_of_patients(),
             *self._stamp_of_inputs(target, solver, scans),
+            *self._stamp_of_metric(),
         ]
         # The proposer's flags stay in their variable, because they may hold a key.
         proposer = " --proposer=$(call quoted,$(call typed,PROPOSER))" if study["PROPOSER"] else ""
@@ -88,6 +93,7 @@ class Rules:
             self.stamps.of(f"train-{solver}", f"{self.sources[solver]} {self._training(solver)}"),
             *self._stamp_of_patients(),
             *self._stamp_of_inputs(model.file, solver, scans, model.search),
+            *self._stamp_of_metric(),
         ]
         flags = _escaped(self._training(solver, model.search, model.seed))
         command = f"$(TRY) train {' '.join(scans)} {flags} -o $@"
@@ -121,8 +127,13 @@ class Rules:
 
     def score(self, board: PlannedBoard) -> str:
         files = [images.file for images in board.images]
-        command = f"$(RUN) score {' '.join([*flagged('--scans', board.scans), *files])} -o $@"
-        return _rule(board.scores, [*board.scans, *files, self._stamp_of_entries(board)], [command])
+        words, metric = [*flagged("--scans", board.scans), *files], self.study["METRIC"]
+        if file_and_name(metric)[0]:
+            words += ["--metric", metric]
+        elif metric in ("mcc", "dice"):
+            words += ["--segment", "otsu"]
+        needs = [*board.scans, *files, self._stamp_of_entries(board), *self._stamp_of_metric()]
+        return _rule(board.scores, needs, [f"$(RUN) score {' '.join(words)} -o $@"])
 
     def phantom(self) -> str:
         """Each image gets the time that a test image had, or a stopped solver would differ."""
@@ -172,6 +183,12 @@ class Rules:
         if any_newer(files, Path(target)):  # so even the first stamp is a change
             return [self.stamps.of(name, text)]
         return self.stamps.from_now_on(name, text)
+
+    def _stamp_of_metric(self) -> list[str]:
+        if not (metric := self.study["METRIC"]):
+            return []
+        file = file_and_name(metric)[0]
+        return [self.stamps.of("metric", f"{metric} {file and self.stamps.memory.checksum(file)}")]
 
     def _stamp_of_patients(self) -> list[str]:
         if not self.study.has_patients:

@@ -10,20 +10,20 @@
 #
 # It ends in SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 
-SCALE ?= small
+SCALE = small
 # Each I0 makes noise outweigh streaks in the FBP as 100,000 photons do at full size.
 #                  size  train  val  test  I0      train  solve
 settings_smoke  := 32    16     4    8     160     2s     10s
 settings_small  := 96    400    8    16    2000    30s    30s
 settings_full   := 512   400    8    24    100000  5m     10m
 settings_paper  := 512   3600   200  200   100000  20m    20m
-SIZE ?= $(word 1,$(settings_$(SCALE)))
-N_TRAIN ?= $(word 2,$(settings_$(SCALE)))
-N_VAL ?= $(word 3,$(settings_$(SCALE)))
-N_TEST ?= $(word 4,$(settings_$(SCALE)))
-I0 ?= $(if $(DATA),100000,$(word 5,$(settings_$(SCALE))))
-TRAIN ?= $(word 6,$(settings_$(SCALE)))
-SOLVE ?= $(word 7,$(settings_$(SCALE)))
+SIZE = $(word 1,$(settings_$(SCALE)))
+N_TRAIN = $(word 2,$(settings_$(SCALE)))
+N_VAL = $(word 3,$(settings_$(SCALE)))
+N_TEST = $(word 4,$(settings_$(SCALE)))
+I0 = $(if $(DATA),100000,$(word 5,$(settings_$(SCALE))))
+TRAIN = $(word 6,$(settings_$(SCALE)))
+SOLVE = $(word 7,$(settings_$(SCALE)))
 
 TITLE := Sparse-view breast CT
 # These run TV or its kin to convergence, which on its own matrix recovers the phantoms almost exactly.

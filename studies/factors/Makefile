@@ -9,43 +9,43 @@
 #
 # It ends in SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 
-SCALE ?= small
+SCALE = small
 #                  size  train  val  each geometry  each dose  train  solve
 settings_smoke  := 32    16     4    32             3          2s     10s
 settings_small  := 96    384    12   32             9          30s    90s
 settings_full   := 512   400    8    64             12         5m     20m
 settings_paper  := 512   3600   200  256            48         20m    1h
-SIZE ?= $(word 1,$(settings_$(SCALE)))
-N_TRAIN ?= $(word 2,$(settings_$(SCALE)))
-N_VAL ?= $(word 3,$(settings_$(SCALE)))
-N_SAMPLE ?= $(word 4,$(settings_$(SCALE)))
-N_SWEEP ?= $(word 5,$(settings_$(SCALE)))
-TRAIN ?= $(word 6,$(settings_$(SCALE)))
-SOLVE ?= $(word 7,$(settings_$(SCALE)))
+SIZE = $(word 1,$(settings_$(SCALE)))
+N_TRAIN = $(word 2,$(settings_$(SCALE)))
+N_VAL = $(word 3,$(settings_$(SCALE)))
+N_SAMPLE = $(word 4,$(settings_$(SCALE)))
+N_SWEEP = $(word 5,$(settings_$(SCALE)))
+TRAIN = $(word 6,$(settings_$(SCALE)))
+SOLVE = $(word 7,$(settings_$(SCALE)))
 
 # Each VIEWS-ARC is a file of the sample. The first is also that of training and of the sweep.
 geometries_smoke := 36-360 18-360
 geometries_small := 96-360 48-360 96-180 48-180
 geometries_paper := 576-360 144-360 576-180 144-180
 geometries_full := $(geometries_paper)
-GEOMETRIES ?= $(geometries_$(SCALE))
+GEOMETRIES = $(geometries_$(SCALE))
 
-ANATOMY ?= torso,breast,ellipses
-LESION_HU ?= 20:100
-LESION_MM ?= $(if $(filter smoke,$(SCALE)),12:20,8:20)
-I0 ?= 3e3:3e5
-NOMINAL_I0 ?= 3e4
-SWEEP ?= 1e3,5e3,3e4,2e5,1e6
-ELECTRONIC_NOISE ?= 0:10
+ANATOMY = torso,breast,ellipses
+LESION_HU = 20:100
+LESION_MM = $(if $(filter smoke,$(SCALE)),12:20,8:20)
+I0 = 3e3:3e5
+NOMINAL_I0 = 3e4
+SWEEP = 1e3,5e3,3e4,2e5,1e6
+ELECTRONIC_NOISE = 0:10
 # Flags of 'ctkit degrade', with their ranges. The scanner corrects for water and dead channels.
-FAULTS ?= motion=0:5 detector-shift=0:0.5 angle-jitter=0:0.3 distance-error=0:0.005 \
+FAULTS = motion=0:5 detector-shift=0:0.5 angle-jitter=0:0.3 distance-error=0:0.005 \
 	beam-hardening=$(if $(filter smoke,$(SCALE)),80:90,80:140) scatter=0:0.1 detector-blur=0:1.5 \
 	gain-error=0:0.01 dead-channels=0:3
-TRAIN_ON ?= doses
+TRAIN_ON = doses
 
 # These span the axes of physics and prior, and every family that needs no download.
 ifeq ($(SCALE),small)
-SOLVERS ?= fbp sirt tv-iterative manhart-pwls-tv manduca-bilateral dd-bilateral-n2i fbpconvnet \
+SOLVERS = fbp sirt tv-iterative manhart-pwls-tv manduca-bilateral dd-bilateral-n2i fbpconvnet \
 	dd-supervised itnet-v2 fastdiff-wdm-wav-con param-efficient robust-compact faithful-compact \
 	pwls-qggmrf wu-2015 naf
 endif

@@ -10,21 +10,21 @@
 # DATA is a folder tree of DICOM CT series; the times hold for 10 patients of 10 slices. It ends in
 # SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 
-SCALE ?= small
+SCALE = small
 # On a coarse grid with all views, noise would be less than the blur of the baseline's filter.
 #                  size  pixel mm  views  I0      train  solve
 settings_smoke  := 32    12.8      36     1000    2s     10s
 settings_small  := 96    4.27      108    10000   30s    40s
 settings_full   := 512   0.8       2304   25000   5m     10m
 settings_paper  := 512   0.8       2304   25000   20m    20m
-SIZE ?= $(word 1,$(settings_$(SCALE)))
-PIXEL_MM ?= $(word 2,$(settings_$(SCALE)))
-VIEWS ?= $(word 3,$(settings_$(SCALE)))
-I0 ?= $(word 4,$(settings_$(SCALE)))
-TRAIN ?= $(word 5,$(settings_$(SCALE)))
-SOLVE ?= $(word 6,$(settings_$(SCALE)))
+SIZE = $(word 1,$(settings_$(SCALE)))
+PIXEL_MM = $(word 2,$(settings_$(SCALE)))
+VIEWS = $(word 3,$(settings_$(SCALE)))
+I0 = $(word 4,$(settings_$(SCALE)))
+TRAIN = $(word 5,$(settings_$(SCALE)))
+SOLVE = $(word 6,$(settings_$(SCALE)))
 # The shares of the published study: 4, 1 and 5 of 10 patients.
-SPLIT ?= --train 0.4 --val 0.1 --test 0.5
+SPLIT = --train 0.4 --val 0.1 --test 0.5
 
 TITLE := Low-dose clinical CT
 

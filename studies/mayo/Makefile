@@ -11,27 +11,27 @@
 # It ends in SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 
 # The split of Maier et al. 2026. With FOLDS, all of these patients take turns instead.
-TRAIN_PATIENTS ?= L145 L186 L209 L219
-VAL_PATIENTS ?= L277
-TEST_PATIENTS ?= L014 L056 L058 L075 L123
+TRAIN_PATIENTS = L145 L186 L209 L219
+VAL_PATIENTS = L277
+TEST_PATIENTS = L014 L056 L058 L075 L123
 # Flags of 'ctkit rebin' for all patients, such as --extrapolate; REBIN_L014 is for one.
-REBIN ?= --no-photons
+REBIN = --no-photons
 
-SCALE ?= small
+SCALE = small
 # The first three are for simulated patients. I0 is the full dose.
 #                  coarse  length mm  I0      size  train  solve
 settings_smoke  := 8       8          2000    64    2s     10s
 settings_small  := 4       29         8000    128   30s    30s
 settings_full   := 1       29         100000  512   5m     10m
 settings_paper  := 1       29         100000  512   20m    20m
-COARSE ?= $(word 1,$(settings_$(SCALE)))
-LENGTH_MM ?= $(word 2,$(settings_$(SCALE)))
-I0 ?= $(word 3,$(settings_$(SCALE)))
-SIZE ?= $(word 4,$(settings_$(SCALE)))
-TRAIN ?= $(word 5,$(settings_$(SCALE)))
-SOLVE ?= $(word 6,$(settings_$(SCALE)))
+COARSE = $(word 1,$(settings_$(SCALE)))
+LENGTH_MM = $(word 2,$(settings_$(SCALE)))
+I0 = $(word 3,$(settings_$(SCALE)))
+SIZE = $(word 4,$(settings_$(SCALE)))
+TRAIN = $(word 5,$(settings_$(SCALE)))
+SOLVE = $(word 6,$(settings_$(SCALE)))
 ifeq ($(SCALE),smoke)
-SOLVERS ?= fbp tv-iterative dd-supervised
+SOLVERS = fbp tv-iterative dd-supervised
 endif
 
 TITLE := Mayo low-dose CT

@@ -106,7 +106,7 @@ def test_a_changed_metric_or_projector_stops_the_search(lab, attempt, monkeypatc
 
 
 def test_new_code_with_the_same_numbers_goes_on_and_is_recorded(lab, attempt, monkeypatch):
-    monkeypatch.setattr(frozen, "code_hashes", lambda: {"metric": "new", "projector": "new"})
+    monkeypatch.setattr(frozen, "code_hashes", lambda _: {"metric": "new", "projector": "new"})
     assert attempt(lab, iterations=3).code["metric"] == "new"
     assert lab_verify(lab) == []
 

@@ -50,7 +50,8 @@ def search(score, iterations, first=()):
         patch.setattr(tuner, "candidate", refuse_repeats)
         patch.setattr(tuner, "failure_of", lambda _: "")
         for _ in range(iterations):
-            parent, workspace = best() or records[0], SimpleNamespace(records=records, source=bool)
+            parent = best() or records[0]
+            workspace = SimpleNamespace(records=records, source=bool, unit=1)
             ((key, new),) = tuner.Tuner().propose(Turn(workspace, parent, 4)).settings.items()
             changed = {key: [parent.settings[key], new]}
             add(parent.settings | {key: new}, parent=parent.iteration, changed=changed)

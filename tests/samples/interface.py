@@ -123,7 +123,8 @@ def studies():
         text = "".join(file.read_text("utf-8") for file in files)
         names = [
             *re.findall(r"^(?<!# Not a target:\n)([a-z]+):(?!=)", known, re.MULTILINE),
-            *re.findall(r"^(\w+) *\?=", text, re.MULTILINE),
+            *re.findall(r"^([A-Z]\w*) *\??=", text, re.MULTILINE),
+            *re.findall(r"call default,(\w+),", text),
             *re.findall(r"\$\((SLURM)\)", text),
             *re.findall(r"\$\((DATA)\)", path.read_text("utf-8")),
         ]

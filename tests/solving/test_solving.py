@@ -386,7 +386,7 @@ def test_other_slices_of_a_training_patient_are_flagged():
 
 
 def test_a_worse_later_checkpoint_is_not_kept(monkeypatch):
-    results = ({"val_hr": hr, "val_loss": math.nan} for hr in [0, 0.1, 0.5, 0.9, 0.1, 0.5, 0.2])
+    results = ({"val_hr": hr, "merit": hr} for hr in [0, 0.1, 0.5, 0.9, 0.1, 0.5, 0.2])
     monkeypatch.setattr("ctkit.solving.training.trainer.validate", lambda *_: next(results))
     early, late = train("early.h5", steps=40), train(steps=60)
     assert (early["best_step"], late["best_step"], late["steps"]) == (40, 40, 60)

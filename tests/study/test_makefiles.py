@@ -6,9 +6,21 @@ import subprocess
 import time
 
 import pytest
-from making import ENVIRONMENT, MINE, add_to_boards, board_of_the_manual, make, stale
+from making import (
+    ENVIRONMENT,
+    MINE,
+    add_to_boards,
+    after,
+    board_of_the_manual,
+    make,
+    planned,
+    run_make,
+    stale,
+)
+from support import save_noisy_scans
 
 import ctkit
+from ctkit.confinement import can_confine
 from ctkit.study.jobs import failures
 from ctkit.study.roster import roster
 
@@ -125,6 +137,62 @@ def test_weights_from_elsewhere_count_for_a_solvers_hash(tmp_path):
         weights.write_text(content)
         hashes.add(roster(["mine"], str(tmp_path))[0]["source"])
     assert len(hashes) == 2
+
+
+@pytest.mark.parametrize("study", ["breast", "compare", "factors", "low-dose", "mayo"])
+def test_the_environment_does_not_change_a_study(study, tmp_path, monkeypatch):
+    ctkit.init_study(study, tmp_path)
+    clean = make(tmp_path, "-n", "SOLVERS=sirt")
+    names = "OUT DATA SEED SEEDS SIZE I0 TRAIN SOLVE DEVICE FOLDS TUNE N_VAL METRIC SET_sirt SPLIT"
+    for name in names.split():
+        monkeypatch.setitem(ENVIRONMENT, name, "7")
+    assert sorted(make(tmp_path, "-n", "SOLVERS=sirt").split()) == sorted(clean.split())
+
+
+def measured_scans(folder, count):
+    save_noisy_scans(folder / "whole.h5", count, truth=False, views=36)
+    ctkit.degrade(folder / "whole.h5", folder / "scans.h5", hold_out=0.25)
+    return f"DATA={folder / 'scans.h5'}"
+
+
+def test_a_comparison_without_a_truth_goes_by_held_out_views(tmp_path):
+    ctkit.init_study("compare", tmp_path)
+    peeking = f"open({str(tmp_path / 'out/data/test.h5')!r}) and context.A.fbp(sinogram)"
+    (tmp_path / "solvers/mine.py").write_text(MINE.format(peeking))
+    solvers = "SOLVERS=sirt itnet dd-bilateral-n2i mine"
+    done = run_make(tmp_path, measured_scans(tmp_path, 6), solvers)
+    assert done.returncode == 0, done.stderr
+    assert "no truth to train on, so these solvers are left out: itnet." in done.stderr
+    assert "left out: itnet." in (tmp_path / "out/report.html").read_text("utf-8")
+    board = {row["solver"]: row for row in ctkit.rank(tmp_path / "out/scores.h5")}
+    assert set(board) == {"sirt", "dd-bilateral-n2i", "mine"}
+    assert board["sirt"]["hr_held_out"] > 0 and "sirt" in (tmp_path / "out/table.tex").read_text()
+    if can_confine():
+        assert "PermissionError" in make(tmp_path, "failures")
+
+
+def test_one_scan_is_compared_whole_and_not_tuned(tmp_path):
+    ctkit.init_study("compare", tmp_path)
+    words = measured_scans(tmp_path, 1), "SOLVERS=fbp sirt dd-bilateral-n2i"
+    assert "too few to spare" in run_make(tmp_path, *words, "TUNE=2").stderr
+    make(tmp_path, *words)
+    assert {row["solver"] for row in ctkit.rank(tmp_path / "out/scores.h5")} == {"fbp", "sirt"}
+
+
+def test_a_metric_reaches_searches_trainings_and_scores_and_its_edit_is_a_change(tmp_path):
+    ctkit.init_study("compare", tmp_path)
+    text = "def peak(image):\n    return image.max()\npeak.higher_is_better = False\n"
+    (tmp_path / "mine.py").write_text(text)
+    words = "SOLVERS=fbp manduca-bilateral", "OUT=smoke", "METRIC=mine.py:peak"
+    jobs = planned(tmp_path, *words, "TUNE=1")
+    for target in ("tuned/fbp", "models/manduca-bilateral.h5", "scores.h5"):
+        assert after("--metric", jobs[target]) == ["mine.py:peak"]
+    make(tmp_path, *words)
+    assert "peak" in (tmp_path / "smoke/table.tex").read_text()
+    assert stale(tmp_path, *words) == set()
+    (tmp_path / "mine.py").write_text(text.replace("max", "min"))
+    assert stale(tmp_path, *words) == {"recon/manduca-bilateral"}
+    assert "no metric 'sim'" in run_make(tmp_path, "METRIC=sim").stderr
 
 
 def test_a_comparison_with_quality_and_a_broken_solver(tmp_path):

@@ -14,6 +14,7 @@ from ctkit.evaluate.metric import FOREGROUND_LEVEL
 from ctkit.files.cases import Images, Scans
 from ctkit.files.outside_cache import CachedSurroundings
 from ctkit.files.tables import Row
+from ctkit.iterative.noise import unexplained_noise
 from ctkit.projector import Projector
 
 BANDS = ("band_low", "band_mid", "band_high", "band_top")
@@ -25,33 +26,64 @@ _STREAK_PIXELS = 4.0
 
 
 def diagnose(recon: Path, scans: Path, rows: Sequence[Row]) -> dict[str, float | None]:
+    with Scans(scans) as source, Images(recon) as result:
+        if source.has_truth:
+            return _against_truth(source, result, rows)
+        return _against_measurements(source, result)
+
+
+def _inside_the_grid(source: Scans, A: Projector) -> Iterator[tuple[range, NDArray]]:
+    """Batches of cases, and their sinograms as a solver is handed them."""
+    surroundings = CachedSurroundings(A)
+    for cases in source.index_batches():
+        sinograms = source.sinograms(cases)
+        for index, integrals in surroundings.found_in(sinograms):
+            sinograms[index] -= integrals
+        yield cases, sinograms
+
+
+def _against_measurements(source: Scans, result: Images) -> dict[str, float | None]:
+    """From what the solver had, so that it tells a proposer nothing of the held-out views."""
+    A, mask = Projector(source.geometry, threads=1), source.geometry.field_of_view_mask()
+    measured = residual = noise = roughness = 0.0
+    for cases, sinograms in _inside_the_grid(source, A):
+        images = result.images(cases).astype(np.float64)
+        measured += np.square(sinograms, dtype=np.float64).sum()
+        residual += np.square(A(images) - sinograms).sum()
+        noise += float(np.square(unexplained_noise(sinograms, A)).sum()) * sinograms[0].size
+        down, right = (np.diff(images, axis=axis, prepend=0) for axis in (1, 2))
+        roughness += np.hypot(down, right)[:, mask].mean(axis=1).sum()
+    return {
+        "residual": math.sqrt(residual / (measured or 1)),
+        "noise": math.sqrt(noise / (measured or 1)),
+        "roughness": roughness / len(source),
+    }
+
+
+def _against_truth(source: Scans, result: Images, rows: Sequence[Row]) -> dict[str, float | None]:
     """Each part is an RMS over the whole field of view, so a family's squares add up to `error`².
 
     The error is that of the calibrated image. The bias and the residual are of the image as it is.
     """
     sums: dict[str, float] = defaultdict(float)
     fits = {row["case"]: (row["gain"], row["offset"]) for row in rows}
-    with Scans(scans) as source, Images(recon) as result:
-        A, mask = Projector(source.geometry, threads=1), source.geometry.field_of_view_mask()
-        threshold = source.window[0] + FOREGROUND_LEVEL * (source.window[1] - source.window[0])
-        surroundings = CachedSurroundings(A)
-        for cases in source.index_batches():
-            batch, images = source.read(cases), result.images(cases).astype(np.float64)
-            truths = source.truths(cases).astype(np.float64)
-            for index, integrals in surroundings.found_in(batch.sinogram):
-                batch.sinogram[index] -= integrals
-            sums["measured"] += np.square(batch.sinogram, dtype=np.float64).sum()
-            sums["residual"] += np.square(A(images) - batch.sinogram).sum()
-            sums["residual_of_truth"] += np.square(A(truths) - batch.sinogram).sum()
-            for index, image, truth in zip(cases, images, truths, strict=True):
-                gain, offset = fits[source.case_ids[index]]
-                calibrated = np.maximum(gain * np.maximum(image, 0) + offset, 0)
-                error, inside = (calibrated - np.maximum(truth, 0)) * mask, truth > threshold
-                for name, energy in error_energies(error, truth, inside, mask):
-                    sums[name] += energy
-                sums["excess"] += (image - truth)[inside & mask].sum()
-                sums["tissue"] += truth[inside & mask].sum()
-        pixels = len(source) * int(mask.sum())
+    A, mask = Projector(source.geometry, threads=1), source.geometry.field_of_view_mask()
+    threshold = source.window[0] + FOREGROUND_LEVEL * (source.window[1] - source.window[0])
+    for cases, sinograms in _inside_the_grid(source, A):
+        images = result.images(cases).astype(np.float64)
+        truths = source.truths(cases).astype(np.float64)
+        sums["measured"] += np.square(sinograms, dtype=np.float64).sum()
+        sums["residual"] += np.square(A(images) - sinograms).sum()
+        sums["residual_of_truth"] += np.square(A(truths) - sinograms).sum()
+        for index, image, truth in zip(cases, images, truths, strict=True):
+            gain, offset = fits[source.case_ids[index]]
+            calibrated = np.maximum(gain * np.maximum(image, 0) + offset, 0)
+            error, inside = (calibrated - np.maximum(truth, 0)) * mask, truth > threshold
+            for name, energy in error_energies(error, truth, inside, mask):
+                sums[name] += energy
+            sums["excess"] += (image - truth)[inside & mask].sum()
+            sums["tissue"] += truth[inside & mask].sum()
+    pixels = len(source) * int(mask.sum())
     parts = ("error", *BANDS, *RINGS, *REGIONS, "streaks")
     found: dict[str, float | None] = {name: math.sqrt(sums[name] / pixels) for name in parts}
     for name in ("residual", "residual_of_truth"):

@@ -13,6 +13,7 @@ from ctkit.report.figures.panels import Line, Panel, Scale, draw
 
 _LINES = 2
 _TILES = 8
+_REACH_WITHOUT_TRUTH = 0.2  # of the window
 
 Results = Sequence[tuple[str, Path, Path]]
 """The name, the scans and the reconstruction of each validation file."""
@@ -20,19 +21,23 @@ Results = Sequence[tuple[str, Path, Path]]
 
 class _Example(NamedTuple):
     label: str
-    truth: Panel
+    truth: Panel | None
     fbp: Panel
     result: Panel
     difference: NDArray
+    """From the truth or, without one, from the FBP."""
 
 
 def draw_figure(output: Path, results: Results, largest_error: float) -> None:
-    reach = largest_error or 1e-6
+    examples = list(_examples(results))
+    low, high = examples[0].fbp.scale.low, examples[0].fbp.scale.high
+    reach = largest_error or _REACH_WITHOUT_TRUTH * (high - low)
     signed = Scale("difference (1/mm)", -reach, reach, "RdBu_r")
     lines: list[Line] = []
-    for each in _examples(results):
-        difference = Panel("result − truth", each.difference, signed)
-        lines.append((each.label, [each.truth, each.fbp, each.result, difference]))
+    for each in examples:
+        difference = Panel(f"result − {'truth' if each.truth else 'FBP'}", each.difference, signed)
+        panels = [each.fbp, each.result, difference]
+        lines.append((each.label, [each.truth, *panels] if each.truth else panels))
     with output.open("wb") as stream:
         draw(lines, stream)
 
@@ -42,10 +47,10 @@ def draw_for_an_agent(output: Path, results: Results) -> None:
     examples = list(_examples(results))
     errors = [_rmse_of_tiles(each.difference) for each in examples]
     scale = Scale("RMSE (1/mm)", 0, float(np.max(errors)) or 1e-6, "magma")
-    lines: list[Line] = [
-        (each.label, [each.fbp, each.result, Panel("error of the result", error, scale)])
-        for each, error in zip(examples, errors, strict=True)
-    ]
+    lines: list[Line] = []
+    for each, error in zip(examples, errors, strict=True):
+        title = "error of the result" if each.truth else "change from the FBP"
+        lines.append((each.label, [each.fbp, each.result, Panel(title, error, scale)]))
     with output.open("wb") as stream:
         draw(lines, stream)
 
@@ -57,13 +62,14 @@ def _examples(results: Results) -> Iterator[_Example]:
             gray = Scale("attenuation (1/mm)", *source.window)
             count = min(max(_LINES // len(results), 1), len(source))
             for index in np.linspace(0, len(source) - 1, count).astype(int).tolist():
-                truth, image = source.truths([index])[0], result.images([index])[0]
+                image, fbp = result.images([index])[0], A.fbp(source.sinograms([index]))[0]
+                reference = source.truths([index])[0] if source.has_truth else fbp
                 yield _Example(
                     f"{name}: {source.case_ids[index]}",
-                    Panel("truth", truth, gray),
-                    Panel("FBP", A.fbp(source.sinograms([index]))[0], gray),
+                    Panel("truth", reference, gray) if source.has_truth else None,
+                    Panel("FBP", fbp, gray),
                     Panel("result", image, gray),
-                    np.where(source.geometry.field_of_view_mask(), image - truth, 0),
+                    np.where(source.geometry.field_of_view_mask(), image - reference, 0),
                 )
 
 

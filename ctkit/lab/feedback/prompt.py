@@ -10,13 +10,20 @@ from ctkit.errors import UsageError
 from ctkit.geometry import Geometry
 from ctkit.lab.feedback.result import failure_of, headline, noise_text, outcome, result_text
 from ctkit.lab.verdict import seed_noise, trade_off
-from ctkit.lab.workspace.records import KEEP, Manifest, Record, declared
+from ctkit.lab.workspace.records import HEADROOM, HELD_OUT, KEEP, Goal, Manifest, Record, declared
 from ctkit.lab.workspace.workspace import Folder, Workspace
 from ctkit.report.terminal import printable
 from ctkit.solving import blocks
 
 PATIENCE = 4
 _RECENT = 12
+_MEANINGS = {
+    HEADROOM: "It is 1 − RMSE / (RMSE of FBP). 0 is FBP, 1 is perfect, and below 0 is worse.",
+    HELD_OUT: "Some measured views are withheld from the solver, and its image is projected onto "
+    "them.\nThe figure is the share of FBP's error there that is removed. 0 is FBP, and their "
+    "noise keeps it below 1.",
+}
+_SCALE = "- The metric removes a global gain and offset, so rescaling the image earns nothing.\n"
 
 
 def lab_hint(folder: Folder, text: str | None = None, *, by: str = "unnamed") -> str:
@@ -39,7 +46,7 @@ def stalled(workspace: Workspace) -> list[Record]:
 
 def runner_up(workspace: Workspace) -> Record | None:
     """A good iteration to branch from: those with fewer children first, among the five best."""
-    others = [r for r in workspace.records if r.headroom is not None and r is not workspace.best]
+    others = [r for r in workspace.records if r.val and r is not workspace.best]
     good = sorted(others, key=lambda record: record.merit, reverse=True)[:5]
     good.sort(
         key=lambda record: sum(other.parent == record.iteration for other in workspace.records)
@@ -58,7 +65,7 @@ def plateau_text(workspace: Workspace, patience: int = PATIENCE) -> str:
     else:
         wanted = "Add or remove a whole block, change the loss, or work in the other domain."
     other = runner_up(workspace)
-    branch = f" Or branch from iteration {other.iteration} ({other.headroom:.4f})." if other else ""
+    branch = f" Or branch from iteration {other.iteration} ({outcome(other)})." if other else ""
     return (
         f"The last {len(recent)} iterations were not kept. Make a different kind of change. "
         f"{wanted}{branch}"
@@ -91,8 +98,8 @@ def short_state_text(workspace: Workspace, parent: Record) -> str:
     """All that a choice of one setting needs."""
     tried = [f"{r.change}: {outcome(r)[:100]}" for r in workspace.records[-_RECENT:] if r.changed]
     start = (
-        f"You tune a CT reconstruction to raise its headroom. Its result is: {outcome(parent)}. "
-        f"{failure_of(parent) if parent.val else ''}"
+        f"You tune a CT reconstruction to {_verb(parent.goal)} its {parent.goal.title}. Its result "
+        f"is: {outcome(parent)}. {failure_of(parent) if parent.val else ''}"
     )
     parts = [f"{printable(start)}\n", *_listed("Settings", _settings(parent))]
     return "\n".join([*parts, *_listed("Tried so far", tried), *_hints(workspace)])
@@ -142,12 +149,25 @@ def brief_text(manifest: Manifest, geometries: Sequence[Geometry]) -> str:
     return filled(
         "brief.md",
         solver=manifest.solver,
+        goal=_goal_text(manifest.goal),
+        scale=_SCALE if manifest.goal.name == HEADROOM else "",
         val="\n".join(
             f"- {file['name']}: {file['cases']} cases; {geometry}" for file, geometry in pairs
         ),
         limits=" ".join(limits),
         blocks="\n".join(_blocks()),
     )
+
+
+def _verb(goal: Goal) -> str:
+    return "raise" if goal.higher_is_better else "lower"
+
+
+def _goal_text(goal: Goal) -> str:
+    text = f"{_verb(goal).capitalize()} its **{goal.title}** on the worst of the validation files."
+    if goal.function:
+        return f"{text} That is a function of the user's own."
+    return f"{text}\n{_MEANINGS.get(goal.name, f'It is `{goal.name}` in `ctkit score`.')}"
 
 
 def _blocks() -> Iterator[str]:

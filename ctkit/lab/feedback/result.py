@@ -6,7 +6,7 @@ from typing import Any
 
 from ctkit.lab.feedback.diagnosis import BANDS, REGIONS, RINGS
 from ctkit.lab.verdict import pace, seed_noise, trade_off
-from ctkit.lab.workspace.records import KEEP, Record
+from ctkit.lab.workspace.records import KEEP, Goal, Record, value_of
 from ctkit.lab.workspace.workspace import Workspace
 from ctkit.report.terminal import printable
 
@@ -33,13 +33,20 @@ _MEANINGS = {
     "background": "outside the object",
 }
 
+_OTHER_FIGURES = {
+    "hr_raw": "headroom {:.4f}",
+    "ssim": "SSIM {:.4f}",
+    "rmse": "RMSE {:.3g} /mm",
+    "held_out_error": "held-out error {:.4g}",
+}
+
 Diagnosis = dict[str, Any]
 
 
 def result_text(workspace: Workspace, record: Record) -> str:
     lines = [headline(record)]
     if record.val:
-        lines += [_effort(record, workspace.manifest.budget), *_gain(record.gain)]
+        lines += [_effort(record, workspace.manifest.budget), *_gain(record.gain, record.goal)]
     noise = seed_noise(workspace.records, workspace.seed_runs)
     if noise and noise == record.gain.get("seed_noise") and _edited_since(workspace, record, noise):
         lines.append("The code has been edited since; 'ctkit lab seeds' measures the best anew.")
@@ -51,12 +58,15 @@ def result_text(workspace: Workspace, record: Record) -> str:
         steers = (
             " (the worst, which steers)" if len(record.val) > 1 and result is record.worst else ""
         )
-        before = f" ({rival.val[index]['hr_raw']:.4f} in {rival.iteration})" if rival else ""
-        lines += [
-            "",
-            f"{result['name']}{steers}: headroom {result['hr_raw']:.4f}{before}, "
-            f"SSIM {result['ssim']:.4f}, RMSE {result['rmse']:.3g} /mm",
+        figure = record.goal.text(value_of(result))
+        if rival:
+            figure += f" ({value_of(rival.val[index]):{record.goal.digits}} in {rival.iteration})"
+        others = [
+            form.format(result[name])
+            for name, form in _OTHER_FIGURES.items()
+            if name != record.goal.name and result.get(name) is not None
         ]
+        lines += ["", f"{result['name']}{steers}: {', '.join([figure, *others])}"]
         for name, value in result.get("required", {}).items():
             lines[-1] += "" if value is None else f", {name} {value:.4g}"
         other = rival.val[index]["diagnosis"] if rival else fbp[index]
@@ -72,9 +82,9 @@ def headline(record: Record) -> str:
 
 
 def outcome(record: Record) -> str:
-    if record.headroom is None:
+    if record.value is None:
         return record.cause.rstrip(".")
-    return ", but ".join([f"headroom {record.headroom:.4f}", *record.unmet[:1]])
+    return ", but ".join([record.goal.text(record.value), *record.unmet[:1]])
 
 
 def failure_of(record: Record) -> str:
@@ -92,11 +102,11 @@ def _effort(record: Record, budget: float) -> str:
     return f"{text}."
 
 
-def _gain(gain: dict[str, Any]) -> list[str]:
+def _gain(gain: dict[str, Any], goal: Goal) -> list[str]:
     if not gain:
         return []
     error, noise, value = gain["standard_error"], gain["seed_noise"], gain["value"]
-    text = f"Against the best, iteration {gain['over']}: {value:+.4f}"
+    text = f"Against the best, iteration {gain['over']}: {goal.sign * value:+{goal.digits}}"
     text += "." if error is None else f" (standard error over patients {error:.2g})."
     if noise is None:
         return [text, "Seed noise is unknown; 'ctkit lab seeds' measures it."]
@@ -117,11 +127,14 @@ def noise_text(noise: dict[str, Any]) -> str:
     failed = f" {noise['failed']} more failed." if noise["failed"] else ""
     runs = f"{noise['runs']} seeds of iteration {noise['iteration']}"
     if not noise["sd"]:
-        return f"{runs} gave the same headroom.{failed}"
+        return f"{runs} gave the same score.{failed}"
     return f"{runs} have an SD of {noise['sd']:.2g}, so a gain needs {noise['margin']:.2g}.{failed}"
 
 
 def diagnosis_lines(ours: Diagnosis, other: Diagnosis, label: str) -> list[str]:
+    if "error" not in ours:
+        return _lines_without_truth(ours, other, label)
+
     def part(name: str) -> str:
         share = (ours[name] / ours["error"]) ** 2 if ours["error"] else 0
         return f"{share:.0%}" + (f" (x{ours[name] / other[name]:.2f})" if other[name] else "")
@@ -140,8 +153,28 @@ def diagnosis_lines(ours: Diagnosis, other: Diagnosis, label: str) -> list[str]:
     return [*lines, failure_text(ours)]
 
 
+def _lines_without_truth(ours: Diagnosis, other: Diagnosis, label: str) -> list[str]:
+    def against(name: str) -> str:
+        return f" (x{ours[name] / other[name]:.2f} that of {label})" if other[name] else ""
+
+    return [
+        f"Data residual: {ours['residual']:.2e} of the sinogram{against('residual')}; "
+        f"its noise is about {ours['noise']:.2e}.",
+        f"Neighbouring pixels differ by {ours['roughness']:.2e} /mm{against('roughness')}.",
+        failure_text(ours),
+    ]
+
+
 def failure_text(ours: Diagnosis) -> str:
     """The diagnosis in a sentence or three."""
+    if "error" not in ours:
+        if ours["residual"] > 1.5 * ours["noise"]:
+            return (
+                "The residual is above the noise: the image lacks detail, or the scan has faults."
+            )
+        if ours["residual"] < 0.8 * ours["noise"]:
+            return "The residual is below the noise, so the image may fit noise."
+        return "The image fits the data about as well as their noise allows."
     if not ours["error"]:
         return "No error is left."
     band, region = (max(names, key=lambda name: ours[name]) for names in (BANDS, REGIONS))
@@ -157,6 +190,22 @@ def failure_text(ours: Diagnosis) -> str:
     return " ".join(words)
 
 
+def has_one_object(record: Record) -> bool:
+    """Whether one measured object is all that judged it, so that there may be none to test on."""
+    groups = {group for result in record.val for group in result["groups"]}
+    return len(groups) == 1 and record.worst["hr_raw"] is None
+
+
+def one_object_text(workspace: Workspace) -> str:
+    return (
+        "This search has one object. Its held-out views choose the settings, so its best score is "
+        "flattered and is no test. You may claim that these settings suit this scan, but not that "
+        "they suit others or beat a solver that was tuned less. 'ctkit lab finalize' needs another "
+        f"object. Without one, 'ctkit lab export {shlex.quote(workspace.name)} -o tuned' saves the "
+        "settings."
+    )
+
+
 def aftermath(workspace: Workspace, record: Record) -> str:
     """What follows a result on the terminal."""
     base, lines = workspace.base, []
@@ -168,5 +217,7 @@ def aftermath(workspace: Workspace, record: Record) -> str:
             f"{state}. To build on this one instead: "
             f"ctkit lab branch {shlex.quote(workspace.name)} {record.iteration}"
         )
+    if not record.iteration and has_one_object(record):
+        lines.append(one_object_text(workspace))
     lines.append(f"Files: {workspace.name}/{record.folder}. Ledger head: {workspace.head[:16]}")
     return "\n" + "".join(f"{printable(line)}\n" for line in lines)

@@ -19,7 +19,7 @@ from ctkit.files.history import Step
 from ctkit.lab.job.launch import MODEL, OK, SOURCE, Progress, Request, recon_name
 from ctkit.lab.workspace.records import DNF, OVERSIZE
 from ctkit.projector.symmetries import scan_symmetries
-from ctkit.solving.budget import Deadline, OutOfTime, enforced, warm_up
+from ctkit.solving.budget import Deadline, OutOfTime, enforced
 from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import Measurements
 from ctkit.solving.model import turn_for
@@ -33,6 +33,7 @@ from ctkit.solving.reconstruct import (
 from ctkit.solving.registry import FoundSolver
 from ctkit.solving.solver import Context, Solver, former_settings
 from ctkit.solving.turning import TurnedScan, leading_geometry
+from ctkit.solving.warm_up import warm_up
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -57,7 +58,7 @@ class Job:
         self.spec = replace(request.spec, device=first.device)
         self.projectors = [first, *(first.for_geometry(file.geometry) for file in self.files[1:])]
         for A in self.projectors:
-            warm_up(A)
+            warm_up(A, optimizes=uses_torch)
         fit = [Scans(path) for path in request.fit] if uses_torch else []
         held_out = [Scans(path) for path in request.held_out] if uses_torch else []
         self._trained_on = [leading_geometry([file.geometry for file in fit])] if fit else []
@@ -73,8 +74,6 @@ class Job:
         import ctkit.solving.training.train  # noqa: F401
         from ctkit.solving.training.data import Dataset
 
-        torch = sys.modules["torch"]
-        torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()  # imports for seconds
         data = Dataset(files, self.projectors[0], self.spec.outside, self.spec.outside_rule)
         self.progress.run["suited_filter"] = self.request.suited_filter or data.suited_filter()
 
@@ -129,7 +128,14 @@ class Job:
             with blaming(found.path):
                 reserve = self._seconds_to_keep(method)
             spec = replace(spec, budget=self.deadline.another(self.deadline.remaining - reserve))
-        training = train_run(spec, request.fit, MODEL, val=request.held_out)
+        training = train_run(
+            spec,
+            request.fit,
+            MODEL,
+            val=request.held_out,
+            metric=request.metric,
+            segment=request.segment,
+        )
         assert training is not None
         self.progress.run |= {
             "train_steps": training.steps,

@@ -16,7 +16,7 @@ from ctkit.errors import CtkitError, full_disk_in
 from ctkit.files.atomic import temporary_folder
 from ctkit.lab.workspace.records import CRASH, DNF
 from ctkit.solving.source import MAIN, Source
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import RunSpec, file_and_name
 from ctkit.supervisor import TimeLimit, cause_of_exit, own_ctkit, python_module, supervise
 
 REQUEST, PROGRESS, SOURCE, MODEL = "request", "progress.json", MAIN, "model.h5"
@@ -38,6 +38,9 @@ class Request:
     scans: Sequence[Path] = ()
     fit: Sequence[Path] = ()
     held_out: Sequence[Path] = ()
+    metric: str | None = None
+    """With `segment`, what chooses checkpoints, as in `train`."""
+    segment: str | None = None
     model: Path | None = None
     """Weights to use, in place of training."""
     recon_steps: list[int | None] | None = None
@@ -102,6 +105,8 @@ def _run(source: Source, request: Request, reach: Reach, folder: Path) -> tuple[
     readable = [*request.scans, *request.fit, *request.held_out]
     if request.model:
         readable.append(request.model)
+    if metric_file := file_and_name(request.metric)[0]:
+        readable.append(metric_file)
     confinement = Confinement(
         work=folder, closed=reach.closed, named=reach.named, readable=readable
     )

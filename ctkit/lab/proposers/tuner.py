@@ -54,7 +54,7 @@ class Tuner:
             for place, name in enumerate(names)
             for move in _moves(turn, name, _FIRST_GAIN * _LESS_FOR_THE_NEXT**place)
         ]
-        goal = "finishes" if parent.headroom is None else f"beats {parent.headroom:.4f}"
+        goal = "finishes" if parent.value is None else f"beats {parent.value:{parent.goal.digits}}"
         for move, name in sorted(offers, key=lambda offer: -offer[0].expected_gain):
             proposal = Proposal(
                 failure=failure_of(parent),
@@ -124,7 +124,7 @@ def _moves(turn: Turn, name: str, prior: float) -> Iterator[Move]:
     if parent.status == DNF and parameter.type is int and span.part_of_range(0) < value:
         yield Move(1 + prior, span.part_of_range(0), "less work")  # sizes and counts are whole
     yield from _other_way(turn, name, span, tries, prior)
-    yield from _steps(span, value, gains, hope, bool(tries), parent.headroom is None)
+    yield from _steps(span, value, gains, hope, bool(tries), not parent.val)
     for count in range(1, _LAST_RESORTS):
         # The golden ratio spreads any number of tries evenly.
         yield Move(-count, span.part_of_range(count * 0.618034 % 1), "a value not yet tried")
@@ -135,19 +135,20 @@ def _other_way(
 ) -> Iterator[Move]:
     """A setting that lost in one direction is still half untried, whatever has paid since."""
     sides = {new > old for old, new in (record.changed[name] for record in tries)}
-    effects = [_gain(record, turn.workspace.records[record.parent or 0]) for record in tries]
+    effects = [_gain(turn, record, turn.workspace.records[record.parent or 0]) for record in tries]
     value = turn.parent.settings[name]
     if len(sides) == 1 and max(effects) < 0 and (here := span.place(value)) is not None:
         new = span.value(here + (-1 if True in sides else 1), value)
         yield Move(_LESS_FOR_THE_NEXT * prior, new, "the other way")
 
 
-def _merit(record: Record) -> float | None:
-    return None if record.headroom is None else record.headroom - record.shortfall
+def _merit(turn: Turn, record: Record) -> float | None:
+    """On the scale of headroom, for which the expected gains are set."""
+    return record.merit[-1] / turn.workspace.unit - record.shortfall if record.val else None
 
 
-def _gain(record: Record, parent: Record) -> float:
-    ours, theirs = _merit(record), _merit(parent)
+def _gain(turn: Turn, record: Record, parent: Record) -> float:
+    ours, theirs = _merit(turn, record), _merit(turn, parent)
     if ours is None or theirs is None:
         return _LOSS_OF_A_FAILURE * ((theirs is None) - (ours is None))
     gain = round(ours - theirs, 5)  # less is rounding
@@ -158,7 +159,7 @@ def _gains_along(turn: Turn, name: str) -> dict[Any, float]:
     """The gain over the parent of each value that was tried with all else as in the parent."""
     parent, source = turn.parent, turn.workspace.source(turn.parent)
     return {
-        record.settings[name]: _gain(record, parent)
+        record.settings[name]: _gain(turn, record, parent)
         for record in turn.workspace.records
         if name in record.settings
         and record.settings[name] != parent.settings[name]
@@ -170,9 +171,10 @@ def _gains_along(turn: Turn, name: str) -> dict[Any, float]:
 def _hope_after(turn: Turn, tries: list[Record], prior: float) -> float:
     """A setting that mattered is worth another look once others have moved its peak."""
     records = turn.workspace.records
-    effect = max(abs(_gain(record, records[record.parent or 0])) for record in tries)
+    effect = max(abs(_gain(turn, record, records[record.parent or 0])) for record in tries)
     later = [record for record in records[tries[-1].iteration + 1 :] if record.status == KEEP]
-    gained = sum(record.gain.get("value", prior) for record in later)
+    unit = turn.workspace.unit
+    gained = sum(record.gain["value"] / unit if record.gain else prior for record in later)
     return 0.3 * min(effect, gained, 3 * _FIRST_GAIN)
 
 

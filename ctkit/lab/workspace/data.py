@@ -1,7 +1,9 @@
 """The data of a workspace: what the solver's process may read, and what only the scorer does."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,25 @@ from ctkit.files.cases import ScanBatch, Scans
 from ctkit.files.hashes import group_hash, image_hash, measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.pseudonyms import patient_group, patients_named, public_groups
-from ctkit.files.streams import Location, is_standard_stream
+from ctkit.files.streams import Location, Locations, as_list, is_standard_stream
 from ctkit.files.writers import write_measurements
 from ctkit.lab.workspace.ledger import file_hash
 from ctkit.seeds import derive_seed
+from ctkit.solving.file_pairs import files_named
 
 _MOST_HELD_OUT = 8
 
 
-def lasting_scans(location: Location) -> Scans:
+def _lasting_scans(location: Location) -> Scans:
     path = Path(str(location))
     if is_standard_stream(location) or path.is_fifo():
         raise UsageError("a workspace reads its data again later. Give files, not pipes.")
     return Scans(location)
+
+
+def open_lasting(locations: Locations, stack: contextlib.ExitStack) -> list[Scans]:
+    """Files, and the files of folders."""
+    return [stack.enter_context(_lasting_scans(path)) for path in files_named(as_list(locations))]
 
 
 def described(files: Sequence[Scans], workspace: Path) -> list[dict[str, Any]]:
@@ -77,7 +85,12 @@ def case_hashes(file: Scans) -> dict[str, set[str]]:
     }
 
 
-def hashes_apart(files: Iterable[Scans], seen: Collection[str], seen_in: str) -> set[str]:
+def hashes_apart(
+    files: Iterable[Scans],
+    seen: Collection[str],
+    seen_in: str,
+    way_out: str = "'ctkit split' keeps them apart.",
+) -> set[str]:
     """The hashes of files that share no patient, measurement or truth with those `seen`."""
     found: set[str] = set()
     for file in files:
@@ -85,7 +98,7 @@ def hashes_apart(files: Iterable[Scans], seen: Collection[str], seen_in: str) ->
         if shared := [case for case, own in cases.items() if any(sha in seen for sha in own)]:
             raise CtkitError(
                 f"{file.name} shares cases or patients with the {seen_in} data: {some(shared)}. "
-                "'ctkit split' keeps them apart."
+                f"{way_out}"
             )
         found = found.union(*cases.values())
     return found
@@ -113,12 +126,13 @@ def held_out_groups(files: Sequence[Scans], count: int | None) -> list[str]:
     return sorted(chosen)
 
 
-def copy_scans(file: Scans, output: Path, groups: Collection[str]) -> None:
-    """The cases of some groups."""
+def copy_scans(file: Scans, output: Path, groups: Collection[str], *, judges: bool) -> None:
+    """The cases of some groups. Only a copy that `judges` checkpoints keeps its held-out views."""
     cases = [index for index, group in enumerate(file.group_ids) if group in groups]
 
     def copy(places: range) -> ScanBatch:
-        return file.read(cases[places.start : places.stop])
+        batch = file.read(cases[places.start : places.stop])
+        return batch if judges else replace(batch, held_out=None, held_out_angles=None)
 
     with case_loop("scans", output) as loop:
         step, batches = Step("lab", [file]), in_batches(loop.choose(len(cases)))

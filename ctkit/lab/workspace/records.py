@@ -8,27 +8,69 @@ from typing import Any, Self
 from ctkit.clocks import WALL
 from ctkit.solving.solver import Parameter
 
-LAB_FORMAT = 1
+LAB_FORMAT = 2
+"""That of a workspace with another goal than headroom, which format 1 could not state."""
+HEADROOM, HELD_OUT = "hr_raw", "hr_held_out"
 KEEP, DISCARD = "keep", "discard"
 CRASH, DNF, NON_FINITE, OVERSIZE = "crash", "dnf", "non-finite", "oversize"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """The metric that a workspace goes by. Older workspaces all went by headroom."""
+
+    name: str = HEADROOM
+    title: str = "headroom"
+    higher_is_better: bool = True
+    segment: str | None = None
+    function: str = ""
+    """If the metric is a function in the user's file, which has this `sha256`."""
+    sha256: str = ""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    def unit(self, typical: float | None) -> float:
+        """The change that counts as much as one of 1 in headroom. Others count by their share."""
+        return 1.0 if self._is_a_share else abs(typical or 1.0)
+
+    @property
+    def digits(self) -> str:
+        return ".4f" if self._is_a_share else ".5g"
+
+    def text(self, value: float) -> str:
+        return f"{self.title} {value:{self.digits}}"
+
+    @property
+    def _is_a_share(self) -> bool:
+        return self.name in (HEADROOM, HELD_OUT, "mcc", "dice")
+
+
+def value_of(result: dict[str, Any]) -> Any:
+    """The goal's figure, in the result on one file. Older results have only their headroom."""
+    return result["value"] if "value" in result else result[HEADROOM]
+
+
 @dataclass(kw_only=True)
 class _Stored:
+    goal: Goal = Goal()
+
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
         known = cls.__dataclass_fields__
-        return cls(**{key: value for key, value in json.loads(text).items() if key in known})
+        stored = {key: value for key, value in json.loads(text).items() if key in known}
+        return cls(**stored | {"goal": Goal(**stored.get("goal", {}))})
 
 
 @dataclass(kw_only=True)
 class Manifest(_Stored):
     """All that `init` freezes."""
 
-    format: int = LAB_FORMAT
+    format: int = 1
     version: str
     solver: str
     overrides: dict[str, Any]
@@ -52,6 +94,8 @@ class Manifest(_Stored):
     """How that matter is found. All iterations must meet the same sinograms."""
     clock: str = WALL
     require: list[str] = field(default_factory=list)
+    checkpoints_by_goal: bool = False
+    """Or else by what `train` usually takes, as where the training scans cannot give the goal."""
     batch_size: int | None = None
     """That of the start. `steps` are steps of this size, and larger batches get fewer."""
     beside: list[str] = field(default_factory=list)
@@ -88,7 +132,7 @@ class Record(_Stored):
     run: dict[str, Any] = field(default_factory=dict)
     """Steps, threads and device, which repeat the job; and whether it was confined."""
     headroom: float | None = None
-    """Unfloored, on the worst validation file."""
+    """A copy of `value`, if the goal is headroom."""
     val: list[dict[str, Any]] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)
     """How it falls short of the workspace's requirements, in words."""
@@ -103,13 +147,20 @@ class Record(_Stored):
         return f"iterations/{self.iteration:04d}"
 
     @property
+    def value(self) -> float | None:
+        """The goal's figure on the worst validation file. None for a job that failed."""
+        return value_of(self.worst) if self.val else None
+
+    @property
     def merit(self) -> tuple[float, ...]:
-        """Higher is better: to finish, then to come near the requirements, then the headroom."""
-        return () if self.headroom is None else (not self.unmet, -self.shortfall, self.headroom)
+        """Higher is better: to finish, then to come near the requirements, then the goal."""
+        if self.value is None:
+            return ()
+        return not self.unmet, -self.shortfall, self.goal.sign * self.value
 
     @property
     def worst(self) -> dict[str, Any]:
-        return min(self.val, key=lambda result: result["hr_raw"])
+        return min(self.val, key=lambda result: self.goal.sign * value_of(result))
 
     @property
     def change(self) -> str:
@@ -121,7 +172,7 @@ class Record(_Stored):
 
 
 def unconfined(records: Iterable[Record]) -> list[int]:
-    """The iterations whose score came from a job that could have opened the validation truth."""
+    """The iterations whose score came from a job that could have opened what judged it."""
     return [each.iteration for each in records if each.val and not each.run.get("confined")]
 
 

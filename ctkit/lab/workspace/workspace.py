@@ -16,6 +16,7 @@ from ctkit.solving.source import MAIN, Source, read_source
 
 Folder = str | os.PathLike[str]
 SOLVER, MANIFEST, RECORD, BRIEF = MAIN, "manifest.json", "record.json", "BRIEF.md"
+METRIC = "frozen/own-metric.py"
 RECORDED_FOLDERS = ("frozen", "iterations", "seeds", "final")
 
 
@@ -90,7 +91,7 @@ class Workspace:
             raise self._altered(faults[0])
         self._hashes = {name: sha for entry in self.entries for name, sha in entry.files.items()}
         self.manifest = Manifest.from_json(self.checked(MANIFEST).read_bytes())
-        if self.manifest.format != LAB_FORMAT:
+        if self.manifest.format not in (1, LAB_FORMAT):
             raise CtkitError(f"{self.name} was made by a newer ctkit. Upgrade ctkit.")
         self.records, self.seed_runs = self._records("iteration"), self._records("seed")
 
@@ -132,6 +133,12 @@ class Workspace:
         if self.manifest.device == "auto" and used:
             return kind_of_device(used[0])
         return self.manifest.device
+
+    @property
+    def unit(self) -> float:
+        """The goal's, from the first iteration that finished."""
+        values = (record.value for record in self.records if record.val)
+        return self.manifest.goal.unit(next(values, None))
 
     @property
     def best(self) -> Record | None:

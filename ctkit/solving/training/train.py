@@ -15,6 +15,8 @@ from tqdm import tqdm
 from ctkit.caveats import Accept, Check, checked, warn
 from ctkit.clocks import OWN
 from ctkit.errors import CtkitError, UsageError
+from ctkit.evaluate.scoring.criterion import Criterion
+from ctkit.evaluate.scoring.judge import Judge
 from ctkit.files.cases import Scans
 from ctkit.files.history import Step
 from ctkit.files.models import CURVE, Model, checkpoint_beside, write_model
@@ -28,7 +30,6 @@ from ctkit.solving.budget import (
     Budget,
     OutOfTime,
     training_deadlines,
-    warm_up,
 )
 from ctkit.solving.file_pairs import files_named
 from ctkit.solving.learned import LearnedSolver
@@ -36,16 +37,19 @@ from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import KEEP
 from ctkit.solving.model import can_serve, turn_for
 from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
+from ctkit.solving.reconstruct import cases_in_a_batch
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.spec import RunSpec
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.distributed import Processes, training_processes
+from ctkit.solving.training.metric import criterion_for
 from ctkit.solving.training.one_direction import turned_onto
 from ctkit.solving.training.overlap import hashes_seen
 from ctkit.solving.training.trainer import Trainer
-from ctkit.solving.training.validation import ValidationSet
+from ctkit.solving.training.validation import HEADROOM, JudgedDataset, standing
 from ctkit.solving.turning import leading_geometry
+from ctkit.solving.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +70,8 @@ def train(
     *,
     val: Locations,
     solver: SolverSource,
+    metric: str | None = None,
+    segment: str | float | None = None,
     preset: str | None = None,
     config: Location = None,
     settings: Mapping[str, Any] | None = None,
@@ -101,7 +107,9 @@ def train(
         backend=backend,
         threads=threads,
     )
-    training = train_run(spec, scans, output, val=val, resume=resume)
+    training = train_run(
+        spec, scans, output, val=val, metric=metric, segment=segment, resume=resume
+    )
     return training.summary if training else None
 
 
@@ -124,6 +132,8 @@ def train_run(
     output: Location,
     *,
     val: Locations,
+    metric: str | None = None,
+    segment: str | float | None = None,
     resume: bool = False,
     resume_from: Path | None = None,
 ) -> Training | None:
@@ -154,17 +164,18 @@ def train_run(
         val_files = [stack.enter_context(Scans(location)) for location in val]
         step.inputs[:0] = [*files, *val_files]
         check_output(output, [source.location for source in step.inputs])
-        _require_trainable(method, files, val_files)
+        criterion = criterion_for(metric, segment, val_files)
+        _require_trainable(method, files, val_files, criterion)
         seen: list[str] = []
         if processes.leads:
             seen = hashes_seen(files, val_files)
             _check(files, val_files, processes.threads)
 
         machine = machine_for(spec, files[0].geometry, uses_torch=True)
-        data, val_data = _datasets(run, method, files, val_files, machine.A, stack)
+        data, val_data = _datasets(run, method, files, val_files, criterion, machine.A, stack)
         method.attenuation = data.typical_attenuation()
-        warm_up(machine.A)
-        facts = _facts_of_the_run(run, files, val_files)
+        warm_up(machine.A, {method.batch_size, cases_in_a_batch(method, machine.A)})
+        facts = _facts_of_the_run(run, files, val_files) | {"--metric": _named(criterion)}
         checkpoint = Checkpoint(save_to, facts, run.found.was) if save_to else None
         steps = run.tuning.steps(spec.steps)
         with blaming(run.found.path):
@@ -187,6 +198,7 @@ def train_run(
         step.settings = run.record(machine) | {
             "steps": model.steps,
             "processes": processes.size,
+            **(facts["--metric"] or {}),
             "validation_cases": trainer.validation_cases,
             "validation_thinned": trainer.has_thinned_validation,
         }
@@ -197,11 +209,13 @@ def train_run(
     return Training(summary, model.steps, model.best_step, model.seconds, thinned)
 
 
-def _require_trainable(method: LearnedSolver, files: list[Scans], val_files: list[Scans]) -> None:
+def _require_trainable(
+    method: LearnedSolver, files: list[Scans], val_files: list[Scans], criterion: Criterion | None
+) -> None:
     require_whole(files, "training")
     require_whole(val_files, "training")
     if method.needs_truth:
-        for file in (*files, *val_files):
+        for file in (*files, *([] if criterion else val_files)):  # or its loss validates
             file.require_truth(f"training {method.name or type(method).__name__}")
     for file in val_files:
         if not can_serve(method, [each.geometry for each in files], file.geometry):
@@ -216,18 +230,32 @@ def _datasets(
     method: LearnedSolver,
     files: list[Scans],
     val_files: list[Scans],
+    criterion: Criterion | None,
     A: Projector,
     stack: contextlib.ExitStack,
-) -> tuple[Dataset, ValidationSet]:
+) -> tuple[Dataset, Dataset]:
     """To train on, with all arcs in one direction, and to validate on."""
     leading = leading_geometry([file.geometry for file in files])
     outside = run.spec.outside, run.spec.outside_rule
     files = stack.enter_context(turned_onto(leading, method, files, A))
-    if not all(file.has_truth for file in val_files):  # so the loss judges, as in training
+    data = Dataset(files, A, *outside)
+    if criterion is None:  # so the loss judges, as in training
         val_files = stack.enter_context(turned_onto(leading, method, val_files, A))
+        return data, Dataset(val_files, A, *outside)
     trained_on = [file.geometry for file in files]
     turns = [turn_for(method, trained_on, file.geometry) for file in val_files]
-    return Dataset(files, A, *outside), ValidationSet(val_files, A, *outside, turns=turns)
+    judge = stack.enter_context(Judge(val_files, criterion, A.threads))
+    return data, JudgedDataset(
+        val_files, A, *outside, criterion=criterion, judge=judge, turns=turns
+    )
+
+
+def _named(criterion: Criterion | None) -> dict[str, Any] | None:
+    """For the history and the checkpoint. Headroom and the loss go without saying."""
+    if criterion is None or criterion.name == HEADROOM:
+        return None
+    named = {"metric": criterion.name, "segment": criterion.segment}
+    return named | {"metric_sha256": criterion.own and criterion.own.sha256}
 
 
 def _facts_of_the_run(run: LoadedRun, files: list[Scans], val_files: list[Scans]) -> dict[str, Any]:
@@ -262,13 +290,15 @@ def _model(run: LoadedRun, machine: Machine, trainer: Trainer, seen: list[str]) 
         outside_rule=run.spec.outside_rule or RULE,
         geometries=list(dict.fromkeys(file.geometry for file in trainer.data.files)),
         trained_on=sorted({*seen, *run.tuning.seen}),
-        curve={name: np.array([point[name] for point in record.curve]) for name in CURVE},
+        curve={
+            name: np.array([point.get(name, math.nan) for point in record.curve]) for name in CURVE
+        },
         weights={name: tensor.numpy() for name, tensor in trainer.best.items()},
     )
 
 
 def _check(files: list[Scans], val_files: list[Scans], threads: int | None) -> None:
-    """Validation by headroom needs what `score` needs."""
+    """Validation needs what `score` needs."""
     for file in files:
         file.check_if_foreign()
     for file in val_files:
@@ -354,7 +384,9 @@ def fit(
                 cost = deadline.elapsed - record.seconds
                 wait = max(_SECONDS_BETWEEN_CHECKPOINTS, cost / _CHECKPOINT_SHARE)
                 next_save = record.seconds + wait
-            status = f"step {record.step}, loss {loss:.3g}, {_standing(record.curve[-1])}"
+            status = (
+                f"step {record.step}, loss {loss:.3g}, {standing(trainer.val, record.curve[-1])}"
+            )
             bar.set_postfix_str(status, refresh=False)
             done = max(record.seconds / deadline.seconds, record.step / (steps or math.inf))
             bar.update(min(done, 1) - bar.n)
@@ -375,19 +407,15 @@ def _naming_the_flag_for_memory(trainer: Trainer) -> Iterator[None]:
         raise CtkitError(f"out of memory. Try {way_out}, or another --device.") from None
 
 
-def _standing(point: dict[str, float]) -> str:
-    if math.isnan(point["val_hr"]):
-        return f"validation loss {point['val_loss']:.4g}"
-    return f"validation headroom {point['val_hr']:.4f}"
-
-
 def report(trainer: Trainer, name: str) -> str:
     record = trainer.record
     way_out = "Lower the rate with --set learning_rate=..., and check the data."
     if record.skipped and record.skipped == record.step:
         raise CtkitError(f"the loss or gradient of {name} was never finite. {way_out}")
     if trainer.last_validated and not record.best_step:
-        raise CtkitError(f"no checkpoint of {name} gave finite images on validation. {way_out}")
+        raise CtkitError(
+            f"no checkpoint of {name} gave finite images and scores on validation. {way_out}"
+        )
     skipped = f"{record.skipped} of {record.step} steps had a non-finite loss or gradient"
     if record.skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
         cause = f"{skipped} and were skipped, and training stopped early. {way_out}"
@@ -402,7 +430,7 @@ def report(trainer: Trainer, name: str) -> str:
     best = next(point for point in record.curve if point["step"] == record.best_step)
     summary = (
         f"{trainer.last_validated} steps in {record.seconds:.0f} s; kept step {record.best_step}, "
-        f"with {_standing(best)}."
+        f"with {standing(trainer.val, best)}."
     )
     if trainer.has_thinned_validation:
         summary += (

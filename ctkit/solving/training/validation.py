@@ -1,20 +1,17 @@
 """Judging a checkpoint on the validation scans."""
 
-import contextlib
 import math
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import IO
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ctkit.checks.window import Window
 from ctkit.errors import CtkitError
-from ctkit.evaluate.metric import MetricBatch, mean_headroom
+from ctkit.evaluate.scoring.criterion import Criterion
+from ctkit.evaluate.scoring.judge import Judge
 from ctkit.files.cases import Scans
 from ctkit.projector import Projector
 from ctkit.projector.devices import is_out_of_memory
@@ -28,43 +25,60 @@ from ctkit.solving.turning import Turn, TurnedScan
 Batch = tuple[int, Sequence[int]]
 """A file's index, and cases of it."""
 
+HEADROOM = "hr_raw"
 
-class ValidationSet(Dataset):
-    """Each file is solved in the direction of the training scans, as `reconstruct` would."""
+
+class JudgedDataset(Dataset):
+    """Validation scans that give a metric. Each is turned to the model as `reconstruct` would."""
 
     def __init__(
         self,
         files: Sequence[Scans],
         like: Projector,
-        outside: str | None = None,
-        rule: int | None = None,
+        outside: str | None,
+        rule: int | None,
         *,
-        turns: Sequence[Turn] = (),
+        criterion: Criterion,
+        judge: Judge,
+        turns: Sequence[Turn],
     ) -> None:
         super().__init__(files, like, outside, rule)
-        self.turned = list(map(TurnedScan, self.projectors, turns or [Turn()] * len(files)))
+        self.criterion, self.judge = criterion, judge
+        self.turned = list(map(TurnedScan, self.projectors, turns))
 
 
 def validate(
     solver: LearnedSolver, data: Dataset, seed: int, goes_on: Callable[[int], bool] = lambda _: True
 ) -> dict[str, float]:
-    """The unfloored headroom, as `score` computes it; without truth, the solver's own loss.
+    """The metric of a `JudgedDataset`, as `score` computes it; or else the solver's own loss.
 
     The batches come in a shuffled order that never changes, so the first few are a fair sample.
     After each turn through the files, `goes_on` is told how many cases are done.
     """
-    if isinstance(data, ValidationSet) and all(file.has_truth for file in data.files):
-        sizes = [cases_in_a_batch(solver, A) for A in data.projectors]
-        headroom = _headroom(solver, data, _batches(data, sizes, goes_on), seed)
-        return {"val_hr": headroom, "val_loss": math.nan}
-    batches = _batches(data, [solver.batch_size] * len(data.files), goes_on)
-    return {"val_hr": math.nan, "val_loss": _loss(solver, data, batches, seed)}
+    if not isinstance(data, JudgedDataset):
+        batches = _batches(data, [solver.batch_size] * len(data.files), goes_on)
+        loss = _loss(solver, data, batches, seed)
+        return {"val_loss": loss, "merit": -math.inf if math.isnan(loss) else -loss}
+    batches = _batches(data, [cases_in_a_batch(solver, A) for A in data.projectors], goes_on)
+    value = data.judge.figure((*each, _images(solver, data, each, seed)) for each in batches).mean
+    return {_column(data): value, "merit": data.criterion.merit(value)}
 
 
 def merit(result: dict[str, float]) -> float:
     """Higher is better."""
-    value = -result["val_loss"] if math.isnan(result["val_hr"]) else result["val_hr"]
-    return -math.inf if math.isnan(value) else value
+    return result["merit"]
+
+
+def standing(data: Dataset, result: dict[str, float]) -> str:
+    if not isinstance(data, JudgedDataset):
+        return f"validation loss {result['val_loss']:.4g}"
+    digits = ".4f" if data.criterion.name == HEADROOM else ".4g"
+    return f"validation {data.criterion.title} {result[_column(data)]:{digits}}"
+
+
+def _column(data: JudgedDataset) -> str:
+    """Of the model's curve."""
+    return "val_hr" if data.criterion.name == HEADROOM else "val_metric"
 
 
 def _batches(data: Dataset, sizes: list[int], goes_on: Callable[[int], bool]) -> Iterator[Batch]:
@@ -92,23 +106,7 @@ def _loss(solver: LearnedSolver, data: Dataset, batches: Iterable[Batch], seed: 
     return total / count
 
 
-def _headroom(
-    solver: LearnedSolver, data: ValidationSet, batches: Iterable[Batch], seed: int
-) -> float:
-    with contextlib.ExitStack() as stack:
-        by_window: dict[Window, _Results] = {}
-        for index, cases in batches:
-            file, A = data.files[index], data.projectors[index]
-            if file.window not in by_window:
-                spool = stack.enter_context(tempfile.SpooledTemporaryFile(1 << 28))
-                by_window[file.window] = _Results(spool)
-            image = _images(solver, data, (index, cases), seed)
-            by_window[file.window].add(file, cases, image, A.fbp(file.sinograms(cases)))
-        headrooms = [mean_headroom(results, window) for window, results in by_window.items()]
-    return float(np.average(headrooms, weights=[len(r.groups) for r in by_window.values()]))
-
-
-def _images(solver: LearnedSolver, data: ValidationSet, batch: Batch, seed: int) -> NDArray:
+def _images(solver: LearnedSolver, data: JudgedDataset, batch: Batch, seed: int) -> NDArray:
     """A batch that does not fit in memory is halved."""
     index, cases = batch
     file, scan = data.files[index], data.turned[index]
@@ -128,26 +126,3 @@ def _images(solver: LearnedSolver, data: ValidationSet, batch: Batch, seed: int)
         )
     halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
     return np.concatenate([_images(solver, data, (index, half), seed) for half in halves])
-
-
-class _Results:
-    """The metric walks the cases twice. Images wait in a spool, so that memory stays flat."""
-
-    def __init__(self, spool: IO[bytes]) -> None:
-        self.spool = spool
-        self.batches: list[tuple[Scans, Sequence[int]]] = []
-        self.groups: set[str] = set()
-
-    def add(self, file: Scans, cases: Sequence[int], image: NDArray, baseline: NDArray) -> None:
-        self.spool.write(np.stack([image, baseline]).tobytes())
-        self.batches.append((file, cases))
-        self.groups.update(file.group_ids[case] for case in cases)
-
-    def __iter__(self) -> Iterator[MetricBatch]:
-        self.spool.seek(0)
-        for file, cases in self.batches:
-            truth = file.truths(cases)
-            pair = np.frombuffer(self.spool.read(2 * truth.nbytes), np.float32)
-            image, baseline = pair.reshape(2, *truth.shape)
-            groups = [file.group_ids[case] for case in cases]
-            yield image, baseline, truth, groups, file.geometry.field_of_view_mask()
