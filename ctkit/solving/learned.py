@@ -57,9 +57,9 @@ class LearnedSolver(Solver):
     gradient_clip = param(1.0, "The largest norm of a gradient. With 0 there is no limit.", low=0)
     precision = param(
         "float32",
-        "The precision of wide convolutions in training. With auto it is bfloat16 where the "
-        "hardware supports that.",
-        choices=("auto", "float32", "bfloat16"),
+        "The precision of convolutions in training. With auto it is tf32 on a GPU, or bfloat16 for "
+        "wide ones on a CPU, where the hardware supports that.",
+        choices=("auto", "float32", "tf32", "bfloat16"),
     )
     update_rule = param("soap", "The optimiser.", choices=("soap", "adam"), formerly="adam")
     symmetries = param(
@@ -174,10 +174,12 @@ class LearnedSolver(Solver):
         network = self.network if hasattr(self, "network") else self.build()
         return sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
 
-    def place(self, network: nn.Module, device: str) -> None:
+    def place(self, network: nn.Module, device: str, training: bool = False) -> None:
         """Make `network` the solver's own, on a device."""
-        # Channels last spares the convolutions a reordering on the way in and out.
         self.network = network.to(device)
+        if device.startswith("cuda") and not training:
+            return  # CUDA's kernels for float32 take channels first
+        # Channels last spares the convolutions a reordering on the way in and out.
         for module in self.network.modules():
             if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

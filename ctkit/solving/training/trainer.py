@@ -12,7 +12,7 @@ from ctkit.solving.budget import Deadline
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.training.data import Dataset, turned_at_random
 from ctkit.solving.training.distributed import Processes
-from ctkit.solving.training.precision import in_bfloat16, reduced_layers
+from ctkit.solving.training.precision import Precision
 from ctkit.solving.training.validation import merit, validate
 
 _LONGEST_AVERAGE = 0.999
@@ -60,14 +60,15 @@ class Trainer:
         if solver.chooses_filter():
             solver.filter = data.suited_filter()  # the model records which
         torch.manual_seed(derive_seed(seed, "initial weights"))
-        solver.place(solver.build(), data.projectors[0].device)
+        device = data.projectors[0].device
+        solver.place(solver.build(), device, training=True)
         self.network, self.optimizer = solver.network, solver.optimizer()
         self.average = copy.deepcopy(self.network).eval()
         self.best = _snapshot(self.network)
         self.record = TrainingState()
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._reduced = reduced_layers(self.network, solver.precision)
-        solver.precision = "bfloat16" if self._reduced else "float32"  # the model records which
+        self._precision = Precision(self.network, solver.precision, device)
+        solver.precision = self._precision.name  # the model records which
 
     def step(self, limit: Deadline | None = None) -> float:
         """One update, which is skipped if its loss or gradient is not finite."""
@@ -105,9 +106,9 @@ class Trainer:
         batch = self.data.batch(solver, file, own, step)
         if solver.settings.get("symmetries") in ("train", "average"):
             batch = turned_at_random(batch, random_for(self.seed, "symmetry", step))
-        with in_bfloat16(self._reduced):
+        with self._precision.applied():
             loss = solver.loss(batch) * (len(own) / len(cases))
-        loss.backward()
+            loss.backward()
         return loss.detach()
 
     @torch.no_grad()
