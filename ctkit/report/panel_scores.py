@@ -9,6 +9,7 @@ from ctkit.evaluate.known_metrics import METRICS, column_name
 from ctkit.evaluate.scoring.case import Case, ImageOf
 from ctkit.evaluate.scoring.case_metrics import entry_metrics
 from ctkit.evaluate.scoring.columns import image_columns
+from ctkit.evaluate.scoring.corrected import unjudged
 from ctkit.evaluate.scoring.diagnosis import check_baseline
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_images import EntryImages
@@ -74,16 +75,18 @@ def panel_scores(
             log.warning(f"the picture has no scores, which would be wrong. {refusal}")
             return {}
 
-        def add(name: str | None, cases: Sequence[Case], image_of: ImageOf) -> None:
+        def add(
+            name: str | None, cases: Sequence[Case], image_of: ImageOf, version: str = ""
+        ) -> None:
             shown = [x for x in names if name or x not in ("hr", "hr_held_out")]
             for case, scores in entry_metrics(cases, image_of, reference, options):
-                found[name, case] = _words(scores, shown)
+                found[name, case] = _words(scores | (unjudged(scores) if version else {}), shown)
 
         if reference.has_baseline:
             add(BASELINE, own, reference.baseline)
         for entry in entries:
             images = EntryImages(entry, own, spool)
-            add(entry.name, images.sound, images.image)
+            add(entry.name, images.sound, images.image, entry.version)
             for case in set(chosen).intersection(images.sound):
                 if image_columns(images, case, reference)["seen"]:
                     found[entry.name, case].append("seen in training")

@@ -26,6 +26,8 @@ class Case(ABC):
     has_water_scale: bool = True
     has_truth: bool = True
     has_own_id: bool = True
+    enlarges: bool = False
+    """Whether an image with fewer pixels is taken to show the same field, and is enlarged."""
     position: SlicePosition | None = None
     stack: Stack | None = None
     at: int = 0

@@ -70,7 +70,7 @@ def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
         "status": images.status[case.id],
         "verified": bool(made_from) and isinstance(case, ScanCase),
         "seen": not run.trained_on.isdisjoint(
-            [reference.truth_hash[case.id], case.measurement_hash, *patient]
+            [reference.truth_hash[case.id], case.measurement_hash, made_from, *patient]
         ),
         "seconds": seconds if seconds is not None and 0 <= seconds < math.inf else None,
         "image_file": sha256_if_readable(place.stack.source) if place else "",

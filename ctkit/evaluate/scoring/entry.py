@@ -22,6 +22,8 @@ class Entry:
     inputs: list[Input] = field(default_factory=list)
     is_declared: bool = False
     """Whether `--seeds-of` vouches for it as one run of a method."""
+    version: str = ""
+    """If it was made from another version of the scans: raw, or corrected."""
 
     @property
     def subjects(self) -> set[str]:
@@ -48,6 +50,7 @@ class Entry:
 
     def take(self, other: "Entry") -> None:
         self.run = replace(self.run, finished=self.run.finished and other.run.finished)
+        self.version = self.version or other.version
         self.places |= other.places
         self.inputs += other.inputs
 

@@ -90,6 +90,8 @@ def _stacks(
 def _format_of(source: SourceFile) -> Any:
     from ctkit.importers.dicom import series
 
+    if source.layout:  # raw bytes may look like anything
+        return source.container
     return series if series.recognises(source, head_of(source.path)) else source.container
 
 

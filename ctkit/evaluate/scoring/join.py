@@ -11,6 +11,7 @@ from ctkit.errors import CtkitError, some
 from ctkit.evaluate.notes import counted
 from ctkit.evaluate.scoring.best_join import Join, likeliest
 from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.corrected import hint_on_order, is_of_other_measurements, version_of
 from ctkit.evaluate.scoring.image_files import stem_of
 from ctkit.evaluate.scoring.join_by_order import blind_cases, by_order
 from ctkit.evaluate.scoring.join_by_position import by_position, lies_at_the_origin
@@ -170,14 +171,14 @@ def _tell_of_headers(subject: str, stacks: Sequence[Stack], cases: Sequence[Case
 def _check_fit(name: str, places: Places) -> None:
     if all(misfits := [place.misfit(case) for case, place in places.items()]):
         raise CtkitError(misfits[0])
-    stated = [
-        (case, known)
+    other = [
+        case
         for case in scanned(list(places))
-        if (known := places[case].record.measurement_hash)
+        if is_of_other_measurements(places[case], case) and not version_of(places[case], case)
     ]
-    if other := [case for case, known in stated if known != case.measurement_hash]:
+    if other:
         raise CtkitError(
             f"{name} was made from other measurements than those in {other[0].scans.name}: "
             f"{some([case.id for case in other], 3)}. Give --scans the very file that the solver "
-            "got, or reconstruct again."
+            f"got, or reconstruct again.{hint_on_order(places[other[0]], other[0])}"
         )

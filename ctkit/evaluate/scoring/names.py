@@ -85,7 +85,8 @@ def _differ_only_in_seeds(runs: Sequence[Entry]) -> bool:
     has_one_recipe_a_case = len(dict(recipes)) == len(recipes)
     has_one_protocol = len({entry.run.protocol for entry in runs}) == 1
     have_own_seeds = len({entry.run.seeds for entry in runs}) == len(runs)
-    return has_one_recipe_a_case and has_one_protocol and have_own_seeds
+    has_one_version = len({entry.version for entry in runs}) == 1
+    return has_one_recipe_a_case and has_one_protocol and have_own_seeds and has_one_version
 
 
 def _tell_apart(

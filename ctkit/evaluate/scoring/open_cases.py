@@ -30,6 +30,8 @@ class CaseSource:
     baseline: Location = None
     patients: str | None = None
     """The rule of `--patients`. None is for pictures, which need not know who the patients are."""
+    is_segmented: bool = False
+    """Whether the truth is a segmentation, which holds labels and has a grid of its own."""
 
     def __post_init__(self) -> None:
         if self.truth is not None and self.scan_files:
@@ -74,6 +76,8 @@ def open_cases(
     truth = files.source(source.truth)
     stacks = open_stacks(truth, files, bare=bare, is_own=True)
     cases = truth_cases(truth, stacks, source.patients)
+    for case in cases:
+        case.enlarges = source.is_segmented
     inputs = private_inputs(truth, stacks)
     if source.baseline is not None:
         baseline = files.source(source.baseline)
@@ -84,7 +88,8 @@ def open_cases(
     sample = ImageSample(
         truth.name, len(cases), lambda at: cases[at].truth(), cases[0].pixel_mm, history
     )
-    sample.check_values()
+    if not source.is_segmented:
+        sample.check_values()
     first = cases[0].place.stack
     usual = first.metadata.window or (CLINICAL_WINDOW if first.units == "hu" else sample.window())
     settings = {

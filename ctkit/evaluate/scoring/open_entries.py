@@ -7,13 +7,14 @@ from dataclasses import replace
 from ctkit.caveats import Check, RefusalError, warn
 from ctkit.errors import CtkitError, UsageError
 from ctkit.evaluate.scoring.case import Case
+from ctkit.evaluate.scoring.corrected import is_of_other_measurements, require_truth_for, version_of
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry, invalid_for
 from ctkit.evaluate.scoring.hide_patients import entry_name, without_patients
 from ctkit.evaluate.scoring.image_files import history_inputs, open_stacks
 from ctkit.evaluate.scoring.join import join_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
 from ctkit.evaluate.scoring.pooling import check_pooled
-from ctkit.evaluate.scoring.scan_cases import are_scans
+from ctkit.evaluate.scoring.scan_cases import are_scans, scanned
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.runs import Run
@@ -51,7 +52,9 @@ def open_entries(
             source = files.source(location)
             stacks = open_stacks(source, files, sizes, bare=bare)
             inputs = history_inputs(source, stacks)
-            entries.append(replace(make_entry(source, stacks, cases, order, name), inputs=inputs))
+            entry = make_entry(source, stacks, cases, order, name)
+            require_truth_for(source.name, entry.version, cases[0])
+            entries.append(replace(entry, inputs=inputs))
         except EmptyShardError:
             continue
         except UsageError:
@@ -118,4 +121,9 @@ def _joined(
             "metrics in HU are off by that; import both alike.",
         )
     run = stacks[0].run or Run()
-    return Entry(run.name or name, source.name, run, places, how)
+    held = ((places[case.id], case) for case in scanned(cases) if case.id in places)
+    version = next((version_of(*pair) for pair in held if is_of_other_measurements(*pair)), "")
+    name = run.name or name
+    if version and name == run.method:  # a name that the user chose stays
+        name = f"{name}-{version}"
+    return Entry(name, source.name, run, places, how, version=version)

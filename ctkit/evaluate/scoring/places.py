@@ -38,9 +38,15 @@ class Place(NamedTuple):
             return None
         return pixel_map(self.plane, case.plane, case.shape)
 
+    def is_enlarged(self, case: Case) -> bool:
+        (rows, columns), (true_rows, true_columns) = self.stack.shape[1:], case.shape
+        is_alike = rows * true_columns == columns * true_rows
+        return case.enlarges and not self.is_moved and 1 < rows < true_rows and is_alike
+
     def misfit(self, case: Case) -> str:
         """Why the image cannot be that of the case, found without reading it."""
-        if self.stack.fault or self.is_moved or self.stack.shape[1:] == case.shape:
+        fits = self.stack.shape[1:] == case.shape or self.is_enlarged(case)
+        if self.stack.fault or self.is_moved or fits:
             return self.stack.fault
         return (
             f"{self.stack.name} has images of {self.stack.shape[1:]} pixels, and "
@@ -56,7 +62,15 @@ class Place(NamedTuple):
             values = to_per_mm(values, self.stack.units or "1/mm", case.water)
             if self.is_moved and (moved := self.pixel_map(case)):
                 values = moved.applied(values, case.shape)
+            if self.is_enlarged(case):
+                values = _enlarged(values, case.shape[0] / len(values))
             return case.on_the_mask(values.astype(np.float32, copy=False))
+
+
+def _enlarged(image: NDArray, factor: float) -> NDArray:
+    from scipy.ndimage import zoom  # slow to load
+
+    return zoom(image.astype(np.float32), factor, order=1, mode="nearest", grid_mode=True)
 
 
 Places = dict[Case, Place]

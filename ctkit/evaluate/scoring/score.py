@@ -21,6 +21,7 @@ from ctkit.evaluate.scoring.columns import (
     image_columns,
     warn_if_seen,
 )
+from ctkit.evaluate.scoring.corrected import unjudged
 from ctkit.evaluate.scoring.diagnosis import check_baseline, diagnose
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry
 from ctkit.evaluate.scoring.entry_images import EntryImages
@@ -103,7 +104,7 @@ def score(
     tests = [require] if isinstance(require, str) else require
     requirements = [parse_requirement(text, [x.name for x in own_measures]) for text in tests]
     methods = [seeds_of] if isinstance(seeds_of, str) else seeds_of
-    source = CaseSource(scans, truth, baseline, patients)
+    source = CaseSource(scans, truth, baseline, patients, segment is not None)
     bare = BareUnits(units, scale, offset)
     if shard is not None and requirements:
         raise UsageError("--require judges whole entries, and so cannot go with --shard.")
@@ -192,7 +193,7 @@ def _entry_rows(inputs: ScoringInputs, reference: Reference, options: MetricOpti
             of_the_entry = without(secrets, entry_columns(images, diagnosis, same_as))
             metrics = {}
             for case, own in entry_metrics(images.sound, images.image, reference, options):
-                metrics[case] = own
+                metrics[case] = own | (unjudged(own) if images.entry.version else {})
                 bar.update()
             bar.update(len(reference.own) - len(metrics))
             own_rows = [

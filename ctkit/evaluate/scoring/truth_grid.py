@@ -69,8 +69,12 @@ def check_pixel_size(subject: str, places: Places) -> None:
         elif case.pixel_mm:
             true = case.pixel_mm, case.pixel_mm
         # The hash of the measurements vouches for the pixel size.
-        if not (own and true) or place.record.measurement_hash or place.misfit(case):
+        is_vouched_for = place.record.measurement_hash and not case.enlarges
+        if not (own and true) or is_vouched_for or place.misfit(case):
             continue
+        if place.is_enlarged(case):
+            factor = case.shape[0] / place.stack.shape[1]
+            own = own[0] / factor, own[1] / factor
         if not all(
             math.isclose(*pair, rel_tol=STEP_TOLERANCE) for pair in zip(own, true, strict=True)
         ):

@@ -5,7 +5,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -102,7 +102,8 @@ class SuppliedImages:
         self._bare, scans = BareUnits.recorded_in(steps), source.scan_files
         self._is_of_images = source.truth is not None
         if self._is_of_images:
-            judged = open_cases(source, files, None, self._bare)
+            is_segmented = any("segment" in part.settings for part in parts)
+            judged = open_cases(replace(source, is_segmented=is_segmented), files, None, self._bare)
             self._scans, self._bare, scans = [judged.cases], judged.bare, [source.truth]
         self._files, self._stacks = files, dict[str, list[Stack]]()
         self._offers = [source for location in recon for source in _offers(location, files)]

@@ -101,9 +101,20 @@ def _change(step: Step) -> Iterator[str]:
         yield f"The detector was binned by {settings['bin']}."
     elif operation == "calibrate":
         yield "The geometry was fitted to the projections."
-    elif operation == "degrade" and settings:
-        flags = ", ".join(_flag(name, value) for name, value in settings.items())
-        yield f"The scans were degraded by simulation ({flags})."
+    elif operation == "degrade":
+        if flags := [_flag(name, value) for name, value in settings.items() if name != "hold_out"]:
+            yield f"The scans were degraded by simulation ({', '.join(flags)})."
+        if isinstance(share := settings.get("hold_out"), float):
+            yield f"{100 * share:g} % of the views were held out."
+    elif operation == "correct":
+        if settings.get("rings"):
+            yield "Rings were removed."
+        if "hardening" in settings:
+            yield "Beam hardening was corrected."
+    elif operation == "select":
+        yield "A part of the cases was selected."
+    elif operation == "insert-lesions":
+        yield "Lesions were inserted into the scans."
 
 
 def _flag(name: str, value: Any) -> str:
