@@ -88,6 +88,11 @@ def make_entry(
     name = name or entry_name(source.argument)
     if not source.path.is_dir() or not stacks[0].run:
         return _joined(name, source, stacks, cases, order)
+    if not cases[0].has_own_id:  # names are paired by what all of them share
+        entry = _joined(name, source, stacks, cases, order)
+        finished = all(each.run.finished for each in stacks if each.run)
+        if len({each.run.name for each in stacks if each.run}) == 1:
+            return replace(entry, name=name, run=replace(entry.run, finished=finished))
     entry, *others = (
         replace(_joined(name, each.source, [each], cases, order), name=name) for each in stacks
     )
