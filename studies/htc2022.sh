@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measured data: the full scans of the Helsinki Tomography Challenge 2022, cut to 60 views and
-# scored against the FBP of all their views.
+# scored on the others.
 # Usage: htc2022.sh DATA [OUT]     DATA holds the *_full.mat files of doi:10.5281/zenodo.8041800.
 set -euo pipefail
 data=$(cd -- "${1:?give the folder that holds the htc2022_*_full.mat files}" && pwd)
@@ -14,8 +14,7 @@ fi
 mkdir -p -- "$out"
 cd -- "$out"
 
-ctkit import "${scans[@]}" | ctkit reconstruct --solver fbp -o reference.h5
-ctkit import "${scans[@]}" --truth reference.h5 | ctkit degrade --views 60 -o sparse.h5
+ctkit import "${scans[@]}" | ctkit degrade --views 60 -o sparse.h5
 for solver in fbp tv-iterative; do
     ctkit reconstruct sparse.h5 --solver $solver -o recon/$solver.h5
 done

@@ -100,12 +100,14 @@ class ScanChecks:
     ) -> None:
         # The projector is slow to load.
         from ctkit.checks.detector import FineDetector, Shadows, gap_problem
+        from ctkit.checks.shared_blur import SharedBlur
         from ctkit.checks.truth import TruthCheck
 
         self._name, self._geometry, self._history = name, geometry, history
         self._as_reference = as_reference
         self._shadows, self._truth = Shadows(geometry), TruthCheck(geometry, _padding(history))
         self._detector = FineDetector(geometry, threads) if as_reference else None
+        self._blur = SharedBlur(geometry, history, threads) if as_reference else None
         self._values: dict[str, Problem] = {}
         self._of_the_shadow: dict[str, Problem | None] = {}
         self._is_partial = any(each.get("crop") or each.get("pad") for each in _settings(history))
@@ -136,8 +138,9 @@ class ScanChecks:
             if not (is_partial or faults):
                 is_partial = self._shadows.shows_matter_outside(sinogram)
             self._truth.add(case, sinogram, truth, faults, is_partial)
-            if self._detector:
+            if self._detector and self._blur:
                 self._detector.add(sinogram[None], truth[None])
+                self._blur.add(sinogram, truth)
         self._of_the_shadow[case] = None if problem and problem.is_sure else shadow
         if problem:
             self._values[case] = problem
@@ -163,6 +166,8 @@ class ScanChecks:
         problems.refuse_or_warn(self._name, len(self._of_the_shadow), self._history)
         if self._detector and not misfits:
             refuse_or_warn(self._name, [self._detector.problem()], self._history)
+        if self._blur:
+            refuse_or_warn(self._name, [self._blur.problem()], self._history)
 
 
 def _settings(history: Steps) -> list[Mapping[str, Any]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ctkit.caveats import Caveat, found
+from ctkit.checks.problems import refuse_or_warn
+from ctkit.checks.shared_blur import same_scan_problem
 from ctkit.checks.window import Window
 from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.scoring.case import Case
@@ -86,6 +88,10 @@ def open_inputs(
         entries, invalid = open_entries(
             locations, case_set.cases, files, order, seeds_of, case_set.bare, source.truth
         )
+        if not case_set.scans:
+            truth, *others = *case_set.inputs, *(file for each in entries for file in each.inputs)
+            problems = {same_scan_problem(truth.history, file.history) for file in others}
+            refuse_or_warn(case_set.cases[0].origin, problems, truth.history)
         yield ScoringInputs(case_set, entries, invalid, caveats_of_cases)
 
 

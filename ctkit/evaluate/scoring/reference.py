@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ctkit.binning import spread_over
 from ctkit.caveats import Check, refuse, warn
 from ctkit.checks.problems import refuse_or_warn
+from ctkit.checks.shared_blur import OF_THE_SAME_SCAN
 from ctkit.checks.window import Window, window_problem
 from ctkit.errors import some
 from ctkit.evaluate.boards.copies import originals
@@ -24,7 +25,7 @@ from ctkit.evaluate.metric import (
     scored_pixels,
 )
 from ctkit.evaluate.scoring.case import Case, ImageOf
-from ctkit.evaluate.scoring.held_out_views import HeldOutViews
+from ctkit.evaluate.scoring.held_out_views import HeldOutViews, fbp_of_all
 from ctkit.evaluate.scoring.repairs import edges_of
 from ctkit.evaluate.scoring.scan_cases import (
     baselines,
@@ -43,6 +44,7 @@ from ctkit.progress import progress
 from ctkit.projector import Projector
 
 _LEAST_DATA_RANGE = 1e-6
+_NEAR_THE_WHOLE = 0.02
 _OUTLINES_KEPT = 6
 _FOR_THE_WINDOW = 4
 
@@ -138,6 +140,8 @@ class Reference:
             cases = list(run)
             scans.check([case.index for case in cases], as_reference=True, threads=self.threads)
             _warn_of_own_matrix(scans)
+            if not self.blind and scans.held_out_geometry and self._is_fbp_of_all(cases[0]):
+                refuse_or_warn(scans.name, [OF_THE_SAME_SCAN], scans.history)
             if not (is_window_chosen or self.blind):
                 truths = np.array([self.truth(x) for x in spread_over(cases, _FOR_THE_WINDOW)])
                 problem = window_problem(self.window, self._baseline_fits.threshold, truths)
@@ -149,6 +153,12 @@ class Reference:
                 some([f"{copy} = {original}" for copy, original in self.originals.items()], 3),
                 f"some cases or patients have the same {same} as others, and count as one.",
             )
+
+    def _is_fbp_of_all(self, case: Case) -> bool:
+        """Whether the truth is the FBP of the given and the held-out views together."""
+        true, whole = self.truth(case), pixels(fbp_of_all(case, self.threads), case.mask)
+        baseline = pixels(self.baseline(case), case.mask)
+        return rmse(true, whole) < _NEAR_THE_WHOLE * rmse(baseline, whole)
 
     def check_cases(self) -> None:
         """Name the cases on which the metric cannot do its work."""

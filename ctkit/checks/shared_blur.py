@@ -1,0 +1,135 @@
+"""Whether the truth is itself an FBP like the baseline, such as that of the full scan.
+
+Solvers that remove the blur and the noise which the two share would score below the baseline.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctkit.caveats import Check
+from ctkit.checks.problems import Problem
+from ctkit.geometry import Geometry
+from ctkit.projector import Projector
+
+_MOST_CASES = 4
+_LIKE_THE_BASELINE = -0.75, 0.35  # of the sharpness, which is 1 for a Ram-Lak FBP
+_LEAST_DETAIL = 10  # times the baseline's error in one pixel
+_LEAST_LIKENESS = 0.1  # a correlation
+_LEAST_SIGMAS = 8
+_FINEST_RAYS = 2.2  # to a pixel; with more, the pixels of a right truth blur as the filter does
+_LEAST_PIXELS = 400
+
+Steps = Sequence[Mapping[str, Any]]
+OF_THE_SAME_SCAN = Problem(
+    Check.BASELINE,
+    "the truth is an FBP like the baseline, of more views, and so shares its blur and some of its "
+    "noise. Solvers that remove these would lose to the FBP. Give the scans no truth: 'ctkit "
+    "degrade --views' then holds out the other views, and 'ctkit score --scans' goes by those.",
+    is_sure=True,
+)
+_AS_BLURRED = Problem(
+    Check.BASELINE, "the truth is as blurred as the baseline. That favours solvers which blur too."
+)
+
+
+class SharedBlur:
+    def __init__(self, geometry: Geometry, history: Steps, threads: int | None) -> None:
+        self._geometry, self._threads = geometry, threads
+        operations = [step.get("operation") for step in history]
+        joined = max((at for at, name in enumerate(operations) if name == "import"), default=0)
+        # `project` scans the truth itself, and `rebin` takes the scanner's own images.
+        self._is_needed = "project" not in operations[joined:] and "rebin" not in operations
+        self._is_needed &= geometry.pixel_mm <= _FINEST_RAYS * geometry.ray_spacing_mm
+        self._has_lower_dose = "simulate-noise" in operations[joined:]
+        self._has_lost_views = _drops_views(history[joined:], ["views"])
+        self._cases: list[tuple[NDArray, NDArray]] = []
+
+    def add(self, sinogram: NDArray, truth: NDArray) -> None:
+        if self._is_needed and len(self._cases) < _MOST_CASES and truth.any():
+            self._cases.append((sinogram, truth))
+
+    def problem(self) -> Problem | None:
+        if not self._cases:
+            return None
+        from scipy import ndimage  # slow to load
+
+        field = self._geometry.field_of_view_mask()
+        if (mask := ndimage.binary_erosion(field, iterations=2)).sum() < _LEAST_PIXELS:
+            return None
+        A = Projector(self._geometry, threads=self._threads)
+        sinograms, truths = map(np.array, zip(*self._cases, strict=True))
+        baselines, sharp = (np.maximum(A.fbp(sinograms, name), 0) for name in ("hann", "ram-lak"))
+        truths = _scaled_like(np.maximum(truths, 0) * field, baselines, mask)
+        if not _is_as_blurred(truths, baselines, sharp, mask):
+            return None
+        has_more_views = self._has_lost_views or _shows_streaks(baselines - truths, truths, A, mask)
+        return OF_THE_SAME_SCAN if has_more_views and not self._has_lower_dose else _AS_BLURRED
+
+
+def same_scan_problem(of_the_truth: Steps, of_an_image: Steps) -> Problem | None:
+    """For images alone, by their histories: whether both are Hann FBPs, one of fewer views."""
+    if not (_ends_in_hann_fbp(of_the_truth) and _ends_in_hann_fbp(of_an_image)):
+        return None
+    shared = len(of_the_truth) - 1
+    if not shared or list(of_an_image[:shared]) != list(of_the_truth[:shared]):
+        return None
+    later = of_an_image[shared:]
+    if any(step.get("operation") == "simulate-noise" for step in later):
+        return None
+    return OF_THE_SAME_SCAN if _drops_views(later, ["views", "hold_out"]) else None
+
+
+def _ends_in_hann_fbp(history: Steps) -> bool:
+    settings = _settings_of("reconstruct", history[-1:])
+    is_fbp = bool(settings) and settings[0].get("solver") == "fbp"
+    return is_fbp and settings[0].get("parameters", {}).get("filter") == "hann"
+
+
+def _drops_views(history: Steps, flags: Sequence[str]) -> bool:
+    return any(each.get(flag) for each in _settings_of("degrade", history) for flag in flags)
+
+
+def _settings_of(operation: str, history: Steps) -> list[Mapping[str, Any]]:
+    own = (step.get("settings") for step in history if step.get("operation") == operation)
+    return [each for each in own if isinstance(each, dict)]
+
+
+def _scaled_like(truths: NDArray, baselines: NDArray, mask: NDArray) -> NDArray:
+    from scipy.ndimage import gaussian_filter
+
+    own, other = (gaussian_filter(x, (0, 3, 3))[:, mask].astype(float) for x in (truths, baselines))
+    gain = np.mean((own - own.mean()) * other) / own.var()
+    return gain * (truths - own.mean()) + other.mean()
+
+
+def _is_as_blurred(truths: NDArray, baselines: NDArray, sharp: NDArray, mask: NDArray) -> bool:
+    """Whether the truth lacks the detail that the Hann window takes from the measurements.
+
+    Both are measured along the truth's own edges, on which noise and streaks average out.
+    """
+    from scipy.ndimage import gaussian_filter, laplace
+
+    edges = np.array([-laplace(gaussian_filter(each, 0.7))[mask] for each in truths])
+    edges /= np.sqrt(np.square(edges).sum())
+    errors = (truths - baselines)[:, mask]
+    detail = (edges * (sharp - baselines)[:, mask]).sum()
+    if not detail > _LEAST_DETAIL * errors.std():
+        return False
+    return bool(_LIKE_THE_BASELINE[0] < (edges * errors).sum() / detail < _LIKE_THE_BASELINE[1])
+
+
+def _shows_streaks(errors: NDArray, truths: NDArray, A: Projector, mask: NDArray) -> bool:
+    """Whether the baseline's errors hold the streaks of its views, which the truth then lacks.
+
+    An image of the same views at a higher dose differs from the baseline by noise alone.
+    """
+    angles = A.geometry.angles
+    step = np.median(np.diff(np.sort(angles)))
+    between = A.for_geometry(A.geometry.replace(angles=angles + step / 2))
+    images = (truths * A.geometry.field_of_view_mask()).astype(np.float32)
+    streaks = (A.fbp(A(images)) - between.fbp(between(images)))[:, mask].ravel()
+    likeness = np.corrcoef(errors[:, mask].ravel(), streaks)[0, 1]
+    return bool(likeness > max(_LEAST_LIKENESS, _LEAST_SIGMAS / np.sqrt(streaks.size)))
