@@ -27,7 +27,7 @@ from ctkit.lab.frozen import code_hashes, probes
 from ctkit.lab.goal import chosen_criterion, goal_of
 from ctkit.lab.iteration import run_iteration
 from ctkit.lab.job.launch import OK, Reach, describe
-from ctkit.lab.job.score import scored_fbp
+from ctkit.lab.job.score import metrics_of, scored_fbp
 from ctkit.lab.reach import hashes_of_named_files, weights_from_elsewhere
 from ctkit.lab.try_ import measure_seeds
 from ctkit.lab.workspace import data
@@ -284,7 +284,7 @@ def _freeze(
             (stage / METRIC).write_bytes(criterion.own.source)
             criterion = Criterion(f"{stage / METRIC}:{manifest.goal.function}")
         (frozen / "seen.txt").write_text("".join(f"{sha}\n" for sha in sorted(seen)))
-        diagnoses = [_fbp_diagnosis(file, criterion) for file in val]
+        diagnoses = _fbp_diagnoses(val, criterion, manifest.require)
         (frozen / "fbp.json").write_text(json.dumps(diagnoses, indent=1))
         (stage / MANIFEST).write_text(manifest.to_json(), "utf-8")
         (stage / BRIEF).write_text(brief_text(manifest, [file.geometry for file in val]), "utf-8")
@@ -295,6 +295,18 @@ def _freeze(
     ledger.append("init", {}, moves, replace=replacements(None, source, "frozen"))
 
 
-def _fbp_diagnosis(file: Scans, criterion: Criterion) -> dict[str, float | None]:
-    with scored_fbp(Path(file.name), criterion) as (recon, rows):
-        return diagnose(recon, Path(file.name), rows)
+def _fbp_diagnoses(
+    val: list[Scans], criterion: Criterion, require: Sequence[str]
+) -> list[dict[str, float | None]]:
+    """The FBP's scores also show which metrics these scans give."""
+    diagnoses, lacking = [], {parse_requirement(text).metric for text in require}
+    for path in (Path(file.name) for file in val):
+        with scored_fbp(path, criterion) as (recon, rows):
+            diagnoses.append(diagnose(recon, path, rows))
+        lacking = {name for name, value in metrics_of(rows, lacking).items() if value is None}
+    if lacking:
+        raise CtkitError(
+            f"the scores on {val[0].name} have no {min(lacking)}, so no change could meet "
+            "--require. Require another metric."
+        )
+    return diagnoses

@@ -49,6 +49,8 @@ def file_pairs(scans: Location, output: Location, shard: str | None) -> Iterator
             yield pairs
         return
     check_output(output, [scans], "images")
+    if is_folder(output):
+        raise UsageError(f"{output} names a folder, but the scans are one file. Give -o a file.")
     if shard is not None:
         parse_shard(shard)  # before any input is read
     yield [FilePair(scans, output)]

@@ -149,6 +149,11 @@ def test_scans_with_nothing_to_judge_by_are_refused(new_lab, measured):
         new_lab(val=measured / "whole-val.h5")
 
 
+def test_a_requirement_that_needs_a_truth_is_refused_without_one(new_lab, measured, quick):
+    with pytest.raises(CtkitError, match="have no ssim, so no change could meet"):
+        new_lab(val=measured / "val.h5", require=["hr_held_out>0", "ssim>0.9"])
+
+
 def test_without_a_truth_held_out_views_judge(new_lab, measured, attempt, in_process, tmp_path):
     lab = new_lab(val=measured / "val.h5")
     record = attempt(lab, step=0.5)

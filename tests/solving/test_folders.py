@@ -92,6 +92,11 @@ def test_wrong_usage_is_refused(output, flags, words):
         ctkit.reconstruct("scans", output, solver="fbp", **flags)
 
 
+def test_one_file_is_not_written_under_the_name_of_a_folder():
+    with pytest.raises(CtkitError, match="names a folder"):
+        ctkit.reconstruct("scans/a.h5", "recon/", solver="fbp")
+
+
 def test_a_model_learns_from_a_folder_and_names_the_file_that_it_cannot_serve():
     val = save_noisy_scans(Path("val.h5"), 2, seed=9)
     ctkit.train("scans", "model.h5", val=val, solver="manduca-bilateral", steps=1)

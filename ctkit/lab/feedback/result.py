@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import textwrap
 from typing import Any
 
 from ctkit.lab.feedback.diagnosis import BANDS, REGIONS, RINGS
@@ -10,6 +11,7 @@ from ctkit.lab.workspace.records import KEEP, Goal, Record, value_of
 from ctkit.lab.workspace.workspace import Workspace
 from ctkit.report.terminal import printable
 
+_WIDTH = 100
 _FAMILIES = {"by frequency": BANDS, "by radius": RINGS, "by region": REGIONS}
 _NAMES = {
     "band_low": "below 1/8 of Nyquist",
@@ -218,6 +220,6 @@ def aftermath(workspace: Workspace, record: Record) -> str:
             f"ctkit lab branch {shlex.quote(workspace.name)} {record.iteration}"
         )
     if not record.iteration and has_one_object(record):
-        lines.append(one_object_text(workspace))
+        lines += [*textwrap.wrap(one_object_text(workspace), _WIDTH, break_on_hyphens=False), ""]
     lines.append(f"Files: {workspace.name}/{record.folder}. Ledger head: {workspace.head[:16]}")
     return "\n" + "".join(f"{printable(line)}\n" for line in lines)
