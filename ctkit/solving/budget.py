@@ -8,16 +8,12 @@ import contextlib
 import math
 import re
 import signal
-import sys
 import threading
 from collections.abc import Iterator
-
-import numpy as np
 
 from ctkit import watchdog
 from ctkit.clocks import CPU, TICK, WALL, IdleWatch, catch_up, now
 from ctkit.errors import UsageError
-from ctkit.projector import Projector
 from ctkit.projector.devices import wait_for_gpu
 
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
@@ -193,34 +189,3 @@ class BatchBudget:
         if fitting < planned:
             self.max_steps = self.allowed_steps = max(fitting, 1)
             self.has_cut_short = True
-
-
-def warm_up(A: Projector) -> None:
-    """Load or compile the kernels before the clock starts: that is not the solver's time."""
-    if A.device == "cpu" and "torch" in sys.modules:
-        _warm_up_blocks()
-    if A.backend == "cpu":
-        from ctkit.iterative import fused  # numba is slow to load
-        from ctkit.projector.cpu import backend
-
-        backend.load_kernels()
-        fused.load_kernels()
-        A = A.for_geometry(A.geometry.replace(angles=[0.1], image_size=2))
-    for cases in (1, 8, 16):
-        sinogram = A(np.ones((cases, *A.geometry.image_shape), np.float32))
-        A.T(sinogram)
-        A.fbp(sinogram)
-
-
-def _warm_up_blocks() -> None:
-    """All that have CPU kernels, as the lab loads its solver later. None draws random numbers."""
-    import torch
-
-    from ctkit.solving.blocks import gaussians_cpu
-    from ctkit.solving.blocks.bilateral import BilateralFilter
-    from ctkit.solving.blocks.radial_basis import RadialBasis
-
-    with torch.enable_grad():
-        for block in (BilateralFilter(), RadialBasis(2)):
-            block(torch.ones(1, 2, 4, 4)).sum().backward()
-    gaussians_cpu.load_kernels()
