@@ -16,12 +16,10 @@ from ctkit.files.streams import as_list
 from ctkit.files.tables import Row
 from ctkit.lab.branch import require_no_edit
 from ctkit.lab.feedback.prompt import PATIENCE
-from ctkit.lab.feedback.result import has_one_object, one_object_text
 from ctkit.lab.log import standing
 from ctkit.lab.loop import Plan, run_loop
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.workspace import Folder, Workspace
-from ctkit.progress import announce
 from ctkit.report.terminal import printable
 from ctkit.solving.budget import parse_budget
 from ctkit.supervisor import die_with_parent, own_ctkit, python_module, supervise
@@ -73,11 +71,7 @@ def lab_run(
         run_loop(spaces[0].name, plan)
     else:
         _side_by_side([workspace.name for workspace in spaces], plan)
-    for workspace in spaces:
-        workspace.reload()
-        if has_one_object(workspace.base):
-            announce(f"{workspace.name}: {one_object_text(workspace)}")
-    return list(map(standing, spaces))
+    return [standing(Workspace(workspace.name)) for workspace in spaces]
 
 
 def _side_by_side(folders: list[str], plan: Plan) -> None:
