@@ -2,8 +2,9 @@
 
     python benchmarks/training.py [--device cuda] [SOLVER...]
 
-Each solver has its defaults and a process of its own, on noisy breast scans of 128 x 1024 rays.
-It needs no installed ctkit.
+Each solver has its defaults and a process of its own, on noisy breast scans of 128 x 1024 rays. The
+steps are those after any pre-training. The GPU's and the CPU's process run at the same time. It
+needs no installed ctkit.
 """
 
 import argparse
@@ -21,14 +22,15 @@ from ctkit.projector.devices import describe_device, resolve_device
 
 SOLVERS = [
     "fbpconvnet",
-    "itnet-v2",
+    "itnet",
+    "dd-supervised",
     "learned-primal-dual",
     "hammernik-vn",
-    "param-efficient",
     "robust-compact",
     "uswin",
     "fastdiff-flow-px-con",
 ]
+LATE_STEP, FIRST_STEPS = 1000, 3
 
 
 def measure(name: str, path: Path, device: str, threads: int, seconds: float) -> tuple[float, ...]:
@@ -48,11 +50,14 @@ def measure(name: str, path: Path, device: str, threads: int, seconds: float) ->
         data = Dataset([scans], A)
         solver.attenuation = data.typical_attenuation()
         trainer = Trainer(solver, data, data, seed=0)
-        trainer.step()  # compiles
-        deadline = Deadline(seconds)
-        while trainer.record.step == 1 or deadline.remaining > 0:
+        trainer.record.step = LATE_STEP
+        for _ in range(FIRST_STEPS):  # they compile, load and record
             trainer.step()
-        rate = (trainer.record.step - 1) / deadline.elapsed
+        deadline, steps = Deadline(seconds), 0
+        while not steps or deadline.remaining > 0:
+            trainer.step()
+            steps += 1
+        rate = steps / deadline.elapsed
         trainer.validate(seconds=0)
     if device.startswith("cuda"):
         return rate, solver.batch_size, torch.cuda.max_memory_allocated(device) / 1e9
@@ -73,19 +78,17 @@ def main() -> None:
     print(f"{describe_device(device)}, and {options.threads} CPU thread(s).\n")
     print("| solver | batch | steps/s | peak GB | CPU steps/s | ratio |\n|---|--:|--:|--:|--:|--:|")
     fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, **fresh) as pool:  # type: ignore[call-overload]
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(2, **fresh) as pool:  # type: ignore[call-overload]
         images, clean, noisy = (Path(folder, f"{name}.h5") for name in ("images", "clean", "noisy"))
         ctkit.phantom("breast", images, count=16, size=options.size)
         ctkit.project(images, clean, geometry="breast", oversample=1, device="cpu")
         ctkit.simulate_noise(clean, noisy, i0=1e5)
         for name in options.solvers:
-            found = {
-                place: pool.submit(
-                    measure, name, noisy, place, options.threads, options.seconds
-                ).result()
+            runs = {
+                place: pool.submit(measure, name, noisy, place, options.threads, options.seconds)
                 for place in {device, "cpu"}
             }
-            (rate, batch, peak), peer = found[device], found["cpu"][0]
+            (rate, batch, peak), peer = runs[device].result(), runs["cpu"].result()[0]
             numbers = f"{rate:.2f} | {peak:.1f} | {peer:.2f} | {rate / peer:.1f}"
             print(f"| {name} | {batch} | {numbers} |", flush=True)
 

@@ -1,5 +1,6 @@
 """What a back end must do: four linear maps, in two pairs of transposes."""
 
+import subprocess
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -29,6 +30,8 @@ class KernelError(Exception):
 
 def last_line(error: Exception) -> str:
     """A compiler's message ends with the cause."""
+    if isinstance(error, subprocess.CalledProcessError):  # whose text is a long command line
+        return f"{error.cmd[0]} failed; Triton needs a C compiler and Python's headers"
     return (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
 
 

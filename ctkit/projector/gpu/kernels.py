@@ -23,8 +23,11 @@ _CELL = tl.constexpr(tables.CELL)
 _ATAN_SERIES = tl.constexpr(detector_map.ATAN_SERIES)
 _ATAN_TERMS = tl.constexpr(len(detector_map.ATAN_SERIES))
 
-# Or else each count that is 1, or a multiple of 16, would compile a kernel of its own.
-_kernel = triton.jit(do_not_specialize=["cases", "size", "views", "bins", "rows", "columns"])
+# Or else each count that is 1, or a multiple of 16, would compile a kernel of its own, and the one
+# that runs might not be the one that was checked.
+_COUNTS = ["cases", "size", "views", "bins", "rows", "columns"]
+_STRIDES = ["case_stride", "row_stride", "column_stride"]
+_kernel = triton.jit(do_not_specialize=_COUNTS + _STRIDES, do_not_specialize_on_alignment=["given"])
 
 
 @_kernel

@@ -116,8 +116,8 @@ class Trainer:
         keep = min(_LONGEST_AVERAGE, self.record.step / (self.record.step + 10))
         means, weights = list(self.average.parameters()), list(self.network.parameters())
         torch._foreach_lerp_(means, weights, 1 - keep)
-        for kept, buffer in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            kept.copy_(buffer)
+        if buffers := list(self.network.buffers()):
+            torch._foreach_copy_(list(self.average.buffers()), buffers)
 
     @property
     def last_validated(self) -> int | None:

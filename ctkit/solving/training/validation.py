@@ -72,8 +72,9 @@ def merit(result: dict[str, float]) -> float:
 def standing(data: Dataset, result: dict[str, float]) -> str:
     if not isinstance(data, JudgedDataset):
         return f"validation loss {result['val_loss']:.4g}"
-    digits = ".4f" if data.criterion.name == HEADROOM else ".4g"
-    return f"validation {data.criterion.title} {result[_column(data)]:{digits}}"
+    if data.criterion.name == HEADROOM:
+        return f"validation headroom {result['val_hr']:.4f}"
+    return f"validation {data.criterion.title} {result['val_metric']:.4g}"
 
 
 def _column(data: JudgedDataset) -> str:
