@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from ctkit.errors import CtkitError
 from ctkit.solving.blocks import bilateral_cpu
-from ctkit.solving.blocks.vector_math import suits_kernels
+from ctkit.solving.blocks.cpu_kernels import suits_kernels
 
 
 class BilateralFilter(nn.Module):

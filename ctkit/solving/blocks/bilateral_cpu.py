@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.projector.cpu.jit import kernel
-from ctkit.solving.blocks.vector_math import LOG2_E, add_in_any_order, two_to_the_minus
+from ctkit.projector.cpu.vector_math import LOG2_E, add_in_any_order, two_to_the_minus
 from ctkit.threads import share, spans
 
 _CHUNK = 1024  # pixels whose sums stay in the first cache through a whole window

@@ -17,8 +17,8 @@ from torch.autograd.function import once_differentiable
 from ctkit.geometry import Geometry
 from ctkit.projector.detector_map import detector_map
 from ctkit.solving.blocks import gaussians_cpu
+from ctkit.solving.blocks.cpu_kernels import suits_kernels
 from ctkit.solving.blocks.scatter import scattered_sum
-from ctkit.solving.blocks.vector_math import suits_kernels
 
 _REACH = 3.0  # half a window, in standard deviations of the widest Gaussian
 _LEAST_EXPONENT = -30.0  # below it lie subnormal numbers, which are slow

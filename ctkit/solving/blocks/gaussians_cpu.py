@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.projector.cpu.jit import inlined, kernel
-from ctkit.solving.blocks.vector_math import LOG2_E, two_to_the_minus
+from ctkit.projector.cpu.vector_math import LOG2_E, two_to_the_minus
 from ctkit.threads import share, spans
 
 _CHUNK = 256  # Gaussians whose footprints stay in the first cache

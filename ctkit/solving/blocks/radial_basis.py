@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from ctkit.projector.cpu.jit import inlined, kernel
+from ctkit.solving.blocks.cpu_kernels import suits_kernels
 from ctkit.solving.blocks.scatter import scattered_sum
-from ctkit.solving.blocks.vector_math import suits_kernels
 from ctkit.threads import share
 
 _KNOTS_PER_SPACING = 32

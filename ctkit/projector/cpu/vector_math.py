@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import extending, types
 
@@ -23,6 +22,12 @@ _C0, _C1, _C2, _C3, _C4, _C5 = (
     .convert(kind=np.polynomial.Polynomial)
     .coef.astype(np.float32)
 )
+_L0, _L1, _L2, _L3, _L4, _L5, _L6, _L7 = (
+    np.polynomial.Chebyshev.interpolate(lambda t: np.log2(1.5 + t), 7, (-0.5, 0.5))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef.astype(np.float32)
+)
+_MIDDLE, _FRACTION_BITS, _BITS_OF_ONE = np.float32(1.5), np.int32(2**23 - 1), np.int32(127 << 23)
 
 
 @intrinsic
@@ -57,6 +62,10 @@ def two_to_the_minus(power: Any) -> Any:
     return _ZERO if power >= _NEGLIGIBLE else value
 
 
-def suits_kernels(*tensors: torch.Tensor) -> bool:
-    """If not, a block computes in plain torch."""
-    return all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+@inlined
+def logarithm_to_base_two(value: Any) -> Any:
+    """Within 1e-6 beyond rounding. 0 gives -127."""
+    bits = np.float32(value).view(np.int32)
+    t = np.int32(bits & _FRACTION_BITS | _BITS_OF_ONE).view(np.float32) - _MIDDLE
+    fraction = _L0 + t * (_L1 + t * (_L2 + t * (_L3 + t * (_L4 + t * (_L5 + t * (_L6 + t * _L7))))))
+    return np.float32(np.int32((bits - _BITS_OF_ONE) >> 23)) + fraction
