@@ -64,7 +64,13 @@ def sampler(iterations: int, start_time: float) -> dict[str, Any]:
 
 
 def plain_cg(iterations: int, weight: float) -> dict[str, Any]:
-    return {"cg_iterations": iterations, "cg_weight": weight, "cg_damping": 0.0, "final_fit": False}
+    return {
+        "cg_iterations": iterations,
+        "cg_weight": weight,
+        "cg_damping": 0.0,
+        "cg_tolerance": 0.0,
+        "final_fit": False,
+    }
 
 
 class Scan(NamedTuple):
@@ -227,6 +233,12 @@ class Consistent(Generative):
     amplifies_rounding = True
     fixed_gpu_batch = 8
     cg_iterations = param(25, "Conjugate-gradient steps.", low=1, search=(3, 50), log=True)
+    cg_tolerance = param(
+        0.1,
+        "A fit ends once its error is surely below this share of its move.",
+        low=0,
+        formerly=0.0,
+    )
     cg_every = param(1, "Sampling steps from one data fit to the next.", low=1, search=(1, 5))
     cg_weight = param(1.0, "The fit's share in the new estimate.", low=0, high=1, search=(0.3, 1))
     cg_damping = param(
@@ -246,7 +258,9 @@ class Consistent(Generative):
         if not self.final_fit if last else (step + 1) % self.cg_every:
             return image
         damping = self.cg_damping * scan.noise_variance / spread.square()
-        fit = least_squares(scan.A, scan.sinogram, image, self.cg_iterations, damping)
+        fit = least_squares(
+            scan.A, scan.sinogram, image, self.cg_iterations, damping, self.cg_tolerance
+        )
         return image.lerp(fit, self.cg_weight)
 
 

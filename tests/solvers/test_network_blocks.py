@@ -62,6 +62,18 @@ def test_least_squares_is_the_damped_solution_of_each_case():
         np.testing.assert_allclose(x.ravel(), wanted, atol=1e-8)
 
 
+@pytest.mark.parametrize("tolerance", [0.02, 0.2])
+def test_a_fit_that_ends_early_is_within_its_tolerance(tolerance):
+    A, random = Projector(scan(size=12, views=7, bins=17), threads=1), np.random.default_rng(1)
+    sinogram, start = random.normal(size=(3, 7, 17)), random.normal(size=(3, 12, 12))
+    damping = A.norm**2 * np.array([0.003, 0.05, 1])[:, None, None]
+    exact, steps = least_squares(A, sinogram, start, 200, damping), iter(range(200))
+    found = least_squares(A, sinogram, start, steps, damping, tolerance)
+    error, move = (np.linalg.norm(found - other, axis=(1, 2)) for other in (exact, start))
+    assert (error > 1e-6 * move).all() and (error <= tolerance * move).all()
+    assert next(steps) < 30
+
+
 def test_cg_needs_no_torch():
     script = "import sys, ctkit.solving.blocks.cg; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,12 +11,16 @@ from ctkit.solving.scaled_projector import ScaledProjector
 
 
 def conjugate_gradient(
-    operator: Callable[[Array], Array], target: Array, steps: int | Iterable[int]
+    operator: Callable[[Array], Array],
+    target: Array,
+    steps: int | Iterable[int],
+    enough: Array | float | None = None,
 ) -> Array:
     """x with operator(x) = target, from x = 0, for a symmetric positive semi-definite operator.
 
     `steps` is a count, or `context.steps(count)`. A case stands still once its residual is down
-    to rounding, where further steps would only magnify what lies in the null space.
+    to rounding, where further steps would only magnify what lies in the null space. It does so
+    too once the residual's norm is below `enough` times that of x.
     """
     xp = namespace(target)
     # Squares of tiny or huge data would leave single precision's range.
@@ -26,6 +30,11 @@ def conjugate_gradient(
     floor = power * (16 * xp.finfo(residual.dtype).eps) ** 2
     moving = power > 0
     for _ in range(steps) if isinstance(steps, int) else steps:
+        if enough is not None:
+            moving = moving & (power > enough**2 * case_sum(x * x))
+            # On a GPU, waiting for the answer would cost more than the remaining steps.
+            if str(x.device) == "cpu" and not moving.any():
+                break
         image = operator(direction)
         curvature = case_sum(direction * image)
         moving = moving & (power > floor) & (curvature > 0)
@@ -42,10 +51,14 @@ def least_squares(
     start: Array,
     steps: int | Iterable[int],
     damping: Array | float = 0.0,
+    tolerance: float = 0.0,
 ) -> Array:
     """Conjugate-gradient steps from `start` towards the least ‖Ax − g‖² + damping·‖x − start‖².
 
-    `damping` is a number, or one for each case, shaped to broadcast against the images.
+    `damping` is a number, or one for each case, shaped to broadcast against the images. A case
+    ends once the way that is left is surely below `tolerance` times the way that it has come.
     """
     descent = A.T(sinogram - A(start))
-    return start + conjugate_gradient(lambda x: A.T(A(x)) + damping * x, descent, steps)
+    # No eigenvalue is below the damping, so the residual over it bounds the error.
+    enough = tolerance * damping if tolerance else None
+    return start + conjugate_gradient(lambda x: A.T(A(x)) + damping * x, descent, steps, enough)
