@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from ctkit.errors import UsageError, suggest
-from ctkit.threads import available_threads, extra_seconds
+from ctkit.threads import available_threads, extra_seconds, start_up_seconds
 
 OWN, WALL, CPU = CLOCKS = "own", "wall", "cpu"
 TICK = 0.1
@@ -262,9 +262,19 @@ class IdleWatch:
 
 
 _own_clock = OwnClock()
+_left_out: dict[str, float] = {}
+"""For each clock that has been read, the seconds for which it has been stopped."""
+_stopped_at: dict[str, float] = {}
+_stopping = threading.RLock()
+_may_stop = True
 
 
 def now(clock: str) -> float:
+    stopped_at = _stopped_at.get(clock)
+    return (_reading(clock) if stopped_at is None else stopped_at) - _left_out.setdefault(clock, 0)
+
+
+def _reading(clock: str) -> float:
     if clock == WALL:
         return time.monotonic()
     return _own_clock() if clock == OWN else _own_clock.cpu()
@@ -273,3 +283,37 @@ def now(clock: str) -> float:
 def catch_up() -> None:
     """Let the next reading miss no thread and no child, because it will be recorded."""
     _own_clock.catch_up()
+
+
+@contextlib.contextmanager
+def stopped() -> Iterator[None]:
+    """For start-up that happens on first use: no clock counts the block. Threads take turns."""
+    with _stopping:
+        if _stopped_at or not _may_stop:
+            yield
+            return
+        running, began = list(_left_out), time.thread_time()
+        try:
+            _stopped_at.update(_exact_readings(running))
+            yield
+        finally:
+            for clock, reading in _exact_readings(running).items():
+                _left_out[clock] += reading - _stopped_at.get(clock, reading)
+            _stopped_at.clear()
+            start_up_seconds[threading.get_native_id()] += time.thread_time() - began
+
+
+def keep_running() -> None:
+    """For a process that is also timed from outside, and must not think that it has longer."""
+    global _may_stop
+    _may_stop = False
+
+
+def are_stopped() -> bool:
+    return bool(_stopped_at)
+
+
+def _exact_readings(clocks: list[str]) -> dict[str, float]:
+    if OWN in clocks:
+        catch_up()
+    return {clock: _reading(clock) for clock in clocks}

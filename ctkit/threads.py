@@ -20,6 +20,9 @@ extra_seconds: dict[int, float] = defaultdict(float)
 On a busy machine one thread does the jobs of those that wait for a core. A clock allows for that.
 """
 
+start_up_seconds: dict[int, float] = defaultdict(float)
+"""For each thread, the CPU time that it has spent while the clocks were stopped."""
+
 
 def available_threads() -> int:
     """The cores this process may use, which under a scheduler are fewer than the machine's."""
@@ -58,10 +61,11 @@ def share(work: Callable[[Job], object], jobs: Iterable[Job], threads: int) -> N
     queue, threads, spent = iter(jobs), min(threads, len(jobs)), []
 
     def drain() -> None:
-        began = time.thread_time()
+        thread = threading.get_native_id()
+        began = time.thread_time() - start_up_seconds[thread]
         for job in queue:
             work(job)
-        spent.append((threading.get_native_id(), time.thread_time() - began))
+        spent.append((thread, time.thread_time() - start_up_seconds[thread] - began))
 
     helpers = [_pool().submit(drain) for _ in range(threads - 1)]
     try:

@@ -33,6 +33,45 @@ def test_a_solver_that_waits_for_ever_is_stopped_on_the_cpu_clock(monkeypatch):
     assert deadline.remaining > 0
 
 
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+@pytest.mark.parametrize("clock", clocks.CLOCKS)
+def test_start_up_outlasts_a_budget_which_then_goes_on(clock, monkeypatch):
+    monkeypatch.setattr(clocks, "_LEAST_IDLE_SECONDS", 0.1)
+    after = None
+    with pytest.raises(OutOfTime), enforced(deadline := Deadline(0.15, clock=clock)):
+        with clocks.stopped(), clocks.stopped():
+            burn(0.35)
+        after = deadline.total()
+        burn(5)
+    assert after is not None
+    assert 0 <= after < 0.1
+    assert 0.15 <= deadline.total() < 1
+
+
+def test_start_up_in_one_thread_is_not_shared_out_as_work():
+    def work(job):
+        with clocks.stopped():
+            burn(0.2 * job)
+
+    before = dict(threads.extra_seconds)
+    threads.share(work, [0, 1], 2)
+    assert all(abs(s - before.get(key, 0)) < 0.02 for key, s in threads.extra_seconds.items())
+
+
+def test_a_process_that_is_timed_from_outside_counts_its_start_up(monkeypatch):
+    monkeypatch.setattr(clocks, "_may_stop", True)
+    clocks.keep_running()
+    deadline = Deadline(clock="cpu")
+    with clocks.stopped():
+        burn(0.05)
+    assert deadline.total() >= 0.05
+
+
 def test_a_process_that_gets_a_fiftieth_of_a_core_does_not_hang():
     watch = IdleWatch(20, tick=1)
     assert not any(watch.hangs(second / 50) for second in range(1000))

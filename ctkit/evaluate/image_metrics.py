@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import CtkitError
-from ctkit.projector.cpu.jit import checked, inlined, kernel
+from ctkit.projector.cpu.jit import bare_kernel, checked, helper, inlined
+from ctkit.projector.cpu.simd import larger, smaller
 
 REGION = 25
 _LEAST_MSE = 1e-12
@@ -30,8 +31,10 @@ def psnr(rmse: float, data_range: float) -> float:
 
 def ncc(image: NDArray, truth: NDArray, mask: NDArray) -> float | None:
     """Normalised cross-correlation: 0 for a flat image, and None for a flat truth."""
-    count = np.count_nonzero(mask)
-    mean, true_mean, spread, true_spread, shared = _moments(*checked(image, truth, mask), count)
+    count, sums = np.count_nonzero(mask), np.zeros((5, mask.shape[1]))
+    mean, true_mean, spread, true_spread, shared = _moments(
+        *checked(image, truth, mask), count, sums
+    )
     if true_spread <= _FLAT * count * true_mean**2:
         return None
     if spread <= _FLAT * count * mean**2:
@@ -42,25 +45,36 @@ def ncc(image: NDArray, truth: NDArray, mask: NDArray) -> float | None:
 def ssim(image: NDArray, truth: NDArray, mask: NDArray, data_range: float) -> float:
     """Wang et al. 2004, with an 11 x 11 Gaussian window."""
     c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
-    return _ssim_sum(*checked(image, truth, mask), c1, c2) / int(np.count_nonzero(mask))
+    space = np.zeros(4 * _PLANE), np.zeros(4 * _WIDTH + 2 * _RADIUS), np.zeros(_TILE_COLUMNS)
+    return _ssim_sum(*checked(image, truth, mask), c1, c2, *space) / int(np.count_nonzero(mask))
 
 
 def worst_rmse(image: NDArray, truth: NDArray) -> float:
     """The RMSE of the worst square region (Sidky and Pan 2022), or of a smaller image."""
-    return math.sqrt(_worst_sum(*checked(image, truth))) / min(REGION, len(image))
+    width = max(image.shape[1], REGION)
+    space, worst = np.zeros((REGION + 2, width)), np.zeros(width - REGION + 1)
+    _worst_sums(*checked(image, truth), space, worst)
+    return math.sqrt(worst.max()) / min(REGION, len(image))
 
 
-@kernel
-def _moments(image: NDArray, truth: NDArray, mask: NDArray, count: int) -> tuple:
+@helper
+def _total(values: NDArray) -> float:
+    total = 0.0
+    for at in range(len(values)):
+        total += values[at]
+    return total
+
+
+@bare_kernel
+def _moments(image: NDArray, truth: NDArray, mask: NDArray, count: int, zeros: NDArray) -> tuple:
     """Both means, and the sums of squares and products about them; column by column, for speed."""
     rows, columns = mask.shape
-    xs, ys = np.zeros(columns), np.zeros(columns)
+    xs, ys, xx, yy, xy = zeros[0], zeros[1], zeros[2], zeros[3], zeros[4]
     for row in range(rows):
         for column in range(columns):
             xs[column] += image[row, column]
             ys[column] += truth[row, column]
-    mean, true_mean = xs.sum() / count, ys.sum() / count
-    xx, yy, xy = np.zeros(columns), np.zeros(columns), np.zeros(columns)
+    mean, true_mean = _total(xs) / count, _total(ys) / count
     for row in range(rows):
         for column in range(columns):
             x = (image[row, column] - mean) * mask[row, column]
@@ -68,10 +82,10 @@ def _moments(image: NDArray, truth: NDArray, mask: NDArray, count: int) -> tuple
             xx[column] += x * x
             yy[column] += y * y
             xy[column] += x * y
-    return mean, true_mean, xx.sum(), yy.sum(), xy.sum()
+    return mean, true_mean, _total(xx), _total(yy), _total(xy)
 
 
-@inlined
+@helper
 def _blurred(values: NDArray, at: int, step: int) -> float:
     total = _WEIGHTS[_RADIUS] * values[at + _RADIUS * step]
     for tap in range(_RADIUS):
@@ -82,10 +96,11 @@ def _blurred(values: NDArray, at: int, step: int) -> float:
 @inlined
 def _load_tile(image: NDArray, truth: NDArray, top: int, left: int, moments: NDArray) -> None:
     """Only the sum of the two variances is needed, which leaves four moments to blur."""
-    first, last = max(left, 0), min(left + _WIDTH, image.shape[1])
+    first, last = larger(left, 0), smaller(left + _WIDTH, image.shape[1])
     if last - first < _WIDTH or top < 0 or top + _TILE_ROWS + 2 * _RADIUS > len(image):
-        moments[:] = 0.0
-    for row in range(max(top, 0), min(top + _TILE_ROWS + 2 * _RADIUS, len(image))):
+        for at in range(4 * _PLANE):
+            moments[at] = 0.0
+    for row in range(larger(top, 0), smaller(top + _TILE_ROWS + 2 * _RADIUS, len(image))):
         own, true = image[row, first:last], truth[row, first:last]
         line = moments[(row - top) * _WIDTH + first - left :]
         for at in range(last - first):
@@ -110,14 +125,30 @@ def _blur_tile(values: NDArray, down: NDArray) -> None:
             above[at] = _blurred(down, at, 1)
 
 
-@kernel
-def _ssim_sum(image: NDArray, truth: NDArray, mask: NDArray, c1: float, c2: float) -> float:
-    moments, down = np.zeros(4 * _PLANE), np.zeros(4 * _WIDTH + 2 * _RADIUS)
-    sums = np.zeros(_TILE_COLUMNS)
+@inlined
+def _is_empty(tile: NDArray) -> bool:
+    for row in range(len(tile)):
+        for column in range(tile.shape[1]):
+            if tile[row, column]:
+                return False
+    return True
+
+
+@bare_kernel
+def _ssim_sum(
+    image: NDArray,
+    truth: NDArray,
+    mask: NDArray,
+    c1: float,
+    c2: float,
+    moments: NDArray,
+    down: NDArray,
+    sums: NDArray,
+) -> float:
     for top in range(0, len(mask), _TILE_ROWS):
         for left in range(0, mask.shape[1], _TILE_COLUMNS):
             tile = mask[top : top + _TILE_ROWS, left : left + _TILE_COLUMNS]
-            if not tile.any():
+            if _is_empty(tile):
                 continue
             _load_tile(image, truth, top - _RADIUS, left - _RADIUS, moments)
             for moment in range(4):
@@ -132,28 +163,25 @@ def _ssim_sum(image: NDArray, truth: NDArray, mask: NDArray, c1: float, c2: floa
                     # Rounding may leave the bounds when the image is many orders of magnitude off.
                     index = 1.0 if index > 1.0 else index
                     sums[at] += (-1.0 if index < -1.0 else index) * inside[at]
-    return sums.sum()
+    return _total(sums)
 
 
-@kernel
-def _worst_sum(image: NDArray, truth: NDArray) -> float:
-    """The largest sum of squared errors in a square: running sums down, and five fives across."""
+@bare_kernel
+def _worst_sums(image: NDArray, truth: NDArray, zeros: NDArray, worst: NDArray) -> None:
+    """Each column's largest squared error in a square: running sums down, and five fives across."""
     rows, columns = image.shape
-    width = max(columns, REGION)
-    strips, fives, worst = np.zeros(width), np.zeros(width - 4), np.zeros(width - REGION + 1)
-    recent = np.zeros((REGION, columns))
+    strips, fives = zeros[REGION], zeros[REGION + 1]
     for row in range(rows):
-        oldest = recent[row % REGION]
+        oldest = zeros[row % REGION]
         for column in range(columns):
             error = (image[row, column] - truth[row, column]) ** 2
             strips[column] += error - oldest[column]
             oldest[column] = error
-        for at in range(len(fives)):
+        for at in range(len(fives) - 4):
             fives[at] = _five(strips, at, 1)
         for at in range(len(worst)):
             total = _five(fives, at, 5)
             worst[at] = total if total > worst[at] else worst[at]
-    return worst.max()
 
 
 @inlined

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit import clocks
 from ctkit.errors import CtkitError, suggest
 from ctkit.geometry import Geometry
 from ctkit.projector.coverage import ray_weights
@@ -20,10 +21,11 @@ _SAMPLES_AT_ONCE = 2**26  # bounds the spectra's memory on a GPU
 
 
 @cache
-def _fft() -> Any:
+def fft_for_arrays() -> Any:
     """On first use: SciPy is slow to load, and a projection does without it."""
     try:
-        return import_module("scipy.fft")
+        with clocks.stopped():
+            return import_module("scipy.fft")
     except ImportError:
         return np.fft
 
@@ -99,7 +101,7 @@ class RampFilter:
             taps /= np.sinc(angle / np.pi) ** 2
         kernel = np.zeros(self.length)
         kernel[shift] = taps
-        self.response: NDArray = _fft().rfft(kernel)
+        self.response: NDArray = fft_for_arrays().rfft(kernel)
         self.weights: NDArray = ray_weights(geometry) * np.cos(geometry.fan_angles())
         self._cast: dict[Any, tuple[Any, Any]] = {}
 
@@ -117,7 +119,7 @@ class RampFilter:
             self._cast[batch.dtype] = self.weights.astype(batch.dtype), response
         weights, response = self._cast[batch.dtype]
         bins = weights.shape[1] if transposed else self.bins
-        result, fft = np.empty((*batch.shape[:2], bins), batch.dtype), _fft()
+        result, fft = np.empty((*batch.shape[:2], bins), batch.dtype), fft_for_arrays()
 
         def work(job: tuple[int, slice]) -> None:
             result[job] = self._convolve(fft, batch[job], weights[job[1]], response, transposed)

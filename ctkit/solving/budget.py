@@ -12,13 +12,14 @@ import threading
 from collections.abc import Iterator
 
 from ctkit import watchdog
-from ctkit.clocks import CPU, TICK, WALL, IdleWatch, catch_up, now
+from ctkit.clocks import CPU, TICK, WALL, IdleWatch, are_stopped, catch_up, now
 from ctkit.errors import UsageError
 from ctkit.projector.devices import wait_for_gpu
 
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "": 1}
 _PART = r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(ms|sec|s|min|m|h|$)\s*"
 _LONGEST_ALARM = 1e8
+_RINGS_AGAIN = 0.5  # seconds later, should a callback swallow the alarm
 _LEAST_SECONDS = 1e-3
 _TRAINING_OVERRUN = 1.05  # a last validation that runs slightly over is worth more than punctuality
 _FIRST_BATCH_SHARE = 0.85  # later batches must fit its steps even if the machine slows a little
@@ -99,15 +100,20 @@ def enforced(deadline: Deadline) -> Iterator[None]:
     armed, ticks, idle = True, deadline.clock != WALL, IdleWatch(deadline.seconds)
 
     def interrupt(*_: object) -> None:
-        if armed and ticks and deadline.remaining > 0 and not idle.hangs(deadline.elapsed):
-            watchdog.postpone(deadline.remaining)
-        elif armed:
+        if not armed:
+            return
+        left = deadline.remaining
+        if not are_stopped() and (left <= 0 or (ticks and idle.hangs(deadline.elapsed))):
             raise OutOfTime
+        watchdog.postpone(left)
+        if not ticks:  # the clock has been stopped since the alarm was set
+            signal.setitimer(signal.ITIMER_REAL, max(left, TICK * are_stopped()), _RINGS_AGAIN)
 
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
-        # It rings again, should a callback swallow it.
-        signal.setitimer(signal.ITIMER_REAL, *((TICK, TICK) if ticks else (remaining, 0.5)))
+        signal.setitimer(
+            signal.ITIMER_REAL, *((TICK, TICK) if ticks else (remaining, _RINGS_AGAIN))
+        )
         with watchdog.due_in(remaining):
             yield
     finally:

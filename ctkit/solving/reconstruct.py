@@ -193,7 +193,7 @@ class _WholeRun:
         if math.isfinite(machine.seconds) or machine.A.device != "cpu":
             optimizes = run.method.uses_torch and run.method.physics == "per-scene"
             for A in {machine.A, scan.A}:
-                warm_up(A, {size, len(source) % size}, optimizes)
+                warm_up(A, run.method.uses_torch, optimizes)
 
         step = replace(self.step, inputs=[source, *self.step.inputs])
         step.settings = run.record(machine) | step.settings  # the warm-up may change the back end

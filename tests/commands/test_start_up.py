@@ -1,8 +1,10 @@
 """What a short job must not spend its time on, or say."""
 
+import gc
 import logging
 import subprocess
 import sys
+import time
 
 import numba
 import numpy as np
@@ -13,7 +15,8 @@ from ctkit.presets import preset
 from ctkit.projector import Projector
 from ctkit.projector.cpu import jit
 from ctkit.projector.requested import requested_projector
-from ctkit.solving.warm_up import warm_up
+from ctkit.solving.budget import Deadline
+from ctkit.solving.warm_up import load_cpu_kernels
 
 PROJECT = """
 import sys
@@ -58,6 +61,38 @@ def test_a_damaged_kernel_is_compiled_and_kept_again(tmp_path, monkeypatch, endi
         assert len(kernel.stats.cache_hits) == hits
 
 
+def test_a_kernel_compiles_off_the_clock(tmp_path, monkeypatch):
+    def halved(value):
+        return value / 2
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    kernel, deadline, began = jit.kernel(halved), Deadline(clock="cpu"), time.process_time()
+    assert kernel(3) == 1.5
+    assert deadline.total() < (time.process_time() - began) / 2
+    assert gc.isenabled()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("detector", ["flat", "arc"])
+def test_a_lab_job_has_every_kernel_of_the_projector_before_it_starts(detector):
+    code = f"""
+import numpy as np
+from ctkit import Projector, clocks
+from ctkit.presets import preset
+from ctkit.solving.budget import Deadline
+from ctkit.solving.warm_up import load_cpu_kernels
+even = preset("breast", 96).replace(detector="{detector}")
+load_cpu_kernels(Projector(even))
+clocks.stopped = None
+for geometry in (even, even.replace(angles=np.arange(20) * 2.4)):
+    A = Projector(geometry)
+    for cases in (1, 2, 5, 16):
+        sinogram = A(np.ones((cases, 96, 96), "f4"))
+        A.T(sinogram), A.fbp(sinogram)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeypatch):
     import torch
 
@@ -85,7 +120,7 @@ def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeyp
                 watch(module, name, value)
     state = torch.get_rng_state()
     with torch.no_grad():
-        warm_up(Projector(preset("breast", 32)))
+        load_cpu_kernels(Projector(preset("breast", 32)))
     assert torch.equal(state, torch.get_rng_state())
     warmed, calls = calls, set()
     for block in (bilateral.BilateralFilter(7), radial_basis.RadialBasis(3)):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.orientations import ORIENTATIONS
-from ctkit.projector.cpu.jit import checked, kernel
+from ctkit.projector.cpu.jit import bare_kernel, checked
 
 _SIDE = 16
 
@@ -23,10 +23,12 @@ class Thumbnail(NamedTuple):
 
 def thumbnail(image: NDArray, mask: NDArray) -> Thumbnail:
     shares = _block_shares(len(mask))
-    mean, bands = _centred_bands(*checked(image, mask), shares)
+    image, mask = checked(image, mask)
+    mean, bands = np.float32(_mean(image, mask)), np.zeros(shares.shape, np.float32)
+    _add_centred_bands(image, mask, mean, shares, bands)
     with np.errstate(all="ignore"):
         pattern, spread = _unit(bands @ shares.T)
-    return Thumbnail(pattern, mean, spread)
+    return Thumbnail(pattern, float(mean), spread)
 
 
 def pattern_of(image: NDArray, mask: NDArray) -> NDArray:
@@ -50,28 +52,33 @@ def best_orientation(patterns: NDArray, others: NDArray) -> str:
     return max(ORIENTATIONS, key=likeness)
 
 
-@kernel
 def _mean(image: NDArray, mask: NDArray) -> float:
-    sums, counts = np.zeros(mask.shape[1]), np.zeros(mask.shape[1], np.int32)
+    sums = np.zeros(mask.shape[1])
+    _add_rows(image, mask, sums)
+    with np.errstate(all="ignore"):
+        return sums.sum() / np.count_nonzero(mask)
+
+
+@bare_kernel
+def _add_rows(image: NDArray, mask: NDArray, sums: NDArray) -> None:
     for row in range(len(mask)):
         for column in range(len(sums)):
             value = image[row, column]
             sums[column] += value if mask[row, column] else 0.0
-            counts[column] += mask[row, column]
-    return sums.sum() / counts.sum()
 
 
-@kernel
-def _centred_bands(image: NDArray, mask: NDArray, shares: NDArray) -> tuple[float, NDArray]:
-    """The mean in the mask, and `shares @ image` for the image less that mean, and 0 outside."""
-    mean, bands = np.float32(_mean(image, mask)), np.zeros(shares.shape, np.float32)
+@bare_kernel
+def _add_centred_bands(
+    image: NDArray, mask: NDArray, mean: float, shares: NDArray, bands: NDArray
+) -> None:
+    """`shares @ image`, for the image less its mean in the mask, and 0 outside."""
     for band in range(len(shares)):
-        for row in np.flatnonzero(shares[band]):
-            share, sums, own, inside = shares[band, row], bands[band], image[row], mask[row]
-            for column in range(len(sums)):
-                value = share * (own[column] - mean)
-                sums[column] += value if inside[column] else np.float32(0)
-    return float(mean), bands
+        for row in range(len(image)):
+            share = shares[band, row]
+            if share != 0:
+                for column in range(bands.shape[1]):
+                    value = share * (image[row, column] - mean)
+                    bands[band, column] += value if mask[row, column] else np.float32(0)
 
 
 def _unit(array: NDArray) -> tuple[NDArray, float]:

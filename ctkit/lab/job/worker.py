@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ctkit import clocks
 from ctkit.caveats import settled
 from ctkit.errors import CtkitError
 from ctkit.lab.job.launch import OK, PROGRESS, REQUEST, SOURCE, Progress, Request
@@ -46,6 +47,7 @@ def work() -> None:
         from ctkit.lab.job.job import Job
 
         job = Job(request, progress, save)
+    clocks.keep_running()
     save("loading")  # which starts the parent's clock
     limit = Deadline(request.seconds, clock=request.spec.clock)
     try:

@@ -43,17 +43,14 @@ class CpuBackend:
         return alone < turning * folding.traced.views * STEP_COST[lanes]
 
 
-def load_kernels() -> None:
-    """Load or compile every kernel that a float32 batch of any size and geometry can need."""
-    geometry = Geometry(
-        beam="parallel", angles=np.ones(1), bins=2, bin_mm=1, image_size=2, pixel_mm=1
-    )
-    backend = CpuBackend(geometry, threads=1)
+def load_kernels(like: Geometry) -> None:
+    """Load or compile every kernel that float32 batches can need on such a detector."""
+    backend = CpuBackend(like.replace(angles=[0.1], image_size=2), threads=1)
     for operation in Operation:
         shapes = backend._shape_after(operation.transpose), backend._shape_after(operation)
         runs: list[tuple[BatchKernels | SingleKernels, int]]
         runs = [(backend.batch, lanes) for lanes in STEP_COST]
-        if backend.single.step_costs[operation] < np.inf:
+        if CpuBackend(like, 1).single.step_costs[operation] < np.inf:
             runs.append((backend.single, 1))
         for kernels, cases in runs:
             given, wanted = (np.ones((cases, *shape), np.float32) for shape in shapes)

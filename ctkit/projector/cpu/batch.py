@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,24 @@ from ctkit.projector.backend import Operation
 from ctkit.projector.cpu import pixels, rays
 from ctkit.projector.cpu.layout import Folding, Placement, fold, pack, symmetry_sets, unpack
 from ctkit.projector.cpu.workload import deal, scratch, worth_waking
-from ctkit.projector.detector_map import detector_map
+from ctkit.projector.detector_map import ATAN_SERIES, detector_map
 from ctkit.threads import share, spans
 
 LANES = 16
 STEP_COST = {4: 1.0, 8: 1.1, 16: 1.6}  # relative time for one sample of one ray, by lanes
+
+
+class _Inner(NamedTuple):
+    """A packed array less its border. For a view, numba would compile each kernel again."""
+
+    packed: NDArray
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+    def from_lane(self, lane: int) -> tuple[NDArray, tuple[int, ...]]:
+        return self.packed, (self.top, self.left, lane, self.columns)
 
 
 class BatchKernels:
@@ -52,8 +66,8 @@ class BatchKernels:
         pitch = size + 2 + (5 - size - 2) % 8
         image = scratch("image", (size + 2, pitch, lanes), given.dtype)
         sinogram = scratch("sinogram", (views, bins + 2 * border, lanes), given.dtype)
-        inner_image = image[1 : size + 1, 1 : size + 1]
-        inner_sinogram = sinogram[:, border : border + bins]
+        inner_image = _Inner(image, 1, 1, size, size)
+        inner_sinogram = _Inner(sinogram, 0, border, views, bins)
         tile = 1 if folding.copies == 1 else 16  # turned copies are read down their columns
 
         if operation.gives_sinogram:
@@ -104,13 +118,13 @@ class BatchKernels:
     ) -> None:
         size, angles = self.geometry.image_size, folding.traced.angles
         lanes, terms = (0,) * image.shape[2], tuple(detector_map(self.geometry))
+        arc = ATAN_SERIES if detector_map(self.geometry).arc else None
         tops, hands = np.arange(0, size, pixels.HEIGHT), 1 if threads == 1 else 2 * threads
 
         def smear(job: tuple[slice, NDArray]) -> None:
             views, some = job
-            pixels.smear(
-                image, sinogram[views], lanes, angles[views], terms, size, some, to_sinogram
-            )
+            turns = np.cos(angles[views]), np.sin(angles[views])
+            pixels.smear(image, sinogram[views], lanes, *turns, terms, arc, size, some, to_sinogram)
 
         if to_sinogram:
             share(smear, [(slice(*span), tops) for span in spans(len(angles), threads)], threads)
@@ -129,22 +143,24 @@ def _clear(packed: NDArray, threads: int) -> None:
     _by_rows(lambda first, end: packed[first:end].fill(0), len(packed), threads)
 
 
-def _pack(cases: NDArray, packed: NDArray, where: Placement, tile: int, threads: int) -> None:
-    _by_rows(lambda *rows: pack(cases, packed, *where, *rows, tile), len(packed), threads)
+def _pack(cases: NDArray, inner: _Inner, where: Placement, tile: int, threads: int) -> None:
+    given = cases, *inner.from_lane(0), *where
+    _by_rows(lambda *rows: pack(*given, *rows, tile), inner.rows, threads)
 
 
-def _unpack(cases: NDArray, packed: NDArray, where: Placement, threads: int) -> None:
-    _by_rows(lambda *rows: unpack(cases, packed, *where, *rows, 1, False), len(packed), threads)
+def _unpack(cases: NDArray, inner: _Inner, where: Placement, threads: int) -> None:
+    given = cases, *inner.from_lane(0), *where
+    _by_rows(lambda *rows: unpack(*given, *rows, 1, False), inner.rows, threads)
 
 
 def _unpack_summed(
-    cases: NDArray, packed: NDArray, where: Placement, tile: int, threads: int
+    cases: NDArray, inner: _Inner, where: Placement, tile: int, threads: int
 ) -> None:
     """A row of one copy is a column of another, so here threads take whole cases."""
 
     def work(first: int, end: int) -> None:
         cases[first:end] = 0
-        lanes = packed[:, :, first * len(where.start) :]
-        unpack(cases[first:end], lanes, *where, 0, len(packed), tile, True)
+        lanes = inner.from_lane(first * len(where.start))
+        unpack(cases[first:end], *lanes, *where, 0, inner.rows, tile, True)
 
     _by_rows(work, len(cases), threads)

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.geometry import Geometry
-from ctkit.projector.cpu.jit import kernel
+from ctkit.projector.cpu.jit import bare_kernel
+from ctkit.projector.cpu.simd import smaller
 
 EMPTY = -1
 _TURN = 1 << 30  # angles that differ by less than 2π / _TURN are the same
@@ -86,33 +87,44 @@ def _place_image(geometry: Geometry, symmetries: tuple[Symmetry, ...]) -> Placem
     return Placement(start, np.array([copy[:, min(1, size - 1)] for copy in copies]) - start)
 
 
-@kernel
+@bare_kernel
 def pack(
-    cases: NDArray, packed: NDArray, start: NDArray, step: NDArray, first: int, last: int, tile: int
+    cases: NDArray,
+    packed: NDArray,
+    block: tuple,
+    start: NDArray,
+    step: NDArray,
+    first: int,
+    last: int,
+    tile: int,
 ) -> None:
-    """Copy rows first..last of `cases` (case, value) into `packed` (row, column, lane)."""
-    copies, (_, columns, lanes) = len(start), packed.shape
+    """Copy rows first..last of `cases` (case, value) into `packed` (row, column, lane).
+
+    `block` is the row, column and lane at which the values begin, and the number of their columns.
+    """
+    copies, (down, right, _, columns), lanes = len(start), block, packed.shape[2]
     width = 256 // tile
     for top in range(first, last, tile):
         for left in range(0, columns, width):
-            count = min(width, columns - left)
+            count = smaller(width, columns - left)
             for lane in range(lanes):
                 case, copy = divmod(lane, copies)
-                for row in range(top, min(top + tile, last)):
+                for row in range(top, smaller(top + tile, last)):
                     if case >= len(cases) or start[copy, row] == EMPTY:
                         for column in range(count):
-                            packed[row, np.uint64(left + column), lane] = 0
+                            packed[down + row, np.uint64(right + left + column), lane] = 0
                         continue
                     at, stride = start[copy, row] + left * step[copy, row], step[copy, row]
                     for column in range(count):
                         value = cases[case, np.uint64(at + column * stride)]
-                        packed[row, np.uint64(left + column), lane] = value
+                        packed[down + row, np.uint64(right + left + column), lane] = value
 
 
-@kernel
+@bare_kernel
 def unpack(
     cases: NDArray,
     packed: NDArray,
+    block: tuple,
     start: NDArray,
     step: NDArray,
     first: int,
@@ -121,19 +133,21 @@ def unpack(
     add: bool,
 ) -> None:
     """The transpose of `pack`. With `add`, copies that stand for one value are summed."""
-    copies, columns = len(start), packed.shape[1]
+    copies, (down, right, first_lane, columns) = len(start), block
     width = 256 // tile
     for top in range(first, last, tile):
         for left in range(0, columns, width):
-            count = min(width, columns - left)
+            count = smaller(width, columns - left)
             for lane in range(len(cases) * copies):
                 case, copy = divmod(lane, copies)
-                for row in range(top, min(top + tile, last)):
+                for row in range(top, smaller(top + tile, last)):
                     if start[copy, row] == EMPTY:
                         continue
                     at, stride = start[copy, row] + left * step[copy, row], step[copy, row]
                     for column in range(count):
-                        value = packed[row, np.uint64(left + column), lane]
+                        value = packed[
+                            down + row, np.uint64(right + left + column), first_lane + lane
+                        ]
                         if add:
                             cases[case, np.uint64(at + column * stride)] += value
                         else:

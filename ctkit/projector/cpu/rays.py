@@ -7,8 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.geometry import Geometry
-from ctkit.projector.cpu.jit import inlined, kernel
-from ctkit.projector.cpu.simd import add, load, multiply, multiply_add, splat, store, subtract
+from ctkit.projector.cpu.jit import bare_kernel, inlined
+from ctkit.projector.cpu.simd import (
+    add,
+    larger,
+    load,
+    local,
+    multiply,
+    multiply_add,
+    smaller,
+    splat,
+    store,
+    subtract,
+)
 from ctkit.projector.joseph import lines
 
 ONE = 1 << 32  # positions are 32.32 fixed point: stepping is exact, and the fraction is the weight
@@ -45,15 +56,15 @@ def ray_table(geometry: Geometry) -> RayTable:
     return RayTable(rays, (steep_runs, flat_runs))
 
 
-@kernel
+@bare_kernel
 def _clip(rays: NDArray, size: int) -> None:
     """Find the rows in which 0 <= position < size + 1, in the integers that `trace` steps by."""
     limit = (size + 1) * ONE - 1
     for ray in rays:
         start, slope = (ray.start, ray.slope) if ray.slope >= 0 else (limit - ray.start, -ray.slope)
         if slope > 0:
-            ray.low = min(max(-(start // slope), 0), size)
-            ray.high = min(max((limit - start) // slope + 1, 0), size)
+            ray.low = smaller(larger(-(start // slope), 0), size)
+            ray.high = smaller(larger((limit - start) // slope + 1, 0), size)
         elif 0 <= start <= limit:
             ray.high = size
 
@@ -103,7 +114,7 @@ def _spread(image: NDArray, lanes: tuple, walk: tuple, value: Any) -> None:
         position, row = position + slope, row + along
 
 
-@kernel
+@bare_kernel
 def trace(
     image: NDArray,
     sinogram: NDArray,
@@ -121,9 +132,9 @@ def trace(
     Only the bands that begin at `tops` are crossed. `along` and `across` are the image's strides
     in vectors, so that for flat rays a "row" is a column.
     """
-    cursor = np.empty(BUNDLE, np.int64)
+    cursor = local(BUNDLE, np.int64)
     for bundle in range(0, len(runs), BUNDLE):
-        count = min(BUNDLE, len(runs) - bundle)
+        count = smaller(BUNDLE, len(runs) - bundle)
         for top in tops:
             for run in range(count):
                 cursor[run] = runs[bundle + run, 0]
@@ -137,7 +148,7 @@ def trace(
                         slope = ray.slope
                         if ray.start + slope * (top + BAND // 2) >= limit:
                             break
-                        first, last = max(ray.low, top), min(ray.high, top + BAND)
+                        first, last = larger(ray.low, top), smaller(ray.high, top + BAND)
                         if first < last:
                             position, row = ray.start + slope * first, (first + 1) * along
                             walk = position, slope, row, along, across, last - first

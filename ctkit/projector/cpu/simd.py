@@ -107,6 +107,24 @@ add, subtract, multiply = (_binary(f"f{name}", name) for name in ("add", "sub", 
 divide, shift_right, bit_and = _binary("fdiv", ""), _binary("", "lshr"), _binary("", "and_")
 
 
+def _choice(comparison: str) -> Any:
+    @intrinsic
+    def choose(_: Any, a: Any, b: Any) -> Any:
+        if not (isinstance(a, types.Integer) and isinstance(b, types.Integer)):
+            return None
+
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return builder.select(builder.icmp_signed(comparison, *args), *args)
+
+        return types.int64(types.int64, types.int64), generate
+
+    return choose
+
+
+smaller, larger = _choice("<"), _choice(">")
+"""Of two integers. For `min` and `max`, numba would compile a function for each pair of types."""
+
+
 @intrinsic
 def clip(_: Any, values: Any, low: Any, high: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -196,3 +214,27 @@ def load_pairs(_: Any, array: Any, indices: Any, first: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(vector, 2)(array, indices, types.int64), generate
+
+
+@intrinsic(prefer_literal=True)
+def local(_: Any, count: Any, dtype: Any) -> Any:
+    """An aligned array on the stack, of a constant length. It must not leave its kernel.
+
+    For `np.empty`, numba would compile further functions.
+    """
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        element = context.get_data_type(kind.dtype)
+        data = cgutils.alloca_once(builder, element, count.literal_value)
+        data.align = 64
+        array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(element)
+        length, size = (context.get_constant(types.intp, n) for n in (count.literal_value, size))
+        context.populate_array(
+            array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(count, dtype), generate

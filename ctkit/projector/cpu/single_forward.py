@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctkit.projector.cpu.jit import inlined, kernel
+from ctkit.projector.cpu.jit import bare_kernel, inlined
 from ctkit.projector.cpu.rays import ONE
 from ctkit.projector.cpu.simd import (
     add,
     bit_and,
+    larger,
     load,
     load_from,
+    local,
     multiply,
     multiply_add,
     permute,
     shift_right,
+    smaller,
     splat,
     store,
     subtract,
@@ -46,7 +49,7 @@ def _short(position: int, lanes: tuple) -> int:
 def _share_a_window(left: Any, right: Any, top: int, bottom: int, width: int) -> bool:
     apart, spreading = right.start - left.start, right.slope - left.slope
     above, below = apart + spreading * top, apart + spreading * (bottom - 1)
-    return min(above, below) >= 0 and max(above, below) <= (width - 1) * ONE - 2 * _SLACK
+    return smaller(above, below) >= 0 and larger(above, below) <= (width - 1) * ONE - 2 * _SLACK
 
 
 @inlined
@@ -71,19 +74,19 @@ def _sum_rows(image: NDArray, lanes: tuple, left: Any, low: int, high: int, grou
     return multiply(add(near_sum, far_sum), splat(ONE >> bits, image, lanes))
 
 
-@kernel
+@bare_kernel
 def project(image: NDArray, sinogram: NDArray, lanes: tuple, rays: NDArray, runs: NDArray) -> None:
     """Add the runs' projections to the flattened `sinogram`. For flat rays, transpose the image."""
     size, width = len(image), len(lanes)
-    group, sums = np.zeros((2, width), np.int32), np.empty(width, np.float32)
+    group, sums = local(32, np.int32), local(16, np.float32)
     for top in range(0, size, BAND):
-        bottom = min(top + BAND, size)
+        bottom = smaller(top + BAND, size)
         for run in range(len(runs)):
             index, end, direction = runs[run, 0], runs[run, 1], runs[run, 2]
             count = width
             while index != end:
                 left = rays[np.uint64(index)]
-                count = min(count + 1, width, (end - index) * direction)
+                count = smaller(smaller(count + 1, width), (end - index) * direction)
                 while not _share_a_window(
                     left, rays[np.uint64(index + (count - 1) * direction)], top, bottom, width
                 ):
@@ -92,11 +95,11 @@ def project(image: NDArray, sinogram: NDArray, lanes: tuple, rays: NDArray, runs
                 for lane in range(count):
                     ray = rays[np.uint64(index + lane * direction)]
                     slope = _short(ray.slope, lanes)
-                    group[0, lane] = _short(ray.start + ray.slope * top, lanes) - slope * top
-                    group[1, lane] = slope
-                    first, last = max(ray.low, top), min(ray.high, bottom)
+                    group[lane] = _short(ray.start + ray.slope * top, lanes) - slope * top
+                    group[width + lane] = slope
+                    first, last = larger(ray.low, top), smaller(ray.high, bottom)
                     if first < last:
-                        low, high = min(low, first), max(high, last)
+                        low, high = smaller(low, first), larger(high, last)
                 if low < high:
                     store(sums, 0, _sum_rows(image, lanes, left, low, high, group))
                     for lane in range(count):

@@ -37,7 +37,6 @@ from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import KEEP
 from ctkit.solving.model import can_serve, turn_for
 from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
-from ctkit.solving.reconstruct import cases_in_a_batch
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.spec import RunSpec
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
@@ -174,7 +173,7 @@ def train_run(
         machine = machine_for(spec, files[0].geometry, uses_torch=True)
         data, val_data = _datasets(run, method, files, val_files, criterion, machine.A, stack)
         method.attenuation = data.typical_attenuation()
-        warm_up(machine.A, {method.batch_size, cases_in_a_batch(method, machine.A)})
+        warm_up(machine.A, uses_torch=True)
         facts = _facts_of_the_run(run, files, val_files) | {"--metric": _named(criterion)}
         checkpoint = Checkpoint(save_to, facts, run.found.was) if save_to else None
         steps = run.tuning.steps(spec.steps)
