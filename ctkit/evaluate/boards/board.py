@@ -28,7 +28,7 @@ from ctkit.evaluate.known_metrics import HEADROOM, Measure, MetricChoice
 from ctkit.evaluate.notes import ONE_RUN, Note, joined
 from ctkit.evaluate.statistics.tiers import LEVELS, power_notes
 from ctkit.files.history import Input, are_private
-from ctkit.files.scores import SEGMENT_COLUMNS
+from ctkit.files.scores import HELD_OUT_COLUMNS, SEGMENT_COLUMNS
 from ctkit.files.tables import Row, caveat_cells
 
 _LARGE_GAIN = 0.05  # 50 HU in water
@@ -86,7 +86,9 @@ def _hidden_by_calibration(result: SolverResult, contest: Contest) -> str:
         f"an offset of {result.offset:.2g} /mm": abs(result.offset) > _LARGE_OFFSET * top,
     }
     named = " and ".join(words for words, is_large in parts.items() if is_large)
-    if not named or result.diagnosis or contest.measure.name in SEGMENT_COLUMNS:
+    # A threshold needs no calibration. Without a truth, even the FBP is fitted some way off.
+    is_baseline = contest.measure.name in HELD_OUT_COLUMNS and result.mean("hr_held_out") == 0
+    if not named or result.diagnosis or is_baseline or contest.measure.name in SEGMENT_COLUMNS:
         return ""
     bias = result.mean("bias_hu") if contest.settings.get("window") == [*CLINICAL_WINDOW] else None
     return f"calibration hides {named}" + (f", and a bias of {bias:+.0f} HU" if bias else "")

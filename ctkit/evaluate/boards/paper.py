@@ -192,6 +192,8 @@ def _explanation(
 ) -> list[str]:
     """The sentences of the caption after its first. Some may be empty."""
     sentences = [calibration_in_words([x.name for x in measures], contest.calibration, titled=True)]
+    if window := contest.settings.get("clip_hu"):
+        sentences.append(f"For PSNR, SSIM and the RMSE in HU, images were clipped to {window} HU.")
     sentences += [
         f"Comparisons go by each {contest.unit}'s {measure.compared_title}."
         for measure in measures

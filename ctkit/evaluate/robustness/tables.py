@@ -134,7 +134,7 @@ def _fitted(sample: Sample, order: list[str], notes: list[Note]) -> dict[str, ND
         sample.board_caveats.warn(Check.MIXED_SCORES, text)
     if sample.measure.ideal is not None:
         notes.append(Note(f"{metric} stands for the {sample.measure.compared_title}."))
-    if metric in ("hr", "hr_raw"):
+    if metric in ("hr", "hr_raw", "hr_held_out"):
         names = [name for name in names if not _is_baseline(sample, name)]
     scores = {name: _runs(sample, name, sample.measure) for name in names}
     if failed := [name for name, values in scores.items() if not np.isfinite(values).all()]:
@@ -160,7 +160,8 @@ def _runs(sample: Sample, solver: str, measure: Measure) -> NDArray:
 
 
 def _is_baseline(sample: Sample, solver: str) -> bool:
-    return not sample.results[solver].by_case["hr_raw"].any()
+    metric = "hr_held_out" if sample.measure.name == "hr_held_out" else "hr_raw"
+    return not sample.results[solver].by_case[metric].any()
 
 
 def _mean(sample: Sample, runs: NDArray, measure: Measure, is_seen: bool = False) -> Row:

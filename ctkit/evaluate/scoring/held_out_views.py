@@ -117,15 +117,15 @@ class HeldOutViews:
 
     def warn_of_blind_spots(self) -> None:
         """Name what may spoil an order that rests on these views alone."""
-        for scans in self._projectors:
-            if (wedge := _missing_wedge(_with_all_views(scans))) > _NOTABLE_WEDGE:
-                warn(
-                    Check.LIMITED_ARC,
-                    scans.name,
-                    f"no view, not even a held-out one, covers {math.degrees(wedge):.0f} of the "
-                    "180 degrees. hr_held_out cannot see the errors in those directions, which are "
-                    "usually the largest.",
-                )
+        widest = max(self._projectors, key=_missing_wedge)
+        if (wedge := _missing_wedge(widest)) > _NOTABLE_WEDGE:
+            warn(
+                Check.LIMITED_ARC,
+                widest.name,
+                f"no view, not even a held-out one, covers {math.degrees(wedge):.0f} of the 180 "
+                "degrees. hr_held_out cannot see the errors in those directions, which are usually "
+                "the largest.",
+            )
         for case in scanned(list(self.baseline_errors)):
             if self._stripe_errors[case] > _NOTABLE_STRIPES * self.baseline_errors[case]:
                 warn(
@@ -150,6 +150,6 @@ def _with_all_views(scans: Scans) -> Geometry:
     return scans.geometry.replace(angles=angles)
 
 
-def _missing_wedge(geometry: Geometry) -> float:
-    cover = coverage(geometry.angles, np.pi)
+def _missing_wedge(scans: Scans) -> float:
+    cover = coverage(_with_all_views(scans).angles, np.pi)
     return 0.0 if cover.closed else float(np.pi - cover.width.sum())

@@ -286,6 +286,8 @@ def _write(
     in_whole = (part, _places(rows, inputs.cases)) if part else None
     per_case = scalar_values(case_set.scans)
     data_range = 0.0 if reference.blind else reference.data_range
+    if options.clip_hu:
+        data_range = (options.clip_hu[1] - options.clip_hu[0]) * inputs.cases[0].water / 1000
     write_scores(output, step, rows, settings, data_range, per_case, in_whole)
 
 

@@ -99,7 +99,8 @@ class SuppliedImages:
             list_cases([x]) for x in open_scans(source.scan_files, files)
         ]
         steps = [s for part in parts for s in part.source.history if s.get("operation") == "score"]
-        self._bare, scans = BareUnits.recorded_in(steps), source.scan_files
+        self._bare = BareUnits.recorded_in(steps)
+        scans: list[Location] = [cases[0].origin for cases in self._scans]
         self._is_of_images = source.truth is not None
         if self._is_of_images:
             is_segmented = any("segment" in part.settings for part in parts)

@@ -17,15 +17,16 @@ _COLUMNS = [
     Column("search", link="page", hint="links to the search, step by step"),
     Column("iterations"),
     Column("kept"),
-    Column("start", spec=".4f", hint="validation headroom before tuning"),
-    Column("best", spec=".4f", hint="validation headroom after tuning"),
+    Column("metric"),
+    Column("start", spec=".4f", hint="the validation score before tuning"),
+    Column("best", spec=".4f", hint="the validation score after tuning"),
     Column("gain", spec="+.4f"),
     Column("changes"),
     Column("by"),
     Column("head", "ledger", code=True, link="ledger", hint="the hash of the ledger's last entry"),
 ]
 _CAPTION = (
-    "Each search kept the changes that raised the headroom on its validation scans. That choice "
+    "Each search kept the changes that improved its metric on its validation scans. That choice "
     "flatters the gains here."
 )
 
