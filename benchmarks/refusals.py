@@ -95,11 +95,13 @@ def simulated(seed: int) -> Simulation:
             faults.pop("distance_error", None)
     scanner = FaultyScanner(
         geometry=geometry,
+        kept_views=geometry.views,
         moments=np.linspace(0, 1, geometry.views),
         rays_a_bin=2,
         filtration_mm=4,
         anode_deg=12,
         water_correction=random.random() < 0.5,
+        measured_hardening=None,
         mend_dead=random.random() < 0.5,
         seed=seed,
         threads=1,

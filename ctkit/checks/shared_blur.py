@@ -15,7 +15,9 @@ from ctkit.geometry import Geometry
 from ctkit.projector import Projector
 
 _MOST_CASES = 4
-_LIKE_THE_BASELINE = -0.75, 0.35  # of the sharpness, which is 1 for a Ram-Lak FBP
+_MOST_SHARPNESS = 0.35  # it is 0 for a Hann FBP, and 1 for a Ram-Lak one
+_LEAST_SHARPNESS = -0.2  # without streaks, less is the mark of starved rays
+_LEAST_GAP, _MOST_GAP = 1.0, 3.0  # a truth that is far more blurred is no FBP
 _LEAST_DETAIL = 10  # times the baseline's error in one pixel
 _LEAST_LIKENESS = 0.1  # a correlation
 _LEAST_SIGMAS = 8
@@ -61,12 +63,17 @@ class SharedBlur:
             return None
         A = Projector(self._geometry, threads=self._threads)
         sinograms, truths = map(np.array, zip(*self._cases, strict=True))
-        baselines, sharp = (np.maximum(A.fbp(sinograms, name), 0) for name in ("hann", "ram-lak"))
-        truths = _scaled_like(np.maximum(truths, 0) * field, baselines, mask)
-        if not _is_as_blurred(truths, baselines, sharp, mask):
+        truths = np.maximum(truths, 0) * field
+        sharpness, errors = _sharpness(truths, sinograms, A, mask)
+        if not sharpness < _MOST_SHARPNESS:
             return None
-        has_more_views = self._has_lost_views or _shows_streaks(baselines - truths, truths, A, mask)
-        return OF_THE_SAME_SCAN if has_more_views and not self._has_lower_dose else _AS_BLURRED
+        # Very few views lower that figure for a right truth too, as its own projections show.
+        if not _LEAST_GAP < _sharpness(truths, A(truths), A, mask)[0] - sharpness < _MOST_GAP:
+            return None
+        has_more_views = self._has_lost_views or _shows_streaks(errors, truths, A, mask)
+        if has_more_views and not self._has_lower_dose:
+            return OF_THE_SAME_SCAN
+        return _AS_BLURRED if sharpness > _LEAST_SHARPNESS else None
 
 
 def same_scan_problem(of_the_truth: Steps, of_an_image: Steps) -> Problem | None:
@@ -105,20 +112,23 @@ def _scaled_like(truths: NDArray, baselines: NDArray, mask: NDArray) -> NDArray:
     return gain * (truths - own.mean()) + other.mean()
 
 
-def _is_as_blurred(truths: NDArray, baselines: NDArray, sharp: NDArray, mask: NDArray) -> bool:
-    """Whether the truth lacks the detail that the Hann window takes from the measurements.
+def _sharpness(
+    truths: NDArray, sinograms: NDArray, A: Projector, mask: NDArray
+) -> tuple[float, NDArray]:
+    """The truth's share of the detail that the Hann window takes away, and the baseline's errors.
 
-    Both are measured along the truth's own edges, on which noise and streaks average out.
+    It is measured along the truth's own edges, where noise averages out, and is NaN if it does not.
     """
     from scipy.ndimage import gaussian_filter, laplace
 
-    edges = np.array([-laplace(gaussian_filter(each, 0.7))[mask] for each in truths])
+    baselines, sharp = (np.maximum(A.fbp(sinograms, name), 0) for name in ("hann", "ram-lak"))
+    errors = (baselines - _scaled_like(truths, baselines, mask))[:, mask]
+    edges = np.array([-laplace(gaussian_filter(each, 0.7))[mask] for each in truths], float)
     edges /= np.sqrt(np.square(edges).sum())
-    errors = (truths - baselines)[:, mask]
     detail = (edges * (sharp - baselines)[:, mask]).sum()
     if not detail > _LEAST_DETAIL * errors.std():
-        return False
-    return bool(_LIKE_THE_BASELINE[0] < (edges * errors).sum() / detail < _LIKE_THE_BASELINE[1])
+        return np.nan, errors
+    return -(edges * errors).sum() / detail, errors
 
 
 def _shows_streaks(errors: NDArray, truths: NDArray, A: Projector, mask: NDArray) -> bool:
@@ -129,7 +139,6 @@ def _shows_streaks(errors: NDArray, truths: NDArray, A: Projector, mask: NDArray
     angles = A.geometry.angles
     step = np.median(np.diff(np.sort(angles)))
     between = A.for_geometry(A.geometry.replace(angles=angles + step / 2))
-    images = (truths * A.geometry.field_of_view_mask()).astype(np.float32)
-    streaks = (A.fbp(A(images)) - between.fbp(between(images)))[:, mask].ravel()
-    likeness = np.corrcoef(errors[:, mask].ravel(), streaks)[0, 1]
+    streaks = (A.fbp(A(truths)) - between.fbp(between(truths)))[:, mask].ravel()
+    likeness = np.corrcoef(errors.ravel(), streaks)[0, 1]
     return bool(likeness > max(_LEAST_LIKENESS, _LEAST_SIGMAS / np.sqrt(streaks.size)))

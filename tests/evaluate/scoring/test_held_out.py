@@ -3,11 +3,12 @@
 import csv
 import json
 import math
+import runpy
 
 import numpy as np
 import pytest
 from scipy import ndimage, stats
-from support import run, save_images, save_scans
+from support import ROOT, run, save_images, save_scans
 
 import ctkit
 from ctkit import CtkitError
@@ -248,3 +249,25 @@ def test_every_command_works_without_a_truth(lab):
     assert "held-out hr 0." in page.read_text()
     panels = ctkit.show(entries, lab.folder / "x.png", scans=scans, cases=["a1"])
     assert [panel["title"] for panel in panels] == ["FBP of all views", "FBP", "fbp", "good"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["16-views", "discs"])
+def test_real_solvers_are_ordered_and_tuned_as_by_the_truth(tmp_path, kind):
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/held_out.py"))
+    spearman, loss, *_ = benchmark["compare"](benchmark["CONFIRM"][kind], tmp_path)
+    assert spearman >= 0.95
+    assert loss <= 0.02
+
+
+def test_tuning_on_held_out_views_finds_the_truths_strength(lab):
+    noise = lab.random.normal(0, 0.02, lab.sinograms.shape).astype(np.float32)
+    scans, scores = lab.scans(truth=True, sinograms=lab.sinograms + noise), []
+    for strength in (0.1, 0.3, 1, 3):
+        path = lab.folder / "tv.h5"
+        ctkit.reconstruct(scans, path, solver="tv-iterative", settings={"strength": strength})
+        rows = ctkit.score(path, scans=scans)
+        scores.append([column(rows, name).mean() for name in ("hr_raw", "hr_held_out")])
+    true, held_out = np.transpose(scores)
+    assert np.ptp(true) > 0.1
+    assert true.max() - true[held_out.argmax()] <= 0.02
