@@ -116,7 +116,8 @@ def test_a_coarser_image_is_enlarged_to_its_segmentation(tmp_path):
         mcc = np.corrcoef((large > threshold_otsu(large)).ravel(), own.ravel())[0, 1]
         assert row["mcc"] == pytest.approx(mcc) and mcc > 0.97
     assert ctkit.rank(scores)[0]["ranked_by"] == "mcc"
-    assert ctkit.score(entry, other := tmp_path / "t.h5", truth=truth, segment=1)[0]["dice"] == 0
+    other = tmp_path / "t.h5"
+    assert ctkit.score(entry, other, truth=truth, segment=1)[0]["dice"] == 0
     with pytest.raises(CtkitError, match="segment otsu"):
         ctkit.rank([scores, other])
     assert is_binary(coarse[0])
@@ -158,7 +159,7 @@ def test_clipping_is_as_in_papers_and_leaves_headroom_alone(tmp_path):
     )
     assert row["ssim_uncalibrated"] == pytest.approx(local.mean(), 1e-5)
     assert (row["hr"], row["rmse"]) == (plain["hr"], plain["rmse"])
-    with pytest.raises(CtkitError, match="clip_hu none.*-160 to 240"):
+    with pytest.raises(CtkitError, match=r"clip_hu none.*-160 to 240"):
         ctkit.rank(files)
 
 
