@@ -69,8 +69,9 @@ def test_every_function_that_takes_accept_obeys_it():
     ]
     assert {ctkit.score, ctkit.import_data, ctkit.split, ctkit.train} <= set(taking)
     for function in taking:
+        paths = ["in.h5", "out.h5"] if "scans" in inspect.signature(function).parameters else []
         with pytest.raises(ctkit.UsageError, match="no check"):
-            function(accept="nothing")
+            function(*paths, accept="nothing")
 
 
 def test_the_caveats_of_an_entry_stay_with_it_and_those_of_the_scans_reach_all(tmp_path):
