@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, SHARED
 
 import ctkit
 
@@ -19,6 +20,7 @@ DECIMAL = r"-?\d+\.\d+"
 MADE = {
     "pipeline": ["picture.png", "report.html"],
     "entries": ["results.html"],
+    "measured": ["picture.png", "tuned/settings.toml"],
 }
 
 
@@ -86,6 +88,12 @@ def test_the_examples_of_quality_in_small(tmp_path):
 @pytest.mark.parametrize("name", MADE)
 def test_a_tutorial_does_what_it_says(name, tmp_path, tmp_path_factory):
     page = f"tutorial-{name}"
+    if name == "measured":
+        if not (scans := list(SHARED.glob("data/htc2022/teaching/*_full.mat"))):
+            pytest.skip("the real data sets are not beside the checkout")
+        (tmp_path / "htc2022").mkdir()
+        for scan in scans:
+            shutil.copy(scan, tmp_path / "htc2022")
     output = run_script("".join(blocks(page, "sh")), tmp_path, tmp_path_factory.mktemp("locks"))
     printed = [parsed(line) for line in output.splitlines()]
     shown = "".join(blocks(page, "text")).splitlines()
