@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.errors import UsageError
-from ctkit.files.atomic import blamed_on, staged_file
+from ctkit.files.atomic import blamed_on, scratch_beside
 from ctkit.files.hashes import measurement_hash
 from ctkit.iterative.outside import RULE, Surroundings
 from ctkit.projector import Projector
@@ -38,14 +38,20 @@ class CachedSurroundings(Surroundings):
                 folder.mkdir(parents=True, exist_ok=True)
             for index, integrals in zip(new, super().line_integrals(sinograms[new]), strict=True):
                 found[index], values = integrals, integrals.astype(_VALUE).tobytes()
-                with staged_file(paths[index]) as path:
-                    path.write_bytes(values + _checksum(paths[index], values))
+                _keep(paths[index], values)
         return np.array(found)
 
 
 def _checksum(path: Path, values: bytes) -> bytes:
     """It covers the name, so that one case's fit cannot pass for another's."""
     return hashlib.sha256(path.name.encode() + values).digest()
+
+
+def _keep(path: Path, values: bytes) -> None:
+    """At once, since `staged_file` would make it wait for a set of outputs, and fail with them."""
+    with blamed_on(path, path.parent), scratch_beside(path) as scratch:
+        (scratch / "new").write_bytes(values + _checksum(path, values))
+        (scratch / "new").replace(path)
 
 
 def _kept(path: Path, shape: tuple[int, int]) -> NDArray | None:

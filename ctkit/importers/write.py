@@ -135,7 +135,8 @@ def _warn_of_fbp_as_truth(truths: Sequence[ImportedCase]) -> None:
                 Check.BASELINE,
                 source.name,
                 "the truth is an FBP, and so shares the baseline's blur and some of its noise. "
-                "That favours solvers which resemble the FBP.",
+                "That favours solvers which resemble the FBP. Measured scans need no truth: "
+                "'ctkit degrade' holds out views to score on.",
             )
 
 
