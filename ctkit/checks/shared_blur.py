@@ -23,6 +23,7 @@ _LEAST_LIKENESS = 0.1  # a correlation
 _LEAST_SIGMAS = 8
 _FINEST_RAYS = 2.2  # to a pixel; with more, the pixels of a right truth blur as the filter does
 _LEAST_PIXELS = 400
+_FEWER_VIEWS = ("views", "arc", "hold_out")
 
 Steps = Sequence[Mapping[str, Any]]
 OF_THE_SAME_SCAN = Problem(
@@ -44,9 +45,11 @@ class SharedBlur:
         joined = max((at for at, name in enumerate(operations) if name == "import"), default=0)
         # `project` scans the truth itself, and `rebin` takes the scanner's own images.
         self._is_needed = "project" not in operations[joined:] and "rebin" not in operations
-        self._is_needed &= geometry.pixel_mm <= _FINEST_RAYS * geometry.ray_spacing_mm
         self._has_lower_dose = "simulate-noise" in operations[joined:]
         self._has_lost_views = _drops_views(history[joined:], ["views"])
+        self._is_on_record = _is_fbp_of_these_scans(history[: joined + 1]) and _drops_views(
+            history[joined:], _FEWER_VIEWS
+        )
         self._cases: list[tuple[NDArray, NDArray]] = []
 
     def add(self, sinogram: NDArray, truth: NDArray) -> None:
@@ -55,6 +58,10 @@ class SharedBlur:
 
     def problem(self) -> Problem | None:
         if not self._cases:
+            return None
+        if self._is_on_record and not self._has_lower_dose:
+            return OF_THE_SAME_SCAN
+        if self._geometry.pixel_mm > _FINEST_RAYS * self._geometry.ray_spacing_mm:
             return None
         from scipy import ndimage  # slow to load
 
@@ -86,7 +93,15 @@ def same_scan_problem(of_the_truth: Steps, of_an_image: Steps) -> Problem | None
     later = of_an_image[shared:]
     if any(step.get("operation") == "simulate-noise" for step in later):
         return None
-    return OF_THE_SAME_SCAN if _drops_views(later, ["views", "hold_out"]) else None
+    return OF_THE_SAME_SCAN if _drops_views(later, _FEWER_VIEWS) else None
+
+
+def _is_fbp_of_these_scans(history: Steps) -> bool:
+    """Whether the last step, an import, joined a file with an FBP that was made from it."""
+    if not _ends_in_hann_fbp(history[:-1]):
+        return False
+    earlier = {file.get("sha256") for step in history[:-1] for file in step.get("inputs", ())}
+    return any(file.get("sha256") in earlier - {None} for file in history[-1].get("inputs", ())[:1])
 
 
 def _ends_in_hann_fbp(history: Steps) -> bool:

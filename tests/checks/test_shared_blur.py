@@ -65,6 +65,18 @@ def test_so_it_is_when_few_views_are_left_out(flags):
         scored("fewer.h5")
 
 
+def test_for_an_arc_the_history_tells_whose_fbp_it_is():
+    save_scans("other.h5", FULL, A(TRUTH) + 2 * NOISE[1])
+    save(NORMAL, None, ALL)
+    ctkit.reconstruct("scans.h5", "reference.h5", solver="fbp")
+    for name in ("scans", "other"):
+        ctkit.import_data(f"{name}.h5", "both.h5", truth="reference.h5")
+        ctkit.degrade("both.h5", f"{name}-arc.h5", arc=120)
+    assert scored("other-arc.h5")["warnings"] == "baseline"
+    with pytest.raises(RefusalError, match="shares its blur"):
+        scored("scans-arc.h5")
+
+
 def test_so_it_is_among_images_alone():
     save(NORMAL, None, ALL)
     ctkit.degrade("scans.h5", "fewer.h5", views=40)
