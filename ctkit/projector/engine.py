@@ -18,12 +18,16 @@ class Engine:
         self, key: str, geometry: Geometry, device: str, wanted: str, threads: int
     ) -> None:
         self.key, self.geometry, self.device, self.threads = key, geometry, device, threads
-        self.wanted, self.backend = wanted, resolve_backend(wanted, device)
-        self._backends: dict[tuple[str, bool], Backend] = {}
+        self.wanted = wanted
+        self._backends: dict[tuple[str, str, bool], Backend] = {}
         self._filters: dict[str, RampFilter] = {}
         self._backend_for(device, True)  # refuses a geometry now, not in the middle of a run
-        if self.backend == "triton":  # most faults show now, before the back end is recorded
+        if self.backend == "triton":  # a missing compiler shows now, too
             self.run(Operation.FORWARD, "", np.zeros((1, *geometry.image_shape), np.float32))
+
+    @property
+    def backend(self) -> str:
+        return resolve_backend(self.wanted, self.device)
 
     def run(self, operation: Operation, filter: str, batch: Any) -> Any:
         """The result is of the batch's kind, and on its device. SMEAR is the whole of FBP here."""
@@ -33,8 +37,6 @@ class Engine:
             return self._run_at(place, operation, filter, batch)
         except KernelError as fault:
             distrust_triton(place, str(fault))
-        self._backends.clear()
-        self.backend = resolve_backend(self.wanted, self.device)
         return self._run_at(place, operation, filter, batch)
 
     def _run_at(self, place: str, operation: Operation, filter: str, batch: Any) -> Any:
@@ -64,13 +66,11 @@ class Engine:
         return ramp.transposed(backend.apply(operation, batch))
 
     def _backend_for(self, device: str, follows_rays: bool) -> Backend:
-        if (device, follows_rays) not in self._backends:
-            name = self.backend if device == self.device else resolve_backend(self.wanted, device)
+        name = resolve_backend(self.wanted, device)
+        if (key := (name, device, follows_rays)) not in self._backends:
             geometry = self.geometry if follows_rays else widened(self.geometry)
-            self._backends[device, follows_rays] = make_backend(
-                name, geometry, device, self.threads
-            )
-        return self._backends[device, follows_rays]
+            self._backends[key] = make_backend(name, geometry, device, self.threads)
+        return self._backends[key]
 
 
 # A compiled graph can hold a string but no object, so it finds its engine here.

@@ -78,7 +78,6 @@ def project(
             raise CtkitError(f"cannot project {source.name}: {error}") from None
         refuse_or_warn(str(geometry), [angle_problem(scan.angles) or gap_problem(scan)])
         A = requested_projector(scan, device, backend, threads)
-        step.settings["backend"] = A.backend
         measure, shadows, problems = oversampled(A, oversample), Shadows(scan), CaseProblems()
         carried = still_true(source.per_case_names, same_sinogram=False)
         enlargement = scan.pixel_mm / source.pixel_mm if source.free_scale else 1
@@ -96,5 +95,6 @@ def project(
                     problems.add(case, shadows.truncation_problem(views))
                 yield ScanBatch(sinogram=sinogram, truth=batch.image, **batch.labels())
             problems.refuse_or_warn(source.name, len(source), ())
+            step.settings["backend"] = A.backend  # last, as a GPU's kernel may fail its check
 
         loop.write(step, batches(), geometry=scan, window=window or source.window)

@@ -12,7 +12,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.models import Model, ModelFile
 from ctkit.geometry import Geometry
 from ctkit.solving.registry import FoundSolver, SolverSource, built_in, find_installed, find_solver
-from ctkit.solving.turning import Turn, middle_of_arc, turn_onto
+from ctkit.solving.turning import ArcTurn, middle_of_arc, turn_onto
 from ctkit.version import __version__
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def check_geometry(
         warn(Check.MODEL, file, facts)
 
 
-def turn_for(solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geometry) -> Turn:
+def turn_for(solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geometry) -> ArcTurn:
     return _nearest(solver, trained_on, geometry)[0]
 
 
@@ -112,11 +112,11 @@ def _misfit(solver: "LearnedSolver", model: Model, geometry: Geometry) -> str:
 
 def _nearest(
     solver: "LearnedSolver", trained_on: list[Geometry], geometry: Geometry
-) -> tuple[Turn, list[str]]:
+) -> tuple[ArcTurn, list[str]]:
     """The turn onto the most similar training geometry, and the differences that remain."""
     fitting = [old for old in trained_on if can_serve(solver, [old], geometry)] or trained_on
     if not _turns_arcs(solver):
-        return Turn(), min((_differences(old, geometry) for old in fitting), key=len)
+        return ArcTurn(), min((_differences(old, geometry) for old in fitting), key=len)
     if middle_of_arc(geometry) is not None:  # then only a limited arc has taught it a direction
         fitting = [old for old in fitting if middle_of_arc(old) is not None] or fitting
     choices = []

@@ -46,7 +46,7 @@ from ctkit.solving.prepare import LoadedRun, Machine, load_run, machine_for
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.solver import Context, Solver
 from ctkit.solving.spec import RunSpec
-from ctkit.solving.turning import Turn, TurnedScan
+from ctkit.solving.turning import ArcTurn, TurnedScan
 from ctkit.solving.warm_up import warm_up
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ class _WholeRun:
         return cast("LearnedSolver", self.run.method)
 
     def write(self, source: Scans, loop: CaseLoop, share: float) -> None:
-        run, model, result, turn = self.run, self.run.model, Reconstruction(), Turn()
+        run, model, result, turn = self.run, self.run.model, Reconstruction(), ArcTurn()
         self.cases = self.cases or len(source)
         if model:
             check_geometry(
@@ -196,7 +196,7 @@ class _WholeRun:
                 warm_up(A, run.method.uses_torch, optimizes)
 
         step = replace(self.step, inputs=[source, *self.step.inputs])
-        step.settings = run.record(machine) | step.settings  # the warm-up may change the back end
+        step.settings = run.record(machine) | step.settings
         seen = sorted(run.tuning.seen.union(model.trained_on if model else ()))
         attributes = _attributes(run, step, seen)
         budget = self._running_budget(machine, share)
@@ -213,6 +213,8 @@ class _WholeRun:
             self.result.parameter_count = result.parameter_count
             attributes.update(result.attributes())
             step.settings |= {"steps": result.steps, "cut_short": budget.has_cut_short}
+            # A GPU's kernel may have failed its check meanwhile.
+            attributes["backend"] = step.settings["backend"] = scan.A.backend
 
         loop.write(
             step,

@@ -21,7 +21,7 @@ _AIR = 1e-3  # of a case's largest line integral
 
 
 @dataclass(frozen=True)
-class Turn:
+class ArcTurn:
     """How far a scan lies ahead of the training scans, anticlockwise."""
 
     quarters: int = 0
@@ -62,16 +62,16 @@ def leading_geometry(geometries: Sequence[Geometry]) -> Geometry:
     return next((each for each in geometries if middle_of_arc(each) is not None), geometries[0])
 
 
-def turn_onto(trained: Geometry, given: Geometry) -> Turn:
+def turn_onto(trained: Geometry, given: Geometry) -> ArcTurn:
     """Arcs of different lengths get the same middle."""
     reverses = _runs_backwards(trained) != _runs_backwards(given)
     own, wanted = middle_of_arc(given), middle_of_arc(trained)
     if own is None or wanted is None:
-        return Turn(reverses=reverses)
+        return ArcTurn(reverses=reverses)
     angle = math.remainder(own - wanted, math.pi if given.beam == "parallel" else math.tau)
     quarters = round(angle / (math.pi / 2))
     rest = angle - quarters * math.pi / 2
-    return Turn(quarters, rest if abs(rest) >= _LEAST_TURN else 0.0, reverses)
+    return ArcTurn(quarters, rest if abs(rest) >= _LEAST_TURN else 0.0, reverses)
 
 
 def _runs_backwards(geometry: Geometry) -> bool:
@@ -82,14 +82,14 @@ def _runs_backwards(geometry: Geometry) -> bool:
 class TurnedScan:
     """It solves the sinograms of a projector in the direction of a model. `A` is the turned one."""
 
-    def __init__(self, own: Projector, turn: Turn) -> None:
+    def __init__(self, own: Projector, turn: ArcTurn) -> None:
         self._own, self._turn = own, turn
         self.A = self._projector(turn)
         self._nearest_turn = replace(turn, rest=0.0)
         self._nearest = self._projector(self._nearest_turn) if turn.rest else self.A
 
-    def _projector(self, turn: Turn) -> Projector:
-        if turn == Turn():
+    def _projector(self, turn: ArcTurn) -> Projector:
+        if turn == ArcTurn():
             return self._own
         return self._own.for_geometry(turn.of_geometry(self._own.geometry))
 

@@ -21,10 +21,14 @@ def warm_up(A: Projector, uses_torch: bool, optimizes: bool = False) -> None:
         warm_up_gpu(A, uses_torch)
 
 
-def load_cpu_kernels(A: Projector) -> None:
+def load_kernels(A: Projector) -> None:
     """All that any solver can need, for a job that is timed from outside its process."""
     if A.device == "cpu" and "torch" in sys.modules:
         _load_blocks()
+    if A.backend == "triton":
+        from ctkit.solving.warm_up_gpu import load_gpu_kernels
+
+        load_gpu_kernels(A)
     if A.backend == "cpu":
         from ctkit.iterative import fused  # numba is slow to load
         from ctkit.projector.cpu import backend

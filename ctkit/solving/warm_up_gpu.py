@@ -10,6 +10,7 @@ from ctkit.solving.blocks.unet import UNet
 from ctkit.solving.training.precision import Precision
 
 _SIDE = 128
+_BATCHES = 1, 2, 4, 8, 16, 32, 64
 _STEPS = 3  # the last one records SOAP's step
 
 
@@ -20,6 +21,17 @@ def warm_up_gpu(A: Projector, uses_torch: bool) -> None:
     minimize_tv(sinogram, A, range(1), ray_weights=transmission_weights(sinogram))
     if uses_torch:
         _rehearse_network(A.device)
+
+
+@torch.enable_grad()
+def load_gpu_kernels(A: Projector) -> None:
+    """All four maps, for batches of any size."""
+    for cases in _BATCHES:
+        try:
+            image = torch.ones(cases, *A.geometry.image_shape, device=A.device, requires_grad=True)
+            A.fbp(A(image)).sum().backward()
+        except torch.OutOfMemoryError:  # the solver will take smaller batches too
+            return
 
 
 @torch.enable_grad()

@@ -16,7 +16,7 @@ from ctkit.projector import Projector
 from ctkit.projector.cpu import jit
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import Deadline
-from ctkit.solving.warm_up import load_cpu_kernels
+from ctkit.solving.warm_up import load_kernels
 
 PROJECT = """
 import sys
@@ -80,9 +80,9 @@ import numpy as np
 from ctkit import Projector, clocks
 from ctkit.presets import preset
 from ctkit.solving.budget import Deadline
-from ctkit.solving.warm_up import load_cpu_kernels
+from ctkit.solving.warm_up import load_kernels
 even = preset("breast", 96).replace(detector="{detector}")
-load_cpu_kernels(Projector(even))
+load_kernels(Projector(even))
 clocks.stopped = None
 for geometry in (even, even.replace(angles=np.arange(20) * 2.4)):
     A = Projector(geometry)
@@ -120,7 +120,7 @@ def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeyp
                 watch(module, name, value)
     state = torch.get_rng_state()
     with torch.no_grad():
-        load_cpu_kernels(Projector(preset("breast", 32)))
+        load_kernels(Projector(preset("breast", 32)))
     assert torch.equal(state, torch.get_rng_state())
     warmed, calls = calls, set()
     for block in (bilateral.BilateralFilter(7), radial_basis.RadialBasis(3)):

@@ -11,7 +11,7 @@ from ctkit.caveats import caveats_in
 from ctkit.files.models import ModelFile
 from ctkit.geometry import Geometry, even_angles
 from ctkit.solving.solver import Context
-from ctkit.solving.turning import Turn, TurnedScan, middle_of_arc, turn_onto
+from ctkit.solving.turning import ArcTurn, TurnedScan, middle_of_arc, turn_onto
 
 SIZE = 32
 FAN = {"source_to_center_mm": 150, "source_to_detector_mm": 225, "bin_mm": 1.5}
@@ -50,15 +50,15 @@ def test_the_turned_scan_is_the_scan_of_the_turned_object(beam):
 
 
 def test_quarter_turns_and_whole_scans_are_not_interpolated():
-    assert turn_onto(arc(10), arc(281)) == Turn(quarters=-1)
-    assert turn_onto(arc(0, 360), arc(37, 360)) == turn_onto(arc(0, 220), arc(37, 220)) == Turn()
-    assert turn_onto(arc(0, 360), arc(37, -360)) == Turn(reverses=True)
+    assert turn_onto(arc(10), arc(281)) == ArcTurn(quarters=-1)
+    assert turn_onto(arc(0, 360), arc(37, 360)) == turn_onto(arc(0, 220), arc(37, 220)) == ArcTurn()
+    assert turn_onto(arc(0, 360), arc(37, -360)) == ArcTurn(reverses=True)
 
 
 def test_an_edge_does_not_ring():
     image = np.zeros((1, SIZE, SIZE), "f4")
     image[:, 9:20, 7:25] = 1
-    turned = Turn(rest=0.4).undo(image)
+    turned = ArcTurn(rest=0.4).undo(image)
     assert (turned.min(), turned.max()) == (0, 1)
     assert turned.sum() == pytest.approx(image.sum(), rel=0.01)
 

@@ -33,7 +33,7 @@ from ctkit.solving.reconstruct import (
 from ctkit.solving.registry import FoundSolver
 from ctkit.solving.solver import Context, Solver, former_settings
 from ctkit.solving.turning import TurnedScan, leading_geometry
-from ctkit.solving.warm_up import load_cpu_kernels, warm_up
+from ctkit.solving.warm_up import load_kernels, warm_up
 
 if TYPE_CHECKING:
     from ctkit.solving.learned import LearnedSolver
@@ -59,7 +59,7 @@ class Job:
         self.projectors = [first, *(first.for_geometry(file.geometry) for file in self.files[1:])]
         for A in self.projectors:
             warm_up(A, uses_torch, optimizes=uses_torch)
-            load_cpu_kernels(A)
+            load_kernels(A)
         fit = [Scans(path) for path in request.fit] if uses_torch else []
         held_out = [Scans(path) for path in request.held_out] if uses_torch else []
         self._trained_on = [leading_geometry([file.geometry for file in fit])] if fit else []

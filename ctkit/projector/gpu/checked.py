@@ -7,10 +7,11 @@ test anywhere else says little about the one that is about to run.
 import numpy as np
 import torch
 
+from ctkit import clocks
 from ctkit.geometry import Geometry
 from ctkit.projector.backend import KernelError, Operation, last_line
 from ctkit.projector.cpu.backend import CpuBackend
-from ctkit.projector.devices import is_out_of_memory
+from ctkit.projector.devices import is_out_of_memory, wait_for_gpu
 from ctkit.projector.gpu.backend import LANES, TritonBackend
 
 _VIEWS = 5
@@ -33,7 +34,9 @@ class CheckedBackend:
         kernel = self._scanner, operation, batch.dtype, self._kernels.lanes(operation, len(batch))
         try:
             if len(batch) and kernel not in _passed:
-                self._check(operation, batch)
+                wait_for_gpu()  # what is in its queue is still the solver's time
+                with clocks.stopped():
+                    self._check(operation, batch)
                 _passed.add(kernel)
             return self._kernels.apply(operation, batch)
         except Exception as error:  # a compiler, its driver and a linker each fail in their own way

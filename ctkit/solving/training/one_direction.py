@@ -12,7 +12,7 @@ from ctkit.geometry import Geometry
 from ctkit.projector import Projector
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.model import turn_for
-from ctkit.solving.turning import Turn
+from ctkit.solving.turning import ArcTurn
 
 
 @contextlib.contextmanager
@@ -23,7 +23,7 @@ def turned_onto(
     with contextlib.ExitStack() as stack:
         turned = []
         for file in files:
-            if (turn := turn_for(solver, [leading], file.geometry)) == Turn():
+            if (turn := turn_for(solver, [leading], file.geometry)) == ArcTurn():
                 turned.append(file)
                 continue
             path = stack.enter_context(temporary_folder()) / "turned.h5"
@@ -33,7 +33,7 @@ def turned_onto(
         yield turned
 
 
-def _write_turned(file: Scans, turn: Turn, A: Projector, with_truth: bool, path: Path) -> None:
+def _write_turned(file: Scans, turn: ArcTurn, A: Projector, with_truth: bool, path: Path) -> None:
     step, geometry = UnrecordedStep("turn"), turn.of_geometry(file.geometry)
     corners = turn.corners(file.geometry)
     with write_scans(path, step, geometry=geometry, window=file.window) as out:

@@ -20,7 +20,7 @@ from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.reconstruct import case_seeds, cases_in_a_batch, run_solver
 from ctkit.solving.solver import Context
 from ctkit.solving.training.data import Dataset
-from ctkit.solving.turning import Turn, TurnedScan
+from ctkit.solving.turning import ArcTurn, TurnedScan
 
 Batch = tuple[int, Sequence[int]]
 """A file's index, and cases of it."""
@@ -40,7 +40,7 @@ class JudgedDataset(Dataset):
         *,
         criterion: Criterion,
         judge: Judge,
-        turns: Sequence[Turn],
+        turns: Sequence[ArcTurn],
     ) -> None:
         super().__init__(files, like, outside, rule)
         self.criterion, self.judge = criterion, judge
