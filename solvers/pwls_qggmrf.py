@@ -22,7 +22,15 @@ class PwlsQGgmrf(Solver):
     )
     presets = {"mayo": {}, "breast": {}}
 
-    iterations = param(200, "Primal-dual steps.", low=1, search=(50, 1000), log=True)
+    iterations = param(200, "The most primal-dual steps.", low=1, search=(20, 1000), log=True)
+    tolerance = param(
+        0.01,
+        "A case ends once ten steps change it by less than this share of its noise. With 0, every "
+        "step is taken.",
+        low=0,
+        formerly=0.0,
+    )
+    sweeps = param(3, "Steps on the penalty alone, within each step.", low=0, formerly=0)
     strength = param(0.42, "The prior, relative to the noise.", low=0, search=(0.03, 1), log=True)
     ease = param(0.25, "The least factor on the strength, for quiet scans.", low=0, high=1)
     exponent = param(1.2, "The power with which large differences count.", low=1, high=2)
@@ -44,5 +52,7 @@ class PwlsQGgmrf(Solver):
             QGgmrf(self.exponent, self.threshold),
             strength=self.strength * noise_in_matter(sinogram, weights),
             ease=self.ease,
+            tolerance=self.tolerance,
+            sweeps=self.sweeps,
             ray_weights=weights,
         )

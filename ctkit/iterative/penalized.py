@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from ctkit.iterative.arrays import case_sum, namespace, ratio, typical_attenuation
 from ctkit.iterative.conditioning import conditioning
+from ctkit.iterative.formulas import RELAXATION
+from ctkit.iterative.image_steps import JointSteps, ProximalSteps
 from ctkit.iterative.noise import noise_level
-from ctkit.iterative.penalties import RELAXATION, Penalty, TotalVariation
+from ctkit.iterative.penalties import Penalty, TotalVariation
 from ctkit.iterative.stopping import Settling
 from ctkit.projector import Array, Projector
 
-_IMAGE_STEPS = 0.002, 0.03  # in typical attenuations; clean data converge faster with short ones
-_DATA_SHARE = 0.6  # of the step condition; the rest is the penalty's
-_NOISE_TRACKING = 0.2  # how fast the noise level follows the residual
+_MOST_MISFIT_STEP = 10
 
 
 def transmission_weights(sinogram: Array, gamma: float = 1.0) -> Array:
@@ -58,6 +56,7 @@ def minimize_penalized(
     strength: Array | float = 0.8,
     ease: float = 1.0,
     tolerance: float = 0.0,
+    sweeps: int = 0,
     weight: float = 0.0,
     ray_weights: Array | None = None,
     blur: Callable[[Array], Array] = lambda image: image,
@@ -76,7 +75,8 @@ def minimize_penalized(
     A case ends early once ten steps change its image by less than `tolerance` times that noise.
 
     The steps are Chambolle and Pock's (J. Math. Imaging Vis. 40, 2011), over-relaxed, on the
-    constraint A B x - misfit = g, whose multiplier moves by a ramp-filtered residual.
+    constraint A B x - misfit = g, whose multiplier moves by a ramp-filtered residual. With
+    `sweeps`, each has that many on the penalty alone, and 3 reach the minimum in far fewer steps.
     """
     xp, (views, bins) = namespace(sinogram), A.geometry.sinogram_shape
     bound, column_norm = conditioning(A)
@@ -88,40 +88,28 @@ def minimize_penalized(
     w = 1.0 if ray_weights is None else ray_weights
     noise = roughness = noise_level(data, ray_weights)
     dual, misfit = xp.zeros_like(data), xp.zeros_like(data)
-    penalty.start(image)
+    mover = ProximalSteps(image, penalty, sweeps) if sweeps else JointSteps(image, penalty)
+    stride = 1.0  # of the misfit, which light rays would otherwise hold back
+    if sweeps and ray_weights is not None:
+        stride = 1 / noise_in_matter(sinogram, w).clip(min=1 / _MOST_MISFIT_STEP)
+    pull = stride * w
     latest, settling = image, Settling(image)
     for done, _ in enumerate(steps, 1):
         eased = strength * ratio(2 * noise, roughness).clip(ease, 1)
         lam = weight / (scale * column_norm**2) if weight else eased * noise
-        tau = (lam / 2).clip(*_IMAGE_STEPS)
-        back = blur(A.T(dual / column_norm))
-        latest, ahead = _step_image(image, back, penalty.slope(), tau)
-        misfit_move = (lam * dual - w * misfit) / (1 + w)
+        tau = mover.length(lam, done)
+        latest, ahead = mover.take(blur(A.T(dual / column_norm)), tau)
+        misfit_move = (stride * lam * dual - pull * misfit) / (1 + pull)
 
         residual = A(blur(ahead)) / column_norm - data
         gap = xp.fft.rfft(residual - misfit - 2 * misfit_move)
-        dual += xp.fft.irfft(gap * (RELAXATION / (tau / _DATA_SHARE * bound + lam)), bins)
-        penalty.update(ahead, tau, 1 - _DATA_SHARE)
+        gap *= RELAXATION / (tau / mover.DATA_SHARE * bound + stride * lam)
+        dual += xp.fft.irfft(gap, bins)
 
         misfit += RELAXATION * misfit_move
         level = xp.sqrt(case_sum(w * residual * residual) / (views * bins))
-        noise = noise + _NOISE_TRACKING * (level - noise)
+        noise = noise + mover.NOISE_TRACKING * (level - noise)
         is_due = tolerance and done % Settling.STEPS == 0
         if is_due and settling.is_reached(latest, tolerance * noise):
             break
     return blur(settling.result(latest)) * scale
-
-
-def _step_image(image: Array, back: Array, slope: Array, tau: Array) -> tuple[Array, Array]:
-    """Move `image` in place. It returns the step's result, and a point twice as far."""
-    if isinstance(image, np.ndarray):
-        from ctkit.iterative import fused  # numba is slow to load
-        from ctkit.projector.cpu.jit import checked
-
-        (_, back, slope), ahead = checked(image, back, slope), np.empty_like(image)
-        fused.image_step(image, back, slope, fused.for_each_case(tau, image), RELAXATION, ahead)
-        return back, ahead
-    latest = (image - tau * (back + slope)).clip(min=0)
-    move = latest - image
-    image += RELAXATION * move
-    return latest, latest + move

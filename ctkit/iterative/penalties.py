@@ -3,14 +3,11 @@
 Images are in units in which typical tissue is 1. A penalty object serves one run.
 """
 
-import math
-
 import numpy as np
 
+from ctkit.iterative import formulas
 from ctkit.iterative.arrays import namespace
 from ctkit.projector import Array
-
-RELAXATION = 1.8
 
 
 def gradient(image: Array) -> tuple[Array, Array]:
@@ -44,39 +41,34 @@ class Penalty:
         raise NotImplementedError
 
 
-def _into_ball(dual: list[Array], moves: list[Array], radius: float = 1) -> list[Array]:
-    """An over-relaxed step, projected onto the ball of this radius. It spoils `moves`."""
-    for move, part in zip(moves, dual, strict=True):
-        move += part
-    length = namespace(dual[0]).sqrt(sum((move * move for move in moves[1:]), moves[0] * moves[0]))
-    shrink = RELAXATION * radius / length.clip(min=radius)
-    return [(1 - RELAXATION) * part + shrink * move for part, move in zip(dual, moves, strict=True)]
-
-
 class TotalVariation(Penalty):
     """Σ |∇x|, which is isotropic."""
 
     def start(self, image: Array) -> None:
-        self.dual = [namespace(image).zeros_like(image) for _ in range(2)]
+        self.dual = [*_zeros(2, image)]
 
     def slope(self) -> Array:
-        if isinstance(self.dual[0], np.ndarray):
+        down, right = self.dual
+        if isinstance(down, np.ndarray):
             from ctkit.iterative import fused  # numba is slow to load
 
-            fused.variation_slope(*self.dual, slope := np.empty_like(self.dual[0]))
+            fused.variation_slope(down, right, slope := np.empty_like(down))
             return slope
-        return -divergence(*self.dual)
+        return self._tensor_slope(down, right)
+
+    def _tensor_slope(self, down: Array, right: Array) -> Array:
+        return -divergence(down, right)
 
     def update(self, image: Array, tau: Array, share: float) -> None:
         sigma = share / (8 * tau)
         if isinstance(image, np.ndarray):
             from ctkit.iterative import fused
-            from ctkit.projector.cpu.jit import checked
 
-            *self.dual, image = checked(*self.dual, image)
-            fused.variation_step(*self.dual, image, fused.for_each_case(sigma, image), RELAXATION)
+            image = fused.shaped_like(self.dual[0], image)
+            fused.variation_step(*self.dual, image, fused.for_each_case(sigma, image))
         else:
-            self.dual = _into_ball(self.dual, [*gradient(sigma * image)])
+            down, right = self.dual
+            self.dual = [*formulas.edge_duals(down, right, *gradient(sigma * image))]
 
 
 class GeneralizedVariation(TotalVariation):
@@ -90,27 +82,33 @@ class GeneralizedVariation(TotalVariation):
 
     def start(self, image: Array) -> None:
         super().start(image)
-        zeros = namespace(image).zeros_like
-        self.slopes = [zeros(image) for _ in range(2)]
-        self.bends = [zeros(image) for _ in range(3)]
+        self.slopes, self.bends = _zeros(2, image), _zeros(3, image)
 
-    def slope(self) -> Array:
-        return -_backward(self.dual[0], -2) - _backward(self.dual[1], -1)
+    def _tensor_slope(self, down: Array, right: Array) -> Array:
+        return -_backward(down, -2) - _backward(right, -1)
 
     def update(self, image: Array, tau: Array, share: float) -> None:
-        # The slopes are primal variables too, and take the step that the image has just taken.
-        yy, xx = gradient(self.bends[0])[0], gradient(self.bends[1])[1]
-        xy, yx = gradient(self.bends[2] / math.sqrt(2))
-        moves = [tau * (self.dual[0] + yy + yx), tau * (self.dual[1] + xx + xy)]
-        down, right = (v + 2 * move for v, move in zip(self.slopes, moves, strict=True))
-        self.slopes = [v + RELAXATION * move for v, move in zip(self.slopes, moves, strict=True)]
+        """The slopes are primal variables too, and take the step that the image has just taken."""
+        sigma = share / (12 * tau)
+        if isinstance(image, np.ndarray):
+            from ctkit.iterative import fused
 
-        sigma, (steps_down, steps_right) = share / (12 * tau), gradient(image)
-        gaps = [sigma * (steps_down - down), sigma * (steps_right - right)]
-        self.dual = _into_ball(self.dual, gaps)
-        shear = (_backward(down, -1) + _backward(right, -2)) / math.sqrt(2)
-        bends = [sigma * _backward(down, -2), sigma * _backward(right, -1), sigma * shear]
-        self.bends = _into_ball(self.bends, bends, self.ratio)
+            image = fused.shaped_like(self.dual[0], image)
+            steps = fused.for_each_case(tau, image), fused.for_each_case(sigma, image)
+            state = *self.dual, self.slopes, self.bends
+            fused.generalized_step(*state, image, *steps, float(self.ratio))
+            return
+        (p, q), (yy, xx, shear) = self.dual, self.bends
+        shear_down, shear_right = gradient(shear)
+        u, down = formulas.slope_step(self.slopes[0], tau, p, gradient(yy)[0], shear_right)
+        v, right = formulas.slope_step(self.slopes[1], tau, q, gradient(xx)[1], shear_down)
+        self.slopes, (steps_down, steps_right) = (u, v), gradient(image)
+        gaps = sigma * (steps_down - down), sigma * (steps_right - right)
+        self.dual = [*formulas.edge_duals(p, q, *gaps)]
+        down, right = sigma * down, sigma * right
+        both = _backward(down, -1) + _backward(right, -2)
+        moves = _backward(down, -2), _backward(right, -1), both
+        self.bends = formulas.bend_duals(yy, xx, shear, *moves, self.ratio)
 
 
 def _backward(field: Array, axis: int) -> Array:
@@ -130,34 +128,46 @@ class QGgmrf(Penalty):
     A pair's b is the inverse of its distance.
     """
 
-    _ALL, _BUT_LAST, _BUT_FIRST = slice(None), slice(None, -1), slice(1, None)
-    _PAIRS = (
-        ((..., _BUT_FIRST, _ALL), (..., _BUT_LAST, _ALL), 1.0),
-        ((..., _ALL, _BUT_FIRST), (..., _ALL, _BUT_LAST), 1.0),
-        ((..., _BUT_FIRST, _BUT_FIRST), (..., _BUT_LAST, _BUT_LAST), math.sqrt(0.5)),
-        ((..., _BUT_FIRST, _BUT_LAST), (..., _BUT_LAST, _BUT_FIRST), math.sqrt(0.5)),
-    )
-
     def __init__(self, p: float = 1.2, threshold: Array | float = 0.01) -> None:
         self.p, self.threshold = p, threshold
 
     def start(self, image: Array) -> None:
-        self.zeros = namespace(image).zeros_like(image)
-        self.dual = [self.zeros[here] for here, _, _ in self._PAIRS]
+        """A pair's dual lies at its later pixel, and is 0 where that has no such neighbour."""
+        self.duals = _zeros(len(formulas.NEIGHBOURS), image)
 
     def slope(self) -> Array:
-        result = self.zeros + 0
-        for (here, there, _), dual in zip(self._PAIRS, self.dual, strict=True):
-            result[here] += dual
-            result[there] -= dual
-        return result
+        if isinstance(self.duals, np.ndarray):
+            from ctkit.iterative import fused
+
+            fused.pairs_slope(self.duals, slope := np.empty_like(self.duals[0]))
+            return slope
+        slope = self.duals.sum(axis=0)
+        for dual, (down, right) in zip(self.duals, formulas.NEIGHBOURS, strict=True):
+            slope[_shifted(-down, -right)] -= dual[_shifted(down, right)]
+        return slope
 
     def update(self, image: Array, tau: Array, share: float) -> None:
-        """The conjugate has no closed form, so the step is on the tangent parabola's."""
         sigma, knee = share / (12 * tau), self.threshold ** (2 - self.p)
-        for index, (here, there, b) in enumerate(self._PAIRS):
-            difference, dual = image[here] - image[there], self.dual[index]
-            power = abs(difference) ** (2 - self.p)
-            curvature = b * (2 * knee + self.p * power) / (knee + power) ** 2
-            new = (dual + sigma * difference) * curvature / (curvature + sigma)
-            self.dual[index] = dual + RELAXATION * (new - dual)
+        if isinstance(image, np.ndarray):
+            from ctkit.iterative import fused
+
+            image = fused.shaped_like(self.duals[0], image)
+            sigma, knee = fused.for_each_case(sigma, image), fused.for_each_case(knee, image)
+            fused.pairs_step(self.duals, image, sigma, float(self.p), knee)
+            return
+        for pair, (down, right) in enumerate(formulas.NEIGHBOURS):
+            here, there = _shifted(down, right), _shifted(-down, -right)
+            dual, difference = self.duals[pair][here], image[here] - image[there]
+            is_diagonal = bool(down and right)
+            self.duals[pair][here] = formulas.pair_dual(
+                dual, difference, sigma, is_diagonal, self.p, knee
+            )
+
+
+def _shifted(down: int, right: int) -> tuple:
+    """The pixels that lie so many rows and columns after another."""
+    return ..., *(slice(max(by, 0), min(by, 0) or None) for by in (down, right))
+
+
+def _zeros(count: int, image: Array) -> Array:
+    return namespace(image).zeros((count, *image.shape), dtype=image.dtype, device=image.device)

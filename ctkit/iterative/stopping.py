@@ -1,5 +1,6 @@
 """When to stop iterating: at the noise, if stopping is the only regulariser, or once settled."""
 
+import itertools
 from collections.abc import Iterable
 
 from ctkit.iterative.arrays import case_sum, namespace
@@ -18,6 +19,7 @@ def stop_at_noise(
     tolerance: float,
     order: int = 1,
     misfit_is_noise: bool = False,
+    lengths: Iterable[float] | None = None,
 ) -> Array:
     """For each case, the image at which the residual falls to `tolerance` times the noise.
 
@@ -27,7 +29,8 @@ def stop_at_noise(
 
     `iterates` gives each image with its residual, after a start at zero. The last step is taken in
     part, so that rounding cannot tip a case over to another step. With a tolerance of 0, the result
-    is the last image. `order` is 2 if n steps do the work of n² gradient steps.
+    is the last image. `order` is 2 if n steps do the work of n² gradient steps. If the images
+    are unevenly far apart, `lengths` has the number of steps that each one adds.
 
     The estimate of the noise misses errors that neighbouring rays share. A method with no
     constraint soon fits those, and `misfit_is_noise` stops it as if all of its residual were noise.
@@ -43,12 +46,13 @@ def stop_at_noise(
     explainable = 1 - noise_survival(A).whole
     target, before = (noise * (1 - _FITTED * explainable)) ** 0.5, case_sum(sinogram * sinogram)
     margins = before**0.5 - target, before
-    running = margins[0] > 0
-    for step, (image, residual) in enumerate(iterates, 1):
+    running, done = margins[0] > 0, 0.0
+    for (image, residual), length in zip(iterates, lengths or itertools.repeat(1), strict=False):
+        middle, done = done + (length + 1) / 2, done + length
         misfit = case_sum(residual * residual)
         errors = xp.maximum(noise, tolerance**2 * misfit) if misfit_is_noise else noise
         stalled = _STALLED * explainable * errors
-        left = misfit**0.5 - target, step / order * (before - misfit) - stalled
+        left = misfit**0.5 - target, middle / (order * length) * (before - misfit) - stalled
         share = running * xp.minimum(*map(_share_until_zero, margins, left))
         result = result + share * (image - result)
         running, margins, before = running & (left[0] > 0) & (left[1] > 0), left, misfit

@@ -1,3 +1,5 @@
+from functools import partial
+
 import astra
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from ctkit.simulate.phantoms import breast
 from ctkit.solving.blocks import (
     GeneralizedVariation,
     QGgmrf,
+    TotalVariation,
     minimize_penalized,
     typical_attenuation,
 )
@@ -82,8 +85,10 @@ def test_qggmrf_reaches_the_minimum_that_scipy_finds():
         return (torch.tensor(matrix) @ x * scale - g).square().sum() / 2 + 1.5 * scale * prior
 
     theirs = scale * scipy_minimum(objective, np.ones(144), [(0, None)] * 144)
-    ours = minimize_penalized(sinogram, A, range(600), QGgmrf(1.2, 0.05), weight=1.5)
-    assert relative_error(ours.ravel(), theirs) < 1e-3
+    for sweeps, steps in ((0, 600), (1, 600), (3, 300)):
+        penalty = QGgmrf(1.2, 0.05)
+        ours = minimize_penalized(sinogram, A, range(steps), penalty, weight=1.5, sweeps=sweeps)
+        assert relative_error(ours.ravel(), theirs) < 1e-3
 
 
 @pytest.mark.slow
@@ -102,13 +107,59 @@ def test_tgv_reaches_the_minimum_that_scipy_finds():
         return (torch.tensor(matrix) @ x.ravel() - g).square().sum() / 2 + 20 * tgv
 
     theirs = scipy_minimum(objective, np.zeros(192), [(0, None)] * 64 + [(None, None)] * 128) / 50
-    tgv, scale = GeneralizedVariation(0.5), typical_attenuation(A.fbp(sinogram))
-    image = minimize_penalized(sinogram, A, range(1500), tgv, weight=20.0)
-    ours = np.concatenate([image, *(scale * slopes for slopes in tgv.slopes)]).ravel()
     assert np.abs(theirs[64:]).max() > 0.1 * theirs.max()  # or it would only be TV
-    values = [objective(torch.tensor(50 * x, dtype=torch.float64)) for x in (ours, theirs)]
-    assert values[0] <= values[1] * (1 + 1e-4)
-    assert relative_error(ours[:64], theirs[:64]) < 3e-3
+    tgv, scale = GeneralizedVariation(0.5), typical_attenuation(A.fbp(sinogram))
+    for sweeps in (0, 3):
+        image = minimize_penalized(sinogram, A, range(1500), tgv, weight=20.0, sweeps=sweeps)
+        ours = np.concatenate([image, *(scale * slopes for slopes in tgv.slopes)]).ravel()
+        values = [objective(torch.tensor(50 * x, dtype=torch.float64)) for x in (ours, theirs)]
+        assert values[0] <= values[1] * (1 + 1e-4)
+        assert relative_error(ours[:64], theirs[:64]) < 3e-3
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 37])
+@pytest.mark.parametrize(
+    "make",
+    [
+        TotalVariation,
+        partial(GeneralizedVariation, 0.3),
+        *(partial(QGgmrf, p) for p in (1, 1.2, 2)),
+    ],
+)
+def test_a_penalty_s_kernels_give_what_its_formulas_give_in_torch(make, size):
+    random, tau = np.random.default_rng(size), np.float32([0.01, 0.3]).reshape(2, 1, 1)
+    images = random.normal(size=(4, 2, size, size)) * 10 ** random.uniform(-5, 1, (4, 2, size, 1))
+    images, kernels, formulas = images.astype("f4").clip(min=0), make(), make()
+    kernels.start(images[0])
+    formulas.start(torch.tensor(images[0]).double())
+    for image in images:
+        kernels.update(image, tau, 0.7)
+        formulas.update(torch.tensor(image).double(), torch.tensor(tau).double(), 0.7)
+        np.testing.assert_allclose(kernels.slope(), formulas.slope(), rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["pwls-qggmrf", "tgv"])
+def test_sweeps_settle_on_the_image_of_many_more_steps_without_them(name):
+    A, truth = Projector(scan(size=48, views=24)), raster(48)
+    noisy = A(truth) + np.random.default_rng(0).normal(0, 0.2, (1, 24, 96)).astype("f4")
+    context = Context(A=A)
+    settled = find_solver(name).cls().reconstruct(noisy, context)
+    limit = solve(name, A, noisy, sweeps=0, tolerance=0, iterations=800)
+    assert context.steps_done <= 80
+    assert relative_error(settled, limit) < 0.1 * relative_error(limit, truth)
+
+
+@pytest.mark.parametrize("nonnegative", [True, False])
+def test_sirt_s_cycles_reach_the_image_of_its_plain_steps_in_far_fewer(nonnegative):
+    A = Projector(scan(size=48, views=40))
+    noisy = A(raster(48)) + np.random.default_rng(0).normal(0, 0.02, (1, 40, 96)).astype("f4")
+    contexts = Context(A=A), Context(A=A)
+    cycled, plain = (
+        find_solver("sirt").cls(nonnegative=nonnegative, **settings).reconstruct(noisy, context)
+        for settings, context in zip(({}, {"cycle": 1}), contexts, strict=True)
+    )
+    assert relative_error(cycled, plain) < 3e-3
+    assert contexts[0].steps_done < contexts[1].steps_done / 2
 
 
 def test_smoothed_tv_recovers_a_blurred_piecewise_constant_image():
