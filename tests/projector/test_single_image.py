@@ -17,6 +17,7 @@ from ctkit.projector.cpu.backend import CpuBackend
 from ctkit.projector.cpu.batch import BatchKernels
 from ctkit.projector.cpu.simd import permuted_lanes
 from ctkit.projector.cpu.single import SingleKernels
+from ctkit.projector.cpu.single_blocks import suits_the_adjoint
 from ctkit.projector.cpu.tiles import source_is_clear
 
 GOLDEN = np.arange(40) * 2.399963
@@ -37,18 +38,21 @@ def geometries(draw):
     )
 
 
-def alone(geometry, operation, values, lanes=None):
+def alone(geometry, operation, values, lanes=None, in_blocks=None):
     shape = geometry.sinogram_shape if operation.gives_sinogram else geometry.image_shape
     result = np.full((1, *shape), np.nan, np.float32)
-    SingleKernels(BatchKernels(geometry), lanes).apply(operation, values[None], result, threads=1)
+    kernels = SingleKernels(BatchKernels(geometry), lanes)
+    if in_blocks is not None:
+        kernels.in_blocks = {operation: 1} if in_blocks else {}
+    kernels.apply(operation, values[None], result, threads=1)
     return result[0]
 
 
-def error(geometry, operation, lanes=None):
+def error(geometry, operation, lanes=None, in_blocks=None):
     shape = geometry.image_shape if operation.gives_sinogram else geometry.sinogram_shape
     values = np.random.default_rng(0).standard_normal(shape, np.float32)
     exact = CpuBackend(geometry, 1).apply(operation, values[None].astype(float))[0]
-    found = alone(geometry, operation, values, lanes)
+    found = alone(geometry, operation, values, lanes, in_blocks)
     return np.linalg.norm(found - exact) / max(np.linalg.norm(exact), 1e-30)
 
 
@@ -59,8 +63,18 @@ def test_the_forward_projection_at_any_spacing_of_the_rays(geometry, lanes):
 
 @given(geometries().filter(source_is_clear))
 def test_both_back_projections(geometry):
-    assert error(geometry, Operation.ADJOINT) < 1e-6
-    assert error(geometry, Operation.SMEAR) < 3e-5
+    assert error(geometry, Operation.ADJOINT, in_blocks=False) < 1e-6
+    assert error(geometry, Operation.SMEAR, in_blocks=False) < 3e-5
+
+
+@given(geometries().filter(source_is_clear), st.sampled_from([8, 16]))
+def test_fbp_by_blocks_of_pixels(geometry, lanes):
+    assert error(geometry, Operation.SMEAR, lanes, in_blocks=True) < 3e-5
+
+
+@given(geometries().filter(source_is_clear).filter(suits_the_adjoint), st.sampled_from([8, 16]))
+def test_the_adjoint_by_blocks_of_pixels(geometry, lanes):
+    assert error(geometry, Operation.ADJOINT, lanes, in_blocks=True) < 1e-6
 
 
 @pytest.mark.parametrize("detector", ["flat", "arc"])
@@ -73,11 +87,12 @@ def test_a_clinical_scanner_at_full_size(detector, operation):
 
 
 @pytest.mark.parametrize("kind", ["flat", "parallel"])
-def test_the_adjoint_is_zero_where_no_ray_passes(kind):
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_the_adjoint_is_zero_where_no_ray_passes(kind, in_blocks):
     geometry = scan(kind, 200, bins=90, angles=GOLDEN[:3], bin_mm=0.7)
     values = np.random.default_rng(1).random(geometry.sinogram_shape, np.float32)
     exact = Projector(geometry).T(values.astype(float))
-    found = alone(geometry, Operation.ADJOINT, values)
+    found = alone(geometry, Operation.ADJOINT, values, in_blocks=in_blocks)
     assert 0.1 < (exact == 0).mean() < 0.9
     assert np.array_equal(found == 0, exact == 0)
     assert found.min() == 0
@@ -101,6 +116,22 @@ def test_pixels_that_only_faint_rays_cross_keep_their_digits(thickest):
     depth = A((np.hypot(*A.geometry.pixel_centers_mm()) < 70).astype(np.float32))
     weights = np.exp(-thickest * depth / depth.max())
     np.testing.assert_allclose(A.T(weights), A.T(weights.astype(float)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_adjoint_is_the_transpose_entry_by_entry(kind, in_blocks):
+    geometry = scan(kind, 256, bins=300, angles=GOLDEN[:7])
+    assert source_is_clear(geometry)
+    assert suits_the_adjoint(geometry)
+    random = np.random.default_rng(3)
+    y = random.standard_normal(geometry.sinogram_shape, np.float32)
+    back = alone(geometry, Operation.ADJOINT, y, in_blocks=in_blocks)
+    for pixel in [(0, 0), (255, 255), (31, 32), *map(tuple, random.integers(256, size=(5, 2)))]:
+        x = np.zeros(geometry.image_shape, np.float32)
+        x[pixel] = 1
+        column = alone(geometry, Operation.FORWARD, x).astype(float)
+        assert back[pixel] == pytest.approx(np.vdot(column, y), abs=5e-6)
 
 
 def test_threads_change_no_bit():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ctkit.geometry import Geometry
 from ctkit.projector.backend import Operation
 from ctkit.projector.cpu.batch import LANES, STEP_COST, BatchKernels
+from ctkit.projector.cpu.simd import permuted_lanes
 from ctkit.projector.cpu.single import SingleKernels
 
 _COST_OF_TURNED_COPIES = 1.1
@@ -18,8 +19,9 @@ class CpuBackend:
     device = "cpu"
     takes_numpy = True
 
-    def __init__(self, geometry: Geometry, threads: int) -> None:
-        self.geometry, self.threads = geometry, threads
+    def __init__(self, geometry: Geometry, threads: int, batch_only: bool = False) -> None:
+        """With `batch_only`, there is half as much to compile, but one image takes longer."""
+        self.geometry, self.threads, self._batch_only = geometry, threads, batch_only
         self.batch = BatchKernels(geometry)
         self.single = SingleKernels(self.batch)
 
@@ -37,6 +39,8 @@ class CpuBackend:
         return geometry.sinogram_shape if operation.gives_sinogram else geometry.image_shape
 
     def _is_quicker_alone(self, operation: Operation, cases: int) -> bool:
+        if self._batch_only:
+            return False
         folding, lanes = self.batch.plan(cases)
         alone = cases * self.geometry.views * self.single.step_costs[operation]
         turning = _COST_OF_TURNED_COPIES if folding.copies > 1 else 1
@@ -51,7 +55,9 @@ def load_kernels(like: Geometry) -> None:
         runs: list[tuple[BatchKernels | SingleKernels, int]]
         runs = [(backend.batch, lanes) for lanes in STEP_COST]
         if CpuBackend(like, 1).single.step_costs[operation] < np.inf:
-            runs.append((backend.single, 1))
+            for in_blocks in (False, operation is not Operation.FORWARD and permuted_lanes()):
+                runs.append((single := SingleKernels(backend.batch), 1))
+                single.in_blocks = {operation: 1.0} if in_blocks else {}
         for kernels, cases in runs:
             given, wanted = (np.ones((cases, *shape), np.float32) for shape in shapes)
             kernels.apply(operation, given, wanted, 1)

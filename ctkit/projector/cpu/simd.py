@@ -8,6 +8,7 @@ that is used.
 After editing this file, delete numba's cache, which watches only the kernels' own files.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,7 @@ intrinsic: Any = extending.intrinsic  # its type hints count an argument that nu
 
 _INDEX = ir.IntType(32)
 _FUSED = ["contract"]
+_PERMUTATIONS = {8: "llvm.x86.avx2.permps", 16: "llvm.x86.avx512.permvar.sf.512"}
 
 
 @cache
@@ -92,6 +94,26 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(builder.fmul(args[0], args[1], flags=_FUSED), args[2], flags=_FUSED)
 
     return a(a, a, a), generate
+
+
+@intrinsic
+def subtract_product(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.fsub(args[0], builder.fmul(args[1], args[2], flags=_FUSED), flags=_FUSED)
+
+    return a(a, a, a), generate
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes where a < b. Integers count as unsigned."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        are_floats = isinstance(a.dtype, types.Float)
+        compare = builder.fcmp_ordered if are_floats else builder.icmp_unsigned
+        return builder.select(compare("<", *args[:2]), *args[2:])
+
+    return chosen(a, a, chosen, chosen), generate
 
 
 def _binary(on_floats: str, on_integers: str) -> Any:
@@ -180,12 +202,17 @@ def load_from(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def permute(_: Any, values: Any, indices: Any) -> Any:
-    """values[indices], for indices below the number of lanes. On x86 it is one instruction."""
+    """values[indices], modulo the number of lanes. On x86 it is one instruction."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        if values.count <= permuted_lanes():
+            kind = ir.FunctionType(args[0].type, [each.type for each in args])
+            name = _PERMUTATIONS[values.count]
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
         result = ir.Constant(args[0].type, ir.Undefined)
+        indices = builder.and_(args[1], args[1].type([values.count - 1] * values.count))
         for lane in map(_INDEX, range(values.count)):
-            value = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            value = builder.extract_element(args[0], builder.extract_element(indices, lane))
             result = builder.insert_element(result, value, lane)
         return result
 
@@ -216,25 +243,45 @@ def load_pairs(_: Any, array: Any, indices: Any, first: Any) -> Any:
     return types.UniTuple(vector, 2)(array, indices, types.int64), generate
 
 
+def _on_the_stack(lengths: tuple, dtype: Any) -> Any:
+    if not all(isinstance(length, types.IntegerLiteral) for length in lengths):
+        return None
+    kind = types.Array(dtype.dtype, len(lengths), "C")
+    shape = [length.literal_value for length in lengths]
+
+    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        element, array = (
+            context.get_data_type(kind.dtype),
+            context.make_array(kind)(context, builder),
+        )
+        data, size = (
+            cgutils.alloca_once(builder, element, math.prod(shape)),
+            context.get_abi_sizeof(element),
+        )
+        data.align = 64
+        strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        context.populate_array(
+            array,
+            data=data,
+            shape=[cgutils.intp_t(length) for length in shape],
+            strides=[cgutils.intp_t(stride) for stride in strides],
+            itemsize=size,
+            meminfo=None,
+        )
+        return array._getvalue()
+
+    return kind(*lengths, dtype), generate
+
+
 @intrinsic(prefer_literal=True)
-def local(_: Any, count: Any, dtype: Any) -> Any:
+def local(_: Any, length: Any, dtype: Any) -> Any:
     """An aligned array on the stack, of a constant length. It must not leave its kernel.
 
     For `np.empty`, numba would compile further functions.
     """
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-    kind = types.Array(dtype.dtype, 1, "C")
+    return _on_the_stack((length,), dtype)
 
-    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        element = context.get_data_type(kind.dtype)
-        data = cgutils.alloca_once(builder, element, count.literal_value)
-        data.align = 64
-        array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(element)
-        length, size = (context.get_constant(types.intp, n) for n in (count.literal_value, size))
-        context.populate_array(
-            array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
-        )
-        return array._getvalue()
 
-    return kind(count, dtype), generate
+@intrinsic(prefer_literal=True)
+def local_table(_: Any, rows: Any, columns: Any, dtype: Any) -> Any:
+    return _on_the_stack((rows, columns), dtype)

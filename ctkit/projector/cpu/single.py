@@ -1,13 +1,20 @@
 """Projecting one float32 image at a time, as fast at any angles as at even ones."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctkit.projector.backend import Operation
-from ctkit.projector.cpu import rays, single_adjoint, single_forward, single_smear, tiles
+from ctkit.projector.cpu import (
+    rays,
+    single_adjoint,
+    single_blocks,
+    single_forward,
+    single_smear,
+    tiles,
+)
 from ctkit.projector.cpu.batch import BatchKernels
 from ctkit.projector.cpu.simd import permuted_lanes
 from ctkit.projector.cpu.workload import deal, scratch, worth_waking
@@ -36,10 +43,31 @@ class SingleKernels:
             size = geometry.image_size
             costs[Operation.ADJOINT] = 0.6 * (size + 2 * tiles.WIDTH) / geometry.bins
             costs[Operation.SMEAR] = 0.3
-        return costs
+        return costs | {each: costs[each] * share for each, share in self.in_blocks.items()}
+
+    @cached_property
+    def in_blocks(self) -> dict[Operation, float]:
+        """The back-projections that are quicker by blocks, and what share of the time they take."""
+        if not permuted_lanes():
+            return {}
+        across, _, _, scale, arc = self._map
+        lanes, bins_in_a_pixel = len(self.lanes), across * scale
+        diagonal = math.hypot(single_blocks.BLOCK_WIDTH - 1, lanes / single_blocks.BLOCK_WIDTH - 1)
+        windows, size = (
+            math.ceil((diagonal * bins_in_a_pixel + 1) / lanes),
+            self.geometry.image_size,
+        )
+        overhang = 1 + -size % single_blocks.SIDE / size
+        vectors = windows / lanes * overhang * (1.5 if arc else 1)
+        shares = {Operation.SMEAR: 7.2 * vectors}
+        if single_blocks.suits_the_adjoint(self.geometry):
+            shares[Operation.ADJOINT] = (5.5 + 3 * max(1, bins_in_a_pixel)) * vectors
+        return {operation: share for operation, share in shares.items() if share < 1}
 
     def apply(self, operation: Operation, given: NDArray, wanted: NDArray, threads: int) -> None:
         run = (self._forward, self._adjoint, self._smear)[operation]
+        if operation in self.in_blocks:
+            run = partial(self._by_blocks, operation)
         steps = self.geometry.views * self.geometry.bins * self.geometry.image_size
         for source, result in zip(given, wanted, strict=True):
             run(source, result, worth_waking(threads, steps // 4))
@@ -102,3 +130,29 @@ class SingleKernels:
             single_smear.smear(image, padded, self.geometry.angles, self._map, tops)
 
         share(work, deal(np.arange(0, len(image), tiles.HEIGHT), threads), threads)
+
+    @cached_property
+    def _ray_terms(self) -> tuple[NDArray, NDArray]:
+        return single_blocks.ray_terms(self.geometry)
+
+    @cached_property
+    def _turns(self) -> tuple[NDArray, NDArray]:
+        return np.cos(self.geometry.angles), np.sin(self.geometry.angles)
+
+    def _by_blocks(
+        self, operation: Operation, sinogram: NDArray, image: NDArray, threads: int
+    ) -> None:
+        (views, bins), margin = sinogram.shape, single_blocks.MARGIN
+        padded = scratch("sinogram", (views, bins + 2 * margin), np.float32)
+        spare = padded.ravel()[: sinogram.size].reshape(sinogram.shape)
+        if operation.follows_rays and single_blocks.has_wild_values(sinogram, spare):
+            self._adjoint(sinogram, image, threads)
+            return
+        padded[:, :margin] = padded[:, -margin:] = 0
+        weights, reaches = self._ray_terms if operation.follows_rays else (1, None)
+        np.multiply(sinogram, weights, out=padded[:, margin:-margin])
+        image.fill(0)
+        given = image, padded, reaches, self.lanes, *self._turns, self._map, self._map[-1] or None
+        count = math.ceil(len(image) / single_blocks.SIDE) ** 2
+        jobs = spans(count, 1 if threads == 1 else 4 * threads)
+        share(lambda job: single_blocks.back_project(*given, *job), jobs, threads)

@@ -30,7 +30,7 @@ from ctkit.projector.cpu.simd import (
 )
 
 MARGIN = 32  # zeros on each side of a row, since a group may be partly outside
-BAND = 96  # rows that all rays cross before any goes on to the next ones
+BAND = 176  # rows that all rays cross before any goes on to the next ones
 _SLACK = ONE >> 12  # far more than the rounding of short positions adds up to in a band
 
 
@@ -81,6 +81,7 @@ def project(image: NDArray, sinogram: NDArray, lanes: tuple, rays: NDArray, runs
     group, sums = local(32, np.int32), local(16, np.float32)
     for top in range(0, size, BAND):
         bottom = smaller(top + BAND, size)
+        middle = (top + bottom) // 2  # from here, the rounding of short slopes adds up least
         for run in range(len(runs)):
             index, end, direction = runs[run, 0], runs[run, 1], runs[run, 2]
             count = width
@@ -95,7 +96,7 @@ def project(image: NDArray, sinogram: NDArray, lanes: tuple, rays: NDArray, runs
                 for lane in range(count):
                     ray = rays[np.uint64(index + lane * direction)]
                     slope = _short(ray.slope, lanes)
-                    group[lane] = _short(ray.start + ray.slope * top, lanes) - slope * top
+                    group[lane] = _short(ray.start + ray.slope * middle, lanes) - slope * middle
                     group[width + lane] = slope
                     first, last = larger(ray.low, top), smaller(ray.high, bottom)
                     if first < last:
