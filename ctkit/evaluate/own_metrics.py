@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import inspect
 import math
+import re
 import sys
 import traceback
 import types
@@ -17,8 +18,20 @@ from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.evaluate.known_metrics import QUALITY, MetricChoice, column_name, is_own_metric
 from ctkit.files.scores import STORED_COLUMNS
 
-BY_NAME = ("mask", "sinogram", "geometry")
-"""What a function may ask for, after the image and the truth."""
+_NO_NUMBERS = str | bytes | complex | np.complexfloating  # although float() takes some
+_EXTRAS = ("mask", "sinogram", "geometry")
+# scikit-learn and scikit-image put the truth first, as in (y_true, y_pred).
+_WORDS_FOR_THE_TRUTH = {"truth", "true", "gt", "groundtruth", "ref", "reference", "target", "label"}
+
+
+def _role_by_name(parameter: inspect.Parameter) -> str | None:
+    if parameter.name in ("image", "truth", *_EXTRAS):
+        return parameter.name
+    words = re.split(r"_|(?<=[a-z])(?=[A-Z])", parameter.name)
+    is_no_setting = parameter.default is parameter.empty or parameter.default is None
+    if is_no_setting and _WORDS_FOR_THE_TRUTH.intersection(map(str.lower, words)):
+        return "truth"
+    return None
 
 
 class OwnMetric:
@@ -42,7 +55,7 @@ class OwnMetric:
         if self.name in {*STORED_COLUMNS, *QUALITY}:
             raise CtkitError(f"{self._subject} is named like a column of ctkit's. Rename it.")
         self.measure = MetricChoice(self.name, self._direction()).measure()
-        self._in_order, self._by_name = self._arguments()
+        self._arguments = self._roles()
 
     def _loaded(self) -> Any:
         # In sys.modules, because dataclasses look their module up there.
@@ -64,36 +77,38 @@ class OwnMetric:
             )
         return higher
 
-    def _arguments(self) -> tuple[list[str], list[str]]:
-        parameters = inspect.signature(self._function).parameters.values()
-        by_name = [each.name for each in parameters if each.name in BY_NAME]
-        others = [
-            each.name
-            for each in parameters
-            if each.name not in BY_NAME
-            and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-            and (each.default is each.empty or each.name == "truth")
+    def _roles(self) -> list[tuple[inspect.Parameter, str]]:
+        """What each parameter gets. Those that their names do not explain go by their order."""
+        parameters = [
+            each
+            for each in inspect.signature(self._function).parameters.values()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         ]
-        if len(others) not in (1, 2) or others[0] == "truth":
+        roles = {each.name: role for each in parameters if (role := _role_by_name(each))}
+        left = [role for role in ("image", "truth") if role not in roles.values()]
+        others = [x.name for x in parameters if x.name not in roles and x.default is x.empty]
+        roles |= zip(others, left, strict=False)
+        given = list(roles.values())
+        if len(others) > len(left) or "image" not in given or len(set(given)) < len(given):
             raise CtkitError(
-                f"{self._subject} must take the image first and the truth second, or the image "
-                f"alone. After them it may take {', '.join(BY_NAME)}, by these names."
+                f"{self._subject} takes ({', '.join(each.name for each in parameters)}). Name its "
+                f"parameters image and, as far as it needs them, truth, {', '.join(_EXTRAS)}."
             )
-        return ["image", "truth"][: len(others)], by_name
+        return [(each, roles[each.name]) for each in parameters if each.name in roles]
 
-    def takes(self, argument: str) -> bool:
-        return argument in (*self._in_order, *self._by_name)
+    def takes(self, role: str) -> bool:
+        return any(own == role for _, own in self._arguments)
 
     def __call__(self, case: str, offered: Mapping[str, Callable[[], Any]]) -> float | None:
         """None where the function gives None or NaN. Only what it takes is read."""
-        arguments = [offered[name]() for name in self._in_order]
-        keywords = {name: offered[name]() for name in self._by_name}
+        values = {each.name: offered[role]() for each, role in self._arguments}
+        in_order = [values.pop(x.name) for x, _ in self._arguments if x.kind is x.POSITIONAL_ONLY]
         with self._running(f"{self._subject} failed on the case {case}"):
-            value = self._function(*arguments, **keywords)
+            value = self._function(*in_order, **values)
         if value is None:
             return None
         with contextlib.suppress(TypeError, ValueError):
-            if np.ndim(value) == 0 and not isinstance(value, str | bytes):
+            if np.ndim(value) == 0 and not isinstance(value, _NO_NUMBERS):
                 return None if math.isnan(value) else float(value)
         raise CtkitError(
             f"{self._subject} gave a value of the type {type(value).__name__} for the case {case}. "
@@ -110,6 +125,16 @@ class OwnMetric:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             where = f", in line {lines[-1]}" if lines else ""
+            if self._is_of_a_neighbour(error):
+                raise CtkitError(
+                    f"{failure}{where}: {error}. A metric is hashed and frozen as one file, so it "
+                    "cannot import those beside it. Copy what it needs into it."
+                ) from error
             raise CtkitError(
                 f"{failure}{where}: {type(error).__name__}: {error}. Mend that file."
             ) from error
+
+    def _is_of_a_neighbour(self, error: BaseException) -> bool:
+        if not (isinstance(error, ModuleNotFoundError) and error.name):
+            return False
+        return any((self.path.parent / name).exists() for name in (error.name, f"{error.name}.py"))

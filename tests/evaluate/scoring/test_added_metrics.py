@@ -11,6 +11,7 @@ from support import run, save_images
 
 import ctkit
 from ctkit import CtkitError
+from ctkit.evaluate.own_metrics import OwnMetric
 from ctkit.evaluate.scoring.criterion import Criterion
 from ctkit.evaluate.scoring.judge import Judge
 from ctkit.evaluate.segmentation import is_binary, otsu, overlap
@@ -69,7 +70,10 @@ def test_two_versions_of_a_function_share_no_board(study, mine):
     [
         ("gap.higher_is_better = False", "", "does not say which way"),
         ("gap", "gaps", "no function 'gap'.*gaps"),
-        ("image, truth,", "truth, image,", "the image first"),
+        ("image, truth,", "truth,", r"takes \(truth, mask\). Name its"),
+        ("image, truth,", "image, truth, scale,", "Name its parameters"),
+        ("import numpy as np", "import mine", "cannot import those beside it"),
+        (".mean()", ".mean() * 1j", "type complex"),
         ("[mask]", "[mask, 1]", "failed on the case a1, in line 6: IndexError"),
         (".mean()", "", "type ndarray"),
         ("import numpy", "import nothing_such", "cannot be loaded, in line 2"),
@@ -80,6 +84,24 @@ def test_a_faulty_function_is_named(study, mine, old, new, message):
     mine.write_text(MINE.replace(old, new))
     with pytest.raises(CtkitError, match=message):
         ctkit.score(study.save("x", study.truth), scans=study.scans, metric=f"{mine}:gap")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "image", "truth"),
+    [
+        ("a, b, /", "a", "b"),
+        ("truth, image", "image", "truth"),
+        ("y_true, y_pred", "y_pred", "y_true"),
+        ("groundTruth, x, weights=[]", "x", "groundTruth"),
+        ("original, image", "image", "original"),
+        ("pred, gt=None, ref_level=1", "pred", "gt"),
+        ("image, *, truth", "image", "truth"),
+    ],
+)
+def test_the_image_and_the_truth_are_never_swapped(tmp_path, parameters, image, truth):
+    text = f"def f({parameters}): return {image} - {truth}\nf.higher_is_better = True"
+    (path := tmp_path / "f.py").write_text(text)
+    assert OwnMetric(f"{path}:f")("case", {"image": lambda: 5, "truth": lambda: 3}) == 2
 
 
 @pytest.mark.parametrize("seed", range(5))
