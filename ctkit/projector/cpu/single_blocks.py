@@ -248,7 +248,7 @@ def back_project(
                     for block in range(blocks):
                         place, depth, inverse = _landing(aimed, block, offsets, lanes, arc)
                         below = floor(place)
-                        lane, far = to_int32(below), subtract(place, below)
+                        lane, far = to_int32(place), subtract(place, below)
                         at = (bundle + view) * width + firsts[block]
                         before = load(sums, block, lanes)
                         if reaches is None:
