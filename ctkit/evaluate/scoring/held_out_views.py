@@ -117,8 +117,9 @@ class HeldOutViews:
 
     def warn_of_blind_spots(self) -> None:
         """Name what may spoil an order that rests on these views alone."""
-        widest = max(self._projectors, key=_missing_wedge)
-        if (wedge := _missing_wedge(widest)) > _NOTABLE_WEDGE:
+        wedges = {scans: _missing_wedge(scans) for scans in self._projectors}
+        widest = max(wedges, key=wedges.__getitem__)
+        if (wedge := wedges[widest]) > _NOTABLE_WEDGE:
             warn(
                 Check.LIMITED_ARC,
                 widest.name,
@@ -127,6 +128,8 @@ class HeldOutViews:
                 "the largest.",
             )
         for case in scanned(list(self.baseline_errors)):
+            if wedges[case.scans] > _NOTABLE_WEDGE:
+                continue  # the object's own detail then stays in its bins, as a stripe does
             if self._stripe_errors[case] > _NOTABLE_STRIPES * self.baseline_errors[case]:
                 warn(
                     Check.RINGS,

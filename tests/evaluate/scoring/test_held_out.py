@@ -137,6 +137,18 @@ def test_rings_earn_nothing_and_are_named(lab):
     assert ctkit.score(entries[0], scans=lab.scans("clean-scans"))[0]["warnings"] == ""
 
 
+def test_detail_that_a_short_arc_barely_moves_is_no_stripe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ctkit.phantom("discs", "discs.h5", count=3, size=48)
+    ctkit.project("discs.h5", "full.h5", geometry="htc2022")
+    ctkit.degrade("full.h5", "part.h5", arc=60)
+    with Scans("part.h5") as part:
+        save_scans("measured.h5", part.geometry, part.sinograms(range(3)))
+    ctkit.degrade("measured.h5", "scans.h5", hold_out=0.2)
+    ctkit.reconstruct("scans.h5", "fbp.h5", solver="fbp")
+    assert ctkit.score("fbp.h5", scans="scans.h5")[0]["warnings"] == "limited-arc"
+
+
 def test_matter_outside_the_grid_is_not_held_against_an_entry(tmp_path):
     lab = Lab(tmp_path, parallel(96, bins=72))
     wide = lab.geometry.replace(image_size=72)
