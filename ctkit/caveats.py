@@ -42,6 +42,7 @@ class Check(StrEnum):
     AXIS = "axis", "the rotation axis is not where the geometry puts it"
     COVERAGE = "coverage", "the views do not cover what the FBP needs"
     LIMITED_ARC = "limited-arc", "the held-out views cannot show what lies outside the arc"
+    HELD_OUT = "held-out", "an outside entry may have been made from the held-out views too"
     RINGS = "rings", "the views have stripes, whose rings the held-out views cannot judge"
     TRUNCATION = "truncation", "the object reaches beyond the detector"
     GRID = "grid", "the grid leaves out some of the object, or is not the truth's"

@@ -26,6 +26,7 @@ from ctkit.importers.stack import Stack
 
 log = logging.getLogger(__name__)
 
+BY_BLIND_ID = "by blind id"
 _BY_POSITION = "by position"
 _SHORTEST_ID_IN_A_NAME = 4
 
@@ -73,7 +74,7 @@ def _without_positions(
         if places := _by_id(source, stacks, {case.id: case for case in cases}):
             return Join("by id", places)
         if places := _by_id(source, stacks, dict(blind_cases(cases))):
-            return Join("by blind id", places)
+            return Join(BY_BLIND_ID, places)
     if labels and cases[0].has_own_id:
         raise CtkitError(
             f"{source.name} holds none of the cases of {cases[0].origin}: its ids are "

@@ -11,10 +11,10 @@ from ctkit.evaluate.scoring.corrected import is_of_other_measurements, require_t
 from ctkit.evaluate.scoring.entry import Entry, InvalidEntry, invalid_for
 from ctkit.evaluate.scoring.hide_patients import entry_name, without_patients
 from ctkit.evaluate.scoring.image_files import history_inputs, open_stacks
-from ctkit.evaluate.scoring.join import join_cases
+from ctkit.evaluate.scoring.join import BY_BLIND_ID, join_cases
 from ctkit.evaluate.scoring.names import declare_seeds, named_entries
 from ctkit.evaluate.scoring.pooling import check_pooled
-from ctkit.evaluate.scoring.scan_cases import are_scans, scanned
+from ctkit.evaluate.scoring.scan_cases import are_scans, have_held_out_views, scanned
 from ctkit.files.hdf5 import FailedJobError, storable
 from ctkit.files.history import Input
 from ctkit.files.runs import Run
@@ -74,7 +74,22 @@ def open_entries(
             inputs = [file for entry in runs for file in entry.inputs]
             invalid.append(invalid_for(error, name, runs[0].path, inputs))
             entries = [entry for entry in entries if entry.name != name]
+    if have_held_out_views(cases) and not cases[0].has_truth:
+        for entry in filter(_may_know_all_views, entries):
+            warn(
+                Check.HELD_OUT,
+                entry.name,
+                "nothing shows that it was made without the held-out views. An image of the whole "
+                "scan, such as the scanner's own, would win unfairly. Give other programs the "
+                "scans from 'ctkit export --blind', and keep the ids.",
+            )
     return entries, invalid
+
+
+def _may_know_all_views(entry: Entry) -> bool:
+    """A hash names the views that an image came from, and a blind file has no others."""
+    is_verified = all(place.record.measurement_hash for place in entry.places.values())
+    return not is_verified and entry.joined != BY_BLIND_ID
 
 
 def make_entry(

@@ -67,6 +67,10 @@ class Lab:
     def entry(self, stem, images):
         return save_images(self.folder / f"{stem}.h5", images, ids=IDS, groups=GROUPS)
 
+    def warnings(self, scans):
+        ctkit.reconstruct(scans, fbp := self.folder / "own.h5", solver="fbp")
+        return ctkit.score(fbp, scans=scans)[0]["warnings"]
+
     def noisy(self, sd):
         return (self.truth + self.random.normal(0, sd, self.truth.shape)).astype(np.float32)
 
@@ -133,8 +137,8 @@ def test_rings_earn_nothing_and_are_named(lab):
     entries = [lab.entry("clean", lab.truth), lab.entry("ringed", lab.truth + rings)]
     rows = ctkit.score(entries, scans=lab.scans(sinograms=lab.sinograms + stripes))
     assert (column(rows)[:4] > column(rows)[4:]).all()
-    assert rows[0]["warnings"] == "rings"
-    assert ctkit.score(entries[0], scans=lab.scans("clean-scans"))[0]["warnings"] == ""
+    assert lab.warnings(lab.scans(sinograms=lab.sinograms + stripes)) == "rings"
+    assert lab.warnings(lab.scans()) == ""
 
 
 def test_detail_that_a_short_arc_barely_moves_is_no_stripe(tmp_path, monkeypatch):
@@ -163,10 +167,10 @@ def test_matter_outside_the_grid_is_not_held_against_an_entry(tmp_path):
 
 def test_a_limited_arc_is_named_unless_the_held_out_views_fill_it(tmp_path):
     lab = Lab(tmp_path, parallel(arc=90))
-    assert ctkit.score(lab.entry("x", lab.truth), scans=lab.scans())[0]["warnings"] == "limited-arc"
+    assert lab.warnings(lab.scans()) == "limited-arc"
     lab = Lab(tmp_path)
     lab.given = np.arange(48) < 24
-    assert ctkit.score(lab.entry("x", lab.truth), scans=lab.scans())[0]["warnings"] == ""
+    assert lab.warnings(lab.scans()) == ""
 
 
 def test_a_board_pools_patients_and_a_failure_never_pays(lab):
@@ -194,6 +198,20 @@ def test_a_board_pools_patients_and_a_failure_never_pays(lab):
     assert column(ctkit.rank(table)) == pytest.approx(column(board))
     ctkit.rank(scores, lab.folder / "board.h5")
     assert column(ctkit.rank(lab.folder / "board.h5")).tolist() == column(board).tolist()
+
+
+def test_an_outside_entry_that_may_know_the_held_out_views_is_marked(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    np.save("whole.npy", Projector(lab.geometry).fbp(lab.sinograms))
+    ctkit.export(scans := lab.scans(), "blind.npz", blind=True)
+    with np.load("blind.npz") as blind:
+        images = Projector(lab.geometry.with_views(lab.given)).fbp(blind["sinogram"], "ram-lak")
+        np.savez("fair.npz", image=images, case_id=blind["case_id"])
+    ctkit.reconstruct(scans, "own.h5", solver="fbp")
+    ctkit.score(["whole.npy", "fair.npz", "own.h5"], "scores.h5", scans=scans)
+    marks = {row["solver"]: row["warnings"] for row in ctkit.rank("scores.h5")}
+    assert marks == {"whole": "held-out", "fair": "", "fbp": ""}
+    assert ctkit.score("whole.npy", scans=lab.scans(truth=True))[0]["warnings"] == ""
 
 
 def test_a_flip_is_found_without_a_truth(lab):
