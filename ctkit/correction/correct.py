@@ -12,7 +12,7 @@ from ctkit.correction.rings import LEAST_BINS, LEAST_VIEWS, find_stripes
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop
 from ctkit.files.cases import ScanBatch, Scans
-from ctkit.files.corrections import CORRECTED_FROM, correction_record, raw_hash
+from ctkit.files.corrections import CORRECTED_FROM, correction_record, is_linearised, raw_hash
 from ctkit.files.hashes import measurement_hash
 from ctkit.files.history import Step
 from ctkit.files.pseudonyms import public_id
@@ -65,6 +65,12 @@ def _correct_file(
             )
         step = Step("correct", [source], {"rings": rings})
         if hardening:
+            if is_linearised(source):
+                cause = (
+                    "its beam hardening was corrected already, and a second curve would bend it "
+                    "the other way. Correct the scans from before that step."
+                )
+                refuse(Check.VALUES, source.name, cause)
             curve = hardening.curve_for(source, output, step)
             step.settings["hardening"] = asdict(curve)
 

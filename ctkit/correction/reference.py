@@ -11,6 +11,7 @@ from ctkit.checks.detector import Shadows
 from ctkit.correction.cupping import Linearisation, PatchMeans, fit_linearisation, patches_of
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.cases import Scans
+from ctkit.files.corrections import is_linearised
 from ctkit.files.history import OutsideInput, Step, public_names
 from ctkit.files.scan_folders import is_folder, scans_files
 from ctkit.files.streams import Location, check_output, display_name, is_standard_stream
@@ -62,6 +63,12 @@ class HardeningFit:
 def _fit(files: Sequence[Scans], name: str, threads: int | None) -> Linearisation:
     for file in files:
         _require_full(file)
+        if is_linearised(file):
+            cause = (
+                "its beam hardening was corrected, so it no longer shows the scanner's. Give "
+                "--hardening-from the scans from before that step."
+            )
+            refuse(Check.VALUES, file.name, cause)
     cases = spread_over([(file, case) for file in files for case in range(len(file))], _MOST_CASES)
     found = [_patches(file, case, threads) for file, case in cases]
     if not (usable := [patches for patches in found if patches]):

@@ -1,4 +1,7 @@
-"""Which measurements a corrected scan came from, so that results from both can share a board."""
+"""What `correct` has done to a scan, and which measurements it came from."""
+
+from ctkit.files.history import Input
+from ctkit.files.lineage import lineage
 
 CORRECTED_FROM = "corrected_from"
 """In `/per_case`: the measurement hashes before any correction and after the last, as one text."""
@@ -15,3 +18,13 @@ def raw_hash(record: str | None, measurement_hash: str) -> str:
     """
     before, _, after = str(record).partition(" ")
     return before if after == measurement_hash else measurement_hash
+
+
+def is_linearised(scans: Input) -> bool:
+    """Whether its beam hardening was corrected, and `degrade` has not put any back since."""
+    for step in reversed(lineage(scans)):
+        if step["settings"].get("hardening_from"):
+            return False
+        if step["settings"].get("hardening"):
+            return True
+    return False

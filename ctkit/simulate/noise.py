@@ -11,8 +11,8 @@ from ctkit.checks.values import BEYOND_DETECTION
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.case_loop import case_loop, in_batches, map_cases
 from ctkit.files.cases import ScanBatch, Scans
+from ctkit.files.corrections import is_linearised
 from ctkit.files.history import Step
-from ctkit.files.lineage import lineage
 from ctkit.files.per_case import INCIDENT_PHOTONS, LESION_MASK, NOISE_CORRELATION, REPEAT_OF
 from ctkit.files.scan_folders import also_for_folders
 from ctkit.files.streams import Location
@@ -132,7 +132,7 @@ def _repeated(source: Scans, places: range, repeats: int) -> tuple[ScanBatch, li
 
 
 def _check_earlier_noise(source: Scans, lowering: bool) -> None:
-    if any(step["settings"].get("hardening") for step in lineage(source)):
+    if is_linearised(source):
         cause = (
             "its beam hardening was corrected, so its values no longer give the photons' counts. "
             "Add the noise before 'ctkit correct'."

@@ -92,6 +92,18 @@ def test_references_that_will_not_do(tmp_path, ellipses, geometry, message):
     assert not (tmp_path / "out.h5").exists()
 
 
+def test_corrected_scans_are_neither_corrected_again_nor_a_reference():
+    ctkit.correct(save("raw.h5"), "flat.h5", hardening_from="raw.h5")
+    with pytest.raises(ctkit.RefusalError, match=r"flat\.h5: .* corrected already"):
+        ctkit.correct("flat.h5", "twice.h5", hardening_from="raw.h5")
+    for command in (ctkit.correct, ctkit.degrade):
+        with pytest.raises(ctkit.RefusalError, match=r"flat\.h5: .* no longer shows"):
+            command("raw.h5", "out.h5", hardening_from="flat.h5")
+    ctkit.degrade("flat.h5", "hard.h5", hardening_from="raw.h5")
+    ctkit.correct("hard.h5", "back.h5", hardening_from="raw.h5")
+    assert relative_error(read("back.h5").sinogram, read("flat.h5").sinogram) < 1e-5
+
+
 def test_wrong_usage():
     with pytest.raises(ctkit.UsageError, match="nothing to do"):
         ctkit.correct(save("in.h5"), "out.h5")
