@@ -61,7 +61,7 @@ def entry_metrics(
             row |= _clipped(image, case, fits[case.group], reference, options.clip_hu)
         if options.segment is not None:
             row |= _segmented(image, case, reference, options.segment)
-        yield case, row | {each.name: _own(each, image, case) for each in options.own}
+        yield case, row | {x.name: _own_or_worst(x, image, case, reference) for x in options.own}
 
 
 def _against_truth(submitted: NDArray, case: Case, fit: Calibration, reference: Reference) -> Row:
@@ -124,6 +124,16 @@ def _segmented(submitted: NDArray, case: Case, reference: Reference, threshold: 
     image = case.unpadded(as_image(pixels(submitted, case.mask), case.mask))
     truth = case.unpadded(reference.truth_image(case))
     return overlap(segmented(image, threshold), matter_in(truth))
+
+
+def _own_or_worst(
+    metric: OwnMetric, submitted: NDArray, case: Case, reference: Reference
+) -> float | None:
+    """If the baseline has a value, the image is to blame for its lack. That must never pay."""
+    value = _own(metric, submitted, case)
+    if value is not None or not reference.has_baseline:
+        return value
+    return None if _own(metric, reference.baseline(case), case) is None else metric.measure.worst
 
 
 def _own(metric: OwnMetric, submitted: NDArray, case: Case) -> float | None:

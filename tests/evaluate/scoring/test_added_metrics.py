@@ -54,6 +54,19 @@ def test_a_function_adds_a_column_whose_direction_boards_know(study, mine, capsy
     assert figure.mean == pytest.approx(ctkit.rank(board)[0]["gap"])
 
 
+def test_an_image_gains_nothing_by_making_a_function_undefined(study, mine):
+    undefined = f"None if truth.sum() == {study.truth[0].sum()} else 0 / image.std() +"
+    mine.write_text(MINE.replace("return", f"return {undefined}"))
+    good, criterion = study.noisy(0.001), Criterion(f"{mine}:gap")
+    flat = good.copy()
+    flat[1] = 0
+    with Scans(study.scans) as file, Judge([file], criterion) as judge, np.errstate(all="ignore"):
+        rows = ctkit.score(study.save("flat", flat), scans=study.scans, **criterion.flags)
+        figures = [judge.figure([(0, range(6), each)]).mean for each in (good, flat)]
+    assert [row["gap"] for row in rows[:2]] == [None, math.inf]
+    assert figures[0] < 0.001 and figures[1] == criterion.figure(rows).mean == math.inf
+
+
 def test_two_versions_of_a_function_share_no_board(study, mine):
     for name in "ab":
         mine.write_text(MINE.replace("mean()", "max()") if name == "b" else MINE)
