@@ -18,6 +18,7 @@ from ctkit.files.scores import OWN_METRICS
 from ctkit.units import AIR_HU
 
 _SAMPLES = 8
+_NARROWEST_HU = 10  # a narrower window was meant in 1/mm, as that of --window is
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,22 @@ class MetricOptions:
                 "or state water's attenuation with 'ctkit import --water'."
             )
         for case in spread_over(cases, _SAMPLES) if self.segment is not None else ():
-            if not is_binary(np.where(case.mask, case.truth(), 0)):
-                raise CtkitError(
-                    f"{case.origin}: the truth of {case.id} is not binary, which mcc and dice "
-                    "need. Give a truth that holds only 0 and one other value."
-                )
+            self._check_segmenting(case)
+
+    def _check_segmenting(self, case: Case) -> None:
+        truth = np.where(case.mask, case.truth(), 0)
+        if not is_binary(truth):
+            raise CtkitError(
+                f"{case.origin}: the truth of {case.id} is not binary, which mcc and dice need. "
+                "Give a truth that holds only 0 and one other value."
+            )
+        # Only beside scans is a truth sure to have the units of the images.
+        is_comparable = are_scans([case]) and truth.any()
+        if is_comparable and isinstance(self.segment, float) and truth.max() <= self.segment:
+            raise CtkitError(
+                f"{case.origin}: the matter of {case.id} has {truth.max():.3g} /mm, so --segment "
+                f"{self.segment:g} would find none even in the truth. Give a lower value, or otsu."
+            )
 
 
 def chosen_options(
@@ -96,8 +108,9 @@ def chosen_options(
 
 
 def _checked_window(ends: Sequence[float]) -> tuple[float, float]:
-    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf or ends[1] <= AIR_HU:
+    if len(ends) != 2 or not _NARROWEST_HU < ends[1] - ends[0] < math.inf or ends[1] <= AIR_HU:
         raise UsageError(
-            "--clip-hu takes the low and the high end of a window above air, such as -160 240."
+            "--clip-hu takes the low and the high end of a window in HU, such as -160 240. It must "
+            f"reach above air, and be over {_NARROWEST_HU} HU wide."
         )
     return float(ends[0]), float(ends[1])

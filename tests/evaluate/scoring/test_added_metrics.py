@@ -173,6 +173,16 @@ def test_overlap_needs_a_binary_truth(tmp_path):
         ctkit.score(truth, truth=truth, segment="otsu")
 
 
+def test_a_threshold_or_a_window_in_other_units_is_refused(tmp_path):
+    ctkit.phantom("discs", truth := tmp_path / "truth.h5", size=32)
+    ctkit.project(truth, scans := tmp_path / "scans.h5", geometry="htc2022")
+    assert ctkit.score(truth, scans=scans, segment=0.0175)[0]["mcc"] > 0.99
+    with pytest.raises(CtkitError, match=r"--segment 0\.5 would find none"):
+        ctkit.score(truth, scans=scans, segment=0.5)
+    with pytest.raises(ctkit.UsageError, match="HU wide"):
+        ctkit.score(truth, scans=scans, clip_hu=(0, 0.05))
+
+
 def test_clipping_is_as_in_papers_and_leaves_headroom_alone(tmp_path):
     random = np.random.default_rng(0)
     # Air around it, since scikit-image leaves a border out of its SSIM.
