@@ -103,6 +103,9 @@ def make_entry(
     name = name or entry_name(source.argument)
     if not source.path.is_dir() or not stacks[0].run:
         return _joined(name, source, stacks, cases, order)
+    runs = {(each.run.name, each.run.method) for each in stacks if each.run}
+    if len(runs) == 1 and stacks[0].run.name not in ("", stacks[0].run.method):
+        name = stacks[0].run.name  # the user chose it
     if not cases[0].has_own_id:  # names are paired by what all of them share
         entry = _joined(name, source, stacks, cases, order)
         finished = all(each.run.finished for each in stacks if each.run)

@@ -76,3 +76,14 @@ def test_a_folder_of_arcs_is_one_entry(tmp_path, has_truth):
     shutil.copytree("sirt", "short")
     (tmp_path / "short/1.h5").unlink()
     assert [row["status"] for row in ctkit.score("short", scans="scans")] == ["ok", "missing", "ok"]
+
+
+def test_folders_keep_the_name_of_their_run_and_pool_its_seeds():
+    for at, views in enumerate([slice(0, 60), slice(20, 90)]):
+        geometry, own = GEOMETRY.with_views(views), TRUTH[at : at + 1]
+        save_scans("one.h5", geometry, Projector(geometry)(own), own, ids=[f"disc-{at}"])
+        ctkit.degrade("one.h5", f"scans/{at}.h5", views=30)
+    for seed, folder in enumerate(("a/", "b/")):
+        ctkit.reconstruct("scans", folder, solver="fbp", name="ours", seed=seed)
+    ctkit.score(["a", "b"], "scores.h5", scans="scans")
+    assert [(row["solver"], row["runs"]) for row in ctkit.rank("scores.h5")] == [("ours", 2)]
