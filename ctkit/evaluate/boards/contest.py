@@ -30,6 +30,7 @@ from ctkit.evaluate.known_metrics import (
 )
 from ctkit.evaluate.notes import Note, counted
 from ctkit.files.history import Input
+from ctkit.files.scores import HELD_OUT_COLUMNS
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Locations
 from ctkit.files.tables import CAVEAT_COLUMNS, caveat_cells
@@ -199,6 +200,13 @@ def _measure(
             known = [name for name in METRICS if part.table[name].notna().any()]
             raise CtkitError(
                 f"{part.source.name} has no {choice.name}. {suggest(choice.name, known)}"
+            )
+    if column in (*HELD_OUT_COLUMNS, "residual"):
+        counts = table[table["status"] == "ok"].groupby("solver", observed=True)[column].count()
+        if lacking_it := counts.index[counts == 0].tolist():
+            raise CtkitError(
+                f"there is no {column} for {some(lacking_it)}, as happens with images from a raw "
+                "or corrected version of the scans. Go by another metric, or give --exclude."
             )
     return choice.measure()
 

@@ -40,6 +40,9 @@ def test_raw_and_corrected_results_share_a_board_against_one_truth():
     assert [row["solver"] for row in board] == ["fbp-corrected", "fbp"]
     assert board[0]["hr"] > board[1]["hr"] == 0
     assert (rows[0]["hr_held_out"], rows[-1]["hr_held_out"]) == (0, None)
+    with pytest.raises(CtkitError, match="no held_out_error for fbp-corrected"):
+        ctkit.stattest("scores.h5", metric="held_out_error")
+    assert len(ctkit.rank("scores.h5", metric="hr_held_out", exclude="fbp-corrected")) == 1
     rows = ctkit.score(entries, scans="corrected.h5")
     assert rows[0]["solver"] == "fbp-raw" and rows[0]["hr_raw"] < 0
 
