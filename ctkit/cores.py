@@ -37,6 +37,11 @@ class Gpus(NamedTuple):
     hides_others: bool = True
 
 
+def holds_a_gpu() -> bool:
+    """Whether this process, or a parent, has reserved one."""
+    return _HELD_GPU in os.environ
+
+
 @contextlib.contextmanager
 def reserved_cores(count: int, gpus: Gpus | None = None) -> Iterator[list[int]]:
     """Wait for cores, and a GPU, that no other job of this user holds, and keep to them.

@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from ctkit.cores import Gpus
+from ctkit.cores import Gpus, holds_a_gpu
 from ctkit.errors import CtkitError
 from ctkit.projector.torch_build import cuda_of_driver, wrong_build
 
@@ -17,6 +17,7 @@ _NAME = re.compile(r"cpu|mps|(cuda|xpu)(?::(\d+))?")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|_ALLOC_FAILED|invalid buffer size", re.IGNORECASE
 )
+_DEVICES, _MOST_GPUS = Path("/dev"), 64
 _in_use: list[str] = []
 
 
@@ -77,7 +78,7 @@ def gpus_to_reserve(device: str) -> Gpus:
         is_used = device.startswith("cuda") and not _is_hidden("CUDA_VISIBLE_DEVICES")
     if not is_used:
         return Gpus()
-    count = len(list(Path("/dev").glob("nvidia[0-9]*"))) or 1
+    count = _count_nvidia_gpus() or 1
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
     names, number = [name.strip() for name in visible.split(",")], device.partition(":")[2]
     if number.isdigit():
@@ -99,7 +100,8 @@ def wait_for_gpu() -> None:
 
 
 def _best_device(uses_torch: bool, gpu: int) -> str:
-    if _has_nvidia_gpu() or _has_amd_gpu():
+    # A job for which a GPU was reserved must use it, or say why not.
+    if holds_a_gpu() or _has_nvidia_gpu() or _has_amd_gpu():
         if not (problem := _problem(f"cuda:{gpu}")):
             return f"cuda:{gpu}"
         log.warning("there is a GPU, but %s. Using the CPU.", problem)
@@ -117,11 +119,15 @@ def _has_nvidia_gpu() -> bool:
     if _is_hidden("CUDA_VISIBLE_DEVICES"):
         return False
     # Clusters install the driver on nodes without a GPU too, so the library alone proves nothing.
-    if sys.platform == "linux" and not (
-        any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()  # dxg: under WSL
-    ):
+    under_wsl = (_DEVICES / "dxg").exists()
+    if sys.platform == "linux" and not (_count_nvidia_gpus() or under_wsl):
         return False
     return cuda_of_driver() is not None
+
+
+def _count_nvidia_gpus() -> int:
+    """It asks for each by name, since a confined solver cannot list the folder."""
+    return sum((_DEVICES / f"nvidia{number}").exists() for number in range(_MOST_GPUS))
 
 
 def _has_amd_gpu() -> bool:

@@ -19,7 +19,7 @@ from ctkit.projector.devices import (
 
 
 @pytest.fixture
-def driver(monkeypatch):
+def driver(monkeypatch, tmp_path):
     """A machine with an NVIDIA GPU and its driver."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     facts = SimpleNamespace(driver=13000, chip=9.0, cuda="13.0")
@@ -33,7 +33,8 @@ def driver(monkeypatch):
     monkeypatch.setattr(torch_build, "_newest_chip", lambda: facts.chip)
     build = torch_build._torch_build()
     monkeypatch.setattr(torch_build, "_torch_build", lambda: build | {"cuda": facts.cuda})
-    monkeypatch.setattr(devices, "Path", lambda path: SimpleNamespace(glob=lambda _: ["nvidia0"]))
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(devices, "_DEVICES", tmp_path)
     return facts
 
 
@@ -89,6 +90,15 @@ def test_one_that_it_can_use_is(driver, two_gpus, facts):
     assert resolve_device() == "cuda:0"
     assert list(devices.gpus_to_reserve("auto").names) == ["0"]
     assert not devices.gpus_to_reserve("cpu").names
+
+
+def test_a_job_that_holds_a_gpu_never_takes_the_cpu_in_silence(driver, monkeypatch, caplog):
+    (devices._DEVICES / "nvidia0").unlink()
+    driver.cuda = None
+    assert (resolve_device(), caplog.text) == ("cpu", "")
+    monkeypatch.setenv("CTKIT_HELD_GPU", "0")
+    assert resolve_device() == "cpu"
+    assert "there is a GPU" in caplog.text
 
 
 def test_explicit_devices(two_gpus, monkeypatch):

@@ -206,3 +206,32 @@ else:
     words = ["make", "-sC", "study", f"CTKIT={sys.executable} -m ctkit", "SOLVERS=net fbp"]
     words += ["DATA=solvers/scans.npy", "CTKIT_ALLOW_PATHS=../extra", "print-TRAINED"]
     assert subprocess.run(words, capture_output=True, text=True).stdout.split() == ["net"]
+
+
+COUNTS_GPUS = """
+from pathlib import Path
+
+from ctkit import Solver
+from ctkit.projector import devices
+
+
+class Counter(Solver):
+    name = "counter"
+
+    def reconstruct(self, sinogram, context):
+        devices._DEVICES = Path({folder!r})
+        listed = list(devices._DEVICES.glob("*"))
+        print("listed", len(listed), "found", devices._count_nvidia_gpus())
+        return context.A.fbp(sinogram)
+"""
+
+
+@needs_landlock
+def test_a_confined_solver_finds_the_gpus_in_a_folder_that_it_cannot_list(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dev")
+    for name in ("nvidia0", "nvidia3", "nvidiactl"):
+        (folder / name).touch()
+    Path("counter.py").write_text(COUNTS_GPUS.format(folder=str(folder)))
+    scans = save_noisy_scans(Path("few.h5"), 1, seed=0)
+    result = run(*JOB, "reconstruct", str(scans), "--solver", "counter.py", "-o", "out.h5")
+    assert "listed 0 found 2" in str(result.stdout) + str(result.stderr)
