@@ -44,7 +44,7 @@ def lab_init(
         Option(
             metavar="SCANS",
             help="The validation scans, which judge each change. They need a truth or held-out "
-            "views. May be repeated or be a folder, and then the worst file counts.",
+            "views. A folder counts as one file. May be repeated, and then the worst counts.",
         ),
     ],
     train: Annotated[

@@ -132,7 +132,7 @@ def lab_init(
             beside=sorted(source.beside),
             named_files=hashes_of_named_files(start),
             train=data.described(train_files, ledger.folder),
-            val=data.described(val_files, ledger.folder),
+            val=data.with_folders(data.described(val_files, ledger.folder), val),
             held_out=data.held_out_groups(train_files, holdout),
             budget=seconds,
             clock=clock,

@@ -25,6 +25,7 @@ from ctkit.lab.workspace import data
 from ctkit.lab.workspace.ledger import WORK
 from ctkit.lab.workspace.records import (
     CRASH,
+    FOLDER,
     HEADROOM,
     KEEP,
     NON_FINITE,
@@ -220,10 +221,11 @@ def _measure(
             record.cause = f"the {record.goal.title} on {file['name']} is not finite"
             return
         diagnosis = diagnose(recon, scans, rows) if in_full else {}
-        results.append({"name": file["name"], **metrics, "diagnosis": diagnosis})
+        names = {key: file[key] for key in ("name", FOLDER) if key in file}
+        results.append({**names, **metrics, "diagnosis": diagnosis})
         if require := workspace.manifest.require:
-            names = [parse_requirement(text).metric for text in require]
-            results[-1]["required"] = metrics_of(rows, names)
+            required = [parse_requirement(text).metric for text in require]
+            results[-1]["required"] = metrics_of(rows, required)
         shown.append((file["name"], scans, recon))
         largest_error = max(largest_error, *(row["rmse_fbp"] or 0 for row in rows))
     record.val = results

@@ -207,7 +207,7 @@ def progress_chart(spaces: Sequence[Workspace]) -> Figure:
         **{text: Line2D([], [], marker=s, **point) for s, text in _SHAPES.items() if s in shapes},
     }
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=min(len(legend), 5))
-    worst = ", worst file" if any(len(w.manifest.val) > 1 for w in spaces) else ""
+    worst = ", worst file" if any(len(r.sets) > 1 for w in spaces for r in w.records) else ""
     axes.set(xlabel="iteration", ylabel=f"validation {goal.title}{worst}")
     last = max(max(len(w.records) for w in spaces) - 1, 1)
     axes.set_xlim(-0.03 * last, 1.03 * last)

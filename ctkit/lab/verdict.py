@@ -25,7 +25,7 @@ _PACE_OF_ANOTHER_COST = 1.25
 def judge(
     record: Record, best: Record | None, noise: dict[str, Any] | None, require: Sequence[str] = ()
 ) -> None:
-    """Keep a change if its figure on the worst validation file beats the best so far, and it
+    """Keep a change if its figure on the worst validation set beats the best so far, and it
     meets the requirements.
 
     Seed noise is reported beside the gain, and does not decide. A failed job keeps its status.
@@ -77,7 +77,7 @@ def _gain_over(record: Record, best: Record | None, noise: dict[str, Any] | None
     """A gain is above 0, whichever way the metric is better."""
     if best is None or best.value is None or record.value is None:
         return {}
-    ours, theirs = record.worst["groups"], best.worst["groups"]
+    ours, theirs = record.worst_set["groups"], best.worst_set["groups"]
     known = [group for group in ours if None not in (ours[group], theirs.get(group))]
     shared = ours.keys() == theirs.keys() and len(known) > 1
     paired = [ours[group] - theirs[group] for group in known] if shared else []
@@ -96,10 +96,10 @@ def trade_off(record: Record, best: Record | None) -> str:
     if best is None or record.status != DISCARD or record.unmet or not (record.val and best.val):
         return ""
     goal = record.goal
-    loss = goal.sign * (value_of(best.worst) - value_of(record.worst))
+    loss = goal.sign * (value_of(best.worst_set) - value_of(record.worst_set))
     lift, name = max(
         (goal.sign * (value_of(ours) - value_of(theirs)), ours["name"])
-        for ours, theirs in zip(record.val, best.val, strict=True)
+        for ours, theirs in zip(record.sets, best.sets, strict=True)
     )
     noise = record.gain.get("seed_noise")
     margin = noise["margin"] if noise else 0

@@ -79,6 +79,24 @@ def test_an_error_is_kept_when_it_falls(new_lab, data, attempt, quick):
     assert ctkit.lab_verify(lab) == []
 
 
+def test_a_folder_is_judged_as_one_file_is(new_lab, data, attempt, quick, tmp_path):
+    ctkit.select(data / "noisy-val.h5", tmp_path / "val/a.h5", cases=1)
+    ctkit.select(data / "noisy-val.h5", tmp_path / "val/b.h5", cases="2-3")
+    lab = new_lab(metric="rmse", val=tmp_path / "val")
+    record = attempt(lab, step=0.5)
+    rows = [
+        row
+        for number, name in enumerate("ab", 1)
+        for row in ctkit.score(
+            lab / record.folder / f"recon-{number}.h5", scans=tmp_path / f"val/{name}.h5"
+        )
+    ]
+    assert record.value == pytest.approx(np.mean([row["rmse"] for row in rows]))
+    assert record.value < record.worst["value"] and record.gain["standard_error"] > 0
+    assert "folder 1: RMSE" in (lab / record.folder / "result.txt").read_text()
+    assert ctkit.lab_verify(lab) == []
+
+
 def test_a_function_of_the_user_is_frozen_and_decides(new_lab, data, own, attempt, quick, tmp_path):
     lab = new_lab(metric=f"{own}:Closeness")
     own.unlink()

@@ -10,7 +10,16 @@ from ctkit.errors import UsageError
 from ctkit.geometry import Geometry
 from ctkit.lab.feedback.result import failure_of, headline, noise_text, outcome, result_text
 from ctkit.lab.verdict import seed_noise, trade_off
-from ctkit.lab.workspace.records import HEADROOM, HELD_OUT, KEEP, Goal, Manifest, Record, declared
+from ctkit.lab.workspace.records import (
+    FOLDER,
+    HEADROOM,
+    HELD_OUT,
+    KEEP,
+    Goal,
+    Manifest,
+    Record,
+    declared,
+)
 from ctkit.lab.workspace.workspace import Folder, Workspace
 from ctkit.report.terminal import printable
 from ctkit.solving import blocks
@@ -152,7 +161,9 @@ def brief_text(manifest: Manifest, geometries: Sequence[Geometry]) -> str:
         goal=_goal_text(manifest.goal),
         scale=_SCALE if manifest.goal.name == HEADROOM else "",
         val="\n".join(
-            f"- {file['name']}: {file['cases']} cases; {geometry}" for file, geometry in pairs
+            f"- {file['name']}: {file['cases']} cases; {geometry}"
+            + (f"; judged together with the rest of {file[FOLDER]}" if FOLDER in file else "")
+            for file, geometry in pairs
         ),
         limits=" ".join(limits),
         blocks="\n".join(_blocks()),

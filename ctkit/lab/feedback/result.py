@@ -7,7 +7,7 @@ from typing import Any
 
 from ctkit.lab.feedback.diagnosis import BANDS, REGIONS, RINGS
 from ctkit.lab.verdict import pace, seed_noise, trade_off
-from ctkit.lab.workspace.records import KEEP, Goal, Record, value_of
+from ctkit.lab.workspace.records import FOLDER, KEEP, Goal, Record, value_of
 from ctkit.lab.workspace.workspace import Workspace
 from ctkit.report.terminal import printable
 
@@ -56,10 +56,11 @@ def result_text(workspace: Workspace, record: Record) -> str:
     rival = workspace.records[record.gain["over"]] if record.gain else None
     parent = None if record.parent is None else workspace.records[record.parent]
     lines += filter(None, [pace(record, parent) if record.val else "", trade_off(record, rival)])
+    for folder in (each for each in record.sets if "files" in each):
+        figure = record.goal.text(value_of(folder))
+        lines += ["", f"{folder['name']}{_steers(record, folder)}: {figure}, over all its patients"]
     for index, result in enumerate(record.val):
-        steers = (
-            " (the worst, which steers)" if len(record.val) > 1 and result is record.worst else ""
-        )
+        steers = f" (in {result[FOLDER]})" if FOLDER in result else _steers(record, result)
         figure = record.goal.text(value_of(result))
         if rival:
             figure += f" ({value_of(rival.val[index]):{record.goal.digits}} in {rival.iteration})"
@@ -75,6 +76,11 @@ def result_text(workspace: Workspace, record: Record) -> str:
         label = f"iteration {rival.iteration}" if rival else "FBP"
         lines += [f"  {line}" for line in diagnosis_lines(result["diagnosis"], other, label)]
     return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _steers(record: Record, result: dict[str, Any]) -> str:
+    is_worst = len(record.sets) > 1 and result == record.worst_set
+    return " (the worst, which steers)" if is_worst else ""
 
 
 def headline(record: Record) -> str:

@@ -16,6 +16,7 @@ from ctkit.files.pseudonyms import patient_group, patients_named, public_groups
 from ctkit.files.streams import Location, Locations, as_list, is_standard_stream
 from ctkit.files.writers import write_measurements
 from ctkit.lab.workspace.ledger import file_hash
+from ctkit.lab.workspace.records import FOLDER
 from ctkit.seeds import derive_seed
 from ctkit.solving.file_pairs import files_named
 
@@ -50,6 +51,15 @@ def described(files: Sequence[Scans], workspace: Path) -> list[dict[str, Any]]:
         }
         for number, (file, path, stem) in enumerate(zip(files, paths, stems, strict=True), 1)
     ]
+
+
+def with_folders(files: list[dict[str, Any]], locations: Locations) -> list[dict[str, Any]]:
+    """Mark the described files of each folder, by a number, as its name may be a patient's."""
+    marks: list[dict[str, str]] = []
+    for number, location in enumerate(as_list(locations), 1):
+        count = len(files_named([location]))
+        marks += [{FOLDER: f"folder {number}"} if count > 1 else {}] * count
+    return [file | mark for file, mark in zip(files, marks, strict=True)]
 
 
 def _public_stem(file: Scans) -> str:

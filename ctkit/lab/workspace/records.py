@@ -1,8 +1,10 @@
 """What a workspace's manifest.json and each record.json hold."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 from typing import Any, Self
 
 from ctkit.clocks import WALL
@@ -11,6 +13,8 @@ from ctkit.solving.solver import Parameter
 LAB_FORMAT = 2
 """That of a workspace with another goal than headroom, which format 1 could not state."""
 HEADROOM, HELD_OUT = "hr_raw", "hr_held_out"
+FOLDER = "folder"
+"""In the description and the result of a validation file: the folder that it came in, if any."""
 KEEP, DISCARD = "keep", "discard"
 CRASH, DNF, NON_FINITE, OVERSIZE = "crash", "dnf", "non-finite", "oversize"
 
@@ -50,6 +54,17 @@ class Goal:
 def value_of(result: dict[str, Any]) -> Any:
     """The goal's figure, in the result on one file. Older results have only their headroom."""
     return result["value"] if "value" in result else result[HEADROOM]
+
+
+def _of_the_folder(name: str, results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The mean over its patients."""
+    files, known = [result for result in results if result.get(FOLDER) == name], defaultdict(list)
+    for result in files:
+        for group, value in result["groups"].items():
+            if value is not None:
+                known[group].append(value)
+    groups = {group: fmean(values) for group, values in known.items()}
+    return {"name": name, "value": fmean(groups.values()), "groups": groups, "files": files}
 
 
 @dataclass(kw_only=True)
@@ -148,8 +163,8 @@ class Record(_Stored):
 
     @property
     def value(self) -> float | None:
-        """The goal's figure on the worst validation file. None for a job that failed."""
-        return value_of(self.worst) if self.val else None
+        """The goal's figure on the worst validation set. None for a job that failed."""
+        return value_of(self.worst_set) if self.val else None
 
     @property
     def merit(self) -> tuple[float, ...]:
@@ -159,8 +174,23 @@ class Record(_Stored):
         return not self.unmet, -self.shortfall, self.goal.sign * self.value
 
     @property
+    def sets(self) -> list[dict[str, Any]]:
+        """The results, in which the files of a folder count as one, as they do in `score`."""
+        files = [result for result in self.val if FOLDER not in result]
+        folders = dict.fromkeys(result[FOLDER] for result in self.val if FOLDER in result)
+        return files + [_of_the_folder(name, self.val) for name in folders]
+
+    @property
+    def worst_set(self) -> dict[str, Any]:
+        return min(self.sets, key=self._merit_of)
+
+    @property
     def worst(self) -> dict[str, Any]:
-        return min(self.val, key=lambda result: self.goal.sign * value_of(result))
+        """The worst file of the worst set."""
+        return min(self.worst_set.get("files", [self.worst_set]), key=self._merit_of)
+
+    def _merit_of(self, result: dict[str, Any]) -> float:
+        return self.goal.sign * value_of(result)
 
     @property
     def change(self) -> str:
