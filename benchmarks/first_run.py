@@ -7,6 +7,7 @@ empty cache of kernels. Times are the CPU seconds of the whole process, and the 
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -30,11 +31,12 @@ JOBS = [
 
 def cpu_seconds(source, command, cache):
     environment = os.environ | {"PYTHONPATH": str(source), "NUMBA_CACHE_DIR": cache}
-    words = [sys.executable, "-m", "ctkit", *command.split(), "--quiet"]
-    _, status, used = os.wait4(os.posix_spawn(sys.executable, words, environment), 0)
-    if status:
-        sys.exit(f"ctkit {command} failed.")
-    return used.ru_utime + used.ru_stime
+    words = [sys.executable, "-m", "ctkit", *command.split()]
+    before = sum(os.times()[2:4])
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return sum(os.times()[2:4]) - before
 
 
 def measure(job, sources):
