@@ -31,6 +31,7 @@ class DipTv(PerScene):
     filter = param("hann", "That FBP's filter.", choices=("ram-lak", "shepp-logan", "hann"))
     iterations = 200
     learning_rate = 0.01
+    strength, model_error, isotropic, ramp_end = 0.18, 0.007, False, 1.0
 
     def scene(self, sinogram: Tensor, A: ScaledProjector, random: torch.Generator) -> Scene:
         return Fit(self, sinogram, A, random)

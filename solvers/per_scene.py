@@ -20,6 +20,7 @@ NARROWEST = 0.3  # pixels; a narrower Gaussian could hide between their centres
 WIDEST = 0.8  # in mean distances between Gaussians; it sets the cost of each
 PIXEL_BLUR = 0.3  # a pixel fills its square, which the rays see as about this much blur
 STEPS_BETWEEN_SPLITS = 20
+PIXELS_IN_CACHE = 8192  # on a CPU, the network is several times as fast on so many at a time
 
 
 class Naf(PerScene):
@@ -31,10 +32,11 @@ class Naf(PerScene):
     departures = (
         "The field is 2-D, has a smaller grid and network, ends in a softplus so that attenuation "
         "has no ceiling, and is sampled at the pixels, not along rays. The misfit is ramp-filtered "
-        "by default, and total variation is added as in Maier et al. 2026. The original has none, "
-        "and almost half of the headroom on noisy scans is owed to it; strength=0 leaves it out. "
-        "The presets count that study's tables in full, although no node reaches most of their "
-        "entries. The result is a running mean of the latest images."
+        "by default, and Adam's betas are 0.8 and 0.9. Total variation is added as in Maier et al. "
+        "2026, here isotropic by default. The original has none, and with strength=0 the field "
+        "fits the noise and can lose to the FBP. The presets count that study's tables in full, "
+        "although no node reaches most of their entries. The result is a running mean of the "
+        "latest images."
     )
     _published = {"levels": 16, "features": 4, "finest": 512, "entries": 2**19, "full_tables": True}
     presets = {
@@ -85,7 +87,9 @@ class Field(Scene):
         self.optimizer = adam(weights, solver.learning_rate)
 
     def render(self, step: int) -> tuple[Tensor, Tensor]:
-        image = self.network(self.grid()).view(self.A.geometry.image_shape)
+        features = self.grid()
+        parts = features.split(PIXELS_IN_CACHE) if features.is_cpu else [features]
+        image = torch.cat([self.network(part) for part in parts]).view(self.A.geometry.image_shape)
         return image, self.A(image) - self.sinogram
 
 
@@ -94,7 +98,7 @@ class R2Gaussian(PerScene):
 
     The Gaussians start from the FBP and are projected in closed form, a few views in each step.
     Those whose positions are pulled at hardest are split, and take the place of the faintest.
-    At 512 x 512 a step takes about 0.4 s on one core; `views` and `gaussians` set the cost.
+    At 512 x 512 a step takes about 0.2 s on one core; `views` and `gaussians` set the cost.
     """
 
     name = "r2gaussian"
@@ -104,9 +108,9 @@ class R2Gaussian(PerScene):
         "The Gaussians are 2-D and narrower than their mean spacing, where the original's may span "
         "half the volume. As many are pruned as split, so their number is fixed. The misfit is "
         "squared and by default ramp-filtered, in place of L1 and SSIM terms. The run is far "
-        "shorter. Total variation covers the whole image with a weight set by the noise, and over "
-        "a third of the headroom on noisy scans is owed to it. The result is a running mean of the "
-        "latest images."
+        "shorter, and Adam's betas are 0.8 and 0.9. Total variation is isotropic by default and "
+        "covers the whole image with a weight set by the noise. Most of the headroom on noisy "
+        "scans is owed to it. The result is a running mean of the latest images."
     )
     presets = {
         "mayo": {"gaussians": 512, "iterations": 150},
@@ -122,7 +126,6 @@ class R2Gaussian(PerScene):
     iterations = 150
     learning_rate = 0.05
     decay = 0.1
-    strength = 0.3
 
     def count(self, size: int) -> int:
         return self.gaussians or math.ceil(size**2 / 2)
@@ -202,7 +205,7 @@ class Cloud(Scene):
         assert self.values.grad is not None
         edge = self.A.geometry.image_size / 2 / self.spacing
         self.values[:2].clamp_(-edge, edge)
-        self.pull += self.values.grad[:2].norm(dim=0)
+        self.pull += torch.hypot(*self.values.grad[:2])
         count = int(self.solver.split_share * len(self.pull))
         if step % STEPS_BETWEEN_SPLITS or step > self.planned_steps // 2 or not count:
             return
@@ -220,5 +223,6 @@ class Cloud(Scene):
 
 
 def adam(weights: Iterable[Tensor], rate: float) -> torch.optim.Adam:
-    # One weight's gradient is far below Adam's usual epsilon.
-    return torch.optim.Adam(weights, rate, betas=(0.9, 0.99), eps=1e-15, fused=True)
+    # One weight's gradient is far below Adam's usual epsilon. Gradients shrink fast in the first
+    # steps, and with the usual betas, the memory of them would hold back the next hundreds.
+    return torch.optim.Adam(weights, rate, betas=(0.8, 0.9), eps=1e-15, fused=True)

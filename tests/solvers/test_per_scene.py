@@ -1,4 +1,4 @@
-"""naf and r2gaussian, and their blocks."""
+"""naf, r2gaussian and dip-tv, and their blocks."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from ctkit.solving.blocks.gaussians import (
     split_gaussians,
 )
 from ctkit.solving.blocks.hash_grid import HashGrid, grid_resolutions
+from ctkit.solving.blocks.scenes import _total_variation
 from ctkit.solving.budget import Deadline
 from ctkit.solving.registry import find_solver
 
@@ -135,6 +136,35 @@ def test_the_hash_grid_is_a_bilinear_lookup():
     assert relative_error(grid().detach(), expected.reshape(36, 4)) < 1e-5
 
 
+@pytest.mark.parametrize("cells", [1, 5, 12, 30])
+def test_the_cpus_sparse_interpolation_has_the_values_and_gradient_of_the_matrix(cells):
+    level = HashGrid(12, [cells], features=3, entries=1000).levels[0]
+    dense = level.interpolation @ level.table.view(3, cells + 1, -1) @ level.interpolation.T
+    pull = torch.randn(dense.shape, generator=torch.Generator().manual_seed(cells))
+    assert relative_error(level().detach(), dense.detach()) < 1e-6
+    gradients = (torch.autograd.grad(image, level.table, pull)[0] for image in (level(), dense))
+    assert relative_error(*gradients) < 1e-6
+
+
+def test_a_field_of_many_parts_is_the_network_at_every_pixel():
+    A = ScaledProjector(Projector(scan(size=100, views=2)), 1)
+    scene = find_solver("naf").cls().scene(torch.ones(2, 200), A, torch.Generator())
+    with torch.no_grad():
+        for level in scene.grid.levels:
+            level.table *= 1e4
+        assert relative_error(scene.render(0)[0].ravel(), scene.network(scene.grid())[:, 0]) < 1e-6
+
+
+@pytest.mark.parametrize("angle", [0, 0.4, np.pi / 4])
+def test_total_variation_of_a_slope(angle):
+    steps = torch.arange(200.0)
+    slope = np.cos(angle) * steps + np.sin(angle) * steps[:, None]
+    assert _total_variation(slope, True).item() == pytest.approx(4 / np.pi, 0.01)
+    assert _total_variation(slope, False).item() == pytest.approx(
+        np.cos(angle) + np.sin(angle), 0.01
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "counts"), [("naf", [33_557_601, 33_562_817]), ("r2gaussian", [3_072, 6_144])]
 )
@@ -158,6 +188,18 @@ def test_it_beats_fbp_and_has_no_ceiling(name, kind):
     image = reconstruct(name, A, sinogram, iterations=80)
     assert relative_error(image, truth) < 0.6 * relative_error(A.fbp(sinogram).clip(0), truth)
     assert image.max() > 0.8 * truth.max() > 0.15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_a_hundred_steps_come_close_to_five_hundred(name):
+    A, truth = Projector(scan(size=48, views=16)), raster(48)
+    clean = A(truth)
+    noise = np.random.default_rng(0).standard_normal(clean.shape, np.float32)
+    sinogram = clean + 0.005 * clean.max() * noise
+    short, long = (reconstruct(name, A, sinogram, iterations=count) for count in (100, 500))
+    gap = relative_error(short, truth) - relative_error(long, truth)
+    assert gap < 0.05 * relative_error(A.fbp(sinogram).clip(0), truth)
 
 
 def test_gaussians_with_a_limit_on_steps_get_a_whole_shorter_schedule():

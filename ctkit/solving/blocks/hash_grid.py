@@ -40,6 +40,8 @@ class HashGrid(nn.Module):
 class _Level(nn.Module):
     entry: Tensor | None
     interpolation: Tensor
+    shares: Tensor
+    neighbours: Tensor
 
     def __init__(
         self, size: int, cells: int, features: int, entries: int, generator: torch.Generator | None
@@ -53,8 +55,22 @@ class _Level(nn.Module):
         # Pixels lie on a lattice, so interpolation is a product with one matrix on each side.
         place = (torch.arange(size) + 0.5) * cells / size
         self.register_buffer("interpolation", (1 - (place[:, None] - nodes).abs()).clamp(min=0))
+        shares, neighbours = self.interpolation.topk(2, dim=1)
+        self.register_buffer("shares", shares, persistent=False)
+        self.register_buffer("neighbours", neighbours, persistent=False)
 
     def forward(self) -> Tensor:
         values = self.table if self.entry is None else self.table.index_select(1, self.entry)
-        side = self.interpolation.shape[1]
-        return self.interpolation @ (values.view(-1, side, side) @ self.interpolation.T)
+        size, side = self.interpolation.shape
+        values = values.view(-1, side, side)
+        if not values.is_cpu:
+            return self.interpolation @ (values @ self.interpolation.T)
+        columns = self._sparse_product(values.permute(2, 1, 0).reshape(side, -1))
+        rows = self._sparse_product(columns.T.reshape(side, -1))
+        return rows.view(size, -1, size).transpose(0, 1)
+
+    def _sparse_product(self, matrix: Tensor) -> Tensor:
+        """`interpolation @ matrix` without the zeros. On a GPU its gradient would need a sort."""
+        return nn.functional.embedding_bag(
+            self.neighbours, matrix, per_sample_weights=self.shares, mode="sum"
+        )

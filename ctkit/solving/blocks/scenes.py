@@ -13,7 +13,7 @@ from ctkit.projector import Projector
 from ctkit.solving.scaled_projector import ScaledProjector
 from ctkit.solving.solver import Context, Solver, param
 
-_LEAST_NOISE = 0.007  # stands for the model's own error, in a sinogram of scaled units
+_SMOOTHING = 1e-3  # gives isotropic total variation a gradient where the image is flat
 
 
 class Scene:
@@ -47,10 +47,21 @@ class PerScene(Solver):
         0.3, "The last step size over the first.", low=0, high=1, search=(0.01, 1), log=True
     )
     strength = param(
-        0.18, "Total variation's weight, relative to the noise.", low=0, search=(0.03, 1), log=True
+        0.3, "Total variation's weight, relative to the noise.", low=0, search=(0.03, 1), log=True
     )
+    model_error = param(
+        0.004, "Is added to the noise, so that quiet scans keep a penalty.", low=0, formerly=0.007
+    )
+    isotropic = param(True, "Whether total variation treats all directions alike.", formerly=False)
     weighting = param(
         "ramp", "The misfit's filter; the ramp needs far fewer steps.", choices=("ramp", "none")
+    )
+    ramp_end = param(
+        0.5,
+        "The ramp is level beyond this share of the pixels' Nyquist frequency.",
+        low=0,
+        high=1,
+        formerly=1.0,
     )
 
     def scene(self, sinogram: Tensor, A: ScaledProjector, random: torch.Generator) -> Scene:
@@ -64,7 +75,7 @@ class PerScene(Solver):
         A = ScaledProjector(context.A, 1.0)
         geometry, length = A.geometry, 2 * A.geometry.bins
         rays_a_pixel = sinogram[0].numel() / geometry.image_size**2
-        ramp = _frequency_weights(geometry, length).to(sinogram.device)
+        ramp = _frequency_weights(geometry, length, self.ramp_end).to(sinogram.device)
         if self.weighting == "none":
             ramp = torch.ones_like(ramp)
         # About the share of the sinogram's noise that reaches a pixel of the misfit's gradient.
@@ -76,7 +87,7 @@ class PerScene(Solver):
             data = case / (units[-1] * A.line_integral)
             scenes.append(self.scene(data[0], A, torch.Generator().manual_seed(seed)))
             scenes[-1].planned_steps = count
-            weights.append(self.strength * gain * (noise_level(data).squeeze() + _LEAST_NOISE))
+            weights.append(self.strength * gain * (noise_level(data).squeeze() + self.model_error))
         with torch.no_grad():
             images = torch.stack([scene.render(0)[0] for scene in scenes])
         # Cases take turns, so that all have had the same work whenever the steps end.
@@ -86,7 +97,7 @@ class PerScene(Solver):
                 filtered = torch.fft.irfft(torch.fft.rfft(residual, length) * ramp, length)
                 misfit = (residual * filtered[:, : geometry.bins]).mean() * rays_a_pixel
                 scene.optimizer.zero_grad()
-                (0.5 * misfit + weight * _total_variation(image)).backward()
+                (0.5 * misfit + weight * _total_variation(image, self.isotropic)).backward()
                 scene.optimizer.step()
                 for group in scene.optimizer.param_groups:
                     group["lr"] *= self.decay ** (1 / count)
@@ -97,12 +108,20 @@ class PerScene(Solver):
         return images * torch.cat(units) * measured
 
 
-def _frequency_weights(geometry: Geometry, length: int) -> Tensor:
-    """A ramp in cycles across the image, level beyond what the views or the pixels resolve."""
+def _frequency_weights(geometry: Geometry, length: int, end: float) -> Tensor:
+    """A ramp in cycles across the image, level beyond what the views resolve, and beyond `end`.
+
+    A ramp up to the pixels' limit would give most weight to what is mostly noise.
+    """
     cycles = torch.fft.rfftfreq(length) * geometry.bins
     cycles *= geometry.image_size * geometry.pixel_mm / (2 * geometry.field_of_view_mm)
-    return cycles.clamp(0.3, max(1, min(2 * geometry.views / math.pi, geometry.image_size / 2)))
+    highest = min(2 * geometry.views / math.pi, end * geometry.image_size / 2)
+    return cycles.clamp(0.3, max(1, highest))
 
 
-def _total_variation(image: Tensor) -> Tensor:
-    return (image.diff(dim=0).abs().sum() + image.diff(dim=1).abs().sum()) / image.numel()
+def _total_variation(image: Tensor, isotropic: bool) -> Tensor:
+    """Its mean over the pixels. With 4 / π, both kinds cost the same for an average edge."""
+    if not isotropic:
+        return (image.diff(dim=0).abs().sum() + image.diff(dim=1).abs().sum()) / image.numel()
+    down, right = image.diff(dim=0, append=image[-1:]), image.diff(dim=1, append=image[:, -1:])
+    return 4 / math.pi * (down * down + right * right + _SMOOTHING**2).sqrt().mean()
