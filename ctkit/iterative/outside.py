@@ -2,7 +2,8 @@
 
 No image can explain its line integrals, so a solver that fits the measurements would smear them
 over the picture. They are estimated on a grid that holds all that the detector sees, and taken away
-(after Ziegler, Nielsen and Grass, Med. Phys. 35(4), 2008).
+(after Ziegler, Nielsen and Grass, Med. Phys. 35(4), 2008). Around a small grid that one would be
+huge, so it ends early, and what lies further out is fitted first on larger pixels.
 """
 
 import math
@@ -11,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.binning import Binning
 from ctkit.iterative.arrays import to_numpy, typical_attenuation
 from ctkit.iterative.noise import noise_level
 from ctkit.iterative.penalized import minimize_tv, transmission_weights
@@ -22,15 +24,18 @@ _SIGMAS = 6
 _SIGMA_PER_MEDIAN_STEP = 1.048  # of white noise, over the median step between two of its values
 _STEPS, _STRENGTH, _GAMMA = 50, 0.3, 0.4
 _VIEWS_A_PIXEL = 1.0  # of the wide grid's side
+_BINS_A_PIXEL = 2  # the least that binning leaves
+_WIDEST, _ALWAYS_ALLOWED = 3, 256  # the wide grid's side: in sides of the grid, and in pixels
 _VIEWS_OF_THE_EDGE = 64
 _LEAST_CROSSING = 0.25  # of the attenuation inside; an edge that ends at the grid blurs less
 _LEAST_SLIVER = 0.1  # of the attenuation inside
 _SLIVER_OVER_ERRORS = 10
 
-RULE = 2
+RULE = 3
 """A model records the rule that it was trained under, and meets its test scans under the same.
 
-Rule 1 goes by the passing rays alone, and takes a raised level of air for matter.
+Rule 1 goes by the passing rays alone, and takes a raised level of air for matter. Rules 1 and 2
+fit every bin, on pixels as small as the grid's, however far the detector reaches.
 """
 
 
@@ -80,7 +85,7 @@ class Surroundings:
         """For a patient whom every ray meets inside the grid too. The quicker test comes first."""
         if not (self._looks_at_edge and self._edge_without_air(sinogram).any()):
             return False
-        sharp = self._fit.fbp(sinogram[self._fitted_views], "ram-lak")
+        sharp = self._fit.fbp(self._fitted(sinogram), "ram-lak")
         return self._crosses_edge(sharp, sinogram)
 
     def found_in(self, sinograms: NDArray) -> list[tuple[int, NDArray]]:
@@ -95,8 +100,16 @@ class Surroundings:
 
     def line_integrals(self, sinograms: NDArray) -> NDArray:
         """Those of the matter outside, from a short total-variation fit of everything."""
+        if not self._further:
+            return self._in_wide_grid(sinograms)
+        found = np.zeros(sinograms.shape, np.float32)
+        for index, integrals in self._further.found_in(sinograms):
+            found[index] = integrals
+        return found + self._in_wide_grid(sinograms - found)
+
+    def _in_wide_grid(self, sinograms: NDArray) -> NDArray:
         wide, outside = self._wide
-        data = wide.asarray(np.ascontiguousarray(sinograms[:, self._fitted_views]))
+        data = wide.asarray(np.ascontiguousarray(self._fitted(sinograms)))
         weights = transmission_weights(data, _GAMMA)
         whole = minimize_tv(data, self._fit, range(_STEPS), strength=_STRENGTH, ray_weights=weights)
         whole = to_numpy(whole)
@@ -162,8 +175,54 @@ class Surroundings:
         return sorted(np.argsort(geometry.angles)[::stride].tolist())
 
     @cached_property
+    def _fitted_bins(self) -> slice:
+        """Those that can meet the wide grid, if there is a coarser one for the rest."""
+        geometry = self._wide[0].geometry
+        if not self._further:
+            return slice(0, geometry.bins)
+        corner_mm = (geometry.image_size + 1) * geometry.pixel_mm / math.sqrt(2)
+        meeting = np.flatnonzero(np.abs(geometry.rays()[1][0]) <= corner_mm)
+        return slice(meeting[0], meeting[-1] + 1)
+
+    @cached_property
+    def _binning(self) -> Binning:
+        geometry, bins = self._wide[0].geometry, self._fitted_bins.stop - self._fitted_bins.start
+        factor = int(geometry.pixel_mm / geometry.ray_spacing_mm / _BINS_A_PIXEL)
+        return Binning(bins, min(max(factor, 1), bins) if self.rule > 2 else 1)
+
+    def _fitted(self, sinograms: NDArray) -> NDArray:
+        """The rays of `_fit`."""
+        return self._binning(sinograms[..., self._fitted_views, self._fitted_bins])
+
+    @cached_property
     def _fit(self) -> Projector:
-        return self._wide[0].with_views(self._fitted_views)
+        geometry, kept = self._wide[0].geometry.with_views(self._fitted_views), self._fitted_bins
+        offset = geometry.bin_offset + (kept.start + kept.stop - geometry.bins) / 2
+        cropped = geometry.replace(bins=kept.stop - kept.start, bin_offset=offset)
+        return self.A.for_geometry(self._binning.of(cropped))
+
+    @cached_property
+    def _further(self) -> "Surroundings | None":
+        """What lies beyond the wide grid, on larger pixels, if that ends short of the detector."""
+        wide = self._wide[0].geometry
+        side_mm = wide.image_size * wide.pixel_mm
+        if side_mm / 2 >= self._reach_mm(wide.pixel_mm) * (1 - 1e-9):
+            return None
+        size = max(1, int(side_mm / 2 / self._reach_mm(wide.pixel_mm) * self._widest))
+        coarse = wide.replace(image_size=size, pixel_mm=side_mm / size)
+        return Surroundings(self.A.for_geometry(coarse), rule=self.rule)
+
+    @property
+    def _widest(self) -> float:
+        if self.rule < 3:
+            return math.inf
+        return max(_WIDEST * self.A.geometry.image_size, _ALWAYS_ALLOWED)
+
+    def _reach_mm(self, pixel_mm: float) -> float:
+        """That of the detector, as far as a grid's corners stay clear of the source."""
+        geometry = self.A.geometry
+        room_mm = geometry.source_to_center_mm / math.sqrt(2) - 3 * pixel_mm
+        return min(float(np.abs(geometry.rays()[1][0]).max()), room_mm)
 
     @cached_property
     def _wide(self) -> tuple[Projector, NDArray]:
@@ -173,9 +232,8 @@ class Surroundings:
         # A zoomed grid has pixels that the detector cannot resolve, and too many of them.
         inner = min(geometry.image_size, math.ceil(side_mm / geometry.ray_spacing_mm))
         pixel_mm = side_mm / inner
-        reach_mm = float(np.abs(geometry.rays()[1][0]).max())
-        room_mm = geometry.source_to_center_mm / math.sqrt(2) - 3 * pixel_mm
-        margin = max(0, math.ceil((min(reach_mm, room_mm) - side_mm / 2) / pixel_mm))
+        beyond = (self._reach_mm(pixel_mm) - side_mm / 2) / pixel_mm
+        margin = max(0, math.ceil(min(beyond, (self._widest - inner) / 2)))
         nearest = ((np.arange(inner) + 0.5) * geometry.image_size / inner).astype(int)
         outside = ~np.pad(self.region[np.ix_(nearest, nearest)], margin)
         wide = geometry.replace(image_size=inner + 2 * margin, pixel_mm=pixel_mm)

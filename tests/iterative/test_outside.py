@@ -15,6 +15,7 @@ from ctkit.files.history import Step
 from ctkit.files.models import ModelFile, write_model
 from ctkit.iterative.outside import Surroundings
 from ctkit.solving.measurements import Measurements
+from ctkit.solving.registry import find_solver
 
 SIZE = 40
 TABLE = [(0.02, 0, -1.25, 0.7, 0.12, 0)]
@@ -218,3 +219,48 @@ def test_a_cache_that_cannot_be_used_is_named(tmp_path, monkeypatch, name, cause
     monkeypatch.setenv("CTKIT_CACHE", name.format(tmp_path))
     with pytest.raises(ctkit.CtkitError, match=f"CTKIT_CACHE.*{cause}"):
         error(path, solver="sirt")
+
+
+def zoomed(beam, bins, **changes):
+    """A scan of the whole phantom, and its geometry with a grid on the 32 pixels in the middle."""
+    whole = scan(beam, size=bins // 2, views=121, bins=bins, **changes)
+    middle = slice(bins // 4 - 16, bins // 4 + 16)
+    truth = raster(bins // 2, samples=1)[middle, middle]
+    return exact_sinogram(whole).astype("f4"), Projector(whole.replace(image_size=32)), truth
+
+
+def test_the_work_of_a_fit_does_not_grow_with_the_detector(monkeypatch):
+    def work(geometry, rule):
+        fitted = []
+
+        def record(data, A, *_, **__):
+            fitted.append(A.geometry.image_size**2 + A.geometry.views * A.geometry.bins)
+            return np.zeros((len(data), *A.geometry.image_shape), "f4")
+
+        monkeypatch.setattr("ctkit.iterative.outside.minimize_tv", record)
+        sinogram = exact_sinogram(geometry)[None].astype("f4")
+        Surroundings(Projector(geometry), rule=rule).line_integrals(sinogram)
+        return sum(fitted)
+
+    for field_mm in (lambda bins: 200 * 32 / bins, lambda bins: 100):  # a zoom, and large pixels
+        few, many = (
+            scan("parallel", views=8, bins=bins, bin_mm=200 / bins).replace(
+                image_size=32, pixel_mm=field_mm(bins) / 32
+            )
+            for bins in (512, 2048)
+        )
+        assert work(many, 3) < 1.1 * work(few, 3)
+        assert work(many, 2) > 2 * work(few, 2)  # which stored models still get
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("beam", "offset"), [("parallel", 0), ("flat", 100.25), ("arc", -3)])
+def test_a_zoomed_grid_is_reconstructed_once_the_rest_is_subtracted(beam, offset):
+    sinogram, A, truth = zoomed(beam, 1024, bin_offset=offset)
+    ((_, found),) = Surroundings(A).found_in(sinogram[None])
+    solver = find_solver("tv-iterative").cls()
+    subtracted, kept = (
+        relative_error(solver.reconstruct(rays[None], ctkit.Context(A=A)), truth)
+        for rays in (sinogram - found, sinogram)
+    )
+    assert subtracted < relative_error(A.fbp(sinogram), truth) < 1 < kept
