@@ -10,13 +10,14 @@ from ctkit.iterative.penalties import Penalty
 from ctkit.projector import Array
 
 _SHORTEST, _LONGEST = 0.002, 0.03
+_NOISE_TRACKING = 0.2  # how fast the noise level follows the residual
+_UNTRACKED_STEPS = 6
 
 
 class JointSteps:
     """The penalty's duals take one step beside those of the data, and share their condition."""
 
     DATA_SHARE = 0.6
-    NOISE_TRACKING = 0.2  # how fast the noise level follows the residual
 
     def __init__(self, image: Array, penalty: Penalty) -> None:
         self.image, self.penalty = image, penalty
@@ -24,6 +25,10 @@ class JointSteps:
 
     def length(self, lam: Array, done: int) -> Array:
         return (lam / 2).clip(_SHORTEST, _LONGEST)
+
+    def followed(self, noise: Array, residual: Array, done: int) -> Array:
+        """The next noise level."""
+        return noise + _NOISE_TRACKING * (residual - noise)
 
     def take(self, back: Array, tau: Array) -> tuple[Array, Array]:
         """The new image and a point twice as far, where `back` is the gradient from the data."""
@@ -38,7 +43,7 @@ class ProximalSteps:
     A sweep costs far less than a projection, and leaves the whole step condition to the data.
     """
 
-    DATA_SHARE = NOISE_TRACKING = 1.0
+    DATA_SHARE = 1.0
 
     def __init__(self, image: Array, penalty: Penalty, sweeps: int) -> None:
         self.image, self.denoised, self.penalty, self.sweeps = image, image + 0, penalty, sweeps
@@ -47,6 +52,10 @@ class ProximalSteps:
     def length(self, lam: Array, done: int) -> Array:
         """Only the penalty removes the streaks of few views, so the first steps are long."""
         return (lam / 2).clip(max(_SHORTEST, _LONGEST / done**0.5), _LONGEST)
+
+    def followed(self, noise: Array, residual: Array, done: int) -> Array:
+        """The first residuals are far above the noise, and would blur what must then come back."""
+        return residual if done > _UNTRACKED_STEPS else noise
 
     def take(self, back: Array, tau: Array) -> tuple[Array, Array]:
         # A sweep is drawn to the image too, by (x - image) / tau. Being implicit, that halves it.

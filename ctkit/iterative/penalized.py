@@ -108,7 +108,7 @@ def minimize_penalized(
 
         misfit += RELAXATION * misfit_move
         level = xp.sqrt(case_sum(w * residual * residual) / (views * bins))
-        noise = noise + mover.NOISE_TRACKING * (level - noise)
+        noise = mover.followed(noise, level, done)
         is_due = tolerance and done % Settling.STEPS == 0
         if is_due and settling.is_reached(latest, tolerance * noise):
             break
