@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ctkit.iterative import formulas
 from ctkit.iterative.formulas import NEIGHBOURS
-from ctkit.projector.cpu.jit import checked, kernel
+from ctkit.projector.cpu.jit import bare_kernel, checked, kernel
 from ctkit.projector.cpu.vector_math import logarithm_to_base_two, two_to_the_minus
 
 # A call, or a check for division by zero, would keep a loop from vectorising.
@@ -40,7 +40,7 @@ for _formula in formulas.FOR_KERNELS:
     _for_kernels(_formula)
 
 
-@kernel
+@bare_kernel
 def image_step(
     image: NDArray, kept: float, tau: NDArray, back: NDArray, slope: NDArray,
     latest: NDArray, ahead: NDArray,
@@ -57,28 +57,29 @@ def image_step(
                 old[i], further[i] = formulas.relaxed_step(old[i], new)
 
 
-@kernel
+@bare_kernel
 def variation_slope(down: NDArray, right: NDArray, slope: NDArray) -> None:
     """Minus the divergence."""
-    rows, columns = slope.shape[1:]
-    nothing, across = np.zeros(columns, slope.dtype), np.zeros(columns, slope.dtype)
+    last, zero = slope.shape[1] - 1, slope.dtype.type(0)
     for case in range(len(slope)):
-        for row in range(rows):
-            above = down[case, row - 1] if row else nothing
-            here, result = down[case, row] if row < rows - 1 else nothing, slope[case, row]
-            _backward(right[case, row], across)
-            for i in range(columns):
-                result[i] = above[i] - here[i] - across[i]
+        for row in range(last + 1):
+            above, here, result = down[case, row - 1], down[case, row], slope[case, row]
+            _backward(right[case, row], result)
+            for i in range(len(result)):
+                change = (above[i] if row else zero) - (here[i] if row < last else zero)
+                result[i] = change - result[i]
 
 
-@kernel
-def variation_step(down: NDArray, right: NDArray, image: NDArray, sigma: NDArray) -> None:
+@bare_kernel
+def variation_step(
+    down: NDArray, right: NDArray, image: NDArray, sigma: NDArray, across: NDArray
+) -> None:
+    """`across` is room for one row."""
     rows, columns = image.shape[1:]
-    across = np.zeros(columns, image.dtype)
     for case in range(len(image)):
         step = sigma[case]
         for row in range(rows):
-            here, below = image[case, row], image[case, min(row + 1, rows - 1)]
+            here, below = image[case, row], image[case, row + (row + 1 < rows)]
             p, q = down[case, row], right[case, row]
             _forward(here, across)
             for i in range(columns):
@@ -133,7 +134,7 @@ def generalized_step(
             u_above, v_above = u, v
 
 
-@kernel
+@bare_kernel
 def pairs_slope(duals: NDArray, slope: NDArray) -> None:
     rows, columns = slope.shape[1:]
     for case in range(len(slope)):
@@ -152,7 +153,7 @@ def pairs_slope(duals: NDArray, slope: NDArray) -> None:
                         mine[i] -= theirs[i]
 
 
-@kernel
+@bare_kernel
 def pairs_step(duals: NDArray, image: NDArray, sigma: NDArray, p: float, knees: NDArray) -> None:
     (rows, columns), p = image.shape[1:], image.dtype.type(p)
     for case in range(len(image)):
@@ -202,7 +203,7 @@ def load_kernels() -> None:
     image = fields[0]
     image_step(image, 1.0, one, image, image, image, image)
     variation_slope(image, image, image)
-    variation_step(image, image, image, one)
+    variation_step(image, image, image, one, image[0, 0])
     generalized_step(image, image, fields, fields, image, one, one, 1.0)
     pairs_slope(fields, image)
     pairs_step(fields, image, one, 1.0, one)

@@ -65,7 +65,8 @@ class TotalVariation(Penalty):
             from ctkit.iterative import fused
 
             image = fused.shaped_like(self.dual[0], image)
-            fused.variation_step(*self.dual, image, fused.for_each_case(sigma, image))
+            sigma, row = fused.for_each_case(sigma, image), np.empty_like(image[0, 0])
+            fused.variation_step(*self.dual, image, sigma, row)
         else:
             down, right = self.dual
             self.dual = [*formulas.edge_duals(down, right, *gradient(sigma * image))]
