@@ -18,6 +18,7 @@ import numpy as np
 import ctkit
 from ctkit.cores import reserved_cores
 from ctkit.report.text import format_table
+from ctkit.solving.registry import find_solver
 
 HERE, SECONDS = Path(__file__).resolve().parents[1], 300
 SOLVERS = ["tv-iterative", "fbpconvnet", "itnet-v2", "learned-primal-dual", "hammernik-vn"]
@@ -47,7 +48,7 @@ def run(source, words, output):
 
 def measure(name, label, source, seconds):
     output = f"{name}-{label}.h5"
-    if name == "tv-iterative":
+    if not find_solver(name).cls.trainable:
         cpu, peak = run(source, ["reconstruct", "test.h5", "--solver", name], output)
         ctkit.score([output], "scores.h5", scans="test.h5")
         headroom = ctkit.rank("scores.h5")[0]["hr"]
