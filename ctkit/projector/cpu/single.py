@@ -47,17 +47,17 @@ class SingleKernels:
 
     @cached_property
     def in_blocks(self) -> dict[Operation, float]:
-        """The back-projections that are quicker by blocks, and what share of the time they take."""
+        """The back-projections that are quicker by blocks, and what share of the time they take.
+
+        The factors are fitted to timings with AVX2 and AVX-512.
+        """
         if not permuted_lanes():
             return {}
         across, _, _, scale, arc = self._map
         lanes, bins_in_a_pixel = len(self.lanes), across * scale
         diagonal = math.hypot(single_blocks.BLOCK_WIDTH - 1, lanes / single_blocks.BLOCK_WIDTH - 1)
-        windows, size = (
-            math.ceil((diagonal * bins_in_a_pixel + 1) / lanes),
-            self.geometry.image_size,
-        )
-        overhang = 1 + -size % single_blocks.SIDE / size
+        windows = math.ceil((diagonal * bins_in_a_pixel + 1) / lanes)
+        overhang = 1 + -self.geometry.image_size % single_blocks.SIDE / self.geometry.image_size
         vectors = windows / lanes * overhang * (1.5 if arc else 1)
         shares = {Operation.SMEAR: 7.2 * vectors}
         if single_blocks.suits_the_adjoint(self.geometry):
@@ -154,5 +154,5 @@ class SingleKernels:
         image.fill(0)
         given = image, padded, reaches, self.lanes, *self._turns, self._map, self._map[-1] or None
         count = math.ceil(len(image) / single_blocks.SIDE) ** 2
-        jobs = spans(count, 1 if threads == 1 else 4 * threads)
+        jobs = spans(count, threads)  # no more, as each job reads the whole sinogram
         share(lambda job: single_blocks.back_project(*given, *job), jobs, threads)

@@ -1,4 +1,7 @@
-"""FBP's weighted back-projection of one image, with neighbouring pixels in the lanes."""
+"""FBP's weighted back-projection of one image, with one look-up for each pixel and view.
+
+It serves where `single_blocks.py` is slower: for fine detectors, and without permutations.
+"""
 
 from typing import Any
 
