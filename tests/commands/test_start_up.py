@@ -17,6 +17,7 @@ from ctkit.projector.cpu import jit
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import Deadline
 from ctkit.solving.warm_up import load_kernels
+from ctkit.threads import share
 
 PROJECT = """
 import sys
@@ -69,6 +70,15 @@ def test_a_kernel_compiles_off_the_clock(tmp_path, monkeypatch):
     kernel, deadline, began = jit.kernel(halved), Deadline(clock="cpu"), time.process_time()
     assert kernel(3) == 1.5
     assert deadline.total() < (time.process_time() - began) / 2
+    assert gc.isenabled()
+
+
+def test_threads_that_compile_at_once_leave_the_garbage_collector_on(tmp_path, monkeypatch):
+    def tripled(value):
+        return 3 * value
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    share(jit.kernel(tripled), [1, 1.0], threads=2)
     assert gc.isenabled()
 
 

@@ -42,8 +42,8 @@ def bare_kernel(function: Callable[..., Any]) -> Any:
 @contextlib.contextmanager
 def _start_up() -> Iterator[None]:
     """Compiling is no solver's doing. A sixth of it would go to searching for garbage."""
-    collects = gc.isenabled()
-    with clocks.stopped():
+    with clocks.stopped():  # in which threads take turns, so none sees another's `gc.disable`
+        collects = gc.isenabled()
         gc.disable()
         try:
             yield
