@@ -4,7 +4,8 @@ from torch import Tensor
 from ctkit import Context, Geometry, ScaledProjector, param
 from ctkit.solving.blocks import PerScene, Scene, Soap, UNet
 
-STEPS_BETWEEN_BASES = 10
+STEPS_BETWEEN_BASES, STEPS_BETWEEN_FIRST_BASES = 10, 2
+BETAS = 0.7, 0.8  # with a longer memory, the large first gradients hold back hundreds of steps
 
 
 class DipTv(PerScene):
@@ -17,10 +18,11 @@ class DipTv(PerScene):
         "Ulyanov, Vedaldi and Lempitsky, CVPR 2018"
     )
     departures = (
-        "To need hundreds of steps rather than thousands, the U-Net is narrow, SOAP fits it, the "
-        "misfit is ramp-filtered, and the input is the FBP; input=noise is the original. The "
-        "weight of total variation follows the noise. The U-Net has full skip connections and no "
-        "final sigmoid. The result is a running mean of the latest images, floored at 0."
+        "To need a hundred steps rather than thousands, the U-Net is narrow, SOAP fits it, the "
+        "misfit is ramp-filtered, and the input is the FBP; input=noise is the original. Total "
+        "variation is isotropic, where isotropic=false is the original, and its weight follows the "
+        "noise. The U-Net has full skip connections and no final sigmoid. The result is a running "
+        "mean of the latest images, floored at 0."
     )
     amplifies_rounding = True
     presets = {"mayo": {}, "breast": {}}
@@ -30,8 +32,8 @@ class DipTv(PerScene):
     input = param("fbp", "The network's fixed input.", choices=("fbp", "noise"))
     filter = param("hann", "That FBP's filter.", choices=("ram-lak", "shepp-logan", "hann"))
     iterations = 200
-    learning_rate = 0.01
-    strength, model_error, isotropic, ramp_end = 0.18, 0.007, False, 1.0
+    learning_rate = 0.02
+    decay = 0.15
 
     def scene(self, sinogram: Tensor, A: ScaledProjector, random: torch.Generator) -> Scene:
         return Fit(self, sinogram, A, random)
@@ -58,9 +60,14 @@ class Fit(Scene):
         layout = torch.channels_last  # in which convolutions are fastest
         self.network = network.to(sinogram.device, memory_format=layout)  # type: ignore[call-overload]
         weights = self.network.parameters()
-        self.optimizer = Soap(weights, solver.learning_rate, STEPS_BETWEEN_BASES)
+        self.optimizer = Soap(weights, solver.learning_rate, STEPS_BETWEEN_FIRST_BASES, BETAS)
 
     def render(self, step: int) -> tuple[Tensor, Tensor]:
         # Without its shortcut the U-Net must draw the whole image, which is what makes it a prior.
         image = (self.network(self.input) - self.input)[0, 0]
         return image, self.A(image) - self.sinogram
+
+    def adapt(self, step: int) -> None:
+        # The last layer starts at 0, so SOAP's first bases come from no gradient and must go soon.
+        if step == STEPS_BETWEEN_BASES:
+            self.optimizer.param_groups[0]["interval"] = STEPS_BETWEEN_BASES

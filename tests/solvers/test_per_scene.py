@@ -191,7 +191,7 @@ def test_it_beats_fbp_and_has_no_ceiling(name, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "dip-tv"])
 def test_a_hundred_steps_come_close_to_five_hundred(name):
     A, truth = Projector(scan(size=48, views=16)), raster(48)
     clean = A(truth)

@@ -53,3 +53,17 @@ def test_every_kind_of_layer_goes_downhill_after_a_broken_gradient(interval, dty
         weight.grad = torch.full_like(weight, slope)
         optimizer.step()
     assert -1 < weight.float().mean() < 0
+
+
+@pytest.mark.parametrize("interval", [1, 10])
+def test_without_momentum_it_turns_back_at_once(interval):
+    def moves_back(**options):
+        weight = torch.nn.Parameter(torch.zeros(1, 1))
+        optimizer = Soap([weight], 0.01, interval, **options)
+        for slope in (1, 1, 1, -1):
+            before, weight.grad = weight.item(), torch.full_like(weight, slope)
+            optimizer.step()
+        return weight.item() > before
+
+    assert moves_back(betas=(0, 0.8))
+    assert not moves_back()

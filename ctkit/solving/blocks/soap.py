@@ -11,13 +11,14 @@ from torch.optim.adam import adam
 
 from ctkit.solving.blocks.replay import Replay
 
-_MOMENTUM, _MEMORY = 0.9, 0.97
+_BETAS = 0.9, 0.97
 # Beyond these, the eigenvectors cost more time than they save.
 _LONGEST_AXIS, _MOST_WEIGHTS = 100, 30_000
 _LONGEST_EXACT_SIDE = 1000
 _LARGEST_GRADIENT = 1e15  # whose squares can still be summed in single precision
 
 State = dict[str, Tensor]
+Betas = tuple[float, float]
 
 
 class Soap(torch.optim.Optimizer):
@@ -28,11 +29,13 @@ class Soap(torch.optim.Optimizer):
     hundred inputs. A longer one selects a form for networks of any size: a wide convolution has a
     covariance for each of its outputs, its inputs and its taps, a very long axis has none, and
     vectors and very large layers get plain Adam. Layers of over a thousand inputs or outputs always
-    get that form.
+    get that form. `betas` are Adam's, and the second also serves for the covariances.
     """
 
-    def __init__(self, weights: Iterable[Tensor], rate: float, interval: int = 1) -> None:
-        super().__init__(weights, {"lr": rate, "interval": interval})
+    def __init__(
+        self, weights: Iterable[Tensor], rate: float, interval: int = 1, betas: Betas = _BETAS
+    ) -> None:
+        super().__init__(weights, {"lr": rate, "interval": interval, "betas": betas})
         self._updates: dict[tuple[int, torch.device], _Update] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -49,7 +52,8 @@ class Soap(torch.optim.Optimizer):
                 update = self._updates.get((index, device))
                 if update is None or not update.serves(weights, group["interval"]):
                     kind = _ReplayedUpdate if _can_replay(weights) else _Update
-                    update = kind(weights, [self.state[w] for w in weights], group["interval"])
+                    states = [self.state[weight] for weight in weights]
+                    update = kind(weights, states, group["interval"], group["betas"])
                     self._updates[index, device] = update
                 update.apply(group["lr"])
 
@@ -57,8 +61,11 @@ class Soap(torch.optim.Optimizer):
 class _Layer:
     """A weight that has covariances. Its state changes in place, so that steps can be replayed."""
 
-    def __init__(self, weight: Tensor, state: State, interval: int, is_exact: bool) -> None:
+    def __init__(
+        self, weight: Tensor, state: State, interval: int, is_exact: bool, betas: Betas
+    ) -> None:
         self.weight, self.state, self.interval, self.is_exact = weight, state, interval, is_exact
+        self.momentum, self.memory = betas
         self.bases = {"left": "left_basis", "right": "right_basis"}
         """For the name of each covariance in the state, that of its eigenvectors."""
         if not is_exact:
@@ -75,8 +82,8 @@ class _Layer:
             self.block = _as_block(gradient)
             sides = [self.block.movedim(a, 0).reshape(self.block.shape[a], -1) for a in self.axes]
         for name, rows in zip(self.bases, sides, strict=True):
-            _average(self.state, name, rows @ rows.T, _MEMORY)
-        _average(self.state, "mean", self.block, _MOMENTUM)
+            _average(self.state, name, rows @ rows.T, self.memory)
+        _average(self.state, "mean", self.block, self.momentum)
 
     def count_step(self) -> bool:
         """Whether this one needs new eigenvectors."""
@@ -88,9 +95,11 @@ class _Layer:
     def move(self, rate: float | Tensor) -> None:
         bases = [self.state[name] for name in self.bases.values()]
         if self.is_exact:
-            move = _exact_move(self.block, self.state, *bases)
+            move = _exact_move(self.block, self.state, self.memory, *bases)
         else:
-            move = _move(self.block, self.state, dict(zip(self.axes, bases, strict=True)))
+            move = _move(
+                self.block, self.state, self.memory, dict(zip(self.axes, bases, strict=True))
+            )
         if self.is_exact or isinstance(rate, Tensor):
             self.weight -= rate * move.reshape(self.weight.shape)
         else:
@@ -100,8 +109,10 @@ class _Layer:
 class _Update:
     """The step of weights on one device. Only its eigenvectors need the CPU."""
 
-    def __init__(self, weights: list[Tensor], states: list[State], interval: int) -> None:
-        self.weights, self.states, self.interval = weights, states, interval
+    def __init__(
+        self, weights: list[Tensor], states: list[State], interval: int, betas: Betas
+    ) -> None:
+        self.weights, self.states, self.interval, self.betas = weights, states, interval, betas
         self.addresses = [weight.data_ptr() for weight in weights]
         self.layers: dict[int, _Layer] = {}
         for index, weight in enumerate(weights):
@@ -109,7 +120,7 @@ class _Update:
                 continue
             is_exact = interval == 1 and _longest_side(weight) <= _LONGEST_EXACT_SIDE
             if is_exact or (weight.ndim > 1 and weight.numel() <= _MOST_WEIGHTS):
-                self.layers[index] = _Layer(weight, states[index], interval, is_exact)
+                self.layers[index] = _Layer(weight, states[index], interval, is_exact, betas)
 
     def serves(self, weights: list[Tensor], interval: int) -> bool:
         return interval == self.interval and self.addresses == [w.data_ptr() for w in weights]
@@ -151,14 +162,16 @@ class _Update:
                 [values[index] for index in plain]
                 for values in (self.weights, gradients, self.states)
             )
-            _adam_step(weights, slopes, states, rate)
+            _adam_step(weights, slopes, states, rate, self.betas)
 
 
 class _ReplayedUpdate(_Update):
     """On a GPU, hundreds of small operations become two launches."""
 
-    def __init__(self, weights: list[Tensor], states: list[State], interval: int) -> None:
-        super().__init__(weights, states, interval)
+    def __init__(
+        self, weights: list[Tensor], states: list[State], interval: int, betas: Betas
+    ) -> None:
+        super().__init__(weights, states, interval, betas)
         device = weights[0].device
         self._gradients = [torch.empty_like(weight) for weight in weights]
         self._rate = torch.zeros((), device=device)
@@ -187,7 +200,7 @@ def can_fuse(weights: Iterable[Tensor]) -> bool:
 
 
 def _adam_step(
-    weights: list[Any], gradients: list[Any], states: list[Any], rate: float | Tensor
+    weights: list[Any], gradients: list[Any], states: list[Any], rate: float | Tensor, betas: Betas
 ) -> None:
     for weight, state in zip(weights, states, strict=True):
         if "step" not in state:
@@ -204,8 +217,8 @@ def _adam_step(
         fused=can_fuse(weights) or None,
         has_complex=any(weight.is_complex() for weight in weights),
         amsgrad=False,
-        beta1=_MOMENTUM,
-        beta2=_MEMORY,
+        beta1=betas[0],
+        beta2=betas[1],
         lr=rate,
         weight_decay=0,
         eps=1e-12,
@@ -237,17 +250,19 @@ def _average(state: State, name: str, value: Tensor, keep: float) -> Tensor:
     return state[name].lerp_(value, 1 - keep)
 
 
-def _exact_move(gradient: Tensor, state: State, left: Tensor, right: Tensor) -> Tensor:
+def _exact_move(
+    gradient: Tensor, state: State, memory: float, left: Tensor, right: Tensor
+) -> Tensor:
     mean = left.T @ state["mean"] @ right
-    power = _average(state, "power", (left.T @ gradient @ right).square(), _MEMORY)
+    power = _average(state, "power", (left.T @ gradient @ right).square(), memory)
     floor = 1e-6 * power.mean() + 1e-30
     return left @ (mean / (power + floor).sqrt()).clamp(-1, 1) @ right.T
 
 
-def _move(gradient: Tensor, state: State, bases: dict[int, Tensor]) -> Tensor:
+def _move(gradient: Tensor, state: State, memory: float, bases: dict[int, Tensor]) -> Tensor:
     mean = _turned(state["mean"], bases)
     turned = _turned(gradient, bases)
-    power = _average(state, "power", turned * turned, _MEMORY)
+    power = _average(state, "power", turned * turned, memory)
     move = (power + (1e-6 * power.mean() + 1e-30)).rsqrt_().mul_(mean).clamp_(-1, 1)
     return _turned(move, {axis: basis.T for axis, basis in bases.items()})
 
