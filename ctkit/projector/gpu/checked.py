@@ -50,7 +50,7 @@ class CheckedBackend:
         few = self.geometry.with_views(views)
         shape = few.image_shape if operation.gives_sinogram else few.sinogram_shape
         noise = random.standard_normal((1, *shape), np.float32)
-        expected = CpuBackend(few, threads=1).apply(operation, noise)
+        expected = CpuBackend(few, threads=1, batch_only=True).apply(operation, noise)
 
         cases = len(like)
         if cases > 4 * LANES:  # fewer, with the same lanes and the same last group
