@@ -18,7 +18,7 @@ from ctkit.projector.cpu.batch import BatchKernels
 from ctkit.projector.cpu.simd import permuted_lanes
 from ctkit.projector.cpu.single import SingleKernels
 from ctkit.projector.cpu.single_blocks import suits_the_adjoint
-from ctkit.projector.cpu.tiles import source_is_clear
+from ctkit.projector.cpu.tiles import source_is_clear, suits_fbp
 
 GOLDEN = np.arange(40) * 2.399963
 
@@ -62,12 +62,26 @@ def test_the_forward_projection_at_any_spacing_of_the_rays(geometry, lanes):
 
 
 @given(geometries().filter(source_is_clear))
-def test_both_back_projections(geometry):
+def test_the_adjoint_by_running_sums(geometry):
     assert error(geometry, Operation.ADJOINT, in_blocks=False) < 1e-6
+
+
+@given(geometries())
+def test_fbp_on_any_detector(geometry):
+    """With the kernel that the back end chooses, where it does not take blocks."""
+    backend = CpuBackend(geometry, 1)
+    backend.single.in_blocks = {}
+    values = np.random.default_rng(0).standard_normal((1, *geometry.sinogram_shape), np.float32)
+    found, exact = (backend.apply(Operation.SMEAR, each) for each in (values, values.astype(float)))
+    assert np.linalg.norm(found - exact) <= 3e-5 * np.linalg.norm(exact)
+
+
+@given(geometries().filter(suits_fbp))
+def test_fbp_by_look_ups(geometry):
     assert error(geometry, Operation.SMEAR, in_blocks=False) < 3e-5
 
 
-@given(geometries().filter(source_is_clear), st.sampled_from([8, 16]))
+@given(geometries().filter(suits_fbp), st.sampled_from([8, 16]))
 def test_fbp_by_blocks_of_pixels(geometry, lanes):
     assert error(geometry, Operation.SMEAR, lanes, in_blocks=True) < 3e-5
 

@@ -42,6 +42,7 @@ class SingleKernels:
         if tiles.source_is_clear(geometry):
             size = geometry.image_size
             costs[Operation.ADJOINT] = 0.6 * (size + 2 * tiles.WIDTH) / geometry.bins
+        if tiles.suits_fbp(geometry):
             costs[Operation.SMEAR] = 0.3
         return costs | {each: costs[each] * share for each, share in self.in_blocks.items()}
 

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from ctkit.geometry import Geometry
 from ctkit.projector.cpu.jit import inlined
 from ctkit.projector.cpu.simd import add, clip, divide, load, multiply, multiply_add, splat
+from ctkit.projector.detector_map import detector_map
 
 HEIGHT, WIDTH = 16, 32
 PIXELS = HEIGHT * WIDTH
 HALF_HEIGHT, HALF_WIDTH = (HEIGHT - 1) / 2, (WIDTH - 1) / 2
 POSITION, REACH, QUANTITIES = 0, 1, 7  # the rows that `views_of_tile` fills
 ROW = (0,) * WIDTH  # a vector holds one row of a tile
+_MOST_BINS_IN_A_PIXEL = 8
 _WIDEST_ON_AN_ARC = 0.15  # up to this tangent, four terms give the arctangent to 3e-8 of itself
 
 
@@ -30,6 +32,12 @@ def source_is_clear(geometry: Geometry) -> bool:
     room = radius / (_WIDEST_ON_AN_ARC if geometry.detector == "arc" else 0.5)
     centre = math.hypot(geometry.image_size / 2 + HALF_HEIGHT, geometry.image_size / 2 + HALF_WIDTH)
     return geometry.source_to_center_mm / geometry.pixel_mm > centre + room
+
+
+def suits_fbp(geometry: Geometry) -> bool:
+    """On a finer detector, a tile spans so many bins that float32 blurs its pixels' places."""
+    across, _, _, scale, _ = detector_map(geometry)
+    return source_is_clear(geometry) and across * scale <= _MOST_BINS_IN_A_PIXEL
 
 
 @inlined
