@@ -27,8 +27,9 @@ class Sirt(Solver):
     departures = (
         "Negative pixels are set to 0 after each step, unless nonnegative is false. Given "
         "iterations are plain steps. Without them, the steps are relaxed in cycles (Weickert, "
-        "Grewenig, Schroers and Bruhn, Int. J. Comput. Vis. 118(3), 2016), which reach nearly the "
-        "same image in about a quarter as many; cycle=1 keeps them plain."
+        "Grewenig, Schroers and Bruhn, Int. J. Comput. Vis. 118(3), 2016), which pass through "
+        "nearly the same images in about a quarter as many, and may stop a little later. cycle=1 "
+        "keeps them plain."
     )
     presets = {"mayo": {}, "breast": {}}
 
