@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from ctkit.geometry import Geometry
 from ctkit.projector import Projector
 from ctkit.projector.filters import FILTERS
-from ctkit.projector.symmetries import scan_symmetries
+from ctkit.projector.symmetries import ScanSymmetry, scan_symmetries
 from ctkit.solving.blocks.soap import Soap, can_fuse
 from ctkit.solving.scaled_projector import ScaledProjector
 from ctkit.solving.solver import Context, Parameter, Solver, cases_holding, param
 
 _VALUES_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 _STEPS_BETWEEN_BASES = 10
+_LARGEST_FOR_ALL_SYMMETRIES = 256
 _FILTER_CHOICES = ("auto", *FILTERS)
 
 
@@ -70,6 +71,13 @@ class LearnedSolver(Solver):
         choices=("none", "train", "average"),
         formerly="none",
     )
+    most_passes = param(
+        0,
+        "The most symmetries in that mean. With 0 it is 8, or 4 on images beyond 256 x 256.",
+        low=0,
+        high=8,
+        formerly=8,
+    )
     filter = param(
         "auto",
         "The filter of the solver's FBP. With auto, training chooses it by the scans' noise.",
@@ -116,10 +124,15 @@ class LearnedSolver(Solver):
         with torch.no_grad():
             if context.validating or self.settings.get("symmetries") != "average":
                 return self.predict(sinogram, A)
-            symmetries = scan_symmetries(A.geometry)
+            symmetries = self.averaged_symmetries(A.geometry)
             turns = (symmetries[index] for index in context.steps(len(symmetries)))
             images = [turn.undo(self.predict(turn.of_sinogram(sinogram), A)) for turn in turns]
             return torch.stack(images).mean(0) if images else self.predict(sinogram, A)
+
+    def averaged_symmetries(self, geometry: Geometry) -> list[ScanSymmetry]:
+        """Four give about nine tenths of the gain, in half of the time."""
+        usual = 8 if geometry.image_size <= _LARGEST_FOR_ALL_SYMMETRIES else 4
+        return scan_symmetries(geometry)[: self.settings.get("most_passes") or usual]
 
     def optimizer(self) -> torch.optim.Optimizer:
         weights = list(self.network.parameters())

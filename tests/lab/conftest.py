@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import ctkit
+from ctkit import clocks
 from ctkit.lab import frozen
 from ctkit.lab.feedback import figure
 from ctkit.lab.init import lab_init
@@ -52,6 +53,7 @@ def without_a_process(patch):
         return Ended(0, "")
 
     patch.setattr(launch, "supervise", supervise)
+    patch.setattr(clocks, "_may_stop", True)  # a worker turns it off for its whole process
 
 
 def without_figures(patch):

@@ -69,6 +69,17 @@ def test_the_average_does_not_depend_on_how_the_patient_lies(symmetries, agrees)
     assert (relative_error(turned.mT, plain) < 1e-4) == agrees
 
 
+@pytest.mark.parametrize(("size", "asked", "passes"), [(256, 0, 8), (260, 0, 4), (260, 8, 8)])
+def test_a_large_image_is_averaged_over_its_turns_alone(size, asked, passes):
+    finer = {"image_size": size, "pixel_mm": A.geometry.pixel_mm * A.geometry.image_size / size}
+    solver, B = Dilated(most_passes=asked), Projector(A.geometry.replace(**finer))
+    solver.place(solver.build(), "cpu")
+    context = Context(A=B)
+    solver.reconstruct(torch.ones(1, *B.geometry.sinogram_shape), context)
+    assert context.steps_done == passes
+    assert former_settings(Dilated.parameters())["most_passes"] == 8
+
+
 def test_names_that_a_solver_had_first_keep_their_meaning():
     class Declared(Dilated):
         filter = param("ram-lak", "Its own.")

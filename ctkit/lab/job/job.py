@@ -18,7 +18,6 @@ from ctkit.files.cases import Scans
 from ctkit.files.history import Step
 from ctkit.lab.job.launch import MODEL, OK, SOURCE, Progress, Request, recon_name
 from ctkit.lab.workspace.records import DNF, OVERSIZE
-from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.budget import Deadline, OutOfTime, enforced
 from ctkit.solving.loading import blaming
 from ctkit.solving.measurements import Measurements
@@ -155,7 +154,7 @@ class Job:
             method.symmetries = "train"
         needed = _SAFETY * self._reconstruction_seconds(method)
         if averages:
-            passes = max(len(scan_symmetries(file.geometry)) for file in self.files)
+            passes = max(len(method.averaged_symmetries(file.geometry)) for file in self.files)
             needed = max(needed, min(passes * needed, _MOST_FOR_AVERAGING * budget))
         for_files = _SECONDS_FOR_FILES * (1 + len(self.files))
         return min(needed, _MOST_FOR_RECONSTRUCTION * budget) + for_files
