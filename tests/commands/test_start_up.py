@@ -9,6 +9,7 @@ import time
 import numba
 import numpy as np
 import pytest
+from support import save_noisy_scans
 
 from ctkit.cores import reserved_cores
 from ctkit.presets import preset
@@ -157,3 +158,27 @@ def test_degrade_and_score_import_no_heavy_package_before_they_need_it():
     code = "import sys, ctkit.simulate.degrade, ctkit.evaluate.scoring.score; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydicom", "scipy.fft", "scipy.ndimage", "scipy.optimize", "torch"} & set(loaded)
+
+
+FIRST_VALIDATION = """
+import sys
+import ctkit
+from ctkit.solving.training import train
+
+def fit(*arguments, fit=train.fit):
+    before = set(sys.modules)
+    fit(*arguments)
+    print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+
+train.fit = fit
+ctkit.train("a.h5", "model.h5", val="b.h5", solver="red-cnn", steps=1, device="cpu", threads=1)
+"""
+
+
+@pytest.mark.slow
+def test_no_large_library_loads_on_a_trainings_clock(tmp_path):
+    for seed, name in enumerate(("a.h5", "b.h5")):
+        save_noisy_scans(tmp_path / name, 2, seed=seed)
+    words = [sys.executable, "-c", FIRST_VALIDATION]
+    loaded = subprocess.check_output(words, cwd=tmp_path, text=True).split()
+    assert not {"pandas", "scipy", "sympy", "matplotlib"} & set(loaded)

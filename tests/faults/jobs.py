@@ -69,6 +69,8 @@ JOBS = {
     "degrade": Job("degrade in/scans.h5 --views 4 -o {}", input="in/scans.h5"),
     "simulate-noise": Job("simulate-noise in/scans.h5 --i0 1e4 -o {}", input="in/scans.h5"),
     "calibrate": Job("calibrate in/scans.h5 --cases 1 --ignore-truth -o {}", input="in/scans.h5"),
+    "correct": Job("correct in/scans.h5 --rings -o {}", input="in/scans.h5"),
+    "select": Job("select in/scans.h5 --cases '*1,*2' -o {}", input="in/scans.h5"),
     "merge": Job("merge in/1.h5 in/2.h5 -o {}", input="in/2.h5"),
     "rebin": Job("rebin 'in/helical/Full dose projections' --size 32 --pixel-mm 8 -o {}"),
     "simulate-helical": _folder(

@@ -14,6 +14,7 @@ from support import run, save_noisy_scans
 
 import ctkit
 from ctkit import CtkitError, Projector, Solver, param
+from ctkit.files.models import ModelFile
 from ctkit.solving import budget, registry
 
 TINY = """
@@ -397,8 +398,13 @@ def test_a_worse_later_checkpoint_is_not_kept(monkeypatch):
 def test_a_budgeted_run_is_repeated_by_its_steps():
     timed = train(steps=None, budget="3s")
     assert timed["status"] == "ok"
-    assert same_weights(timed, train(steps=int(timed["steps"])))
-    assert not same_weights(timed, train(steps=int(timed["steps"]), seed=1))
+    again = {"steps": int(timed["steps"])}
+    with ModelFile("model.h5") as file:
+        # A pause of the machine can thin validation, and the manual has a rule for each case.
+        if file.history[-1]["settings"]["validation_thinned"]:
+            again = {"steps": int(timed["best_step"]), "settings": {"validation_gap": 0}}
+    assert same_weights(timed, train(**again))
+    assert not same_weights(timed, train(**again, seed=1))
 
 
 def test_a_budget_too_short_to_train_gives_dnf_all_the_way():

@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
+# The figures import these at their first use, which would be on a training's clock.
+import pandas  # noqa: F401
+import scipy.fft
+import scipy.ndimage  # noqa: F401
 from numpy.typing import NDArray
 
 from ctkit.checks.window import Window
