@@ -14,6 +14,7 @@ from ctkit.lab.workspace.records import CRASH, DNF, Record, declared
 from ctkit.lab.workspace.workspace import SOLVER, Workspace, require_room_for
 from ctkit.solving.solver import former_settings
 from ctkit.solving.source import Source
+from ctkit.version import __version__
 
 _MAY_BE_THE_MACHINE = (CRASH, DNF)
 _SEEDS = "another seed is no change. 'ctkit lab seeds' measures what seeds do."
@@ -120,6 +121,18 @@ def _drift(workspace: Workspace, record: Record, parent: Record) -> dict[str, An
     now = defaults(again.solver) if again.status == OK else {}
     former = former_settings(declared(record.solver)) | parent.settings
     return {key: former[key] for key in differing if key in former and now.get(key) == new[key]}
+
+
+def moved_defaults(workspace: Workspace, record: Record) -> dict[str, Any]:
+    """The values that an iteration ran with, where this version of ctkit has other defaults."""
+    if workspace.manifest.version == __version__ or not record.solver:
+        return {}
+    again = described_in(workspace, workspace.source(record), record.solver["name"])
+    if again.status != OK:
+        return {}
+    former = former_settings(declared(again.solver)) | record.settings
+    now = defaults(again.solver)
+    return {key: former[key] for key in now if key in former and former[key] != now[key]}
 
 
 def _apply_settings(

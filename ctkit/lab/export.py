@@ -8,6 +8,7 @@ from ctkit.errors import CtkitError
 from ctkit.files.atomic import whole_folder
 from ctkit.files.hdf5 import File
 from ctkit.files.searches import PAGE, SEEN, SETTINGS, SUMMARY, Search, settings_text
+from ctkit.lab.changes import moved_defaults
 from ctkit.lab.iteration import steps_allowed
 from ctkit.lab.workspace.ledger import LEDGER
 from ctkit.lab.workspace.records import KEEP, Record, unconfined
@@ -57,8 +58,9 @@ def lab_export(
     )
     # The other settings keep their defaults, which may follow the size of the data.
     chosen = [key for key in best.settings if key in best.overrides or key in start.overrides]
+    settings = moved_defaults(workspace, best) | {key: best.settings[key] for key in chosen}
     with whole_folder(output, _check_replaceable) as new:
-        _write(new, search, {key: best.settings[key] for key in chosen})
+        _write(new, search, settings)
         (new / SEEN).write_bytes(workspace.checked(f"frozen/{SEEN}").read_bytes())
         if search.edited:
             workspace.source(best).write(new)

@@ -115,6 +115,15 @@ def test_an_edit_in_an_old_workspace_is_not_blamed_for_new_defaults(lab):
         assert images.history[-1]["settings"]["outside"] == "keep"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lab", ["be5edc3"], indirect=True)
+def test_an_old_workspace_exports_the_defaults_that_it_was_searched_with(lab):
+    ctkit.lab_export(lab / "open", lab / "exported")
+    settings = tomllib.loads((lab / "exported/settings.toml").read_text("utf-8"))
+    assert (settings["update_rule"], settings["turn_arcs"]) == ("adam", False)
+    assert "gradient_clip" not in settings
+
+
 def test_the_entries_of_1b75ab6_get_the_scores_and_the_board_that_they_got():
     folder = RELEASES["1b75ab6"]
     rows = ctkit.score(sorted(folder.glob("models/images/*.h5")), scans=folder / "lab/test.h5")
