@@ -147,6 +147,7 @@ class BatchBudget:
         self.has_cut_short = self._has_stepped = False
 
     def next_batch(self, cases: int) -> Deadline:
+        self._left = max(self._left, cases)  # a folder's later files may fill up larger batches
         whole, allowed = self.deadline.seconds, self.deadline.remaining
         if math.isfinite(allowed) and not self._has_stepped:
             allowed *= _FIRST_BATCH_SHARE * cases / self._left

@@ -157,7 +157,7 @@ class _WholeRun:
     ) -> None:
         self.run, self.step, self.model_name = run, step, model
         self.batch_size, self.any_geometry = batch_size, any_geometry
-        self.result, self.cases = Reconstruction(), 0
+        self.result, self._lengths = Reconstruction(), list[int]()
         self._machine: Machine | None = None
         self._budget: BatchBudget | None = None
         self._spent, self._steps = 0.0, _StepsGiven()
@@ -165,10 +165,14 @@ class _WholeRun:
     def expect(self, pairs: Sequence[FilePair]) -> None:
         """A model that cannot serve the last file of a folder says so before the first."""
         for pair in pairs:
-            self.cases += pair.cases
+            self._lengths.append(pair.cases)
             if self.run.model and pair.geometry and not self.any_geometry:
                 subject = f"{self.model_name} on {pair.scans}"
                 require_fit(self._learned, self.run.model, subject, pair.geometry)
+
+    @property
+    def cases(self) -> int:
+        return sum(self._lengths)
 
     @property
     def _learned(self) -> "LearnedSolver":
@@ -176,7 +180,8 @@ class _WholeRun:
 
     def write(self, source: Scans, loop: CaseLoop, share: float) -> None:
         run, model, result, turn = self.run, self.run.model, Reconstruction(), ArcTurn()
-        self.cases = self.cases or len(source)
+        if not self.cases:  # a lone file is not opened beforehand
+            self._lengths = [len(source)]
         if model:
             check_geometry(
                 self._learned, model, self.model_name, source.geometry, self.any_geometry
@@ -199,7 +204,7 @@ class _WholeRun:
         step.settings = run.record(machine) | step.settings
         seen = sorted(run.tuning.seen.union(model.trained_on if model else ()))
         attributes = _attributes(run, step, seen)
-        budget = self._running_budget(machine, share)
+        budget = self._running_budget(machine, share, size)
 
         def batches() -> Iterator[ImageBatch]:
             with blaming(run.found.path):
@@ -242,11 +247,14 @@ class _WholeRun:
             step.settings["files_sha256"] = [file.sha256 for file in loaded]
         return machine
 
-    def _running_budget(self, machine: Machine, share: float) -> BatchBudget:
+    def _running_budget(self, machine: Machine, share: float, size: int) -> BatchBudget:
         """The clock stands still between files, as it does before the first."""
         if self._budget is None:
             deadline = _start_clock(self.run, machine, share, self.model_name)
-            self._budget = BatchBudget(deadline, self.cases, self.run.spec.steps)
+            cases = self.cases
+            if self.run.method.amplifies_rounding:  # the copies that fill a batch take time too
+                cases = sum(math.ceil(length / size) * size for length in self._lengths)
+            self._budget = BatchBudget(deadline, cases, self.run.spec.steps)
         else:
             deadline = self._budget.deadline
             self._budget.deadline = deadline.another(deadline.seconds, self._spent)
@@ -371,10 +379,11 @@ def _solved(
     while first < len(source):
         cases = range(first, min(first + size, len(source)))
         batch, sinograms = Batch(**source.labels(cases)), measured.sinograms(cases)
-        seeds, own = case_seeds(run.spec.seed, batch.case_id), budget.next_batch(len(batch))
+        seeds = case_seeds(run.spec.seed, batch.case_id)
         if run.method.amplifies_rounding:  # so copies of the last case fill up a short batch
             filled = np.minimum(np.arange(size), len(batch) - 1)
             sinograms, seeds = sinograms[filled], [seeds[index] for index in filled]
+        own = budget.next_batch(len(sinograms))
         context = Context(A=A, seeds=seeds, deadline=own, max_steps=budget.max_steps)
         context.trial = budget.trial(own)
         try:
@@ -396,7 +405,7 @@ def _solved(
             continue
         seconds = own.total()
         pace = context.steps_done, context.out_of_time, context.looping_since
-        if not budget.accepts(len(batch), own, *pace, context.planned_steps):
+        if not budget.accepts(len(sinograms), own, *pace, context.planned_steps):
             continue
         if status == "ok":
             steps.add(context)
