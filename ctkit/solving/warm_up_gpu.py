@@ -1,5 +1,7 @@
 """A GPU loads each library and each operation on first use. A small rehearsal gets most of them."""
 
+from functools import cache
+
 import torch
 
 from ctkit.iterative.penalized import minimize_tv, transmission_weights
@@ -15,12 +17,17 @@ _STEPS = 3  # the last one records SOAP's step
 
 
 def warm_up_gpu(A: Projector, uses_torch: bool) -> None:
-    """It draws no random numbers."""
-    A = A.for_geometry(preset("breast", _SIDE))
-    sinogram = A(torch.ones(1, _SIDE, _SIDE, device=A.device))
-    minimize_tv(sinogram, A, range(1), ray_weights=transmission_weights(sinogram))
+    """Once in a process, as a lab job's clock runs at later calls. It draws no random numbers."""
+    _rehearse_iteration(A.device, "auto" if A.backend == "triton" else A.backend)
     if uses_torch:
         _rehearse_network(A.device)
+
+
+@cache
+def _rehearse_iteration(device: str, backend: str) -> None:
+    A = Projector(preset("breast", _SIDE), device=device, backend=backend)
+    sinogram = A(torch.ones(1, _SIDE, _SIDE, device=A.device))
+    minimize_tv(sinogram, A, range(1), ray_weights=transmission_weights(sinogram))
 
 
 @torch.enable_grad()
@@ -34,6 +41,7 @@ def load_gpu_kernels(A: Projector) -> None:
             return
 
 
+@cache
 @torch.enable_grad()
 def _rehearse_network(device: str) -> None:
     with torch.random.fork_rng([]):

@@ -187,7 +187,8 @@ class _ReplayedUpdate(_Update):
 
 
 def _can_replay(weights: list[Tensor]) -> bool:
-    return weights[0].is_cuda and can_fuse(weights)
+    """AMD's GPUs count as cuda too, but their graphs are untried."""
+    return weights[0].is_cuda and not torch.version.hip and can_fuse(weights)
 
 
 def can_fuse(weights: Iterable[Tensor]) -> bool:
