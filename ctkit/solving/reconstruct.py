@@ -157,7 +157,8 @@ class _WholeRun:
     ) -> None:
         self.run, self.step, self.model_name = run, step, model
         self.batch_size, self.any_geometry = batch_size, any_geometry
-        self.result, self._lengths = Reconstruction(), list[int]()
+        self.result = Reconstruction()
+        self._lengths: list[int] = []
         self._machine: Machine | None = None
         self._budget: BatchBudget | None = None
         self._spent, self._steps = 0.0, _StepsGiven()
@@ -197,8 +198,7 @@ class _WholeRun:
         scan = TurnedScan(machine.A, turn)
         if math.isfinite(machine.seconds) or machine.A.device != "cpu":
             optimizes = run.method.uses_torch and run.method.physics == "per-scene"
-            for A in {machine.A, scan.A}:
-                warm_up(A, run.method.uses_torch, optimizes)
+            warm_up(machine.A, run.method.uses_torch, optimizes)
 
         step = replace(self.step, inputs=[source, *self.step.inputs])
         step.settings = run.record(machine) | step.settings

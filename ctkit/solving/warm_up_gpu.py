@@ -7,6 +7,7 @@ import torch
 from ctkit.iterative.penalized import minimize_tv, transmission_weights
 from ctkit.presets import preset
 from ctkit.projector import Projector
+from ctkit.projector.devices import is_out_of_memory
 from ctkit.solving.blocks.soap import Soap
 from ctkit.solving.blocks.unet import UNet
 from ctkit.solving.training.precision import Precision
@@ -37,8 +38,10 @@ def load_gpu_kernels(A: Projector) -> None:
         try:
             image = torch.ones(cases, *A.geometry.image_shape, device=A.device, requires_grad=True)
             A.fbp(A(image)).sum().backward()
-        except torch.OutOfMemoryError:  # the solver will take smaller batches too
-            return
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            return  # the solver will take smaller batches too
 
 
 @cache

@@ -56,8 +56,8 @@ class Job:
         first = machine_for(request.spec, self.files[0].geometry, uses_torch).A
         self.spec = replace(request.spec, device=first.device)
         self.projectors = [first, *(first.for_geometry(file.geometry) for file in self.files[1:])]
+        warm_up(first, uses_torch, optimizes=uses_torch)
         for A in self.projectors:
-            warm_up(A, uses_torch, optimizes=uses_torch)
             load_kernels(A)
         fit = [Scans(path) for path in request.fit] if uses_torch else []
         held_out = [Scans(path) for path in request.held_out] if uses_torch else []
