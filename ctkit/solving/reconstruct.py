@@ -320,7 +320,7 @@ class Reconstruction:
         if self.not_finite:
             log.warning(
                 f"{solver} gave NaN or infinity for {some(self.not_finite)}. Those cases will "
-                "score 0."
+                "count as failed."
             )
         if self.parameter_count is None:
             log.info(

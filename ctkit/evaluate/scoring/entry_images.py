@@ -71,6 +71,6 @@ class EntryImages:
             if failed := [case.label for case in self._cases if self.status[case.id] == status]:
                 example = f" {self._faults[0]}" if status == "misshapen" else ""
                 sentences.append(
-                    f"{cause}: {some(failed, 10)}. These and their patients score 0.{example}"
+                    f"{cause}: {some(failed, 10)}. These and their patients fail.{example}"
                 )
         return sentences

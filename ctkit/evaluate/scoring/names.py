@@ -51,7 +51,7 @@ def named_entries(
     for job in failed:
         runs = [entry for entry in entries if entry.name == job.name]
         if runs:
-            log.warning(f"{job.reason.rstrip('.')}. The cases of that job score 0.")
+            log.warning(f"{job.reason.rstrip('.')}. The cases of that job fail.")
         elif all(each.name != job.name for each in unread):
             unread.append(job)
         if runs and all(entry.run.seed != job.failed_seed for entry in runs):
