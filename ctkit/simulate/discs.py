@@ -77,7 +77,7 @@ def _holes(random: np.random.Generator) -> list[NDArray]:
 
 
 def _bent(outlines: list[NDArray], room: float, random: np.random.Generator) -> list[NDArray]:
-    """By waves of shear, which never make two holes meet."""
+    """By waves of shear. What they push beyond `room` is drawn back to it."""
     for _ in range(3):
         along, phase = np.exp(2j * np.pi * random.random()), random.uniform(0, 2 * np.pi)
         rate = 2 * np.pi / random.uniform(10, 35)

@@ -18,6 +18,7 @@ from ctkit.solving.solver import Context, Parameter, Solver, cases_holding, para
 _VALUES_AT_ONCE = {"cpu": 1 << 17, "gpu": 1 << 22}
 _STEPS_BETWEEN_BASES = 10
 _LARGEST_FOR_ALL_SYMMETRIES = 256
+# Not all of FILTERS: a search should not spend its iterations on a filter that is only a baseline.
 _FILTER_CHOICES = ("auto", "ram-lak", "shepp-logan", "hann")
 
 

@@ -61,6 +61,15 @@ def test_a_fine_detector_is_fitted_on_wider_bins_and_larger_pixels():
     assert relative_error(A(change).numpy(), measured.numpy()) < 0.03
 
 
+def test_the_order_of_the_views_does_not_matter():
+    torch.manual_seed(0)
+    A, truth = arc(views=41), torch.rand(1, 1, 12, 12)
+    angles = np.random.default_rng(0).permutation(np.tile(A.geometry.angles, 2))
+    shuffled = ScaledProjector(Projector(A.geometry.replace(angles=angles)), 0.02)
+    changes = [LeastChange(B(truth), B, 70, 0.01).from_nothing().numpy() for B in (shuffled, A)]
+    assert relative_error(*changes) < 1e-3
+
+
 @pytest.mark.parametrize("axis", [-1, -2])
 def test_the_unet_commutes_with_mirrors_and_remembers(axis):
     torch.manual_seed(0)

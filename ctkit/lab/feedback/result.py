@@ -128,7 +128,7 @@ def _effort(record: Record, budget: float) -> str:
         if losses := record.run.get("losses"):
             text += f", with a loss of {', then '.join(f'{loss:.3g}' for loss in losses)}"
     if counts := [str(count) for count in record.run["recon_steps"] if count]:
-        text += f", {' and '.join(dict.fromkeys(counts))} steps or mirrored passes a case"
+        text += f", {' and '.join(dict.fromkeys(counts))} steps or averaged passes a case"
     return f"{text}."
 
 

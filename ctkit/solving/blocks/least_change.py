@@ -7,7 +7,6 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +14,8 @@ from ctkit.binning import Binning
 from ctkit.geometry import Geometry
 from ctkit.iterative.arrays import case_sum
 from ctkit.projector import Projector
+from ctkit.projector.coverage import coverage
+from ctkit.simulate.views import evenly_spread_views
 from ctkit.solving.blocks.cg import conjugate_gradient
 from ctkit.solving.scaled_projector import ScaledProjector
 
@@ -103,12 +104,10 @@ def _coarse(A: Projector, most_rays: int) -> tuple[Binning, Tensor, Projector]:
     """Evenly spaced views with wider bins, on pixels that are no narrower than those."""
     geometry = A.geometry
     binning = Binning(geometry.bins, math.ceil(geometry.bins / _MOST_BINS))
-    count = min(geometry.views, max(2, most_rays // binning.bins))
-    views = np.linspace(0, geometry.views - 1, count).round().astype(int)
-    coarse, field_mm = (
-        binning.of(geometry.with_views(views)),
-        geometry.image_size * geometry.pixel_mm,
-    )
+    directions = len(coverage(geometry.angles, 2 * math.pi).position)
+    views = evenly_spread_views(geometry, min(directions, max(2, most_rays // binning.bins)))
+    coarse = binning.of(geometry.with_views(views))
+    field_mm = geometry.image_size * geometry.pixel_mm
     size = min(geometry.image_size, max(1, round(field_mm / coarse.ray_spacing_mm)))
     coarse = coarse.replace(image_size=size, pixel_mm=field_mm / size)
     return binning, torch.as_tensor(views, device=A.device), A.for_geometry(coarse)
