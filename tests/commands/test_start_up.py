@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ from ctkit.projector.cpu import jit
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import Deadline
 from ctkit.solving.warm_up import load_kernels
-from ctkit.threads import share
+from ctkit.threads import available_threads, share
 
 PROJECT = """
 import sys
@@ -182,3 +183,15 @@ def test_no_large_library_loads_on_a_trainings_clock(tmp_path):
     words = [sys.executable, "-c", FIRST_VALIDATION]
     loaded = subprocess.check_output(words, cwd=tmp_path, text=True).split()
     assert not {"pandas", "scipy", "sympy", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or available_threads() < 2, reason="needs OpenBLAS's")
+def test_a_command_starts_no_threads_for_numpy(tmp_path):
+    code = "import atexit, os; atexit.register(lambda: print(len(os.listdir('/proc/self/task'))))"
+    words = [sys.executable, "-c", f"{code}; import ctkit.__main__", "phantom", "shepp-logan"]
+    plain = {name: value for name, value in os.environ.items() if "THREADS" not in name}
+    counts = [
+        int(subprocess.check_output([*words, "-o", tmp_path / "x.h5"], env=plain | given))
+        for given in ({}, {"OPENBLAS_NUM_THREADS": "2"})
+    ]
+    assert counts[0] < counts[1]

@@ -46,6 +46,14 @@ def test_what_it_prints_goes_to_standard_error(tiny, write, output):
     assert ctkit.info("r.h5")["cases"] == 2
 
 
+def test_its_numpy_has_the_threads_of_the_run(tiny, write):
+    solver = write(
+        "mine.py", SOLVER.format("print('BLAS', os.environ['OPENBLAS_NUM_THREADS'])", "")
+    )
+    done = run("reconstruct", tiny / "test.h5", "--solver", solver, "--threads", "2", "-o", "r.h5")
+    assert "BLAS 2" in done.stderr
+
+
 def test_what_it_prints_stays_out_of_its_description(write):
     solver = write("mine.py", SOLVER.format("print('early')", ""))
     assert run("solvers", solver, "--format", "csv").stdout.startswith(b"name,")
