@@ -48,6 +48,8 @@ def info(file: Location) -> dict[str, Any]:
             facts |= _table(opened)
         attributes = opened.h5.attrs
         facts |= {key: plain(attributes[key]) for key in attributes if key not in _INTERNAL}
+        if processors := _processors(opened):
+            facts["processors"] = processors
         if caveats := in_order(caveats_in(opened.history)):
             facts["caveats"] = [caveat.stored() for caveat in caveats]
         steps = [
@@ -69,6 +71,12 @@ def _cases(file: Scans | Images) -> dict[str, Any]:
         "window": list(file.window),
         "per_case": file.per_case_names,
     }
+
+
+def _processors(file: File) -> list[str]:
+    """Those that trained and reconstructed, which tell what a time budget was worth."""
+    settings = [step["settings"] for step in file.history if isinstance(step.get("settings"), dict)]
+    return sorted({str(each["processor"]) for each in settings if each.get("processor")})
 
 
 def _table(file: File) -> dict[str, Any]:

@@ -45,6 +45,15 @@ def test_a_board_warns_of_equal_time_on_unlike_processors(
     assert ["sirt on znver3; cgls on znver5" in text for text in found] == [True] * is_unfair
 
 
+def test_info_names_the_processors_of_training_and_reconstruction(tiny, move_to):
+    move_to("znver5")
+    ctkit.train(tiny / "test.h5", "m.h5", val=[tiny / "val.h5"], solver="fbpconvnet", steps=1)
+    move_to("skylake")
+    ctkit.reconstruct(tiny / "test.h5", "r.h5", model="m.h5")
+    assert ctkit.info("r.h5")["processors"] == ["skylake", "znver5"]
+    assert "processors" not in ctkit.info(tiny / "test.h5")
+
+
 def test_the_advice_to_limit_the_steps_ends_the_warning(tiny, move_to, warnings_of):
     limits = {"budget": "1m", "steps": 2}
     for processor, solver in (("znver3", "sirt"), ("znver5", "cgls")):
