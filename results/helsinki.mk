@@ -11,9 +11,8 @@ scores_on = $(call missing,%,$(challengers:%=helsinki/scores/$1/%.csv))
 helsinki-validation: $(call scores_on,simulated) $(call scores_on,teaching)
 helsinki: helsinki-validation $(call scores_on,test) $(call missing,%,helsinki/images)
 
-# Two hours on two cores.
 $(long)/models/limited-arc.h5:
-	$(helsinki_study) OUT=$(long) SCALE=paper SOLVERS=limited-arc THREADS=2 TRAIN=2h \
+	$(helsinki_study) OUT=$(long) SCALE=paper SOLVERS=limited-arc THREADS=1 TRAIN=110m \
 		SET_limited-arc='--config $(CURDIR)/helsinki/long.toml' $@
 
 # The stems are BOARD/SOLVER.
