@@ -69,6 +69,24 @@ pathlib.Path("proposal.json").write_text(json.dumps({"failure": "slow", "hypothe
     assert "1.9 * self.step" in (lab / "solver.py").read_text()
 
 
+def test_an_agent_sees_the_picture_of_a_change_that_was_discarded(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    draw = "ctkit.lab.feedback.figure.draw_for_an_agent"
+    monkeypatch.setattr(draw, lambda path, results: path.write_text(results[0][2].parent.name))
+    code = """
+step, picture = 0.3, pathlib.Path("discarded.png")
+if "`discarded.png` shows the result of iteration 1" in prompt:
+    assert (picture.read_text(), pathlib.Path("figure.png").read_text()) == ("0001", "0000")
+    step = 1.7
+else:
+    assert not picture.exists()
+print(json.dumps({"failure": "slow", "hypothesis": "faster", "set": {"step": step}}))
+"""
+    lab_run(lab, iterations=2, agent=agent(tmp_path, code))
+    found = [(record.status, record.settings["step"]) for record in Workspace(lab).records[1:]]
+    assert found == [("discard", 0.3), ("keep", 1.7)]
+
+
 def test_an_agent_gets_a_refused_edit_back_and_may_make_several_changes(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = """

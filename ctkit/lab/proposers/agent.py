@@ -32,12 +32,14 @@ from ctkit.lab.proposers.protocol import (
 )
 from ctkit.lab.reach import reach_of
 from ctkit.lab.workspace import data
-from ctkit.lab.workspace.workspace import SOLVER
+from ctkit.lab.workspace.records import DISCARD, Record
+from ctkit.lab.workspace.workspace import SOLVER, Workspace
 from ctkit.solving.own_files import named_files
 from ctkit.solving.source import read_source
 from ctkit.supervisor import TimeLimit, cause_of_exit, supervise
 
 PROMPT, ANSWER, FIGURE, DRAFT = "PROMPT.md", "proposal.json", "figure.png", "last-edit"
+DISCARDED = "discarded.png"
 _ABOUT_THE_FIGURE = (
     f"\n`{FIGURE}` in this folder shows the FBP, this solver's result and where its error lies."
 )
@@ -79,6 +81,10 @@ class Agent:
             if turn.draft:  # so that a refused edit need not be written again
                 turn.draft.write(folder / DRAFT)
                 task += f"\nYour last edit is in the folder `{DRAFT}`, to copy from.\n"
+            last = turn.workspace.records[-1]
+            if last.status == DISCARD and last.iteration != turn.parent.iteration:
+                _draw_result(turn.workspace, last, folder / DISCARDED)
+                task += f"\n`{DISCARDED}` shows the result of iteration {last.iteration}.\n"
             output = self._answer(turn, folder, turn.prompt(task))
             if not (folder / SOLVER).is_file():
                 raise Unusable(f"{SOLVER} was deleted")
@@ -99,7 +105,7 @@ class Agent:
         turn.workspace.source(turn.parent).write(folder)
         (folder / PROMPT).write_text(prompt, "utf-8")
         if turn.parent.val:
-            _draw_result(turn, folder / FIGURE)
+            _draw_result(turn.workspace, turn.parent, folder / FIGURE)
         with (folder / PROMPT).open("rb") as stdin:
             ended = supervise(
                 self.command,
@@ -157,11 +163,11 @@ def _without_ctkit(paths: Iterable[Path]) -> Iterator[Path]:
             yield from _without_ctkit(child for child in path.iterdir() if not child.is_symlink())
 
 
-def _draw_result(turn: Turn, output: Path) -> None:
+def _draw_result(workspace: Workspace, record: Record, output: Path) -> None:
     from ctkit.lab.feedback import figure  # matplotlib is slow to load
 
-    workspace, results = turn.workspace, []
+    results = []
     for number, file in enumerate(workspace.manifest.val, 1):
-        recon = workspace.checked(f"{turn.parent.folder}/{recon_name(number)}")
+        recon = workspace.checked(f"{record.folder}/{recon_name(number)}")
         results.append((file["name"], data.located(file, workspace.folder), recon))
     figure.draw_for_an_agent(output, results)
