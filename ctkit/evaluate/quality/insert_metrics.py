@@ -69,6 +69,8 @@ class QualityMetrics:
         self.row |= {"nps_mean": spectrum.mean, "nps": spectrum.at(self.row["frequency"])}
         if count < LEAST_FOR_AN_OBSERVER:
             self._lacks(("nps_peak",), "there are too few images", LEAST_FOR_AN_OBSERVER)
+        elif spectrum.peak < spectrum.frequency[1]:  # below the first ring, nothing is measured
+            self._lacks(("nps_peak",), "the square of noise is too small to show so low a peak")
         else:
             self.row["nps_peak"] = spectrum.peak
         return spectrum

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import SHARED, needs_shared
 
 from ctkit.evaluate.quality.dose import matching_doses
-from ctkit.evaluate.quality.insert_metrics import InsertMetrics, hotelling_of
+from ctkit.evaluate.quality.insert_metrics import InsertMetrics, NoiseMetrics, hotelling_of
 from ctkit.evaluate.quality.inserts import Insert
 from ctkit.evaluate.quality.noise import noise_sd, power_spectrum, radial_spectrum
 from ctkit.evaluate.quality.observers import (
@@ -206,3 +206,12 @@ def test_the_metrics_of_the_fdas_toolbox():
         )
         found = hotelling_of(patches(present, absent, int(row["diameter_px"]), 1))
         assert found.apparent == pytest.approx(float(row["snr"]), abs=1e-3)
+
+
+@pytest.mark.parametrize(("side", "expected"), [(64, pytest.approx(0.08, abs=0.01)), (8, None)])
+def test_the_peak_of_the_spectrum_is_given_only_if_the_square_shows_it(side, expected):
+    """The power f² exp(-f² / 0.08²) peaks at 0.08, and a square of 8 begins at 0.125."""
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2))
+    shaping = frequency * np.exp(-0.5 * (frequency / 0.08) ** 2)
+    noise = 1000 * np.fft.ifft2(np.fft.fft2(white(60, 128)) * shaping).real
+    assert NoiseMetrics(noise[:, :side, :side], 1.0).row["nps_peak"] == expected
