@@ -117,7 +117,8 @@ splitting = $(if $(FOLDS),--folds $(FOLDS) $(addprefix --val ,$(N_VAL)),$(SPLIT)
 FORGET_FOLDS = @rm -rf $*/[0-9] $*/[0-9][0-9]*
 
 failures:
-	@$(CTKIT) study failures $(OUT)
+	@failed=$$($(CTKIT) study failures $(OUT)) && \
+		if [ -n "$$failed" ]; then printf '%s\n' "$$failed"; else echo 'No job has failed.' >&2; fi
 
 retry:
 	@$(CTKIT) study failures $(OUT) --remove

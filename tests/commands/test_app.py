@@ -178,3 +178,8 @@ def test_closed_and_full_standard_streams(tmp_path, line, code, cause):
 def test_a_shipped_solver_can_be_copied_from_where_it_is_said_to_lie():
     (path,) = re.findall(r"^file: +(.*)$", run("solvers", "sirt").stdout.decode(), re.MULTILINE)
     assert 'name = "sirt"' in Path(path).read_text("utf-8")
+
+
+def test_a_mistyped_flag_gets_a_plain_suggestion():
+    message = run("rank", "--colums", "hr", expect=2).stderr
+    assert "--columns" in message and "('" not in message
