@@ -1,21 +1,19 @@
 # The study factors at 96 x 96, with default settings. The Makefile includes this.
 
 geometries = $(shell $(ASK) -C ../studies/factors SCALE=small print-GEOMETRIES)
-# generalist has a test of its own.
-under_factors = $(filter-out generalist,$(shell $(ASK) -C ../studies/factors SCALE=small print-SOLVERS))
 varied := $(abspath $(WORK))/factors
 ROBUSTNESS = $(CTKIT) robustness $(geometries:%=$(varied)/scores/%.h5) --format csv
 
 factors: factors/sensitivity.csv $(patsubst %,faithful-compact/front/fidelity-%.csv,0 1 2)
 
 factors/sensitivity.csv:
-	$(MAKE) -C ../studies/factors OUT=$(varied) SCALE=small DEVICE=cpu SOLVERS='$(under_factors)'
-	@mkdir -p factors/scores
-	for set in $(geometries); do \
-		$(SCORE) --scans $(varied)/data/scans/$$set.h5 $(varied)/recon/$$set/*.h5 > factors/scores/$$set.csv || exit; \
-	done
+	$(MAKE) -C ../studies/factors OUT=$(varied) SCALE=small DEVICE=cpu
+	$(MAKE) --always-make $(geometries:%=factors/scores/%.csv)
 	$(ROBUSTNESS) --table groups > factors/groups.csv
 	$(ROBUSTNESS) --table sensitivity > $@
+
+factors/scores/%.csv:
+	$(call keep_scores,$(SCORE) --scans $(varied)/data/scans/$*.h5,$(wildcard $(varied)/recon/$*/*.h5))
 
 # The same study of faithful-compact alone, with more or less weight on the lesions.
 front = $(abspath $(WORK))/front-$*

@@ -2,7 +2,7 @@
 
 # One or more of each family that needs no download.
 clinical := fbp os-sart pwls-qggmrf tv-iterative wu-2015 naf fbpconvnet dd-bilateral-n2i itnet-v2 \
-	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact
+	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact generalist
 low := $(abspath $(WORK))/low-dose
 low_study := -C ../studies/compare OUT=$(low) DEVICE=cpu FOLDS=5 TUNE=5 TRAIN=2m SOLVE=1m QUALITY=100
 ask_low := $(ASK) $(low_study) SOLVERS='$(clinical)'
@@ -38,10 +38,12 @@ keep: $(foreach name,$(clinical),$(if $(call missing,%,$(call runs_of,$(name))),
 
 low-dose/quality/%.csv:
 	@$(call refuse_failed,$(filter %/$*,$(low_plan)))
-	@mkdir -p $(@D) low-dose/scores
+	@mkdir -p $(@D)
 	for search in $(call stems,$(low)/%,$(filter %/$*,$(low_plan))); do mkdir -p low-dose/$$search && \
 		cp $(low)/$$search/settings.toml $(low)/$$search/search.json low-dose/$$search || exit; done
-	$(SCORE) $(addprefix --scans ,$(shell $(ask_low) print-TEST_SCANS)) \
-		$(filter $(low)/recon/%,$(call runs_of,$*)) > $(low)/$*.csv
-	mv $(low)/$*.csv low-dose/scores/
+	$(MAKE) --always-make low-dose/scores/$*.csv
 	$(CTKIT) quality $(low)/quality/recon/$*.h5 --format csv > $@
+
+low-dose/scores/%.csv:
+	$(call keep_scores,$(SCORE) $(addprefix --scans ,$(shell $(ask_low) print-TEST_SCANS)), \
+		$(filter $(low)/recon/%,$(call runs_of,$*)))

@@ -6,35 +6,30 @@ KEPT ?= generalist/scores
 tested := $(abspath $(WORK))/generalist
 entrant := $(basename $(notdir $(TESTED)))
 , := ,
-given = $(or $($1),$(error give $1=PATH of the data that ../docs/results.md names))
 .PHONY: generalist-scans generalist-rivals generalist-test
 
 include generalist/mixes/mixes.mk
 
 # The sets of scans, and the rivals on each. Tuned ones are in breast/ and low-dose/.
 rivals := tv-iterative pwls-qggmrf tgv manhart-pwls-tv tv-smoothed sirt
-of_factors := $(addprefix factors-,96-360 48-360 96-180 48-180)
-measured := helsinki walnut tooth
 noiseless := noiseless-breast noiseless-torso
-contested := $(mixes:%=mix-%) $(measured) $(noiseless) $(of_factors) low-dose
-sets := breast $(contested)
+contested := $(mixes:%=mix-%) $(noiseless) low-dose
 rivals_on = $(or $(if $(filter low-dose,$1),pwls-qggmrf), \
-	$(if $(filter $(noiseless),$1),pwls-qggmrf tv-iterative), \
-	$(if $(filter $(of_factors),$1),tv-iterative pwls-qggmrf manhart-pwls-tv),$(rivals))
+	$(if $(filter $(noiseless),$1),pwls-qggmrf tv-iterative),$(rivals))
 
-generalist-scans: $(patsubst %,$(tested)/scans/%.h5,$(sets) rods)
+generalist-scans: $(patsubst %,$(tested)/scans/%.h5,breast $(contested) rods)
 generalist-rivals: $(patsubst %,$(KEPT)/%/rivals.csv,$(call missing,$(KEPT)/%/rivals.csv,$(contested)))
-generalist-test: $(call missing,%,$(sets:%=$(KEPT)/%/$(entrant).csv) $(KEPT)/rods/$(entrant).csv \
+generalist-test: $(call missing,%,$(contested:%=$(KEPT)/%/$(entrant).csv) $(KEPT)/rods/$(entrant).csv \
 	$(KEPT)/breast/$(entrant)-1m.csv $(KEPT)/time/$(entrant).csv)
 
-# The scans. Those of the three boards come from their studies. The kept scores of low-dose/ and
-# factors/ are from version 0.1, which drew other noise and hardened the beam otherwise.
+# The scans. Those of the two boards come from their studies. The kept scores of low-dose/ are from
+# version 0.1, which drew other noise.
 
 linked = @mkdir -p $(@D) && ln -sf $1 $@
 of_breast = $(addprefix $(full)/data/,noisy-train.h5 noisy-val.h5 noisy-test.h5)
 
 $(tested)/scans/breast.h5:
-	$(MAKE) -C ../studies/breast SOLVERS=fbp OUT=$(full) SCALE=full SEED=1 DEVICE=cpu $(of_breast)
+	$(MAKE) $(breast_data) $(of_breast)
 	$(call linked,$(full)/data/noisy-test.h5)
 
 $(tested)/scans/noiseless-breast.h5: | $(tested)/scans/breast.h5
@@ -52,36 +47,10 @@ $(tested)/scans/rods.h5: | $(low)/scans.h5
 	$(MAKE) $(low_study) DATA=$(low)/scans.h5 SOLVERS=fbp $(low)/quality/scans.h5
 	$(call linked,$(low)/quality/scans.h5)
 
-$(tested)/factors-made:
-	$(MAKE) -C ../studies/factors OUT=$(varied) SCALE=small DEVICE=cpu \
-		$(of_factors:factors-%=$(varied)/data/scans/%.h5)
-	@mkdir -p $(@D) && touch $@
-
-$(of_factors:%=$(tested)/scans/%.h5): $(tested)/scans/factors-%.h5: | $(tested)/factors-made
-	$(call linked,$(varied)/data/scans/$*.h5)
-
-# As in ../docs/tutorial-measured.md. The views that are dropped are held out.
-raw_helsinki = '$(call given,HELSINKI)'/*_full.mat --bin 3
-raw_walnut = '$(call given,WALNUT)' --bin 8
-raw_tooth = '$(call given,TOOTH)' --bin 2 --pixel-mm 0.005
-views_helsinki := 60
-views_walnut := 120
-views_tooth := 45
-
-$(measured:%=$(tested)/scans/%.h5): $(tested)/scans/%.h5:
-	@mkdir -p $(@D)
-	$(CTKIT) import $(raw_$*) --size 192 | $(CTKIT) calibrate | \
-		$(CTKIT) correct --rings $(if $(filter helsinki,$*),--hardening-from -) | \
-		$(CTKIT) degrade --views $(views_$*) -o $@
-
 # The runs, on one thread and without a budget. Their seconds are CPU time.
 
-ON_ONE_CORE := --device cpu --threads 1 --clock cpu
-SCORE_HELD_OUT = $(CTKIT) score --strict --threads 1 --format csv --columns \
-	solver,case,group,hr_held_out,held_out_error,held_out_error_fbp,status,finished,verified,seen,params,seconds
-# $(call scored,SET,IMAGES) writes the target whole or not at all.
-scored = mkdir -p $(@D) && $(if $(filter $(measured),$1),$(SCORE_HELD_OUT),$(SCORE)) \
-	--scans $(tested)/scans/$1.h5 $2 > $(tested)/$1-$(@F) && mv $(tested)/$1-$(@F) $@
+# $(call scored,SET,IMAGES)
+scored = $(call keep_scores,$(SCORE) --scans $(tested)/scans/$1.h5,$2)
 # Images of other weights or code are not those of this test.
 tested_files := $(wildcard $(TESTED) ../solvers/$(TESTED).py ../solvers/$(TESTED)-*.safetensors)
 
@@ -95,7 +64,7 @@ $(tested)/recon/%.h5: $$(if $$(filter $(entrant),$$(*F)),$(tested_files)) | $(te
 $(KEPT)/%/rivals.csv: $$(addprefix $(tested)/recon/$$*/,$$(addsuffix .h5,$$(call rivals_on,$$*)))
 	$(call scored,$*,$^)
 
-$(sets:%=$(KEPT)/%/$(entrant).csv): $(KEPT)/%/$(entrant).csv: $(tested)/recon/%/$(entrant).h5
+$(contested:%=$(KEPT)/%/$(entrant).csv): $(KEPT)/%/$(entrant).csv: $(tested)/recon/%/$(entrant).h5
 	$(call scored,$*,$<)
 
 $(KEPT)/rods/$(entrant).csv: $(tested)/recon/rods/$(entrant).h5
