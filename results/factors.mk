@@ -20,8 +20,5 @@ front = $(abspath $(WORK))/front-$*
 faithful-compact/front/fidelity-%.csv:
 	$(MAKE) -C ../studies/factors OUT=$(front) SCALE=small DEVICE=cpu SOLVERS=faithful-compact \
 		SET_faithful-compact='--set fidelity=$*' $(geometries:%=$(front)/recon/%/faithful-compact.h5)
-	@mkdir -p $(@D)
-	for set in $(geometries); do \
-		$(SCORE) --scans $(front)/data/scans/$$set.h5 $(front)/recon/$$set/*.h5 > $(front)/$$set.csv || exit; \
-	done
-	awk 'NR == 1 || FNR > 1' $(geometries:%=$(front)/%.csv) > $@
+	$(call keep_scores,$(SCORE) $(geometries:%=--scans $(front)/data/scans/%.h5), \
+		$(geometries:%=$(front)/recon/%/faithful-compact.h5))

@@ -1,5 +1,6 @@
 """The published results still fit the solvers, and make whole boards."""
 
+import csv
 import json
 import tomllib
 
@@ -28,7 +29,7 @@ def test_runs_of_a_board_had_the_same_unseen_scans(board):
     """`rank` refuses files whose baselines differ, as they would if a machine made other scans."""
     runs = sorted(board.glob("*.csv"))
     rows = rank(runs)
-    assert sorted(row["solver"] for row in rows) == sorted(run.stem for run in runs)
+    assert {row["solver"] for row in rows} == {run.stem.partition("-seed")[0] for run in runs}
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(24, 0, 0)}
 
 
@@ -38,6 +39,21 @@ def test_the_helsinki_boards_are_whole_and_agree_on_the_order(board, discs):
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(discs, 0, 0)}
     order = "limited-arc itnet learned-primal-dual generalist tv-iterative fbp"
     assert [row["solver"] for row in rows] == order.split()
+
+
+@pytest.mark.parametrize(("scanner", "objects"), [("helsinki", 5), ("walnut", 1), ("tooth", 1)])
+def test_every_solver_met_the_same_measured_scans(scanner, objects):
+    runs = sorted((ROOT / "results/measured" / scanner).glob("*.csv"))
+    rows = rank(runs, metric="hr_held_out")
+    assert {row["solver"] for row in rows} == {x.stem for x in ROOT.glob("results/measured/*/*")}
+    assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(objects, 0, 0)}
+
+
+@pytest.mark.parametrize("study", ["breast", "factors", "measured"])
+def test_the_rows_that_name_their_processor_agree_on_it(study):
+    texts = [file.read_text("utf-8") for file in (ROOT / "results" / study).rglob("*.csv")]
+    rows = [row for text in texts for row in csv.DictReader(text.splitlines())]
+    assert len({row["processor"] for row in rows if "processor" in row}) == 1
 
 
 @pytest.mark.parametrize("condition", ["sparse", "low-dose"])

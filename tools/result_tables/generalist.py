@@ -1,0 +1,74 @@
+"""The one test of generalist's weights."""
+
+import statistics
+from pathlib import Path
+
+from result_tables.boards import RESULTS, Row, best_without_training, board, markdown, rows_in
+from result_tables.breast import breast_board
+from result_tables.low_dose import kept_of_the_rods, on_the_patients
+
+GENERALIST = RESULTS / "generalist/scores"
+
+
+def generalist_sets() -> dict[str, str]:
+    """The folder of each test's scores, by its title."""
+    mixes = sorted(GENERALIST.parent.glob("mixes/*.toml"))
+    return {
+        "low-dose board, on the same noise": "low-dose",
+        **{mix.read_text("utf-8").split("\n")[0][2:]: f"mix-{mix.stem}" for mix in mixes},
+        "noiseless breasts, 512², the solvers' own matrix": "noiseless-breast",
+        "noiseless torsos, 192², 108 views": "noiseless-torso",
+    }
+
+
+def scores_of(folder: str, *names: str) -> list[Path]:
+    return [GENERALIST / folder / f"{name}.csv" for name in names]
+
+
+def beside_the_best(title: str, rows: dict[str, Row], how: str = "") -> list[str]:
+    """Of the solvers with nothing to train."""
+    best = best_without_training(rows)
+    for name in (best, "generalist"):
+        if rows[name]["failed"] or rows[name]["seen"]:
+            raise SystemExit(f"On '{title}', {name} lacks cases, or has seen them.")
+    own, theirs = rows["generalist"]["hr"], rows[best]["hr"]
+    cells = f"{theirs:.3f}", f"{own:.3f}", f"{own - theirs:+.3f}"
+    return [title, f"`{best}`{how}", *(cell.replace("-", "−") for cell in cells)]
+
+
+def generalist_boards() -> dict[str, dict[str, Row]]:
+    """Files share a board, and so are checked to have the same scans."""
+    sets = generalist_sets().items()
+    return {title: board(*scores_of(folder, "rivals", "generalist")) for title, folder in sets}
+
+
+def generalist() -> str:
+    with_other_noise = on_the_patients() | board(*scores_of("low-dose", "generalist"))
+    rows = [beside_the_best("low-dose board", with_other_noise, ", tuned")]
+    rows += [beside_the_best(title, found) for title, found in generalist_boards().items()]
+    titles = "scans", "best solver with nothing to train", "its headroom", "`generalist`"
+    return markdown([*titles, "difference"], rows)
+
+
+def generalist_checks() -> str:
+    def own(folder: str, name: str = "generalist") -> Row:
+        return board(*scores_of(folder, name))[name]
+
+    def seconds(name: str) -> str:
+        cases = [row for row in rows_in(scores_of("time", "generalist")) if row["solver"] == name]
+        return f"{statistics.mean(float(row['seconds']) for row in cases):.2f}"
+
+    on_breasts = breast_board("noisy")["generalist"]
+    (rods,) = scores_of("rods", "generalist")
+    rows = {
+        "contrast kept of the faint rods, at low dose": f"{kept_of_the_rods(rods):.2f}",
+        "`d_cho` of those rods": f"{board(rods, metric='d_cho')['generalist']['d_cho']:.2f}",
+        "bias in HU on the low-dose board": f"{own('low-dose')['bias_hu']:.1f}",
+        "bias in HU on the noisy breast board": f"{on_breasts['bias_hu']:.1f}",
+        "CPU seconds a case at 512²": seconds("generalist"),
+        "the same for `tv-iterative`": seconds("tv-iterative"),
+        "noisy breast board, after one minute with `--from`": (
+            f"{own('breast', 'generalist-1m')['hr']:.3f}"
+        ),
+    }
+    return markdown(["check", "result"], ([key, x.replace("-", "−")] for key, x in rows.items()))
