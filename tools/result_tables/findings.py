@@ -81,8 +81,8 @@ def of_size() -> str:
     return finding(
         large["hr"] - small["hr"] < 0.01,
         "With minutes to train, on scans from the solvers' own matrix, few weights are enough.",
-        f"`robust-compact` has {small['params']:,}, and was designed on such scans. Its headroom is "
-        f"within 0.01 of that of `{large['solver']}`, which has {large['params']:,}.",
+        f"`robust-compact` has {small['params']:,}, and was designed on such scans. Its headroom "
+        f"is within 0.01 of that of `{large['solver']}`, which has {large['params']:,}.",
     )
 
 
