@@ -4,8 +4,11 @@ import csv
 import json
 import tomllib
 
+import numpy as np
 import pytest
-from support import ROOT
+import scipy
+from PIL import Image
+from support import ROOT, SHARED, needs_shared
 
 from ctkit.evaluate.boards.rank import rank
 from ctkit.solving.registry import find_installed
@@ -33,12 +36,26 @@ def test_runs_of_a_board_had_the_same_unseen_scans(board):
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(24, 0, 0)}
 
 
-@pytest.mark.parametrize(("board", "discs"), [("simulated", 168), ("teaching", 4)])
+@pytest.mark.parametrize(("board", "discs"), [("simulated", 168), ("teaching", 4), ("test", 21)])
 def test_the_helsinki_boards_are_whole_and_agree_on_the_order(board, discs):
     rows = rank(sorted((ROOT / "results/helsinki/scores" / board).glob("*.csv")), metric="mcc")
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(discs, 0, 0)}
-    order = "limited-arc itnet learned-primal-dual generalist tv-iterative fbp"
+    order = "limited-arc-long limited-arc itnet learned-primal-dual generalist tv-iterative fbp"
     assert [row["solver"] for row in rows] == order.split()
+
+
+@needs_shared
+def test_the_published_segmentations_give_the_published_scores():
+    """For two binary images, the MCC is Pearson's correlation."""
+    kept = (ROOT / "results/helsinki/scores/test/limited-arc-long.csv").read_text("utf-8")
+    scores = {row["case"].split("_")[1]: row["mcc"] for row in csv.DictReader(kept.splitlines())}
+    assert len(scores) == 21
+    for disc, score in scores.items():
+        file = SHARED / f"data/htc2022/test/htc2022_{disc}_recon_fbp_seg.mat"
+        truth = scipy.io.loadmat(file)["reconFullFbpSeg"]
+        with Image.open(ROOT / f"results/helsinki/images/{disc}.png") as image:
+            found = np.corrcoef(np.ravel(image), truth.ravel())[0, 1]
+        assert found == pytest.approx(float(score), abs=1e-9)
 
 
 @pytest.mark.parametrize(("scanner", "objects"), [("helsinki", 5), ("walnut", 1), ("tooth", 1)])

@@ -20,6 +20,7 @@ WRITERS = (
     measured.predictions,
     generalist.generalist,
     generalist.generalist_checks,
+    helsinki.helsinki_test,
     helsinki.helsinki,
     helsinki.helsinki_teaching,
     hallucinations,

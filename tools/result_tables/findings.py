@@ -7,6 +7,7 @@ from result_tables.boards import best_without_training, board
 from result_tables.breast import breast_board
 from result_tables.factors import all_geometries
 from result_tables.generalist import generalist_boards
+from result_tables.helsinki import sums_by_level
 from result_tables.low_dose import on_the_rods
 from result_tables.measured import on_all_scanners, predicted
 
@@ -26,9 +27,20 @@ def of_measured_scans() -> str:
     gaps = [mean - means["tv-iterative"] for mean in means.values()]
     return finding(
         max(gaps) < 0.05,
-        "On measured scans, total variation (TV) is hard to beat.",
+        "On measured scans with few views, total variation (TV) is hard to beat.",
         f"Of {len(gaps)} solvers, {sum(gap > 0 for gap in gaps)} are ahead of its defaults, by at "
         f"most {max(gaps):.2f} of headroom. All but `generalist` had at most a minute to train.",
+    )
+
+
+def of_short_arcs() -> str:
+    sums = sums_by_level()
+    kept = (3 - sums["limited-arc-long"][-1]) / (3 - sums["tv-iterative"][-1])
+    return finding(
+        kept < 0.5,
+        "On measured short arcs, networks that learn from simulations are far ahead of TV.",
+        f"At 30°, [`limited-arc-long`](#helsinki) closes {100 * (1 - kept):.0f} % of TV's gap to "
+        "a perfect score.",
     )
 
 
@@ -87,6 +99,7 @@ def of_size() -> str:
 
 
 def findings() -> str:
-    each = of_measured_scans, of_simulations, of_generalist, of_detectability, of_noise, of_size
+    measured = of_measured_scans, of_short_arcs, of_simulations
+    simulated = of_generalist, of_detectability, of_noise, of_size
     wrapper = textwrap.TextWrapper(_WIDTH, "- ", "  ", break_on_hyphens=False)
-    return "\n".join(wrapper.fill(write()) for write in each)
+    return "\n".join(wrapper.fill(write()) for write in (*measured, *simulated))
