@@ -15,8 +15,9 @@
 #   make helsinki DATA...               and its test, for which HELSINKI must be the whole download
 #   make keep                           copy the results that are ready, also while others still run
 #
-# SOLVERS='NAME...' limits the first three and measured to these solvers. DATA... is PATIENTS=FOLDER, HELSINKI=FOLDER
-# with the teaching scans, WALNUT=FullSizeSinograms.mat and TOOTH=tooth.h5.
+# SOLVERS='NAME...' limits the first three and measured to these solvers. DATA... is
+# PATIENTS=FOLDER, HELSINKI=FOLDER with the teaching scans, WALNUT=FullSizeSinograms.mat and
+# TOOTH=tooth.h5.
 
 CTKIT ?= ctkit
 WORK ?= ../out/results

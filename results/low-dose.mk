@@ -1,4 +1,6 @@
 # The study compare on ten patients, in five folds. The Makefile includes this.
+# The kept scores are from version 0.1, which drew other noise. New ones cannot share a board with
+# them, so remove all of low-dose/ before you make any.
 
 # One or more of each family that needs no download.
 clinical := fbp os-sart pwls-qggmrf tv-iterative wu-2015 naf fbpconvnet dd-bilateral-n2i itnet-v2 \
