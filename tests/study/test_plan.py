@@ -1,6 +1,7 @@
 """What make would run in a study. No job runs here: a script only creates each job's files."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -372,8 +373,8 @@ def test_a_second_make_is_refused_until_the_first_and_its_jobs_have_ended(
 def test_results_ask_the_plans_for_what_is_missing(tmp_path):
     shutil.copytree(ROOT / "studies", tmp_path / "studies")
     shutil.copytree(ROOT / "results", results := tmp_path / "results")
-    stages = "tuning", "breast", "low-dose", "factors"
-    assert "study job" not in make(results, "-n", *stages)
+    stages = "tuning", "breast", "low-dose", "factors", "measured"
+    assert not re.search("study job|ctkit reconstruct", make(results, "-n", *stages))
 
     missing = ["breast/scores/retuned/sirt.csv", "breast/scores/noisy/robust-compact.csv"]
     for file in (*missing, "low-dose/quality/fbp.csv"):
@@ -392,8 +393,8 @@ def test_results_ask_the_plans_for_what_is_missing(tmp_path):
         write(work / file, "")
     for file in runs:
         write(work / "low-dose" / file, "")
-    lines = make(results, "-n", "keep").replace("\\\n", " ").splitlines()
-    breast, low_dose = (shlex.split(line) for line in lines if line.startswith("ctkit score"))
+    recipes = make(results, "-n", "keep").replace("\\\n", " ")
+    breast, low_dose = map(shlex.split, re.findall(r"\$\((ctkit score .*?)\) &&", recipes))
     assert after("--scans", breast) == [str(work / "breast-full/data/noisy-test.h5")]
     assert len(after("--scans", low_dose)) == 5
     assert [word for word in low_dose if "/recon/" in word] == [
