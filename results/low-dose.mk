@@ -4,7 +4,7 @@
 
 # One or more of each family that needs no download.
 clinical := fbp os-sart pwls-qggmrf tv-iterative wu-2015 naf fbpconvnet dd-bilateral-n2i itnet-v2 \
-	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact generalist
+	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact
 low := $(abspath $(WORK))/low-dose
 low_study := -C ../studies/compare OUT=$(low) DEVICE=cpu FOLDS=5 TUNE=5 TRAIN=2m SOLVE=1m QUALITY=100
 ask_low := $(ASK) $(low_study) SOLVERS='$(clinical)'

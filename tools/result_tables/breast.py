@@ -17,8 +17,7 @@ def runs_on(name: str) -> list[Path]:
     files, so_far = [], BOARDS[: BOARDS.index(name) + 1]
     for first in sorted(BREAST.glob("scores/noiseless/*.csv")):
         runs = [BREAST / "scores" / each / first.name for each in so_far]
-        last = [run for run in runs if run.exists()][-1]
-        files += [last, *sorted(last.parent.glob(f"{last.stem}-seed*.csv"))]
+        files.append([run for run in runs if run.exists()][-1])
     return files
 
 
