@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -68,7 +69,11 @@ def call_solver(function: str, own_code: str | None, **arguments: Any) -> Any:
     if command_line.get() is not None:  # or another program is calling, and owns the process
         if own_code:
             from ctkit.solving.child import Call, in_child
+            from ctkit.threads import available_threads
 
+            # The command keeps NumPy to one thread, but a user's solver may have large matrices.
+            threads = arguments.get("threads") or available_threads()
+            os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
             return in_child(Call(function, arguments), own_code)
         divert_standard_output()
     result: Any = pkgutil.resolve_name(function)(**arguments)

@@ -20,7 +20,6 @@ from ctkit.failures import Failure, FailureError
 from ctkit.files.atomic import temporary_folder
 from ctkit.files.history import command_line
 from ctkit.supervisor import cause_of_exit, own_ctkit, python_module, supervise
-from ctkit.threads import available_threads
 from ctkit.watchdog import STOPS, Watchdog
 
 CALL, ANSWER, WATCHDOG = "call", "answer.json", "watchdog"
@@ -63,9 +62,6 @@ def in_child(
         if confinement:
             environment = solver_environment()
             confinement = replace(confinement, writable=[*confinement.writable, folder])
-        # The command keeps NumPy to one thread, but a user's solver may have large matrices.
-        threads = call.arguments.get("threads") or available_threads()
-        environment["OPENBLAS_NUM_THREADS"] = str(threads)
         ended = supervise(
             python_module("ctkit.commands._child", str(folder)),
             environment=environment | own_ctkit(),
