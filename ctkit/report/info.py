@@ -1,6 +1,7 @@
 """What a ctkit file holds, and the commands and caveats in its history."""
 
 import logging
+from itertools import chain
 from typing import Any
 
 import h5py
@@ -10,6 +11,7 @@ from ctkit.caveats import RefusalError, caveats_in
 from ctkit.errors import some
 from ctkit.files.cases import Images, Scans, read_geometry
 from ctkit.files.hdf5 import File, plain
+from ctkit.files.history import recorded_settings
 from ctkit.files.pseudonyms import public_groups
 from ctkit.files.streams import Location
 from ctkit.report.history import in_order, public_commands
@@ -75,8 +77,8 @@ def _cases(file: Scans | Images) -> dict[str, Any]:
 
 def _processors(file: File) -> list[str]:
     """Those that trained and reconstructed, which tell what a time budget was worth."""
-    settings = [step["settings"] for step in file.history if isinstance(step.get("settings"), dict)]
-    return sorted({str(each["processor"]) for each in settings if each.get("processor")})
+    runs = chain.from_iterable(recorded_settings([file]).values())
+    return sorted({str(run["processor"]) for run in runs if run.get("processor")})
 
 
 def _table(file: File) -> dict[str, Any]:

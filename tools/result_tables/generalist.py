@@ -10,17 +10,6 @@ from result_tables.low_dose import kept_of_the_rods, on_the_patients
 GENERALIST = RESULTS / "generalist/scores"
 
 
-def generalist_sets() -> dict[str, str]:
-    """The folder of each test's scores, by its title."""
-    mixes = sorted(GENERALIST.parent.glob("mixes/*.toml"))
-    return {
-        "low-dose board, on the same noise": "low-dose",
-        **{mix.read_text("utf-8").split("\n")[0][2:]: f"mix-{mix.stem}" for mix in mixes},
-        "noiseless breasts, 512², the solvers' own matrix": "noiseless-breast",
-        "noiseless torsos, 192², 108 views": "noiseless-torso",
-    }
-
-
 def scores_of(folder: str, *names: str) -> list[Path]:
     return [GENERALIST / folder / f"{name}.csv" for name in names]
 
@@ -37,9 +26,15 @@ def beside_the_best(title: str, rows: dict[str, Row], how: str = "") -> list[str
 
 
 def generalist_boards() -> dict[str, dict[str, Row]]:
-    """Files share a board, and so are checked to have the same scans."""
-    sets = generalist_sets().items()
-    return {title: board(*scores_of(folder, "rivals", "generalist")) for title, folder in sets}
+    """By each test's title. Files share a board, and so are checked to have the same scans."""
+    mixes = sorted(GENERALIST.parent.glob("mixes/*.toml"))
+    folders = {
+        "low-dose board, on the same noise": "low-dose",
+        **{mix.read_text("utf-8").split("\n")[0][2:]: f"mix-{mix.stem}" for mix in mixes},
+        "noiseless breasts, 512², the solvers' own matrix": "noiseless-breast",
+        "noiseless torsos, 192², 108 views": "noiseless-torso",
+    }
+    return {title: board(*scores_of(x, "rivals", "generalist")) for title, x in folders.items()}
 
 
 def generalist() -> str:
