@@ -23,12 +23,8 @@ tuning:
 		$(searches:%=$(small)/tuned/%/settings.toml))
 	$(if $(searches),@$(KEEP))
 
-# Some searches were kept without the list of what they saw. At 96 x 96, that was no test case.
-unlisted = $(call missing,%/seen.txt,$(wildcard $(solvers:%=breast/tuned/*/%)))
-
 breast: tuning breast/pyronn-hann.csv
-	$(if $(runs),$(MAKE) $(full_study) TUNED=$(CURDIR)/breast/tuned CTKIT_ACCEPT=$(if $(unlisted),overlap) \
-		$(runs:%=$(full)/recon/%.h5))
+	$(if $(runs),$(MAKE) $(full_study) TUNED=$(CURDIR)/breast/tuned $(runs:%=$(full)/recon/%.h5))
 	@$(KEEP)
 
 keep: $(patsubst $(small)/%/settings.toml,breast/%,$(wildcard $(searches:%=$(small)/tuned/%/settings.toml))) \
