@@ -3,20 +3,27 @@
 # The published weights of ram-zeroshot were not available, and limited-arc is not for full turns.
 solvers := $(filter-out ram-zeroshot limited-arc,$(shell $(ASK) -C ../studies/breast SOLVERS='$(SOLVERS)' print-ENTRIES))
 $(if $(solvers),,$(error the study breast lists no solvers))
+# A sampler's settings depend on the noise as much as those of a solver that needs no training.
+samplers := $(filter fastdiff-flow-px-con,$(solvers))
 breast_study := -C ../studies/breast SOLVERS='$(solvers)'
-breast_study += RETUNE='$(shell $(ASK) $(breast_study) print-UNTRAINED)'
+breast_study += RETUNE='$(shell $(ASK) $(breast_study) print-UNTRAINED) $(samplers)'
 small := $(abspath $(WORK))/breast-small
 full := $(abspath $(WORK))/breast-full
 # With the seed of the searches, the test phantoms could be ones that they saw at the smaller size.
 at_full_size := OUT=$(full) SCALE=full SEED=1 DEVICE=cpu
-full_study := $(breast_study) $(at_full_size)
+full_study := $(breast_study) $(at_full_size) SEEDS='1 2 3'
 breast_data := -C ../studies/breast SOLVERS=fbp $(at_full_size)
+
+# These leading trained solvers have three seeds on the retrained board.
+thrice := $(addprefix retrained/,itnet dd-supervised)
 
 # The folders of the searches are those that a study's TUNED takes.
 ask_breast := $(ASK) $(full_study) TUNE=20
 planned := $(shell $(ask_breast) print-SEARCHES print-IMAGES)
 searches := $(call missing,breast/tuned/%,$(call stems,$(full)/tuned/%,$(planned)))
-runs := $(call missing,breast/scores/%.csv,$(call stems,$(full)/recon/%.h5,$(planned)))
+runs := $(call stems,$(full)/recon/%.h5,$(planned))
+runs := $(filter-out %-seed2 %-seed3,$(runs)) $(filter $(thrice:=-seed%),$(runs))
+runs := $(call missing,breast/scores/%.csv,$(runs))
 
 tuning:
 	$(if $(searches),$(MAKE) $(breast_study) OUT=$(small) SCALE=small TUNE=20 TUNE_BUDGET=20s \

@@ -32,7 +32,7 @@ def test_runs_of_a_board_had_the_same_unseen_scans(board):
     """`rank` refuses files whose baselines differ, as they would if a machine made other scans."""
     runs = sorted(board.glob("*.csv"))
     rows = rank(runs)
-    assert sorted(row["solver"] for row in rows) == sorted(run.stem for run in runs)
+    assert {row["solver"] for row in rows} == {run.stem.partition("-seed")[0] for run in runs}
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(24, 0, 0)}
 
 

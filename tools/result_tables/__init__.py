@@ -10,7 +10,7 @@ WRITERS = (
     findings.findings,
     breast.breast_boards,
     breast.breast_correlations,
-    breast.repeats,
+    breast.seeds,
     breast.tuning_gains,
     low_dose.low_dose,
     low_dose.low_dose_correlations,

@@ -17,7 +17,8 @@ def runs_on(name: str) -> list[Path]:
     files, so_far = [], BOARDS[: BOARDS.index(name) + 1]
     for first in sorted(BREAST.glob("scores/noiseless/*.csv")):
         runs = [BREAST / "scores" / each / first.name for each in so_far]
-        files.append([run for run in runs if run.exists()][-1])
+        last = [run for run in runs if run.exists()][-1]
+        files += [last, *sorted(last.parent.glob(f"{last.stem}-seed*.csv"))]
     return files
 
 
@@ -71,13 +72,14 @@ def breast_correlations() -> str:
     return markdown(["boards", "solvers", "Spearman", "p"], rows)
 
 
-def repeats() -> str:
+def seeds() -> str:
+    """The solvers that were trained several times for the retrained board."""
     rows = []
-    for again in sorted(BREAST.glob("repeats/*/*.csv")):
-        runs = BREAST / "scores" / again.parent.name / again.name, again
-        cells = (f"{board(run)[again.stem]['hr']:.3f}" for run in runs)
-        rows.append([f"`{again.stem}`", again.parent.name, *cells])
-    return markdown(["solver", "board", "headroom above", "repeated"], rows)
+    for name, row in breast_board("retrained").items():
+        if row["runs"] > 1:
+            ranks = f"{row['rank_low']} to {row['rank_high']}"
+            rows.append([f"`{name}`", str(row["runs"]), f"{row['seed_sd']:.4f}", ranks])
+    return markdown(["solver", "seeds", "SD of their headroom", "95 % interval of the rank"], rows)
 
 
 def searches(kind: str) -> list[Row]:
