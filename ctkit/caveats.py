@@ -109,8 +109,10 @@ def refuse(check: Check, subject: str, cause: str, history: History = ()) -> Non
     if check in _accepted.get() or _is_settled.get():
         _leave(Caveat(check, True, cause, subject), f"{cause} (--accept {check})")
     elif check not in accepted_names(caveats_in(history)):
-        way_past = f"To go on anyway, give --accept {check}; the results will show it."
-        raise RefusalError(f"{subject}: {cause} {way_past}", check)
+        way_past = f"To go on anyway, give --accept {check}"
+        if check is not Check.GUESSABLE_SEED:  # a blind copy has no history
+            way_past += "; the results will show it"
+        raise RefusalError(f"{subject}: {cause} {way_past}.", check)
 
 
 def warn(check: Check, subject: str, cause: str, history: History = ()) -> None:

@@ -46,6 +46,11 @@ def checked_count(name: str, value: Any, most: int | None = None) -> int:
     return int(value) if most is None else within(name, int(value), most)
 
 
+def checked_limit(name: str, value: Any) -> int | None:
+    """A count, or None for no limit."""
+    return None if value is None else checked_count(name, value)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Geometry:
     """A fan- or parallel-beam scan of a square image. Lengths are in mm, angles in radians.

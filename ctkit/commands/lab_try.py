@@ -13,7 +13,7 @@ from ctkit.commands._options import Format, Set, print_table
     {
         "Change a setting": (
             "ctkit lab try search --failure 'edges hold most error' "
-            "--hypothesis 'more steps gain 0.01' --set iterations=4"
+            "--hypothesis 'more steps gain 0.01' --set iterations=6"
         ),
         "Run the edited search/solver.py": (
             "ctkit lab try search --failure 'it fits noise' "

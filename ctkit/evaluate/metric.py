@@ -46,7 +46,7 @@ WORST_OTHERS = {
     "ncc": -1.0,
     "worst_rmse": math.inf,
     "residual": math.inf,
-    "lesion_contrast": 0.0,
+    "lesion_contrast": -math.inf,
     **dict.fromkeys(["rmse_uncalibrated", "rmse_hu", "bias_hu"], math.inf),
     "psnr_uncalibrated": -math.inf,
     "ssim_uncalibrated": -1.0,

@@ -43,6 +43,11 @@ def shipped_bytes(model: Model, making: Mapping[str, Any]) -> bytes:
 
 def read_shipped_weights(path: Path) -> tuple[Model, OutsideInput]:
     """The model, and its record for a history. That has no folder, as the name is a version."""
+    if path.suffix != SUFFIX:
+        raise CtkitError(
+            f"{path} cannot be shipped weights, which end in {SUFFIX}. Give a model as --model, or "
+            "convert it with tools/ship_weights.py from ctkit's source."
+        )
     with open_input(path) as stream:
         sha256 = sha256_of(stream)
     with parsing(str(path)), safe_open(path, "np") as file:

@@ -195,6 +195,6 @@ def _insert(
         )
         if short := int((added < wanted[0]).sum()):
             log.warning(
-                f"{short} of {len(added)} images had room for fewer lesions than asked: see "
-                "/per_case/lesion_count."
+                f"{short} of {len(added)} images had room for fewer lesions than asked. Smaller "
+                "ones fit more easily."
             )

@@ -14,7 +14,7 @@ from ctkit.files.config import GeometrySource, load_geometry
 from ctkit.files.history import OutsideInput, Step
 from ctkit.files.models import ModelFile
 from ctkit.files.streams import Location
-from ctkit.geometry import Geometry
+from ctkit.geometry import Geometry, checked_limit
 from ctkit.iterative.arrays import to_numpy
 from ctkit.iterative.outside import RULE, Surroundings
 from ctkit.projector import Array
@@ -168,7 +168,7 @@ def load_solver(
         config=config,
         settings=settings or {},
         tuned=tuned,
-        steps=steps,
+        steps=checked_limit("--steps", steps),
         seed=seed,
         outside=outside,
         device=device,

@@ -24,7 +24,7 @@ from ctkit.files.models import Model, ModelFile
 from ctkit.files.per_case import OF_EACH_RAY
 from ctkit.files.runs import IDENTITY, identity_of
 from ctkit.files.streams import Location
-from ctkit.geometry import Geometry
+from ctkit.geometry import Geometry, checked_limit
 from ctkit.iterative.arrays import case_sum, ratio, to_numpy, typical_attenuation
 from ctkit.projector import Projector
 from ctkit.projector.coverage import is_limited_arc
@@ -94,7 +94,7 @@ def reconstruct(
         tuned=tuned,
         budget=budget,
         clock=clock,
-        steps=steps,
+        steps=checked_limit("--steps", steps),
         seed=seed,
         outside=outside,
         device=device,
@@ -106,7 +106,7 @@ def reconstruct(
         scans,
         output,
         model=model,
-        batch_size=batch_size,
+        batch_size=checked_limit("--batch-size", batch_size),
         any_geometry=any_geometry,
         shard=shard,
     )

@@ -44,6 +44,10 @@ class RunSpec:
     backend: str = "auto"
     threads: int | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.settings, Mapping):
+            raise UsageError("give the settings as a dictionary, such as {'iterations': 3}.")
+
 
 def file_and_name(solver: "SolverSource | None") -> tuple[Path | None, str]:
     """The parts of NAME, FILE.py or FILE.py:NAME. A class has neither."""

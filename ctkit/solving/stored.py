@@ -1,6 +1,6 @@
 """Finding stored weights: a model file, or those that a solver ships with. No torch is needed."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from ctkit.files.shipped_weights import SUFFIX, read_shipped_weights
 from ctkit.files.streams import Location, is_standard_stream
 from ctkit.shipped import shipped
 from ctkit.solving.registry import FoundSolver, built_in
+from ctkit.solving.solver import Parameter
 from ctkit.solving.source import shipped_weights_in
 from ctkit.solving.spec import file_and_name
 
@@ -27,7 +28,7 @@ class StoredModel:
         """What "auto" means in a training that starts from it. The precision is the machine's."""
         return {key: value for key, value in self.model.parameters.items() if key != "precision"}
 
-    def settings_for(self, solver: str, declared: Container[str]) -> dict[str, Any] | None:
+    def settings_for(self, solver: str, declared: Mapping[str, Parameter]) -> dict[str, Any] | None:
         """Those that such a training takes over, if any.
 
         Shipped weights go with their solver's defaults. Another solver keeps its own too, or it
@@ -35,7 +36,10 @@ class StoredModel:
         """
         if self.is_shipped or solver != self.model.solver:
             return None
-        return {key: value for key, value in self.choices.items() if key in declared}
+        settings = {key: value for key, value in self.choices.items() if key in declared}
+        if settings.get("validation_gap") == 0:  # it keeps the last step, even below the start
+            settings["validation_gap"] = declared["validation_gap"].default
+        return settings
 
     @property
     def title(self) -> str:

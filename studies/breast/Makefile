@@ -6,7 +6,7 @@
 #   make -j SCALE=full                  512 x 512, with 5 minutes of one core for each training
 #   make -j SCALE=paper                 512 x 512, with 20 minutes for each training
 #   make -j SCALE=paper DATA=FOLDER     from the challenge's files (doi:10.5281/zenodo.14173522)
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # It ends in SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 

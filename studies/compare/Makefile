@@ -3,7 +3,7 @@
 #
 #   make -j DATA=$PWD/scans.h5 SOLVERS='ours tv-iterative fbpconvnet' TUNE=12 FOLDS=5 SEEDS='0 1 2'
 #   make -j SCALE=smoke                 without DATA, on torso phantoms
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # It ends in out/scores.h5, out/report.html, out/table.tex (the board) and out/paper-table.tex (mean
 # and SD, with tests). Run it again to go on after a kill. common.mk has more settings.

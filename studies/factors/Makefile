@@ -5,7 +5,7 @@
 #   make -j SCALE=small                 17 solvers at 96 x 96
 #   make -j SCALE=paper                 every solver at 512 x 512, with 20 minutes for each training
 #   make -j TRAIN_ON=nominal            train at one dose; or "doses" (the default), or "faults"
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # It ends in SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.
 

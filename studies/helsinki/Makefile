@@ -4,7 +4,7 @@
 #   make -j DATA=FOLDER                 the challenge's table, with five minutes for each training
 #   make -j DATA=FOLDER validate        all but the test, whose files it neither needs nor opens
 #   make -j DATA=FOLDER SCALE=smoke     three solvers at 32 x 32
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # DATA holds the .mat files of doi:10.5281/zenodo.8041800, at any depth. It ends in out/boards.txt,
 # out/report.html and out/segmentations/. Run it again to go on after a kill. common.mk has more

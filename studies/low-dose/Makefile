@@ -5,7 +5,7 @@
 #   make -j SCALE=small DATA=FOLDER     every solver at 96 x 96, within two hours on two cores
 #   make -j SCALE=full DATA=FOLDER      512 x 512, with 5 minutes of one core for each training
 #   make -j SCALE=paper DATA=FOLDER     512 x 512, with 20 minutes for each training
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # DATA is a folder tree of DICOM CT series; the times hold for 10 patients of 10 slices. It ends in
 # SCALE/report.html. Run it again to go on after a kill. common.mk has more settings.

@@ -4,7 +4,7 @@
 #   make -j SCALE=smoke                 three solvers on simulated patients, in under two minutes
 #   make -j SCALE=small                 every solver on simulated patients, at 128 x 128
 #   make -j SCALE=paper DATA=FOLDER     512 x 512, with 20 minutes for each training
-#   make failures, make retry           list the jobs that failed, or run them again
+#   make failures, make retry           list the jobs that failed, or repeat them; give the same variables
 #
 # DATA is TCIA's LDCT-and-Projection-data (doi:10.7937/9npb-2637), downloaded with descriptive
 # folder names, so that L014/.../...Low dose projections... and ...Full dose images... lie below it.

@@ -107,7 +107,7 @@ def test_labels_never_change():
 def test_phantoms_that_anyone_can_make_are_not_exported_blind(kind, seed):
     make_contest(kind, seed)
     for name in ("blind.h5", "blind.npz"):
-        with pytest.raises(RefusalError, match=r"test\.h5: .*--accept guessable-seed"):
+        with pytest.raises(RefusalError, match=r"test\.h5: .*--accept guessable-seed\.$"):
             ctkit.export("test.h5", name, blind=True)
         assert not Path(name).exists()
     ctkit.export("test.h5", "blind.h5", blind=True, accept="guessable-seed")

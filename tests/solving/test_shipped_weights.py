@@ -205,6 +205,18 @@ def test_training_goes_on_where_the_start_was(here, start):
     assert new.parameters["learning_rate"] == (0.02 if start == "model.h5" else 0.003)
 
 
+def test_a_start_that_kept_its_last_step_is_not_made_worse(here):
+    go_on("last.h5", settings={"validation_gap": 0})
+    assert "kept the starting weights" in go_on(from_="last.h5", settings={"learning_rate": 50})
+
+
+def test_a_model_is_not_taken_for_damaged_shipped_weights(here):
+    code = Path("smoother.py").read_text()
+    Path("other.py").write_text(code.replace("smoother-1.safetensors", "model.h5"))
+    with pytest.raises(CtkitError, match="ship_weights"):
+        ctkit.reconstruct("val.h5", "r.h5", solver="other.py")
+
+
 def test_a_training_that_only_harms_keeps_the_starting_weights(here):
     summary = go_on(settings={"learning_rate": 50})
     assert "kept the starting weights" in summary

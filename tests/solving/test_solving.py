@@ -135,6 +135,22 @@ def test_a_bad_value_is_refused(value, message):
         reconstruct(solver="sirt", settings={"iterations": value})
 
 
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"steps": 0}, "--steps must be above 0"),
+        ({"batch_size": -1}, "--batch-size must be above 0"),
+        ({"settings": ["iterations=3"]}, "as a dictionary"),
+    ],
+)
+def test_python_names_a_bad_argument_and_blames_no_file(given, cause):
+    with pytest.raises(CtkitError, match=cause):
+        ctkit.reconstruct("scans.h5", "images.h5", solver="sirt", **given)
+    if "batch_size" not in given:
+        with pytest.raises(CtkitError, match=cause):
+            ctkit.train("scans.h5", "model.h5", val="val.h5", solver="itnet", **given)
+
+
 def test_a_solver_cannot_reach_the_truth_or_spoil_the_hashes():
     class Spy(Solver):
         def reconstruct(self, sinogram, context):

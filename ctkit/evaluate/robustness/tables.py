@@ -21,7 +21,6 @@ from ctkit.files.streams import Locations, as_list, check_one_pipe
 from ctkit.files.tables import Row, caveat_cells
 
 TABLES = ("summary", "sensitivity", "curves", "crossings", "groups")
-_BESIDE_HEADROOM = ("hr", "hr_raw", "ssim", "psnr")  # for these, the summary stays that of headroom
 TAIL = 0.1
 
 
@@ -29,16 +28,15 @@ TAIL = 0.1
 class Robustness:
     sample: Sample
     sweep: Sample | None
-    summarised: Measure
-    """What the columns hr, hr_tail and hr_worst hold."""
     tables: dict[str, list[Row]]
+    """The columns hr, hr_tail and hr_worst hold the sample's metric, whichever that is."""
     group_sensitivity: list[Row]
     """As the table `sensitivity`, with "AXIS: VALUE" for the solver."""
     notes: list[Note]
 
     def printed(self, table: str) -> list[Row]:
         """With the columns named after what they hold."""
-        name = self.summarised.name
+        name = self.sample.measure.name
         names = {"hr": name, "hr_tail": f"{name}_tail", "hr_worst": f"{name}_worst"}
         return [
             {names.get(key, key): value for key, value in row.items()} for row in self.tables[table]
@@ -64,15 +62,13 @@ def analyse(
         samples["sweep"] = _along_the_sweep(read_sample(swept, (), exclusion, choice))
     exclusion.check_all_used()
     notes = [note for each in samples.values() for note in each.notes]
-    is_usual = sample.measure.name in _BESIDE_HEADROOM and "hr" in sample.metrics
-    main = HEADROOM if is_usual else sample.measure
     if not sample.results:
-        return Robustness(sample, None, main, {name: [] for name in TABLES}, [], notes)
-    summary = _summary(sample, main)
+        return Robustness(sample, None, {name: [] for name in TABLES}, [], notes)
+    summary = _summary(sample)
     order = [row["solver"] for row in summary]
     fitted = {name: _fitted(each, order, notes) for name, each in samples.items()}
     effects = {name: Effects(each, fitted[name]) for name, each in samples.items()}
-    groups, group_sensitivity = _groups(sample, main, summary, fitted["sample"])
+    groups, group_sensitivity = _groups(sample, summary, fitted["sample"])
     tables = {
         "summary": summary,
         "sensitivity": effects["sample"].sensitivity(),
@@ -91,7 +87,7 @@ def analyse(
         )
         notes.append(Note(text, warning=True))
     notes = list(dict.fromkeys(notes))
-    return Robustness(sample, samples.get("sweep"), main, tables, group_sensitivity, notes)
+    return Robustness(sample, samples.get("sweep"), tables, group_sensitivity, notes)
 
 
 def _caveats(sample: Sample, row: Row) -> Row:
@@ -181,8 +177,9 @@ def _note(result: SolverResult) -> str:
     return joined(text for text, applies in remarks.items() if applies)
 
 
-def _summary(sample: Sample, main: Measure) -> list[Row]:
+def _summary(sample: Sample) -> list[Row]:
     rows: list[Row] = []
+    main = sample.measure
     sign = 1 if main.higher_is_better else -1
     for solver, result in sample.results.items():
         values, raw = _values(sample, solver, main), result.by_case["hr_raw"]
@@ -210,11 +207,11 @@ def _summary(sample: Sample, main: Measure) -> list[Row]:
 
 
 def _groups(
-    sample: Sample, main: Measure, summary: list[Row], fitted: dict[str, NDArray]
+    sample: Sample, summary: list[Row], fitted: dict[str, NDArray]
 ) -> tuple[list[Row], list[Row]]:
     """Means over the solvers that share a place on an axis, and the sensitivity of those means."""
     rows: list[Row] = []
-    scores = {}
+    main, scores = sample.measure, {}
     for axis in AXES:
         members: dict[str, list[Row]] = {}
         for row in summary:

@@ -90,7 +90,7 @@ def _without_positions(
         raise CtkitError(
             f"{source.name} holds {counted(count, 'image')}, and {cases[0].origin} "
             f"{len(cases)} cases. Without ids, give one image for each case, in order, with NaN "
-            "for a gap. Or give a folder with one file a case, named by its id."
+            "for a gap. Or give a folder with one file a case, named ID.npy or the like."
         )
     joins = sure + ordered + [join for join in stated if join not in sure]
     best, a_little_better = likeliest(joins[0], joins[1:])

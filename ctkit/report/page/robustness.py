@@ -48,10 +48,10 @@ def sections(found: Robustness) -> list[Section]:
 
 
 def _metric_columns(found: Robustness) -> list[Column]:
-    is_headroom = found.summarised is HEADROOM
+    is_headroom = found.sample.measure is HEADROOM
     spec = ".3f" if is_headroom else ".3g"
     return [
-        Column("hr", f"mean {found.summarised.compared_title}", spec, bar=is_headroom),
+        Column("hr", f"mean {found.sample.measure.compared_title}", spec, bar=is_headroom),
         *(replace(column, spec=spec) for column in _INTERVAL),
         Column("hr_tail", "worst tenth", spec, "The mean over the worst tenth of the cases."),
         Column("hr_worst", "worst case", spec),
@@ -65,11 +65,11 @@ def _summary(found: Robustness) -> list[Block]:
     facts = {"cases": str(len(found.sample.cases)), "factors": str(len(found.sample.factors))}
     charts: list[Block] = []
     if valid:
-        best = max if found.summarised.higher_is_better else min
+        best = max if found.sample.measure.higher_is_better else min
         steadiest = best(valid, key=lambda row: row["hr_tail"])
         facts["best mean"] = f"{valid[0]['solver']}, {valid[0]['hr']:#.3g}"
         facts["best worst tenth"] = f"{steadiest['solver']}, {steadiest['hr_tail']:#.3g}"
-        figure = figures.spread(valid, [row["solver"] for row in valid], found.summarised)
+        figure = figures.spread(valid, [row["solver"] for row in valid], found.sample.measure)
         caption = "Each solver's scores, from its worst case to its mean."
         charts.append(Chart("worst-case", figure, caption))
     columns = [
@@ -179,7 +179,7 @@ def _groups(found: Robustness) -> list[Block]:
         Chart(
             "groups",
             figures.spread(
-                rows, [f"{row['axis']}: {row['value']}" for row in rows], found.summarised
+                rows, [f"{row['axis']}: {row['value']}" for row in rows], found.sample.measure
             ),
             "Each group's scores, from its worst case to its mean.",
         ),

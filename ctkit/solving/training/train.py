@@ -22,6 +22,7 @@ from ctkit.files.history import Step
 from ctkit.files.models import CURVE, Model, checkpoint_beside, write_model
 from ctkit.files.shards import require_whole
 from ctkit.files.streams import Location, Locations, as_list, check_output, is_standard_stream
+from ctkit.geometry import checked_limit
 from ctkit.iterative.outside import RULE
 from ctkit.progress import announce, progress
 from ctkit.projector import Projector
@@ -104,7 +105,7 @@ def train(
         tuned=tuned,
         budget=budget,
         clock=clock,
-        steps=steps,
+        steps=checked_limit("--steps", steps),
         seed=seed,
         outside=outside,
         device=device,

@@ -137,6 +137,17 @@ def test_the_direction_of_each_metric(tmp_path):
     assert (row["a"], row["mean_diff"]) == ("y", -2.5)
 
 
+def test_leaving_out_a_lesion_that_is_far_off_does_not_pay(tmp_path):
+    """The scores of version 0.1 hold a contrast of 0 for a failed case."""
+    lines = [f"{solver},{case},1.1,ok" for solver in ("whole", "part") for case in range(3)]
+    lines += ["whole,3,12,ok", "part,3,0,missing"]
+    (table := tmp_path / "t.csv").write_text(
+        "\n".join(["solver,case,lesion_contrast,status", *lines])
+    )
+    (row,) = stattest(table, metric="lesion_contrast")
+    assert (row["a"], row["b"]) == ("whole", "part")
+
+
 def test_unequal_case_sets_get_words(tmp_path):
     text = "solver,case,hr,rmse,ssim\na,1,.5,1,.9\na,2,.6,1,\na,3,.7,1,.9\nb,1,.4,2,.8\nb,2,.3,2,.8"
     (table := tmp_path / "t.csv").write_text(text)

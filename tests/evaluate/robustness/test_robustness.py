@@ -112,6 +112,15 @@ def test_the_summary_and_the_groups_are_plain_means(tmp_path):
     assert learned["strongest_factor"].startswith("i0")
 
 
+def test_the_summary_goes_by_the_metric_that_was_asked_for(tmp_path):
+    path, scores = planted(tmp_path / "s")
+    with h5py.File(path, "r+") as file:
+        file["psnr"][:] = 40 - 10 * file["hr_raw"][:]
+    rows = robustness(path, metric="psnr")
+    assert (rows[0]["solver"], rows[-1]["solver"]) == ("fbp", "big")
+    assert rows[-1]["psnr_worst"] == pytest.approx(40 - 10 * scores["big"].max())
+
+
 @given(st.integers(0, 999))
 def test_the_jackknife_is_that_of_fitting_again_without_each_patient(seed):
     random = np.random.default_rng(seed)

@@ -154,7 +154,7 @@ def test_lesion_contrast_is_scored_where_there_are_lesions(study):
     scans = study.save_scans("sick", truth=truth, sinograms=sinograms, lesion_mask=labels)
     file = study.save("x", body + 0.0005 * labels, keep=[0, 1, 2, 5], verified=False)
     kept = column(score(file, scans=scans, calibration="none"), "lesion_contrast")
-    assert kept == [pytest.approx(0.25, rel=1e-4), None, None, 0, None, None]
+    assert kept == [pytest.approx(0.25, rel=1e-4), None, None, -np.inf, None, None]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
