@@ -1,6 +1,6 @@
-# Makes the results in this folder, with the studies that any user has. Only what is missing is made,
-# so remove a result to check it. The studies work in ../out/results, and go on after a kill; what is
-# finished there is copied, not run again.
+# Makes the results in this folder, with the studies that any user has. Only what is missing is made.
+# To check a result, remove all of its solver's files in that study, or all of factors/. The studies
+# work in ../out/results, and go on after a kill; what is finished there is copied, not run again.
 #
 #   make -j tuning                      search each solver's settings on small breast phantoms
 #   make -j breast                      train and test with those settings at 512 x 512
