@@ -76,8 +76,9 @@ Outside = Annotated[
     str | None,
     Option(
         metavar="MODE",
-        help="What to do with matter outside the image's grid, such as a table: subtract its line "
-        "integrals, or keep them. The default is subtract, or what the model was trained with.",
+        help="What to do with matter outside the image's grid, such as a table: subtract its "
+        "line integrals, or keep them. The default is what the model was trained with, "
+        "or else subtract, but keep for fbp.",
     ),
 ]
 Preset = Annotated[
@@ -99,7 +100,11 @@ Set = Annotated[
 ]
 Units = Annotated[
     str | None,
-    Option(metavar="U", help="The units of bare images: 1/mm (the default), 1/cm or hu."),
+    Option(
+        metavar="U",
+        help="The units of bare images: 1/mm, 1/cm or hu. By default they are 1/mm, or hu if "
+        "the values go far below 0, as those of air do.",
+    ),
 ]
 Scale = Annotated[
     float | None,
@@ -113,9 +118,9 @@ Patients = Annotated[
     str,
     Option(
         metavar="RULE",
-        help="Who is one patient: each folder, file or image; all as one; or by DICOM's id or "
-        "name. Anything else is a regular expression that finds the patient in each file's path, "
-        "such as 'L[0-9]+'. With auto, it is told from the files.",
+        help="Who is one patient: each folder, file or image, one (all together), or DICOM's "
+        "id or name. Anything else is a regular expression that finds the patient in "
+        "each file's path, such as 'L[0-9]+'. With auto, it is told from the files.",
     ),
 ]
 Window = Annotated[

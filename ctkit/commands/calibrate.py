@@ -52,10 +52,10 @@ def calibrate(
 ) -> None:
     """Fit the geometry to the measurements.
 
-    The sinograms alone give the detector's offset and the sense of rotation. If the scans have a
-    truth, the first angle, the distances and the width of a bin are fitted too. A parameter changes
-    only if the data demand it. If the data cannot determine a parameter, or cannot tell it from
-    another, the table says so and the parameter stays as it was.
+    The sinograms alone give the detector's offset, the sense of rotation and the arc. If the scans
+    have a truth, the first angle, the distances and the width of a bin are fitted too. A parameter
+    changes only if the data demand it. If the data cannot determine a parameter, or cannot tell it
+    from another, the table says so and the parameter stays as it was.
 
     The table of old and new values goes to standard output, or to standard error when the scans go
     to standard output. On a terminal and without -o, only the table is printed.

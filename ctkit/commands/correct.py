@@ -42,7 +42,7 @@ def correct(
     tells by the two sides of the rotation axis, so run 'ctkit calibrate' first.
 
     The scans of --hardening-from must come from the same scanner at the same voltage, and be of the
-    same material and at least as thick. The mean attenuation stays as it was.
+    same material and at least as thick. The correction would keep their mean attenuation.
 
     Held-out views get the same correction, but have no part in finding it. If this is the last step
     that changes the scans, 'ctkit score' takes images of the raw and of the corrected scans

@@ -164,7 +164,8 @@ def degrade(
     a table.
 
     --views keeps the measured views that are nearest to evenly spaced angles. These go around the
-    circle for a full scan, and from end to end for an arc. No view is interpolated.
+    circle for a full scan, or half of it for a centred parallel beam, and from end to end for an
+    arc. No view is interpolated.
 
     --hold-out takes evenly spread views from those that --arc and --views leave. They stay in the
     file for 'ctkit score', and no solver gets them. On scans without a truth, the views that --arc
@@ -172,10 +173,10 @@ def degrade(
     views as on the others.
 
     The strength of a fault is a number, a range or a name. From a range LOW:HIGH, each case draws a
-    value that depends on the seed and on its id. With @NAME, each case takes its value from
-    /per_case/NAME in the file. The output records the strengths of each case. Motion, geometry
-    errors and --beam-hardening need scans with a truth. --beam-hardening keeps the mean of each
-    sinogram. SCANS may be a folder, with -o FOLDER/.
+    value that depends on the seed and on its id. Voltages are drawn in steps of 10 kV from LOW.
+    With @NAME, each case takes its value from /per_case/NAME in the file. The output records the
+    strengths of each case. Motion, geometry errors and --beam-hardening need scans with a truth.
+    --beam-hardening keeps the mean of each sinogram. SCANS may be a folder, with -o FOLDER/.
     """
     flags = dict(locals())
     from ctkit.simulate.degrade import degrade

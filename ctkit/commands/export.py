@@ -49,7 +49,8 @@ def export(
 
     Images are written in 1/mm, except that DICOM is in HU. 'ctkit import' reads them back with
     their ids, pixel size and geometry. The exception is npy, which holds only an array. Values come
-    back bit for bit, except that DICOM's integers may move them by 1/131070 of an image's range.
+    back bit for bit, except that DICOM's integers may move them by about 1/131070 of an image's
+    range.
 
     The formats npz and mat hold the sinograms together with their truth. npy, TIFF and NIfTI hold
     either the sinograms or the truth, and DICOM holds only images. The format toml holds the

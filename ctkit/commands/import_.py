@@ -186,7 +186,8 @@ def import_(
     frames are mended, as --verbose shows.
 
     --truth takes images in any of these formats, or a ctkit file. They are joined to the sinograms
-    by id, by the names of their files, or else by order.
+    by id, by the names of their files, or else by order. --scale and --offset then change only the
+    truth.
     """
     flags = dict(locals())
     from ctkit.importers.import_data import import_data

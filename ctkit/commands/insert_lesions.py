@@ -38,8 +38,10 @@ def insert_lesions(
     """Put round lesions into images or scans.
 
     The lesions go to random places in the soft tissue, clear of air, lung, bone and one another.
-    The output holds their mask, from which 'ctkit score' tells how much of their contrast each
-    solver keeps.
+    The image's commonest matter is taken for soft tissue. The output holds the lesions' mask, from
+    which 'ctkit score' tells how much of their contrast each solver keeps. If the images have no
+    physical size, 'ctkit project' scales the lesions with them. For exact diameters, put the
+    lesions into the scans.
 
     In scans, their projection is added to the measurements and to any held-out views, and they are
     added to the truth if there is one. Otherwise the FBP shows where the tissue is. FILE may be a

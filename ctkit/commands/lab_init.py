@@ -90,8 +90,8 @@ def lab_init(
         Option(
             metavar="N",
             min=1,
-            help="The number of training patients that are set aside to choose checkpoints. By "
-            "default it is a tenth of them, up to 8.",
+            help="The number of patients of each training file that are set aside to choose "
+            "checkpoints. By default it is a tenth of them, up to 8.",
         ),
     ] = None,
     seeds: Annotated[
@@ -126,9 +126,10 @@ def lab_init(
     A solver that ships with weights runs with them if there is no --train. Otherwise each job
     trains it from scratch, or from --from.
 
-    --require knows the same metrics as in 'ctkit score', and applies to each validation file that
-    has the metric. A metric counts by its mean over patients, not its median, so a few bad cases
-    can fail the test. If the start fails it, the first change that passes is kept.
+    --require knows the built-in metrics of 'ctkit score', and applies to each validation file that
+    has the metric. mcc and dice need one of them as --metric. Most metrics count by their mean over
+    patients, so a few bad cases can fail the test. If the start fails it, the first change that
+    passes is kept.
 
     Iteration 0 is then run again with other seeds, so by default the command can take three times
     the budget. If it is killed before iteration 0 is recorded, give the same command again to go

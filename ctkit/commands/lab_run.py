@@ -121,9 +121,9 @@ def lab_run(
     after them. --second agent or --second llm moves that kind to the end, and the tuner goes first
     if no other proposer is left.
 
-    An unusable answer is sent back with the reason, up to three times. After three such turns of
-    every proposer, the run ends with exit 1. A Slurm job asks for at most a day, and is queued
-    again if it runs out of time. It needs a shared file system with locks.
+    An unusable answer is sent back with the reason, and a turn ends after three such answers. After
+    three such turns of every proposer, the run ends with exit 1. A Slurm job asks for at most a
+    day, and is queued again if it runs out of time. It needs a shared file system with locks.
     """
     from ctkit.lab.run import lab_run
 

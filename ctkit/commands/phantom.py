@@ -42,7 +42,14 @@ def phantom(
         ),
     ],
     count: Annotated[
-        int, Option("-n", "--count", metavar="N", min=1, help="The number of images.")
+        int,
+        Option(
+            "-n",
+            "--count",
+            metavar="N",
+            min=1,
+            help="The number of images. It must be 1 for low-contrast and inserts.",
+        ),
     ] = 1,
     size: Annotated[
         int, Option(metavar="S", min=4, max=8192, help="The side of the images, in pixels.")

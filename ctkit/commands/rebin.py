@@ -63,7 +63,7 @@ def rebin(
             metavar="S",
             min=1,
             help="The side of the images, in pixels. By default it is that of the truth, or else "
-            "512.",
+            "512. With --pixel-mm, it is chosen to keep the field of view.",
         ),
     ] = None,
     pixel_mm: Annotated[

@@ -168,7 +168,11 @@ def score(
     ] = False,
     strict: Annotated[
         bool,
-        Option("--strict", help="Exit with status 1 if an entry is invalid or has a failed case."),
+        Option(
+            "--strict",
+            help="Exit with status 1 if an entry is invalid, or has a failed case other than an "
+            "unfinished one.",
+        ),
     ] = False,
     require: Annotated[
         list[str] | None,

@@ -40,8 +40,8 @@ def select(
     With both flags, the output has the cases that either one names. They keep their order and all
     that the file holds about them, and reconstructions keep the record of their run.
 
-    In a name, * stands for any text. A number that is also an id counts as that id. FILE may be a
-    folder of scans, with -o FOLDER/.
+    In a name, * stands for any text, but a patient's id must be written in full. A number that is
+    also an id counts as that id. FILE may be a folder of scans, with -o FOLDER/.
     """
     from ctkit.files.select import select
 

@@ -57,13 +57,15 @@ def simulate_noise(
     """Add photon noise and electronic noise to scans.
 
     For a line integral p, --i0 draws a count N from Poisson(I0 exp(-p)), adds the electronic noise,
-    and stores -log(max(N, 1) / I0). The command says how many rays were raised to one photon. The
-    truth is not changed. The noise of a case depends only on the seed and on the case's id.
+    and stores -log(max(N, 1) / I0). With --verbose, the command says how many rays were raised to
+    one photon. The truth is not changed. The noise of a case depends only on the seed and on the
+    case's id.
 
-    --dose-fraction adds the variance (1/F - 1) exp(p) / I0 to scans that already have noise. I0 is
-    taken from the file, which records either the incident photons of each ray or an earlier --i0.
-    For scans from 'ctkit rebin', the added noise has the same correlation between neighbouring rays
-    as the noise that is already there.
+    --dose-fraction adds the variance (1/F - 1) exp(p) / I0 to scans that already have noise, and
+    (1/F^2 - 1) (SD exp(p) / I0)^2 for their electronic noise. I0 is taken from the file, which
+    records either the incident photons of each ray or an earlier --i0. For scans from 'ctkit
+    rebin', the added noise has the same correlation between neighbouring rays as the noise that is
+    already there.
 
     Each value may be a range LOW:HIGH, from which each case draws its own. Doses are drawn evenly
     in their logarithm. With @NAME, each case takes its value from /per_case/NAME in the file. The

@@ -66,10 +66,11 @@ def split(
 ) -> None:
     """Divide scans or images, by patient, into training, validation and test sets.
 
-    A group is a patient, or a single case where no patient is known. 'ctkit info' lists the names
-    of the groups, and a patient may also be named by their id. The split is refused if one image
-    would fall into two sets, or if the import could not tell which slices belong together. No file
-    is written for a set of size 0.
+    A group is a patient, or a single case where no patient is known. 'ctkit info --format json'
+    lists the names of the groups, and a patient may also be named by their id. The split is refused
+    if one image would fall into two sets, or if the import could not tell which slices belong
+    together. Without --folds, give all three sets, and do not mix counts with fractions. No file is
+    written for a set of size 0.
 
     Separate the names of groups by commas. If a single name looks like a number, put a comma after
     it. Counts and fractions draw from the groups that you have not named.

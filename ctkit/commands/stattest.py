@@ -42,7 +42,8 @@ def stattest(
 
     Scores are paired by patient. Each row gives the mean difference with its 95 % interval, and
     Cohen's dz. It also gives the two-sided p-values of the paired t-test and of Wilcoxon's
-    signed-rank test, both before and after Holm's correction for all pairs of solvers.
+    signed-rank test, both before and after Holm's correction for all pairs of solvers. With another
+    of ctkit's metrics, the leader is still that in headroom.
 
     The verdict and the tiers follow p_holm, and the interval excludes 0 just where it is below
     0.05. They allow for the choice of the leader, and for the spread between repeated runs. The

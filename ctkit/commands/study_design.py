@@ -35,7 +35,8 @@ def study_design(
     sweep: Annotated[
         str | None,
         Option(
-            metavar="NAME=A,B,C", help="Repeat every phantom at each of these levels of one factor."
+            metavar="NAME=A,B,C",
+            help="Repeat every phantom at each of these levels of one factor other than anatomy.",
         ),
     ] = None,
     count: Annotated[

@@ -15,7 +15,8 @@ def study_failures(
         bool,
         Option(
             "--remove",
-            help="Remove the records of the failures, so that make tries these jobs again.",
+            help="Remove the records of the failures, so that make tries these jobs again. A "
+            "search that ran but kept no iteration stays.",
         ),
     ] = False,
     style: Format = None,

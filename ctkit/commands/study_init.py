@@ -17,8 +17,8 @@ def study_init(
 ) -> None:
     """Copy a Makefile study, to run or edit.
 
-    Run it with 'make -C DIR -j SCALE=smoke'. The larger scales are small, full and paper. The study
-    ends by writing a report.
+    Run it with 'make -C DIR -j SCALE=smoke', and give helsinki its DATA too. The larger scales are
+    small, full and paper. The study ends by writing a report.
     """
     from ctkit.study.templates import init_study
 

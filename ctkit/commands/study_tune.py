@@ -34,7 +34,8 @@ def study_tune(
     """Run 'lab init', 'lab run' and 'lab export' as one job of a study.
 
     After a kill, the same command goes on. If the workspace cannot be made, the output records why
-    and changes no setting, and the exit status is 0.
+    and changes no setting, and the exit status is 0. A refusal of the data, or a fault of the
+    machine, stops it instead.
 
     More --iterations, which a study calls TUNE, continue the search. Fewer take the best of the
     first ones. A search whose data, solver or proposer has changed starts anew, and its old

@@ -84,7 +84,13 @@ def train(
     budget: Budget = None,
     clock: Clock = "own",
     steps: Annotated[
-        int | None, Option(metavar="N", min=1, help="Train for at most N steps.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Train for at most N steps. The N of the search in --tuned is scaled to the "
+            "batch size that it chose.",
+        ),
     ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from the checkpoint of a killed run, if there is one.")
@@ -108,9 +114,10 @@ def train(
     Validation patients who are also in training are refused.
 
     With --from, the starting weights are the first checkpoint, so the result is no worse than they
-    are on validation. The new model counts all that they saw as seen, and its scores carry the
-    warning head-start, since the budget is not its whole cost. --solver may name another solver
-    whose network the weights fit, and that one keeps its own settings.
+    are on validation, unless you set validation_gap=0. The new model counts all that they saw as
+    seen, and its scores carry the warning head-start, since the budget is not its whole cost.
+    --solver may name another solver whose network the weights fit, and that one keeps its own
+    settings.
 
     During training, a file FILE.checkpoint lies beside the output. With --resume, a killed run goes
     on from that file, and the time already spent counts towards the budget.

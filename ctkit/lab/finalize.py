@@ -88,9 +88,10 @@ def _finalize(workspace: Workspace, files: list[Scans]) -> None:
         (stage / "result.json").write_text(
             json.dumps({"iteration": best.iteration, "test": results}, indent=1)
         )
-        (stage / SETTINGS).write_text(_settings_text(best), "utf-8")
+        (stage / SETTINGS).write_text(_settings_text(best, workspace.manifest.outside), "utf-8")
         workspace.append("final", {"folder": "final"}, moves={"final": stage})
-        announce(f"to run the result: {_command(best, Path(workspace.name, 'final'))}")
+        command = _command(best, Path(workspace.name, "final"), workspace.manifest.outside)
+        announce(f"to run the result: {command}")
 
 
 def _check_test_data(workspace: Workspace, best: Record, files: list[Scans]) -> None:
@@ -149,7 +150,7 @@ def _steps(best: Record) -> int | None:
     return max(filter(None, best.run["recon_steps"]), default=None)
 
 
-def _command(best: Record, final: Path) -> str:
+def _command(best: Record, final: Path, outside: str | None) -> str:
     """It gives the images that were tested. A model carries its own settings."""
     solver = f"{final / SOLVER}:{best.solver['name']}"
     words = ["ctkit", "reconstruct", "SCANS", "--solver", solver]
@@ -157,15 +158,15 @@ def _command(best: Record, final: Path) -> str:
         words += ["--model", str(final / MODEL)]
     elif best.settings:
         words += ["--config", str(final / SETTINGS)]
-    for flag, value in {"--steps": _steps(best), "--seed": best.seed}.items():
+    for flag, value in {"--steps": _steps(best), "--seed": best.seed, "--outside": outside}.items():
         words += [flag, str(value)] if value else []
     return shlex.join([*words, "-o", "recon.h5"])
 
 
-def _settings_text(best: Record) -> str:
+def _settings_text(best: Record, outside: str | None) -> str:
     """What --set changed is not in solver.py."""
     heading = f"The settings of iteration {best.iteration}, for --config. In this folder, run:"
-    return settings_text(best.settings, heading, _command(best, Path()))
+    return settings_text(best.settings, heading, _command(best, Path(), outside))
 
 
 def final_rows(workspace: Workspace) -> list[Row]:

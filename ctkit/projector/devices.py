@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ctkit.cores import Gpus, holds_a_gpu
-from ctkit.errors import CtkitError
+from ctkit.errors import CtkitError, UsageError
 from ctkit.projector.torch_build import cuda_of_driver, wrong_build
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def resolve_device(name: str = "auto", *, uses_torch: bool = False, gpu: int = 0
     if name == "auto":
         return _best_device(uses_torch, gpu)
     if not (match := _NAME.fullmatch(name)):
-        raise CtkitError(f"there is no device '{name}'. Choose auto, cpu, cuda, cuda:N or mps.")
+        raise UsageError(f"there is no device '{name}'. Choose auto, cpu, cuda, cuda:N or mps.")
     device = f"{match[1]}:{int(match[2] or gpu)}" if match[1] else name
     if problem := _problem(device):
         raise CtkitError(f"cannot use the device '{name}': {problem}. --device cpu always works.")

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from importlib import import_module
 
-from ctkit.errors import CtkitError, suggest
+from ctkit.errors import CtkitError, UsageError, suggest
 from ctkit.geometry import Geometry
 from ctkit.projector.backend import Backend, last_line
 
@@ -19,7 +19,7 @@ _faults: dict[str, str] = {}
 
 def resolve_backend(name: str, device: str) -> str:
     if name not in BACKENDS:
-        raise CtkitError(f"there is no back end '{name}'. {suggest(str(name), BACKENDS)}")
+        raise UsageError(f"there is no back end '{name}'. {suggest(str(name), BACKENDS)}")
     if name == "auto" and not _is_gpu(device):
         return "cpu"
     if name not in ("auto", "triton"):

@@ -10,7 +10,7 @@ from ctkit.evaluate.scoring.case import Case, ImageOf
 from ctkit.evaluate.scoring.case_metrics import entry_metrics
 from ctkit.evaluate.scoring.columns import image_columns
 from ctkit.evaluate.scoring.corrected import unjudged
-from ctkit.evaluate.scoring.diagnosis import check_baseline
+from ctkit.evaluate.scoring.diagnosis import check_baseline, diagnose
 from ctkit.evaluate.scoring.entry import Entry
 from ctkit.evaluate.scoring.entry_images import EntryImages
 from ctkit.evaluate.scoring.open_cases import CaseSet
@@ -86,6 +86,11 @@ def panel_scores(
             add(BASELINE, own, reference.baseline)
         for entry in entries:
             images = EntryImages(entry, own, spool)
+            try:
+                diagnose(images, reference)
+            except RefusalError as refusal:
+                log.warning(f"one entry has no scores, which would be wrong. {refusal}")
+                continue
             add(entry.name, images.sound, images.image, entry.version)
             for case in set(chosen).intersection(images.sound):
                 if image_columns(images, case, reference)["seen"]:

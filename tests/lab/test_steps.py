@@ -304,6 +304,11 @@ def test_a_solver_that_ended_by_itself_is_not_held_to_those_steps(lab, data):
     assert "--steps" not in command
 
 
+def test_the_printed_command_treats_matter_outside_as_the_search_did(new_lab, data):
+    lab_finalize(lab := new_lab(outside="keep"), test=data / "test.h5")
+    assert "--outside keep" in (lab / "final/settings.toml").read_text()
+
+
 def upside_down(source, output):
     with ctkit.Scans(source) as scans:
         batch = scans.read(range(len(scans)))

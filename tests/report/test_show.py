@@ -1,5 +1,6 @@
 import io
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -7,9 +8,11 @@ from matplotlib import colormaps
 from matplotlib.image import imread
 from support import run, save_images, save_scans
 
+import ctkit
 from ctkit.checks.window import CLINICAL_WINDOW
 from ctkit.errors import CtkitError, UsageError
 from ctkit.geometry import Geometry, even_angles
+from ctkit.report.panel_scores import BASELINE, panel_scores
 from ctkit.report.show import show
 
 GEOMETRY = Geometry(
@@ -102,3 +105,24 @@ def test_insets_enlarge_and_a_name_chooses_pdf(tmp_path, scans):
     assert bright("--zoom", 3, 6, 2, "--zoom", 12, 12, 4) / bright() == pytest.approx(11, rel=0.2)
     show(file, tmp_path / "a.pdf", scans=scans, cases=[1])
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_an_entry_that_score_refuses_is_shown_without_scores(tmp_path, caplog, monkeypatch):
+    scores = {}
+
+    def recorded(*arguments):
+        scores.update(panel_scores(*arguments))
+        return scores
+
+    monkeypatch.setattr(sys.modules[show.__module__], "panel_scores", recorded)
+    scans = tmp_path / "scans.h5"
+    ctkit.phantom("torso", tmp_path / "torso.h5", count=2, size=32)
+    ctkit.project(tmp_path / "torso.h5", scans, geometry="parallel")
+    with ctkit.Scans(scans) as file:
+        truth = file.read(range(2)).truth
+    entries = [tmp_path / "sound.npy", tmp_path / "in-hu.npy"]
+    np.save(entries[0], truth)
+    np.save(entries[1], (truth / 0.02 - 1) * 1000)
+    show(entries, tmp_path / "a.png", scans=scans, cases=["1"])
+    assert {name for name, _ in scores} == {BASELINE, "sound"}
+    assert "Hounsfield" in caplog.text
