@@ -14,8 +14,10 @@ at_full_size := OUT=$(full) SCALE=full SEED=1 DEVICE=cpu
 full_study := $(breast_study) $(at_full_size) SEEDS='1 2 3'
 breast_data := -C ../studies/breast SOLVERS=fbp $(at_full_size)
 
-# These leading trained solvers have three seeds on the retrained board.
-thrice := $(addprefix retrained/,itnet dd-supervised)
+# These leading trained solvers have three seeds on the retrained board. The two compact ones enter
+# it with their runs of the noisy board.
+thrice := $(addprefix retrained/,itnet itnet-v3 dd-supervised learned-primal-dual) \
+	noisy/robust-compact noisy/faithful-compact
 
 # The folders of the searches are those that a study's TUNED takes.
 ask_breast := $(ASK) $(full_study) TUNE=20

@@ -18,7 +18,9 @@ def runs_on(name: str) -> list[Path]:
     for first in sorted(BREAST.glob("scores/noiseless/*.csv")):
         runs = [BREAST / "scores" / each / first.name for each in so_far]
         last = [run for run in runs if run.exists()][-1]
-        files += [last, *sorted(last.parent.glob(f"{last.stem}-seed*.csv"))]
+        files.append(last)
+        if "retrained" in so_far:  # the first two boards test one model of each solver
+            files += sorted(last.parent.glob(f"{last.stem}-seed*.csv"))
     return files
 
 
