@@ -4,7 +4,7 @@
 solvers := $(filter-out ram-zeroshot limited-arc,$(shell $(ASK) -C ../studies/breast SOLVERS='$(SOLVERS)' print-ENTRIES))
 $(if $(solvers),,$(error the study breast lists no solvers))
 # A sampler's settings depend on the noise as much as those of a solver that needs no training.
-samplers := $(filter fastdiff-flow-px-con,$(solvers))
+samplers := $(filter fastdiff-%-con,$(solvers))
 breast_study := -C ../studies/breast SOLVERS='$(solvers)'
 breast_study += RETUNE='$(shell $(ASK) $(breast_study) print-UNTRAINED) $(samplers)'
 small := $(abspath $(WORK))/breast-small
@@ -14,9 +14,9 @@ at_full_size := OUT=$(full) SCALE=full SEED=1 DEVICE=cpu
 full_study := $(breast_study) $(at_full_size) SEEDS='1 2 3'
 breast_data := -C ../studies/breast SOLVERS=fbp $(at_full_size)
 
-# These leading trained solvers have three seeds on the retrained board. The two compact ones enter
-# it with their runs of the noisy board.
-thrice := $(addprefix retrained/,itnet itnet-v3 dd-supervised learned-primal-dual) \
+# The eight leading trained solvers have three seeds on the retrained board. The two compact ones
+# enter it with their runs of the noisy board.
+thrice := $(addprefix retrained/,itnet itnet-v2 itnet-v3 dd-supervised uswin learned-primal-dual) \
 	noisy/robust-compact noisy/faithful-compact
 
 # The folders of the searches are those that a study's TUNED takes.

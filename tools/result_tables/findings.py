@@ -3,7 +3,7 @@
 import statistics
 import textwrap
 
-from result_tables.boards import best_without_training, board
+from result_tables.boards import best_without_training, board, correlation
 from result_tables.breast import breast_board
 from result_tables.factors import all_geometries
 from result_tables.generalist import generalist_boards
@@ -78,8 +78,9 @@ def of_detectability() -> str:
 def of_noise() -> str:
     good = [name for name, row in breast_board("noiseless").items() if row["hr"] > 0.7]
     fallen = sum(breast_board("noisy")[name]["hr"] < 0.001 for name in good)
+    _, spearman, _ = correlation(*([*breast_board(x).values()] for x in ("noiseless", "noisy")))
     return finding(
-        2 * fallen > len(good),
+        abs(float(spearman)) < 0.3,
         "A noiseless board, scanned with the solvers' own matrix, says little about noise.",
         f"Of the {len(good)} solvers that remove over 70 % of FBP's error on it, {fallen} are no "
         "better than FBP once noise is added.",
