@@ -171,7 +171,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         return found
 
     peak(16)  # loads the kernels
-    assert peak(256) < 1.25 * peak(48)
+    # Growth shows in every run, while the peak of one also counts whatever else the process does.
+    assert min(peak(256), peak(256)) < 1.25 * peak(48)
 
 
 def test_a_file_that_is_being_edited_is_not_given_up(tmp_path):
