@@ -151,8 +151,9 @@ def _runs(sample: Sample, solver: str, measure: Measure) -> NDArray:
     runs = measure.compared(sample.results[solver].by_run[measure.name])
     if measure.ideal is None:
         return runs
+    values = _values(sample, solver, measure)
     with np.errstate(invalid="ignore"):  # a failed case is infinitely far
-        return runs - runs.mean(axis=0) + _values(sample, solver, measure)
+        return np.where(np.isinf(values), values, runs - runs.mean(axis=0) + values)
 
 
 def _is_baseline(sample: Sample, solver: str) -> bool:

@@ -121,6 +121,15 @@ def test_the_summary_goes_by_the_metric_that_was_asked_for(tmp_path):
     assert rows[-1]["psnr_worst"] == pytest.approx(40 - 10 * scores["big"].max())
 
 
+@pytest.mark.parametrize("metric", ["lesion_contrast", "bias_hu"])
+def test_a_failed_case_stays_in_the_mean_distance_from_the_ideal(tmp_path, metric):
+    path, _ = planted(tmp_path / "s", broken=[0])
+    with h5py.File(path, "r+") as file:
+        file[metric][:] = file["hr_raw"][:]
+    last = robustness(path, tmp_path / "page.html", metric=metric)[-1]
+    assert (last["solver"], last[metric]) == ("net", np.inf)
+
+
 @given(st.integers(0, 999))
 def test_the_jackknife_is_that_of_fitting_again_without_each_patient(seed):
     random = np.random.default_rng(seed)
