@@ -1,7 +1,6 @@
 """What a file of images says of the run that reconstructed them."""
 
 import json
-import logging
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from ctkit.files.run_hash import RUN_HASH, run_hash
 from ctkit.files.runs import IDENTITY, History, Run, RunIdentity, digest, identify, last_step
 from ctkit.files.shards import Shard
 
-log = logging.getLogger(__name__)
-
 
 class CaseRecord(NamedTuple):
     """What one image was made from, and how its reconstruction went."""
@@ -24,16 +21,12 @@ class CaseRecord(NamedTuple):
     seconds: float | None = None
 
 
-def read_records(images: Images) -> tuple[Run, list[CaseRecord]]:
-    """Of a reconstruction that was edited, only what counts against it is kept."""
+def read_records(images: Images) -> tuple[Run, list[CaseRecord], bool]:
+    """Also whether it was edited, in which case only what counts against it is kept."""
     run, records = _read_run(images), _read_case_records(images)
     if not was_edited(images):
-        return run, records
-    log.warning(
-        f"{images.name} was changed after 'ctkit reconstruct' wrote it. It counts as an outside "
-        "entry under its file's name, without its solver, size or time."
-    )
-    return Run(finished=run.finished, trained_on=run.trained_on), []
+        return run, records, False
+    return Run(finished=run.finished, trained_on=run.trained_on), [], True
 
 
 def was_edited(file: File) -> bool:

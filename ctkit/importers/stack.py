@@ -4,6 +4,7 @@ A stack is the images or sinograms of one file, in any format, read a case at a 
 """
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,8 @@ from ctkit.importers.metadata import Metadata, read_metadata
 from ctkit.importers.planes import Plane, volume_planes
 from ctkit.importers.source import OpenFiles, SourceFile
 from ctkit.units import known_units, water_in
+
+log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 64 << 20
 
@@ -64,6 +67,7 @@ class Stack:
     metadata: Metadata = field(default_factory=Metadata)
     run: Run | None = None
     records: Sequence[CaseRecord] = ()
+    was_edited: bool = False
     has_case_axis: bool = True
     is_volume: bool = False
     is_dicom: bool = False
@@ -135,8 +139,14 @@ def open_stack(
     """
     request = (key or source.key, axes, sinogram_shape)
     opened = partial(files.opened, source, request, partial(_load, source, *request))
+    stack = opened()
+    if stack.was_edited:
+        log.warning(
+            f"{source.name} was changed after 'ctkit reconstruct' wrote it. It counts as an "
+            "outside entry under its file's name, without its solver, size or time."
+        )
     return replace(
-        opened(),
+        stack,
         read=lambda index: opened().read(index),
         per_case=lambda name, index: opened().per_case(name, index),
     )
@@ -163,7 +173,8 @@ def _load(
 def _ctkit_stack(source: SourceFile, file: File) -> Stack:
     # The cases that a shard lacks are reported as missing, and odd values by the diagnosis.
     images = Images(file, may_be_shard=True, unchecked=True)
-    (run, records), source.history = read_records(images), images.history
+    run, records, was_edited = read_records(images)
+    source.history = images.history
     window = None if file.attribute("window", None) is None else images.window
     return Stack(
         source=source,
@@ -173,6 +184,7 @@ def _ctkit_stack(source: SourceFile, file: File) -> Stack:
         metadata=Metadata(case_id=images.case_ids, group_id=images.group_ids, window=window),
         run=run,
         records=records,
+        was_edited=was_edited,
         per_case=lambda name, index: (
             images.per_case(name, [index])[0] if name in images.per_case_names else None
         ),

@@ -56,6 +56,14 @@ def test_an_edited_reconstruction_is_an_outside_entry(study, run, edit, caplog):
     assert "was changed after" in caplog.text
 
 
+def test_an_edit_is_told_once_though_its_file_is_opened_again(study, run, caplog):
+    others = [shutil.copy(run, study.folder / f"{index}.h5") for index in range(8)]
+    with h5py.File(run, "r+") as file:
+        one_pixel(file)
+    ctkit.score([run, *others], scans=study.scans, accept="copies")
+    assert caplog.text.count("was changed after") == 1
+
+
 def test_a_note_or_a_repacking_is_no_edit(study, run):
     before = credentials(study, run)
     with h5py.File(run, "r+") as file:
