@@ -4,7 +4,7 @@
 solvers := $(filter-out ram-zeroshot limited-arc,$(shell $(ASK) -C ../studies/breast SOLVERS='$(SOLVERS)' print-ENTRIES))
 $(if $(solvers),,$(error the study breast lists no solvers))
 # A sampler's settings depend on the noise as much as those of a solver that needs no training.
-samplers := $(filter diffusion-% fastdiff-%-con,$(solvers))
+samplers := $(filter diffusion-% fastdiff-%,$(solvers))
 breast_study := -C ../studies/breast SOLVERS='$(solvers)'
 breast_study += RETUNE='$(shell $(ASK) $(breast_study) print-UNTRAINED) $(samplers)'
 small := $(abspath $(WORK))/breast-small
