@@ -105,6 +105,33 @@ for geometry in (even, even.replace(angles=np.arange(20) * 2.4)):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+FIRST_FIGURE = """
+import sys
+import numpy as np
+from ctkit import Projector, clocks
+from ctkit.evaluate.scoring.criterion import Criterion
+from ctkit.evaluate.scoring.judge import Judge, load_for_judging
+from ctkit.files.cases import Scans
+from ctkit.solving.warm_up import load_kernels
+
+scans, criterion = Scans("a.h5"), Criterion(sys.argv[1])
+load_kernels(Projector(scans.geometry))
+load_for_judging(criterion.name)
+clocks.stopped, before = None, set(sys.modules)
+with Judge([scans], criterion) as judge:
+    judge.figure([(0, [0, 1], np.random.default_rng(0).random((2, 16, 16), "f4"))])
+print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["hr", "mcc", "invented"])
+def test_a_lab_job_has_all_that_validation_needs_before_it_starts(tmp_path, metric):
+    save_noisy_scans(tmp_path / "a.h5", 2)
+    words = [sys.executable, "-c", FIRST_FIGURE, metric]
+    assert "scipy" not in subprocess.check_output(words, cwd=tmp_path, text=True).split()
+
+
 def test_the_warm_up_compiles_all_that_the_blocks_need_and_draws_nothing(monkeypatch):
     import torch
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
+
 # The figures import these at their first use, which would be on a training's clock.
 import pandas  # noqa: F401
 import scipy.fft
@@ -13,18 +15,32 @@ import scipy.ndimage  # noqa: F401
 from numpy.typing import NDArray
 
 from ctkit.checks.window import Window
+from ctkit.evaluate.image_metrics import ncc, ssim, worst_rmse
 from ctkit.evaluate.metric import is_finite
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.case_metrics import entry_metrics, failed_metrics
 from ctkit.evaluate.scoring.criterion import Criterion, Figure
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.scan_cases import ScanCase, list_cases
+from ctkit.evaluate.scoring.thumbnails import thumbnail
 from ctkit.files.cases import Scans
+from ctkit.files.scores import HALLUCINATION_COLUMNS
 from ctkit.files.spool import Spool
 from ctkit.files.tables import Row
 
 ImageBatches = Iterable[tuple[int, Sequence[int], NDArray]]
 """The index of a file, cases of it, and their images."""
+
+
+def load_for_judging(metric: str | None) -> None:
+    """The kernels and libraries of a first figure, before a clock starts."""
+    image, truth, mask = np.eye(2), np.eye(2, dtype=np.float32), np.ones((2, 2), bool)
+    thumbnail(truth, mask)
+    ssim(image, truth, mask, 1.0)
+    ncc(image, truth, mask)
+    worst_rmse(image, truth)
+    if metric in HALLUCINATION_COLUMNS:
+        from ctkit.evaluate import structures, unmeasured  # noqa: F401
 
 
 class Judge:
@@ -36,6 +52,7 @@ class Judge:
     def __init__(
         self, files: Sequence[Scans], criterion: Criterion, threads: int | None = None
     ) -> None:
+        load_for_judging(criterion.name)
         self._criterion, self._threads = criterion, threads
         self._cases = [
             [replace(case, id=f"{case.id} of file {at + 1}") for case in list_cases([file])]

@@ -73,8 +73,10 @@ class Job:
 
     def _prepare_training(self, files: list[Scans]) -> None:
         import ctkit.solving.training.train  # noqa: F401
+        from ctkit.evaluate.scoring.judge import load_for_judging
         from ctkit.solving.training.data import Dataset
 
+        load_for_judging(self.request.metric)
         data = Dataset(files, self.projectors[0], self.spec.outside, self.spec.outside_rule)
         self.progress.run["suited_filter"] = self.request.suited_filter or data.suited_filter()
 
