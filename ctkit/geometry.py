@@ -17,7 +17,7 @@ from ctkit.limits import MOST_PIXELS_A_SIDE, MOST_VALUES, MOST_VIEWS_OR_BINS, wi
 
 def even_angles(views: int, arc_deg: float = 360, first_angle_deg: float = 0) -> NDArray:
     """Angles in radians, one step short of the arc's end."""
-    within("the number of views", views, MOST_VIEWS_OR_BINS)
+    views = checked_count("the number of views", views, MOST_VIEWS_OR_BINS)
     return np.deg2rad(first_angle_deg + arc_deg * np.arange(views) / views)
 
 

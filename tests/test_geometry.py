@@ -3,6 +3,7 @@ import pytest
 from closed_forms import scan
 
 from ctkit import CtkitError, load_geometry
+from ctkit.geometry import even_angles
 from ctkit.presets import preset
 
 TOML = """\
@@ -35,6 +36,12 @@ def test_the_breast_fan_just_holds_the_inscribed_circle():
 
 def test_the_field_of_view_is_what_the_nearer_edge_sees():
     assert scan("parallel", bins=100, bin_mm=2, bin_offset=-10).field_of_view_mm == 80
+
+
+@pytest.mark.parametrize("views", [0, -3, 2.5])
+def test_even_angles_need_a_count_of_views(views):
+    with pytest.raises(CtkitError, match="the number of views must be"):
+        even_angles(views)
 
 
 def test_a_geometry_is_a_value():
