@@ -1,10 +1,8 @@
 # The study compare on ten patients, in five folds. The Makefile includes this.
-# The kept scores are from version 0.1, which drew other noise. New ones cannot share a board with
-# them, so remove all of low-dose/ before you make any.
 
 # One or more of each family that needs no download.
 clinical := fbp os-sart pwls-qggmrf tv-iterative wu-2015 naf fbpconvnet dd-bilateral-n2i itnet-v2 \
-	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact
+	learned-primal-dual fastdiff-flow-px-con robust-compact faithful-compact generalist
 low := $(abspath $(WORK))/low-dose
 low_study := -C ../studies/compare OUT=$(low) DEVICE=cpu FOLDS=5 TUNE=5 TRAIN=2m SOLVE=1m QUALITY=100
 ask_low := $(ASK) $(low_study) SOLVERS='$(clinical)'
@@ -21,19 +19,18 @@ $(low)/scans.h5:
 	$(CTKIT) project $(@D)/slices.h5 --geometry mayo --oversample 2 | \
 		$(CTKIT) degrade --views 360 --crop 256 | $(CTKIT) simulate-noise --i0 1e5 -o $@
 
-# Tuning iterations of a minute give each case at least the time that it has in the test. In 20 s, the
-# first two do not finish, and os-sart is stopped before it fits the noise, as it then does in the test.
-slow := fastdiff-flow-px-con robust-compact os-sart
+# These cannot train and validate in 20 s, so they spend their time to tune on fewer iterations.
+slow := fastdiff-flow-px-con robust-compact
 # The sampler's defaults suit few views, and take 1,800 projections a case. There is time for 200.
 start := SET_fastdiff-flow-px-con='--set cg_iterations=5 --set iterations=10 --set samples=1'
 
-# $(call compare,SOLVERS,TUNE_BUDGET)
-compare = $(if $1,$(MAKE) $(low_study) DATA=$< SOLVERS='$1' $(start) TUNE_BUDGET=$2 \
+# $(call compare,SOLVERS,TUNING)
+compare = $(if $1,$(MAKE) $(low_study) DATA=$< SOLVERS='$1' $(start) $2 \
 	$(foreach name,$1,$(call runs_of,$(name))))
 
 low-dose: $(if $(clinical),$(low)/scans.h5)
-	+$(call compare,$(filter-out $(slow),$(clinical)),20s)
-	+$(call compare,$(filter $(slow),$(clinical)),1m)
+	+$(call compare,$(filter-out $(slow),$(clinical)),TUNE_BUDGET=20s)
+	+$(call compare,$(filter $(slow),$(clinical)),TUNE=2 TUNE_BUDGET=1m)
 	@$(KEEP)
 
 keep: $(foreach name,$(clinical),$(if $(call missing,%,$(call runs_of,$(name))),,low-dose/quality/$(name).csv))

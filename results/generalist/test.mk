@@ -10,27 +10,24 @@ entrant := $(basename $(notdir $(TESTED)))
 
 include generalist/mixes/mixes.mk
 
-# The sets of scans, and the rivals on each. Tuned ones are in breast/ and low-dose/.
+# The sets of scans, and the rivals on each. Tuned ones are on the boards in breast/ and low-dose/.
 rivals := tv-iterative pwls-qggmrf tgv manhart-pwls-tv tv-smoothed sirt
 noiseless := noiseless-breast noiseless-torso
-contested := $(mixes:%=mix-%) $(noiseless) low-dose
-rivals_on = $(or $(if $(filter low-dose,$1),pwls-qggmrf), \
-	$(if $(filter $(noiseless),$1),pwls-qggmrf tv-iterative),$(rivals))
+contested := $(mixes:%=mix-%) $(noiseless)
+rivals_on = $(if $(filter $(noiseless),$1),pwls-qggmrf tv-iterative,$(rivals))
 
-generalist-scans: $(patsubst %,$(tested)/scans/%.h5,breast $(contested) rods)
+generalist-scans: $(patsubst %,$(tested)/scans/%.h5,breast $(contested))
 generalist-rivals: $(patsubst %,$(KEPT)/%/rivals.csv,$(call missing,$(KEPT)/%/rivals.csv,$(contested)))
-generalist-test: $(call missing,%,$(contested:%=$(KEPT)/%/$(entrant).csv) $(KEPT)/rods/$(entrant).csv \
+generalist-test: $(call missing,%,$(contested:%=$(KEPT)/%/$(entrant).csv) \
 	$(KEPT)/breast/$(entrant)-1m.csv $(KEPT)/time/$(entrant).csv)
 
-# The scans. Those of the two boards come from their studies. The kept scores of low-dose/ are from
-# version 0.1, which drew other noise.
+# The scans. Those of 512 x 512 come from the breast study.
 
-linked = @mkdir -p $(@D) && ln -sf $1 $@
 of_breast = $(addprefix $(full)/data/,noisy-train.h5 noisy-val.h5 noisy-test.h5)
 
 $(tested)/scans/breast.h5:
 	$(MAKE) $(breast_data) $(of_breast)
-	$(call linked,$(full)/data/noisy-test.h5)
+	@mkdir -p $(@D) && ln -sf $(full)/data/noisy-test.h5 $@
 
 $(tested)/scans/noiseless-breast.h5: | $(tested)/scans/breast.h5
 	$(CTKIT) select $(full)/data/test.h5 --cases 1-6 -o $@
@@ -39,13 +36,6 @@ $(tested)/scans/noiseless-torso.h5:
 	@mkdir -p $(@D)
 	$(call phantoms,torso,192) | $(CTKIT) project --geometry mayo --oversample 2 | \
 		$(CTKIT) degrade --views 108 -o $@
-
-$(tested)/scans/low-dose.h5: | $(low)/scans.h5
-	$(call linked,$(low)/scans.h5)
-
-$(tested)/scans/rods.h5: | $(low)/scans.h5
-	$(MAKE) $(low_study) DATA=$(low)/scans.h5 SOLVERS=fbp $(low)/quality/scans.h5
-	$(call linked,$(low)/quality/scans.h5)
 
 # The runs, on one thread and without a budget. Their seconds are CPU time.
 
@@ -58,7 +48,7 @@ tested_files := $(wildcard $(TESTED) ../solvers/$(TESTED).py ../solvers/$(TESTED
 .PRECIOUS: $(tested)/recon/%.h5
 
 $(tested)/recon/%.h5: $$(if $$(filter $(entrant),$$(*F)),$(tested_files)) | $(tested)/scans/$$(*D).h5
-	CTKIT_CACHE=$(low)/.cache $(CTKIT) reconstruct $| --name $(*F) $(ON_ONE_CORE) \
+	CTKIT_CACHE=$(tested)/.cache $(CTKIT) reconstruct $| --name $(*F) $(ON_ONE_CORE) \
 		--solver $(if $(filter $(entrant),$(*F)),$(TESTED),$(*F)) -o $@
 
 $(KEPT)/%/rivals.csv: $$(addprefix $(tested)/recon/$$*/,$$(addsuffix .h5,$$(call rivals_on,$$*)))
@@ -66,9 +56,6 @@ $(KEPT)/%/rivals.csv: $$(addprefix $(tested)/recon/$$*/,$$(addsuffix .h5,$$(call
 
 $(contested:%=$(KEPT)/%/$(entrant).csv): $(KEPT)/%/$(entrant).csv: $(tested)/recon/%/$(entrant).h5
 	$(call scored,$*,$<)
-
-$(KEPT)/rods/$(entrant).csv: $(tested)/recon/rods/$(entrant).h5
-	mkdir -p $(@D) && $(CTKIT) quality $< --format csv > $(tested)/rods.csv && mv $(tested)/rods.csv $@
 
 # One CPU minute on the training scans of the breast study, whose networks had five from scratch.
 $(tested)/$(entrant)-1m.h5: $(tested_files) | $(tested)/scans/breast.h5

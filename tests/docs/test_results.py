@@ -36,6 +36,15 @@ def test_runs_of_a_board_had_the_same_unseen_scans(board):
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(24, 0, 0)}
 
 
+def test_every_low_dose_run_has_all_patients_and_the_rods():
+    runs = sorted((ROOT / "results/low-dose/scores").glob("*.csv"))
+    rows = rank(runs)
+    assert {row["solver"] for row in rows} == {
+        x.stem for x in ROOT.glob("results/low-dose/quality/*")
+    }
+    assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(100, 0, 0)}
+
+
 @pytest.mark.parametrize(("board", "discs"), [("simulated", 168), ("teaching", 4), ("test", 21)])
 def test_the_helsinki_boards_are_whole_and_agree_on_the_order(board, discs):
     rows = rank(sorted((ROOT / "results/helsinki/scores" / board).glob("*.csv")), metric="mcc")
@@ -66,7 +75,7 @@ def test_every_solver_met_the_same_measured_scans(scanner, objects):
     assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(objects, 0, 0)}
 
 
-@pytest.mark.parametrize("study", ["breast", "factors", "measured"])
+@pytest.mark.parametrize("study", ["breast", "low-dose", "factors", "measured"])
 def test_the_rows_that_name_their_processor_agree_on_it(study):
     texts = [file.read_text("utf-8") for file in (ROOT / "results" / study).rglob("*.csv")]
     rows = [row for text in texts for row in csv.DictReader(text.splitlines())]

@@ -8,7 +8,7 @@ from result_tables.breast import breast_board
 from result_tables.factors import all_geometries
 from result_tables.generalist import generalist_boards
 from result_tables.helsinki import sums_by_level
-from result_tables.low_dose import on_the_rods
+from result_tables.low_dose import on_the_patients, on_the_rods
 from result_tables.measured import on_all_scanners, predicted
 
 _WIDTH = 120
@@ -54,7 +54,8 @@ def of_simulations() -> str:
 
 
 def of_generalist() -> str:
-    boards = [*generalist_boards().values(), breast_board("retuned"), board(*all_geometries())]
+    boards = [on_the_patients(), breast_board("retuned"), board(*all_geometries())]
+    boards += generalist_boards().values()
     gains = [rows["generalist"]["hr"] - rows[best_without_training(rows)]["hr"] for rows in boards]
     return finding(
         statistics.median(gains) > 0,

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from result_tables.boards import RESULTS, Row, best_without_training, board, markdown, rows_in
 from result_tables.breast import breast_board
-from result_tables.low_dose import kept_of_the_rods, on_the_patients
 
 GENERALIST = RESULTS / "generalist/scores"
 
@@ -14,7 +13,7 @@ def scores_of(folder: str, *names: str) -> list[Path]:
     return [GENERALIST / folder / f"{name}.csv" for name in names]
 
 
-def beside_the_best(title: str, rows: dict[str, Row], how: str = "") -> list[str]:
+def beside_the_best(title: str, rows: dict[str, Row]) -> list[str]:
     """Of the solvers with nothing to train."""
     best = best_without_training(rows)
     for name in (best, "generalist"):
@@ -22,14 +21,13 @@ def beside_the_best(title: str, rows: dict[str, Row], how: str = "") -> list[str
             raise SystemExit(f"On '{title}', {name} lacks cases, or has seen them.")
     own, theirs = rows["generalist"]["hr"], rows[best]["hr"]
     cells = f"{theirs:.3f}", f"{own:.3f}", f"{own - theirs:+.3f}"
-    return [title, f"`{best}`{how}", *(cell.replace("-", "−") for cell in cells)]
+    return [title, f"`{best}`", *(cell.replace("-", "−") for cell in cells)]
 
 
 def generalist_boards() -> dict[str, dict[str, Row]]:
     """By each test's title. Files share a board, and so are checked to have the same scans."""
     mixes = sorted(GENERALIST.parent.glob("mixes/*.toml"))
     folders = {
-        "low-dose board, on the same noise": "low-dose",
         **{mix.read_text("utf-8").split("\n")[0][2:]: f"mix-{mix.stem}" for mix in mixes},
         "noiseless breasts, 512², the solvers' own matrix": "noiseless-breast",
         "noiseless torsos, 192², 108 views": "noiseless-torso",
@@ -38,32 +36,22 @@ def generalist_boards() -> dict[str, dict[str, Row]]:
 
 
 def generalist() -> str:
-    with_other_noise = on_the_patients() | board(*scores_of("low-dose", "generalist"))
-    rows = [beside_the_best("low-dose board", with_other_noise, ", tuned")]
-    rows += [beside_the_best(title, found) for title, found in generalist_boards().items()]
+    rows = [beside_the_best(title, found) for title, found in generalist_boards().items()]
     titles = "scans", "best solver with nothing to train", "its headroom", "`generalist`"
     return markdown([*titles, "difference"], rows)
 
 
 def generalist_checks() -> str:
-    def own(folder: str, name: str = "generalist") -> Row:
-        return board(*scores_of(folder, name))[name]
-
     def seconds(name: str) -> str:
         cases = [row for row in rows_in(scores_of("time", "generalist")) if row["solver"] == name]
         return f"{statistics.mean(float(row['seconds']) for row in cases):.2f}"
 
     on_breasts = breast_board("noisy")["generalist"]
-    (rods,) = scores_of("rods", "generalist")
+    trained_further = board(*scores_of("breast", "generalist-1m"))["generalist-1m"]
     rows = {
-        "contrast kept of the faint rods, at low dose": f"{kept_of_the_rods(rods):.2f}",
-        "`d_cho` of those rods": f"{board(rods, metric='d_cho')['generalist']['d_cho']:.2f}",
-        "bias in HU on the low-dose board": f"{own('low-dose')['bias_hu']:.1f}",
         "bias in HU on the noisy breast board": f"{on_breasts['bias_hu']:.1f}",
         "CPU seconds a case at 512²": seconds("generalist"),
         "the same for `tv-iterative`": seconds("tv-iterative"),
-        "noisy breast board, after one minute with `--from`": (
-            f"{own('breast', 'generalist-1m')['hr']:.3f}"
-        ),
+        "noisy breast board, after one minute with `--from`": f"{trained_further['hr']:.3f}",
     }
     return markdown(["check", "result"], ([key, x.replace("-", "−")] for key, x in rows.items()))

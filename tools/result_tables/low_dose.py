@@ -12,7 +12,7 @@ def low_dose() -> str:
     on_rods = [on_the_rods("noise_hu"), rod_contrast(), on_the_rods("d_npwe"), on_the_rods("d_cho")]
     rows = [
         [f"`{name}`", headroom(row), f"{row['hr_sd']:.2f}"]
-        + [f"{row[metric]:.1f}".replace("-", "−") for metric in ("rmse_hu", "bias_hu")]
+        + [f"{row[metric]:z.1f}".replace("-", "−") for metric in ("rmse_hu", "bias_hu")]
         + [f"{of[name]:.{digits}f}" for of, digits in zip(on_rods, (1, 2, 2, 2), strict=True)]
         for name, row in on_the_patients().items()
     ]
@@ -24,7 +24,8 @@ def low_dose_correlations() -> str:
     rows = []
     for metric in ("d_npwe", "d_cho"):
         rods = [{"solver": name, "hr": value} for name, value in on_the_rods(metric).items()]
-        rows.append([f"`{metric}`", *correlation(list(on_the_patients().values()), rods)])
+        cells = correlation(list(on_the_patients().values()), rods)
+        rows.append([f"`{metric}`", *(cell.replace("-", "−") for cell in cells)])
     return markdown(["headroom and", "solvers", "Spearman", "p"], rows)
 
 
