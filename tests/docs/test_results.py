@@ -42,7 +42,8 @@ def test_every_low_dose_run_has_all_patients_and_the_rods():
     assert {row["solver"] for row in rows} == {
         x.stem for x in ROOT.glob("results/low-dose/quality/*")
     }
-    assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(100, 0, 0)}
+    assert {(row["n"], row["failed"], row["seen"]) for row in rows} == {(10, 0, 0)}
+    assert {len(run.read_text("utf-8").splitlines()[1:]) for run in runs} == {100}
 
 
 @pytest.mark.parametrize(("board", "discs"), [("simulated", 168), ("teaching", 4), ("test", 21)])
