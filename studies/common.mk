@@ -120,9 +120,10 @@ failures:
 	@failed=$$($(CTKIT) study failures $(OUT)) && \
 		if [ -n "$$failed" ]; then printf '%s\n' "$$failed"; else echo 'No job has failed.' >&2; fi
 
-retry:
-	@$(CTKIT) study failures $(OUT) --remove
-	@$(MAKE) --no-print-directory
+# solvers.mk removes the failures before make looks at any target.
+goals := $(or $(filter-out retry,$(MAKECMDGOALS)),all)
+retry: $(goals)
+	@:
 
 print-%:
 	@echo $(call quoted,$($*))

@@ -28,6 +28,7 @@ endif
 include $(plan)
 $(plan): ;
 $(if $(dry_run),$(shell rm $(plan)))
+$(if $(dry_run),,$(if $(filter retry,$(MAKECMDGOALS)),$(shell $(CTKIT) study failures $(OUT) --remove >&2)))
 
 reconstructions: $(IMAGES)
 

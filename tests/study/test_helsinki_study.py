@@ -57,6 +57,8 @@ def test_the_publishers_files_become_the_challenges_table(tmp_path):
     words = f"DATA={data}", "SOLVERS=fbp limited-arc mine", "SHARES=30-5 60-5"
 
     assert "teaching discs" in make(study, *words, "validate")
+    retried = make(study, *words, "-j2", "validate", "retry")  # which needs no test files
+    assert "-o out/recon/teaching/mine.partial/" in retried and "fbp.partial" not in retried
     assert "holds no htc2022_0" in run_make(study, *words).stderr
 
     for seed, name in enumerate(TESTED, 10):

@@ -366,7 +366,7 @@ def test_a_second_make_is_refused_until_the_first_and_its_jobs_have_ended(
             assert "--solver cgls" in make(tmp_path, "-n", "SOLVERS=cgls")
         finally:
             (tmp_path / "ended").touch()
-    finish(tmp_path, "SOLVERS=cgls", "retry")  # which starts a make of its own
+    finish(tmp_path, "SOLVERS=cgls", "retry")
     assert (tmp_path / "out/recon/cgls.h5").exists()
 
 
