@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from ctkit.files.pseudonyms import is_pseudonym, patient_group
 from ctkit.geometry import Geometry
 
 SHORT_DIGITS = 12
@@ -29,6 +30,13 @@ def measurement_hash(sinogram: NDArray, geometry: Geometry) -> str:
 
 def group_hash(group_id: str) -> str:
     return hashlib.sha256(f"group {group_id}".encode()).hexdigest()
+
+
+def patient_hashes(group_id: str) -> set[str]:
+    """A name that one file states may stand in another as the pseudonym of an id or a folder."""
+    if is_pseudonym(group_id):
+        return {group_hash(group_id)}
+    return {group_hash(group_id), group_hash(patient_group(group_id))}
 
 
 def any_among(hashes: Iterable[str | None], seen: Container[str]) -> bool:

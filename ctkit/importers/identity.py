@@ -14,6 +14,7 @@ _OF_A_DOSE = re.compile(
     r"\d+(mm|mas|kvp?|pct|percent)|noisy|clean|input|target",
     re.IGNORECASE,
 )
+_DOSE_AT_THE_END = re.compile(rf"((?<=\d)[FQ]D)?([ _-](?i:{_OF_A_DOSE.pattern}))*$")
 _OF_ANYONE = re.compile(r"p|pat(ient)?|sub(ject)?|case|scan|ct", re.IGNORECASE)
 _NUMBERED_PATIENT = re.compile(r"L\d{3}|(?i:p|pat(ient)?|sub(ject)?|case)[\W_]*\d+")
 
@@ -65,8 +66,9 @@ class Identity:
         """The id without a dose at its end; or nothing, if it is a placeholder."""
         if found := MAYO_2016.match(self.patient_id):
             return found[1]
-        found = re.fullmatch(r"(.*\d)[ _-]([A-Za-z]+)", self.patient_id)
-        return real_id(found[1] if found and _OF_A_DOSE.fullmatch(found[2]) else self.patient_id)
+        start = _DOSE_AT_THE_END.sub("", self.patient_id)
+        names_nobody = _OF_ANYONE.fullmatch(start) or not words_but_the_dose(start)
+        return real_id(self.patient_id if names_nobody else start)
 
     @property
     def known_as(self) -> str:

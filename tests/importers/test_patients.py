@@ -131,6 +131,10 @@ def test_an_id_may_end_in_its_dose():
         return Identity(patient_id, "", "", "1.2.3").group
 
     assert group("P1_FD") == group("P1-quarter") == group("P1") != group("P2_FD")
+    assert {group(f"P1{end}") for end in ("_full_dose", "QD", "_25mAs", " low dose")} == {
+        group("P1")
+    }
+    assert group("ABC_FD") == group("ABC_QD") and group("case_low") != group("case_high")
     assert group("HD-1") != group("LD-1") and group("01-HD-1") != group("01-HD-2")
 
 

@@ -16,7 +16,7 @@ from ctkit.evaluate.scoring.image_files import sha256_if_readable
 from ctkit.evaluate.scoring.inputs import ScoringInputs
 from ctkit.evaluate.scoring.reference import Reference
 from ctkit.evaluate.scoring.scan_cases import ScanCase
-from ctkit.files.hashes import any_among, group_hash, image_hash
+from ctkit.files.hashes import any_among, group_hash, image_hash, patient_hashes
 from ctkit.files.history import Input
 from ctkit.files.patient_marks import patient_mark
 from ctkit.files.reconstructions import CaseRecord
@@ -62,7 +62,7 @@ def image_columns(images: EntryImages, case: Case, reference: Reference) -> Row:
     made_from, _, seconds = place.record if place else CaseRecord()
     run = images.entry.run_of(case.id)
     # A model that was trained on an export knows the patient by its public label.
-    patient = map(group_hash, (case.group, reference.patient_labels[case.group]))
+    patient = [*patient_hashes(case.group), group_hash(reference.patient_labels[case.group])]
     row = {
         "recipe": run.recipe,
         "protocol_hash": run.protocol,

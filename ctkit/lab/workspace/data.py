@@ -10,7 +10,7 @@ from typing import Any
 from ctkit.errors import CtkitError, UsageError, some
 from ctkit.files.case_loop import case_loop, in_batches
 from ctkit.files.cases import ScanBatch, Scans
-from ctkit.files.hashes import any_among, group_hash, image_hash, measurement_hash
+from ctkit.files.hashes import any_among, image_hash, measurement_hash, patient_hashes
 from ctkit.files.history import Step
 from ctkit.files.pseudonyms import patient_group, patients_named, public_groups
 from ctkit.files.streams import Location, Locations, as_list, is_standard_stream
@@ -89,7 +89,7 @@ def located(file: dict[str, Any], workspace: Path) -> Path:
 def case_hashes(file: Scans) -> dict[str, set[str]]:
     """For each case, the hashes of its patient, its measurements and its truth."""
     return {
-        case: {group_hash(group), measurement_hash(file.sinograms([index])[0], file.geometry)}
+        case: {*patient_hashes(group), measurement_hash(file.sinograms([index])[0], file.geometry)}
         | ({image_hash(file.truths([index])[0])} if file.has_truth else set())
         for index, (case, group) in enumerate(zip(file.case_ids, file.group_ids, strict=True))
     }

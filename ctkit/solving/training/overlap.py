@@ -7,7 +7,7 @@ import numpy as np
 
 from ctkit.caveats import Check, refuse, warn
 from ctkit.files.cases import Scans
-from ctkit.files.hashes import any_among, group_hash, image_hash, measurement_hash
+from ctkit.files.hashes import any_among, image_hash, measurement_hash, patient_hashes
 from ctkit.files.models import Model
 
 
@@ -59,7 +59,7 @@ def _check_apart_from(start: Model, file: Scans, shared: int) -> None:
 def _hashes(file: Scans) -> Iterator[set[str]]:
     """For each case, those of its patient, its measurements and its truth."""
     for index in range(len(file)):
-        hashes = {group_hash(file.group_ids[index])}
+        hashes = patient_hashes(file.group_ids[index])
         # A slice of nothing but air is the same in every patient.
         if np.ptp(sinogram := file.sinograms([index])[0]):
             hashes.add(measurement_hash(sinogram, file.geometry))

@@ -14,6 +14,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.boards.copies import originals
 from ctkit.files.hashes import group_hash
 from ctkit.files.hdf5 import write_texts
+from ctkit.files.pseudonyms import patient_group
 
 
 @pytest.fixture
@@ -89,6 +90,25 @@ def test_what_a_model_saw_survives_an_edit_and_an_import(study, run):
     for path in (run, again):
         rows = ctkit.score(path, scans=study.scans, residual=False)
         assert [row["case"] for row in rows if row["seen"]] == ["b1", "b2"]
+
+
+@pytest.mark.parametrize("groups", [("P1", patient_group("P1")), (patient_group("P1"), "P1")])
+def test_a_stated_name_is_the_patient_of_that_id(study, groups):
+    first, second = (
+        save_scans(
+            study.folder / f"{at}.h5",
+            study.geometry,
+            study.sinograms[[at]],
+            study.truth[[at]],
+            [f"slice{at}"],
+            [group],
+        )
+        for at, group in enumerate(groups)
+    )
+    model = study.folder / "model.h5"
+    ctkit.train(first, model, val=first, accept="overlap", solver="wu-2015-trainable", steps=1)
+    ctkit.reconstruct(second, images := study.folder / "images.h5", model=model)
+    assert ctkit.score(images, scans=second)[0]["seen"]
 
 
 def test_copies_count_once_within_a_file_and_across_files(study):
