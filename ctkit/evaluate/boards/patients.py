@@ -94,10 +94,11 @@ class Patients:
             if self.measures[name].partial
         }
         place, sound = cases.ngroup(), table["status"] == "ok"
+        self._main, filled = main.name, sound
         if main.column in (OTHER, *SEGMENT_COLUMNS) and main.name in held:
-            # An empty cell counts as a failure.
-            sound &= table[main.column].notna() | ~self._defined[main.name][place]
-        self._table = table.assign(place=place, sound=sound)
+            # An empty cell counts as a failure, in this metric alone.
+            filled = sound & (table[main.column].notna() | ~self._defined[main.name][place])
+        self._table = table.assign(place=place, sound=sound, filled=filled)
         self._from_errors = [x for x in _ERRORS if x in self.metrics and self._can_pool(x, notes)]
         if (runs := table.groupby(["solver", "run"]).ngroups) * len(self.cases) > MOST_ROWS:
             raise CtkitError(
@@ -142,14 +143,14 @@ class Patients:
             values[run, place] = rows[column].to_numpy()
             return values
 
-        sound = grid("sound", False)
-        whole = np.logical_and.reduceat(sound, self._starts, axis=1)
+        sound, filled = grid("sound", False), grid("filled", False)
+        whole, complete = (np.logical_and.reduceat(x, self._starts, 1) for x in (sound, filled))
         cases = {name: grid(self.measures[name].column, np.nan) for name in self.metrics}
         for name, values in cases.items():
-            values[~sound & self._defined.get(name, True)] = self.measures[name].worst
-        by_run = self._pooled(
-            cases, {name: grid(_ERRORS[name][1], np.nan) for name in self._from_errors}, whole
-        )
+            counted = filled if name == self._main else sound
+            values[~counted & self._defined.get(name, True)] = self.measures[name].worst
+        baselines = {name: grid(_ERRORS[name][1], np.nan) for name in self._from_errors}
+        by_run = self._pooled(cases, baselines, whole, complete)
         if "hr" in cases:
             if "hr_raw" not in cases and (by_run["hr"] < 0).any():  # a table without the floor
                 by_run["hr_raw"] = by_run["hr"]
@@ -167,7 +168,7 @@ class Patients:
             by_case=self._or_unknown(
                 {k: v.mean(axis=0) for k, v in cases.items()}, sound.shape[1:]
             ),
-            failed=self._groups[~whole.all(axis=0)].tolist(),
+            failed=self._groups[~complete.all(axis=0)].tolist(),
             seen=self._groups[seen].tolist(),
             finished=bool(rows["finished"].all()) and "dnf" not in statuses,
             params=None if math.isnan(params) else int(params),
@@ -183,13 +184,17 @@ class Patients:
             ),
         )
 
-    def _pooled(self, cases: _Values, baselines: _Values, whole: NDArray) -> _Values:
-        """`whole` says which patients of which runs have all their cases."""
+    def _pooled(
+        self, cases: _Values, baselines: _Values, whole: NDArray, complete: NDArray
+    ) -> _Values:
+        """Patients are `whole` in a run with all their cases, and `complete` if these also have
+        the main metric."""
         starts, sizes, pooled = self._starts, self._sizes, {}
         for name, values in cases.items():
             own = np.where(sizes == 1, values[:, starts], self.measures[name].pool(values, starts))
             defined = name not in self._defined or np.add.reduceat(self._defined[name], starts) > 0
-            pooled[name] = np.where(~whole & defined, self.measures[name].worst, own)
+            counted = complete if name == self._main else whole
+            pooled[name] = np.where(~counted & defined, self.measures[name].worst, own)
         shared = whole & (sizes > 1)
         runs, patients = np.nonzero(shared)
         for name, baseline in baselines.items() if shared.any() else ():

@@ -56,6 +56,14 @@ def test_a_gap_does_not_flatter(tmp_path):
     assert board[0]["solver"] == "tv" and board[-1]["failed"] == 6
 
 
+def test_a_gap_costs_nothing_in_the_other_columns(tmp_path):
+    values = VALUES.copy()
+    values[0, :6] = np.nan
+    file = table(tmp_path / "t.csv", values=values, hr=0.5, ssim=0.9)
+    last = ctkit.rank(file, metric="mcc")[-1]
+    assert (last["solver"], last["hr"], last["ssim"]) == (NAMES[0], 0.5, pytest.approx(0.9))
+
+
 def test_the_report_and_robustness_go_by_it_too(tmp_path):
     arcs = np.tile(np.linspace(30, 90, 12), 3)
     file = table(tmp_path / "t.csv", values=VALUES / 10 + arcs.reshape(3, 12) / 100, arc=arcs)
