@@ -13,7 +13,7 @@ from ctkit.errors import CtkitError
 from ctkit.evaluate.scoring.best_join import Join
 from ctkit.evaluate.scoring.case import Case
 from ctkit.evaluate.scoring.places import Place, places_in, series_name
-from ctkit.evaluate.scoring.scan_cases import ScanCase, scanned
+from ctkit.evaluate.scoring.scan_cases import ScanCase, baselines, scanned
 from ctkit.evaluate.scoring.thumbnails import best_orientation, correlations, pattern_of
 from ctkit.files.blind import blind_ids
 from ctkit.importers.name_pairs import paired_names
@@ -125,8 +125,8 @@ def _in_order(source: SourceFile, stacks: Sequence[Stack]) -> list[Place]:
 
 
 def _looks_blind(cases: Sequence[Case], blind: Sequence[Case], images: Sequence[Place]) -> bool:
-    """Whether, where the two orders differ, each image is most like its blind order's truth."""
-    places = [at for at, case in enumerate(cases) if case is not blind[at] and case.has_truth]
+    """Whether, where the two orders differ, each image is most like its blind order's case."""
+    places = [at for at, case in enumerate(cases) if case is not blind[at]]
     places = [at for at in places if cases[at].mask is cases[places[0]].mask]
     patterns, sample = [], []
     for at in spread_over(places, _SAMPLES):
@@ -141,11 +141,15 @@ def _looks_blind(cases: Sequence[Case], blind: Sequence[Case], images: Sequence[
         return False
     own = np.array(patterns)
     rivals = [order[at] for order in (blind, cases) for at in sample]
-    true = np.array([pattern_of(case.truth(), case.mask) for case in rivals])
+    true = np.array([pattern_of(_picture(case), case.mask) for case in rivals])
     if _hits(own, true)[1] == _SAMPLES:  # the usual case, which needs no search for a flip
         return False
     blind_hits, own_hits = _hits(ORIENTATIONS[best_orientation(own, true)](own), true)
     return blind_hits > own_hits and 4 * blind_hits >= 3 * len(sample)
+
+
+def _picture(case: Case) -> NDArray:
+    return case.truth() if case.has_truth else next(baselines([case], threads=1))
 
 
 def _hits(own: NDArray, true: NDArray) -> tuple[int, int]:

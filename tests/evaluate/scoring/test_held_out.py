@@ -303,3 +303,15 @@ def test_tuning_on_held_out_views_finds_the_truths_strength(lab):
     true, held_out = np.transpose(scores)
     assert np.ptp(true) > 0.1
     assert true.max() - true[held_out.argmax()] <= 0.02
+
+
+def test_a_stack_in_the_blind_order_is_recognised_without_a_truth(lab):
+    ctkit.export(scans := lab.scans(), blind := lab.folder / "blind.h5", blind=True)
+    scores = []
+    for source in (scans, blind):
+        with Scans(source) as file:
+            images = Projector(file.geometry).fbp(file.sinograms(range(4)))
+        assert np.allclose(images, lab.fbp, atol=1e-6) == (source == scans)
+        np.save(entry := lab.folder / "entry.npy", images)
+        scores.append([row["held_out_error"] for row in ctkit.score(entry, scans=scans)])
+    assert scores[1] == pytest.approx(scores[0])
