@@ -91,7 +91,7 @@ def _cases(stack: Stack, reading: Reading, usual_units: str) -> list[ImportedCas
         scan.truth = truth
     if notes.geometry is not None and notes.held_out_angles is not None:
         geometry = notes.geometry.replace(angles=notes.held_out_angles)
-        views = open_stack(source, reading.open_files, "held_out")
+        views = open_stack(source, reading.open_files, "held_out", None, geometry.sinogram_shape)
         held_out = sinogram_cases(source, views, correct, reading, geometry=geometry)
         for scan, own in zip(scans, held_out, strict=True):
             scan.held_out = own

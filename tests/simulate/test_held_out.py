@@ -159,7 +159,7 @@ def test_another_programs_held_out_views_are_checked(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["npz", "mat", "mat73"])
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("count", [1, 2, 12])
 def test_they_come_back_from_an_export(tmp_path, format, count):
     full = saved(tmp_path / "a", scanner(range(0, 360, 6)), True, count)
     ctkit.export(sparse := degraded(full, hold_out=0.2), tmp_path / "outside", format=format)
