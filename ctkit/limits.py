@@ -9,6 +9,7 @@ from ctkit.errors import CtkitError
 MOST_CASES = 1_000_000
 MOST_PIXELS_A_SIDE = 16_384
 MOST_PHANTOM_PIXELS_A_SIDE = 8192
+MOST_OVERSAMPLING = 8
 MOST_VIEWS_OR_BINS = 1_000_000
 MOST_VALUES = MOST_PIXELS_A_SIDE**2
 """In one image or sinogram, and in any array that is read whole."""

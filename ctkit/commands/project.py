@@ -4,6 +4,7 @@ from typer import Option
 
 from ctkit.commands._declare import HelpSection, command
 from ctkit.commands._options import Backend, Device, ImagesInput, Output, Shard, Threads, Window
+from ctkit.limits import MOST_OVERSAMPLING
 
 
 @command(
@@ -29,7 +30,7 @@ def project(
         Option(
             metavar="K",
             min=1,
-            max=8,
+            max=MOST_OVERSAMPLING,
             help="Project from pixels that are K times finer, and average K rays for each bin.",
         ),
     ] = 2,

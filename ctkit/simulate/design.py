@@ -37,7 +37,7 @@ _MOST_OPTIMISED = 1024  # beyond this it is slow, and chance alone keeps the fac
 def design(
     output: Location,
     *,
-    factors: Mapping[str, str],
+    factors: Mapping[str, str | tuple[float, float]],
     sweep: Mapping[str, str] | None = None,
     count: int = 64,
     size: int = 512,
@@ -47,26 +47,26 @@ def design(
 ) -> None:
     """Write `count` phantoms, and in /per_case/planned a space-filling sample of the factors.
 
-    A factor is "LOW:HIGH", or levels "A,B,C". With `sweep`, one factor's levels, every phantom
-    stands once at each level.
+    A factor is "LOW:HIGH", that range as a pair, or levels "A,B,C". With `sweep`, one factor's
+    levels, every phantom stands once at each level.
     """
     count, size = (
         checked_count("count", count),
         checked_count("size", size, MOST_PHANTOM_PIXELS_A_SIDE),
     )
-    factors, sweep = {"anatomy": "torso"} | _known(factors), _known(sweep or {})
-    if len(sweep) > 1 or sweep.keys() & factors.keys():
+    texts, sweep = {"anatomy": "torso"} | _known(factors), _known(sweep or {})
+    if len(sweep) > 1 or sweep.keys() & texts.keys():
         raise UsageError("--sweep takes one factor, which is neither anatomy nor a --factor.")
     swept = {factor: _levels(factor, text) for factor, text in sweep.items()}
     repeats = max(map(len, swept.values()), default=1)
     if count * repeats > MOST_CASES:
         raise UsageError(f"a design holds at most {MOST_CASES:,} cases. Give a smaller -n.")
-    plan = _sample(factors, count, random_for(seed, "design", name))
+    plan = _sample(texts, count, random_for(seed, "design", name))
     plan = {factor: values.repeat(repeats) for factor, values in plan.items()}
     plan |= {factor: np.tile(levels, count) for factor, levels in swept.items()}
     anatomy = plan.pop("anatomy")
-    plan |= {f"anatomy={kind}": anatomy == kind for kind in _levels("anatomy", factors["anatomy"])}
-    settings = {"factors": factors, "sweep": sweep, "count": count, "size": size, "name": name}
+    plan |= {f"anatomy={kind}": anatomy == kind for kind in _levels("anatomy", texts["anatomy"])}
+    settings = {"factors": texts, "sweep": sweep, "count": count, "size": size, "name": name}
 
     def make(cases: range) -> ImageBatch:
         bodies = [f"{name}-{size}-s{seed}-{case // repeats:05d}" for case in cases]
@@ -91,8 +91,11 @@ def design(
         )
 
 
-def _known(factors: Mapping[str, str]) -> dict[str, str]:
-    named = {name.replace("-", "_"): str(text) for name, text in factors.items()}
+def _known(factors: Mapping[str, str | tuple[float, float]]) -> dict[str, str]:
+    named = {
+        name.replace("-", "_"): ":".join(map(str, value)) if type(value) is tuple else str(value)
+        for name, value in factors.items()
+    }
     for name, text in named.items():
         if name not in (known := ["anatomy", *_QUANTITIES]):
             raise UsageError(f"there is no factor '{name}'. {suggest(name, known)}")

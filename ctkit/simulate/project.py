@@ -18,6 +18,7 @@ from ctkit.files.history import Step
 from ctkit.files.per_case import still_true
 from ctkit.files.streams import Location
 from ctkit.geometry import checked_count
+from ctkit.limits import MOST_OVERSAMPLING
 from ctkit.projector import Projector
 from ctkit.projector.requested import requested_projector
 
@@ -65,7 +66,7 @@ def project(
     accept: Accept = (),
 ) -> None:
     """Write noiseless scans of the images, with the images as their truth."""
-    oversample = checked_count("oversample", oversample)
+    oversample = checked_count("oversample", oversample, MOST_OVERSAMPLING)
     with case_loop("scans", output, shard) as loop:
         source = loop.open(Images, images)
         step = Step("project", [source], {"oversample": oversample})

@@ -225,6 +225,13 @@ def planned(path):
     return batch, {name.removeprefix("planned/"): v for name, v in batch.per_case.items()}
 
 
+def test_a_factors_range_may_be_a_pair(tmp_path):
+    for name, doses in {"text": "1e3:1e4", "pair": (1e3, 1e4)}.items():
+        ctkit.design(tmp_path / f"{name}.h5", factors={"i0": doses}, count=4, size=32)
+    text, pair = (planned(tmp_path / f"{name}.h5")[1]["i0"] for name in ("text", "pair"))
+    assert len(set(pair)) == 4 and list(pair) == list(text)
+
+
 def test_a_design_fills_the_space_more_evenly_than_chance(tmp_path):
     factors = {
         "i0": "1e2:1e6",
