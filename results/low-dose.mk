@@ -19,8 +19,8 @@ $(low)/scans.h5:
 	$(CTKIT) project $(@D)/slices.h5 --geometry mayo --oversample 2 | \
 		$(CTKIT) degrade --views 360 --crop 256 | $(CTKIT) simulate-noise --i0 1e5 -o $@
 
-# These cannot train and validate in 20 s, so they spend their time to tune on fewer iterations.
-slow := fastdiff-flow-px-con robust-compact
+# These cannot finish a tuning iteration in 20 s, so they spend their time on fewer, longer ones.
+slow := os-sart fastdiff-flow-px-con robust-compact
 # The sampler's defaults suit few views, and take 1,800 projections a case. There is time for 200.
 start := SET_fastdiff-flow-px-con='--set cg_iterations=5 --set iterations=10 --set samples=1'
 
