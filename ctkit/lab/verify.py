@@ -1,4 +1,4 @@
-"""`lab verify`: the chain, every file, every decision, and every score."""
+"""`lab verify`: the chain, every file, every decision, and the scores that decide."""
 
 import json
 import logging
