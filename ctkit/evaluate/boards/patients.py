@@ -78,7 +78,7 @@ class Patients:
     """The cases of a table, sorted by patient. Every solver is judged on all of them."""
 
     def __init__(self, table: "pd.DataFrame", notes: list[Note], main: Measure = HEADROOM) -> None:
-        self.measures = METRICS | {main.name: main}
+        self.measures, self._main = METRICS | {main.name: main}, main
         cases = table.groupby(["group", "case"])
         self.cases: list[tuple[str, str]] = cases.size().index.tolist()
         sizes = cases.size().groupby("group").size()
@@ -94,11 +94,7 @@ class Patients:
             if self.measures[name].partial
         }
         place, sound = cases.ngroup(), table["status"] == "ok"
-        self._main, filled = main.name, sound
-        if main.column in (OTHER, *SEGMENT_COLUMNS) and main.name in held:
-            # An empty cell counts as a failure, in this metric alone.
-            filled = sound & (table[main.column].notna() | ~self._defined[main.name][place])
-        self._table = table.assign(place=place, sound=sound, filled=filled)
+        self._table = table.assign(place=place, sound=sound)
         self._from_errors = [x for x in _ERRORS if x in self.metrics and self._can_pool(x, notes)]
         if (runs := table.groupby(["solver", "run"]).ngroups) * len(self.cases) > MOST_ROWS:
             raise CtkitError(
@@ -143,12 +139,14 @@ class Patients:
             values[run, place] = rows[column].to_numpy()
             return values
 
-        sound, filled = grid("sound", False), grid("filled", False)
-        whole, complete = (np.logical_and.reduceat(x, self._starts, 1) for x in (sound, filled))
+        sound = grid("sound", False)
+        whole = np.logical_and.reduceat(sound, self._starts, axis=1)
         cases = {name: grid(self.measures[name].column, np.nan) for name in self.metrics}
+        complete = {}
         for name, values in cases.items():
-            counted = filled if name == self._main else sound
+            counted = sound & ~self._gaps(name, values)
             values[~counted & self._defined.get(name, True)] = self.measures[name].worst
+            complete[name] = np.logical_and.reduceat(counted, self._starts, axis=1)
         baselines = {name: grid(_ERRORS[name][1], np.nan) for name in self._from_errors}
         by_run = self._pooled(cases, baselines, whole, complete)
         if "hr" in cases:
@@ -168,7 +166,7 @@ class Patients:
             by_case=self._or_unknown(
                 {k: v.mean(axis=0) for k, v in cases.items()}, sound.shape[1:]
             ),
-            failed=self._groups[~complete.all(axis=0)].tolist(),
+            failed=self._groups[~complete.get(self._main.name, whole).all(axis=0)].tolist(),
             seen=self._groups[seen].tolist(),
             finished=bool(rows["finished"].all()) and "dnf" not in statuses,
             params=None if math.isnan(params) else int(params),
@@ -184,17 +182,23 @@ class Patients:
             ),
         )
 
+    def _gaps(self, name: str, values: NDArray) -> NDArray:
+        """The empty cells that another solver has filled. They fail, in this metric alone."""
+        empty = np.isnan(values)
+        is_demanded = name == self._main.name and self._main.column in (OTHER, *SEGMENT_COLUMNS)
+        if name not in self._defined or (empty.all() and not is_demanded):
+            return np.zeros_like(empty)  # a mean with such a cell is unknown
+        return empty & self._defined[name]
+
     def _pooled(
-        self, cases: _Values, baselines: _Values, whole: NDArray, complete: NDArray
+        self, cases: _Values, baselines: _Values, whole: NDArray, complete: _Values
     ) -> _Values:
-        """Patients are `whole` in a run with all their cases, and `complete` if these also have
-        the main metric."""
+        """Which patients of which runs are `whole` in their cases, and `complete` in a metric."""
         starts, sizes, pooled = self._starts, self._sizes, {}
         for name, values in cases.items():
             own = np.where(sizes == 1, values[:, starts], self.measures[name].pool(values, starts))
             defined = name not in self._defined or np.add.reduceat(self._defined[name], starts) > 0
-            counted = complete if name == self._main else whole
-            pooled[name] = np.where(~counted & defined, self.measures[name].worst, own)
+            pooled[name] = np.where(~complete[name] & defined, self.measures[name].worst, own)
         shared = whole & (sizes > 1)
         runs, patients = np.nonzero(shared)
         for name, baseline in baselines.items() if shared.any() else ():

@@ -91,7 +91,7 @@ def status_of(result: SolverResult, measure: Measure) -> str:
     if not result.finished:
         return "dnf"
     # A blank image invents nothing, and in pure noise nothing is found to be erased.
-    if measure.name in HALLUCINATION_COLUMNS and result.mean("hr") == 0 and _is_worse(result):
+    if measure.name in HALLUCINATION_COLUMNS and _is_worse(result):
         return "below_floor"
     return "below_floor" if measure is HEADROOM and not result.defined(measure).any() else "ranked"
 

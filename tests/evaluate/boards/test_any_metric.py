@@ -49,11 +49,19 @@ def test_a_mistyped_column_is_named(tmp_path):
         ctkit.rank(table(tmp_path / "t.csv"), metric="mcc2", higher_is_better=True)
 
 
-def test_a_gap_does_not_flatter(tmp_path):
+@pytest.mark.parametrize("metric", ["mcc", "ncc"])
+def test_a_gap_does_not_flatter(tmp_path, metric):
     values = VALUES.copy()
     values[0, values[0].argsort()[:6]] = np.nan
-    board = ctkit.rank(table(tmp_path / "t.csv", values=values), metric="mcc")
-    assert board[0]["solver"] == "tv" and board[-1]["failed"] == 6
+    file = table(tmp_path / "t.csv", metric, values, hr=0.5)
+    board = ctkit.rank(file, metric=metric)
+    (gappy,) = (row for row in board if row["solver"] == NAMES[0])
+    assert board[0]["solver"] == "tv" and gappy["failed"] == 6
+    worst = {"mcc": -np.inf, "ncc": -1}[metric]
+    assert gappy[metric] == pytest.approx(np.nan_to_num(values[0], nan=worst).mean())
+    paper = ctkit.rank(file, table="paper", columns=["hr", metric])
+    (cell,) = (row[metric] for row in paper if row["solver"] == NAMES[0])
+    assert cell.split()[0] == {"mcc": "–", "ncc": f"{gappy[metric]:.3f}"}[metric]
 
 
 def test_a_gap_costs_nothing_in_the_other_columns(tmp_path):

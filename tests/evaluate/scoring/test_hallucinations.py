@@ -58,6 +58,8 @@ def test_an_outside_entry_gets_the_columns_and_a_board(folder, tmp_path):
 def test_neither_a_blank_image_nor_noise_wins(folder, tmp_path):
     scans, scores = folder / "scans.h5", tmp_path / "s.h5"
     np.save(tmp_path / "blank.npy", np.zeros((5, 64, 64)))
+    with ctkit.Scans(scans) as file:
+        np.save(tmp_path / "one.npy", np.concatenate([file.truths([0]), np.zeros((4, 64, 64))]))
     np.save(tmp_path / "noise.npy", np.random.default_rng(0).uniform(0, 0.04, (5, 64, 64)))
     ctkit.reconstruct(scans, tmp_path / "fbp.h5", solver="fbp")
     entries = [*tmp_path.iterdir(), folder / "liar.npy"]
