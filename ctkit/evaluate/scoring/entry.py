@@ -62,7 +62,7 @@ class InvalidEntry:
     reason: str
     inputs: list[Input] = field(default_factory=list)
     failed_seed: int | None = None
-    """The seed of a study's failed job. `name` is then its solver's, which others may share."""
+    """The seed of a run that failed. `name` is then its solver's, which others may share."""
     check: str = ""
     """The check that refused the entry, if any."""
 

@@ -15,7 +15,9 @@ from ctkit.files.runs import EQUAL_IN_PARTS, Run, parse_run_name
 log = logging.getLogger(__name__)
 
 
-def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
+def declare_seeds(
+    entries: Sequence[Entry], methods: Sequence[str], invalid: Sequence[InvalidEntry] = ()
+) -> None:
     """Make `unet-run1`, `unet_seed2` and `unet-fold3-seed2` runs of `unet`."""
     for method in methods:
         found = False
@@ -23,6 +25,9 @@ def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
             if not entry.is_declared and (seed := _seed_in_name(entry, method)) is not None:
                 entry.name, entry.is_declared, found = method, True, True
                 entry.run = replace(entry.run, recipe="", protocol="", seed=None, train_seed=seed)
+        for each in invalid:
+            if each.failed_seed is None and (seed := _seed_in_name(each, method)) is not None:
+                each.name, each.failed_seed, found = method, seed, True
         if not found:
             raise CtkitError(
                 f"no entry is named like a seed of {method}. Name them {method}-seed1, "
@@ -30,7 +35,7 @@ def declare_seeds(entries: Sequence[Entry], methods: Sequence[str]) -> None:
             )
 
 
-def _seed_in_name(entry: Entry, method: str) -> int | None:
+def _seed_in_name(entry: Entry | InvalidEntry, method: str) -> int | None:
     for name in map(parse_run_name, (entry.name, stem_of(entry.path))):
         if name.seed is not None and method in (name.method, name.method + name.fold):
             return name.seed
@@ -54,10 +59,12 @@ def named_entries(
             log.warning(f"{job.reason.rstrip('.')}. The cases of that job fail.")
         elif all(each.name != job.name for each in unread):
             unread.append(job)
-        if runs and all(entry.run.seed != job.failed_seed for entry in runs):
+        seeds = {entry.run.train_seed if entry.is_declared else entry.run.seed for entry in runs}
+        if runs and job.failed_seed not in seeds:
             # Leaving it out would rank a solver on its lucky seeds alone.
             trained = None if runs[0].run.train_seed is None else job.failed_seed
-            run = replace(runs[0].run, seed=job.failed_seed, train_seed=trained, finished=True)
+            seed = None if runs[0].is_declared else job.failed_seed
+            run = replace(runs[0].run, seed=seed, train_seed=trained, finished=True)
             entries.append(Entry(job.name, job.path, run, {}, "not at all"))
     return entries, unread
 

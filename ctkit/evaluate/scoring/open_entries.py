@@ -64,7 +64,7 @@ def open_entries(
             if isinstance(error, FailedJobError) and error.solver:
                 each.name, each.failed_seed = storable(error.solver), error.seed
             invalid.append(each)
-    declare_seeds(entries, seeds_of)
+    declare_seeds(entries, seeds_of, invalid)
     entries, invalid = named_entries(entries, invalid, public)
     for name in dict.fromkeys(entry.name for entry in entries):
         runs = [entry for entry in entries if entry.name == name]

@@ -149,5 +149,12 @@ def test_outside_entries_can_be_declared_as_seeds(study, tmp_path):
     (outside,), (own,) = ctkit.rank(tmp_path / "outside.h5"), ctkit.rank(tmp_path / "own.h5")
     assert (outside["solver"], outside["runs"], outside["failed"]) == ("unet", 2, 0)
     assert (outside["hr"], outside["seed_sd"]) == pytest.approx((own["hr"], own["seed_sd"]))
+    for broken in ([names[1]], names[1 :: len(SEEDS)]):  # one fold of a run, and then all of it
+        for name in broken:
+            name.write_bytes(b"")
+        ctkit.score(names, tmp_path / "broken.h5", scans=scans_of(study), seeds_of="unet")
+        (row,) = ctkit.rank(tmp_path / "broken.h5")
+        assert (row["solver"], row["runs"]) == ("unet", 2)
+        assert row["failed"] == own["n"] * len(broken) / len(FOLDS) and row["hr"] < own["hr"]
     with pytest.raises(CtkitError, match="named like a seed of unet"):
         ctkit.score(names[0].rename(tmp_path / "unet2.npz"), scans=scans_of(study), seeds_of="unet")
