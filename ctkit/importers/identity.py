@@ -14,7 +14,7 @@ _OF_A_DOSE = re.compile(
     r"\d+(mm|mas|kvp?|pct|percent)|noisy|clean|input|target",
     re.IGNORECASE,
 )
-_DOSE_AT_THE_END = re.compile(rf"((?<=\d)[FQ]D)?([ _-](?i:{_OF_A_DOSE.pattern}))*$")
+_DOSE_AT_THE_END = re.compile(rf"((?<=\d)[FQ]D)?([ _-](?i:{_OF_A_DOSE.pattern}|uld|\d+%|\d+ma))*$")
 _OF_ANYONE = re.compile(r"p|pat(ient)?|sub(ject)?|case|scan|ct", re.IGNORECASE)
 _NUMBERED_PATIENT = re.compile(r"L\d{3}|(?i:p|pat(ient)?|sub(ject)?|case)[\W_]*\d+")
 

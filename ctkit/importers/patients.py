@@ -7,7 +7,7 @@ from pathlib import Path
 from ctkit.checks.ids import patients
 from ctkit.errors import CtkitError, UsageError
 from ctkit.files.privacy import PATIENT_RULES
-from ctkit.files.pseudonyms import patient_group
+from ctkit.files.pseudonyms import is_pseudonym, patient_group
 from ctkit.importers.clues import Clues
 from ctkit.importers.layout import folders_of
 from ctkit.importers.patients_of_arrays import patients_of_arrays
@@ -37,7 +37,10 @@ def find_patients(cases: Sequence[Clues], rule: str, subject: str) -> list[str]:
     groups = dict(zip(stated, own, strict=True)) | patients_of_slices(slices, subject)
     if arrays:
         groups |= zip(arrays, patients_of_arrays(arrays, subject), strict=True)
-    return [groups[case] for case in cases]
+    # A name that one file states may be another's id or folder, whose pseudonym then stays.
+    hidden = set(filter(is_pseudonym, groups.values()))
+    same = {name: each for name in set(own) if hidden and (each := patient_group(name)) in hidden}
+    return [same.get(groups[case], groups[case]) for case in cases]
 
 
 def _by_rule(cases: Sequence[Clues], rule: str) -> list[str]:

@@ -131,11 +131,16 @@ def test_an_id_may_end_in_its_dose():
         return Identity(patient_id, "", "", "1.2.3").group
 
     assert group("P1_FD") == group("P1-quarter") == group("P1") != group("P2_FD")
-    assert {group(f"P1{end}") for end in ("_full_dose", "QD", "_25mAs", " low dose")} == {
-        group("P1")
-    }
+    for end in ("_full_dose", "QD", "_25mAs", " low dose", "_25%", "_50mA", "_ULD"):
+        assert group(f"P1{end}") == group("P1")
     assert group("ABC_FD") == group("ABC_QD") and group("case_low") != group("case_high")
     assert group("HD-1") != group("LD-1") and group("01-HD-1") != group("01-HD-2")
+
+
+def test_a_stated_name_and_a_folder_of_that_name_are_one_patient():
+    write("{p}/{z}.npy", doses=["full"])
+    np.savez("more.npz", image=[body(person, 9) for person in PEOPLE], group_id=PEOPLE)
+    assert imported(["data", "more.npz"])[0] == PEOPLE
 
 
 def test_mayos_names_count_over_an_id_that_all_share():
