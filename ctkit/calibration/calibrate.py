@@ -146,6 +146,7 @@ def _fit(
         )
     if old != source.geometry:
         fit.findings[ARC] = Finding(Verdict.FITTED)
+        fit = replace(fit, residuals=(math.nan, fit.residuals[1]))  # the first is of the new arc
     return fit if source.has_truth else replace(fit, geometry=with_grid_for_offset(fit.geometry))
 
 

@@ -245,4 +245,5 @@ def test_a_wrong_arc_is_mended_or_named_and_never_fitted(tmp_path, caplog, kind,
         assert "check the angles and the arc" in caplog.text
     else:
         assert (rows["arc_deg"]["old"], rows["arc_deg"]["new"]) == (stated, arc)
+        assert rows["residual"]["old"] is None
         assert rows["bin_offset"]["new"] == pytest.approx(3, abs=0.3)
