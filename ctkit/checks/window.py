@@ -22,6 +22,8 @@ _MOST_AIR = 0.1  # of the foreground
 
 
 def checked_window(window: Sequence[float]) -> Window:
+    if len(window) != 2:
+        raise UsageError(f"the window {list(window)} must be two numbers, low and high.")
     low, high = map(float, window)
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
         raise UsageError(f"the window [{low:g}, {high:g}] must run from low to high, in 1/mm.")

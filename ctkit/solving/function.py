@@ -21,13 +21,12 @@ from ctkit.projector import Array
 from ctkit.projector.devices import is_out_of_memory
 from ctkit.projector.operator import is_tensor
 from ctkit.solving.loading import blaming
-from ctkit.solving.measurements import KEEP
 from ctkit.solving.model import check_geometry, turn_for
 from ctkit.solving.prepare import LoadedRun, load_run, machine_for
 from ctkit.solving.reconstruct import case_seeds, cases_in_a_batch, run_solver
 from ctkit.solving.registry import SolverSource
 from ctkit.solving.solver import Context
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import KEEP, RunSpec
 from ctkit.solving.turning import ArcTurn, TurnedScan
 
 if TYPE_CHECKING:

@@ -7,17 +7,15 @@ from collections.abc import Sequence
 
 from numpy.typing import NDArray
 
-from ctkit.errors import UsageError, suggest
 from ctkit.files.cases import Scans
 from ctkit.files.outside_cache import CachedSurroundings
 from ctkit.files.spool import Spool
 from ctkit.iterative.outside import RULE
 from ctkit.progress import progress
 from ctkit.projector import Projector
+from ctkit.solving.spec import KEEP
 
 log = logging.getLogger(__name__)
-
-SUBTRACT, KEEP = "subtract", "keep"
 
 
 class OutsideMatter:
@@ -46,9 +44,6 @@ class Measurements:
     def __init__(
         self, scans: Scans, A: Projector, outside: str | None = None, rule: int | None = None
     ) -> None:
-        if outside not in (None, SUBTRACT, KEEP):
-            hint = suggest(str(outside), (SUBTRACT, KEEP))
-            raise UsageError(f"--outside cannot be '{outside}'. {hint}")
         self.scans, self._matter = scans, None
         if outside == KEEP:
             return

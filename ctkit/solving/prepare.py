@@ -25,11 +25,10 @@ from ctkit.projector.devices import processor_name, use_device
 from ctkit.projector.requested import requested_projector
 from ctkit.solving.budget import parse_budget
 from ctkit.solving.loading import blaming, setting_up
-from ctkit.solving.measurements import KEEP, SUBTRACT
 from ctkit.solving.model import installed_solver_of, load_weights, solver_of
 from ctkit.solving.registry import FoundSolver, built_in, configured, find_solver
 from ctkit.solving.solver import Solver
-from ctkit.solving.spec import RunSpec, file_and_name
+from ctkit.solving.spec import KEEP, SUBTRACT, RunSpec, file_and_name
 from ctkit.solving.stored import StoredModel, read_start, shipped_with
 from ctkit.solving.tuned import Tuning, read_tuning
 

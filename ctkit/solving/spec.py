@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctkit.clocks import OWN
-from ctkit.errors import UsageError
+from ctkit.errors import UsageError, suggest
 from ctkit.files.streams import Location
 
 if TYPE_CHECKING:
     from ctkit.solving.budget import Budget
     from ctkit.solving.registry import SolverSource
+
+SUBTRACT, KEEP = "subtract", "keep"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,9 @@ class RunSpec:
     def __post_init__(self) -> None:
         if not isinstance(self.settings, Mapping):
             raise UsageError("give the settings as a dictionary, such as {'iterations': 3}.")
+        if self.outside not in (None, SUBTRACT, KEEP):
+            hint = suggest(str(self.outside), (SUBTRACT, KEEP))
+            raise UsageError(f"--outside cannot be '{self.outside}'. {hint}")
 
 
 def file_and_name(solver: "SolverSource | None") -> tuple[Path | None, str]:

@@ -15,10 +15,10 @@ from ctkit.presets import preset
 from ctkit.projector import Projector, engine, operator
 from ctkit.projector.symmetries import scan_symmetries
 from ctkit.solving.budget import Deadline
-from ctkit.solving.measurements import KEEP
 from ctkit.solving.reconstruct import cases_in_a_batch, run_solver
 from ctkit.solving.registry import built_in, find_solver
 from ctkit.solving.solver import Context
+from ctkit.solving.spec import KEEP
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.trainer import Trainer
 

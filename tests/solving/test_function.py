@@ -102,3 +102,8 @@ def test_built_in_solvers_have_a_whole_gradient(name):
     change = with_norm(random.normal(size=y.shape), 0.01 * np.linalg.norm(y))
     harm = ImageHarm(f.A.geometry.field_of_view_mask(), truth)
     assert Attack(f, y, harm, 0).has_whole_gradient(change)
+
+
+def test_a_mistyped_outside_is_refused():
+    with pytest.raises(CtkitError, match="Did you mean 'keep'"):
+        ctkit.load_solver("sirt", geometry=ctkit.load_geometry("parallel"), outside="Keep")

@@ -14,8 +14,8 @@ from ctkit.errors import CtkitError
 from ctkit.files.hdf5 import File, create_file, write_texts
 from ctkit.files.history import Step
 from ctkit.files.models import read_arrays, write_arrays
-from ctkit.solving.measurements import KEEP
 from ctkit.solving.solver import former_settings
+from ctkit.solving.spec import KEEP
 from ctkit.solving.training.trainer import Trainer, TrainingState
 
 

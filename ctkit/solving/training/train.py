@@ -35,11 +35,10 @@ from ctkit.solving.budget import (
 from ctkit.solving.file_pairs import files_named
 from ctkit.solving.learned import LearnedSolver
 from ctkit.solving.loading import blaming
-from ctkit.solving.measurements import KEEP
 from ctkit.solving.model import can_serve, is_familiar, trained_network, turn_for
 from ctkit.solving.prepare import LoadedRun, Machine, load_training, machine_for
 from ctkit.solving.registry import SolverSource
-from ctkit.solving.spec import RunSpec
+from ctkit.solving.spec import KEEP, RunSpec
 from ctkit.solving.training.checkpoint import Checkpoint, settings_of_older_run
 from ctkit.solving.training.data import Dataset
 from ctkit.solving.training.distributed import Processes, training_processes
