@@ -77,10 +77,11 @@ def test_every_solver_met_the_same_measured_scans(scanner, objects):
 
 
 @pytest.mark.parametrize("study", ["breast", "low-dose", "factors", "measured"])
-def test_the_rows_that_name_their_processor_agree_on_it(study):
+def test_all_scores_of_a_study_name_one_processor(study):
     texts = [file.read_text("utf-8") for file in (ROOT / "results" / study).rglob("*.csv")]
-    rows = [row for text in texts for row in csv.DictReader(text.splitlines())]
-    assert len({row["processor"] for row in rows if "processor" in row}) == 1
+    rows = [row for text in texts for row in csv.DictReader(text.splitlines()) if "case" in row]
+    (processor,) = {row["processor"] for row in rows}
+    assert processor
 
 
 @pytest.mark.parametrize("condition", ["sparse", "low-dose"])
