@@ -88,6 +88,11 @@ def export(
     if name != "dicom":
         check_output(output, [source], "scans" if name == "h5" else name)
     if name == "h5":
+        if _holds_answers(output):
+            raise CtkitError(
+                f"{output} holds a truth or held-out views, which a blind copy would destroy. "
+                "Give -o another name, or remove the file."
+            )
         write_blind(source, output)
         return
     with contextlib.ExitStack() as closing:
@@ -108,6 +113,14 @@ def export(
                 )
             known.write(stream, contents)
     _report(contents, name)
+
+
+def _holds_answers(output: Location) -> bool:
+    if is_standard_stream(output) or not Path(str(output)).is_file():
+        return False
+    with contextlib.suppress(CtkitError), Scans(output) as old:  # it may be empty or damaged
+        return old.has_truth or old.held_out_geometry is not None
+    return False
 
 
 def _format_name(format: str | None, output: Location, blind: bool) -> str:

@@ -6,6 +6,7 @@ from support import save_images
 from ctkit.errors import CtkitError, UnmetError
 from ctkit.evaluate.scoring.check import check_entries
 from ctkit.evaluate.scoring.score import score
+from ctkit.exporters.export import export
 from ctkit.files.blind import blind_ids, write_blind
 from ctkit.files.cases import Scans
 from ctkit.files.history import command_line
@@ -33,6 +34,17 @@ def test_the_blind_file_depends_on_the_measurements_alone(study):
     with h5py.File(path) as file:
         assert "truth" not in file and list(file["per_case"]) == ["measurement_hash"]
         assert not len(file.get("history", ())) and list(file["group_id"].asstr()) == ids
+
+
+def test_a_blind_copy_replaces_only_another(study):
+    before = (secret := study.save_scans("secret", [0, 1])).read_bytes()
+    with pytest.raises(CtkitError, match="holds a truth"):
+        export(study.scans, secret, blind=True)
+    assert secret.read_bytes() == before
+    export(study.scans, blind := study.folder / "blind.h5", blind=True)
+    export(secret, blind, blind=True)
+    with Scans(blind) as file:
+        assert len(file) == 2
 
 
 def test_blind_ids_never_change():
