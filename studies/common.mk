@@ -80,6 +80,7 @@ MAKEFLAGS += --no-builtin-rules
 # With -n or -q, and for goals that only print, nothing is written to OUT, and another make may run.
 letters := $(firstword $(filter-out --% -I% -O%,$(MFLAGS)))
 working := $(filter-out failures print-%,$(or $(MAKECMDGOALS),all))
+goals := $(if $(working),$(or $(filter-out retry,$(working)),all))
 dry_run := $(if $(findstring n,$(letters))$(findstring q,$(letters))$(if $(working),,yes),--dry-run)
 
 # Every job waits for cores of its own, and a GPU if it uses one, so any -j is fair to the budgets.
@@ -121,7 +122,6 @@ failures:
 		if [ -n "$$failed" ]; then printf '%s\n' "$$failed"; else echo 'No job has failed.' >&2; fi
 
 # solvers.mk removes the failures before make looks at any target.
-goals := $(or $(filter-out retry,$(MAKECMDGOALS)),all)
 retry: $(goals)
 	@:
 

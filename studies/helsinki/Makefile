@@ -69,7 +69,7 @@ found = "$$(find -L $(call quoted,$(DATA)) -name $(notdir $1) 2>/dev/null | sort
 stamp = $(call input,$1,$(DATA),,$(foreach file,$($1_files),--part $(call found,$(file))))
 
 $(teaching_files): $(call stamp,teaching)
-$(test_files): $(if $(filter-out validate failures print-%,$(goals)),$(call stamp,test))
+$(test_files): $(if $(filter-out validate,$(goals)),$(call stamp,test))
 $(teaching_files) $(test_files):
 	$(if $(DATA),,$(error give DATA=FOLDER with the challenge's files))
 	@file=$(call found,$@); [ -n "$$file" ] || { echo $(call quoted,$(DATA))" holds no $(@F)." \

@@ -364,6 +364,7 @@ def test_a_second_make_is_refused_until_the_first_and_its_jobs_have_ended(
             assert second.returncode and f"out (process {first.pid} " in second.stderr
             assert (tmp_path / "out/plan.mk").read_text() == plan
             assert "--solver cgls" in make(tmp_path, "-n", "SOLVERS=cgls")
+            assert "--solver cgls" in make(tmp_path, "-n", "SOLVERS=cgls", "failures", "retry")
         finally:
             (tmp_path / "ended").touch()
     finish(tmp_path, "SOLVERS=cgls", "retry")
